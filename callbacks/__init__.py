@@ -1,0 +1,6 @@
+"""Activations to accumulators, results to files, figures to loggers."""
+
+from invariscope.callbacks.figures import FigureCallback, FigureLogger
+from invariscope.callbacks.measures import CorrelationCallback, InvarianceCallback, VarianceCallback
+
+__all__ = ["CorrelationCallback", "FigureCallback", "FigureLogger", "InvarianceCallback", "VarianceCallback"]

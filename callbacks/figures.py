@@ -1,0 +1,98 @@
+"""A saved run's figures and curves, through Lightning loggers."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
+from matplotlib.figure import Figure
+from PIL import Image
+
+from invariscope.results.figures import run_figures
+from invariscope.results.figures.style import render, save
+from invariscope.results.reader import Results
+
+
+class FigureLogger(Logger):
+    """Writes each figure into a folder, as PNG and PDF."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self.folder = Path(folder)
+
+    @property
+    def name(self) -> str:
+        return "figures"
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @rank_zero_only
+    def log_figure(self, name: str, figure: Figure) -> bytes:
+        """Returns the PNG."""
+        return save(figure, self.folder, name)
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """Numbers are for the other loggers."""
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """So are options."""
+
+
+class FigureCallback(Callback):
+    """At the end of a test loop, draws a saved run into each FigureLogger and TensorBoardLogger."""
+
+    def __init__(self, results: Results, *, band: str = "ci") -> None:
+        self._results, self._band = results, band
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.is_global_zero:
+            return
+        for name, figure in run_figures([self._results], self._band):
+            written = [
+                logger.log_figure(name, figure)
+                for logger in trainer.loggers
+                if isinstance(logger, FigureLogger)
+            ]
+            for logger in trainer.loggers:
+                if isinstance(logger, TensorBoardLogger):
+                    picture = Image.open(
+                        io.BytesIO(written[0] if written else render(figure, "png"))
+                    ).convert("RGB")
+                    logger.experiment.add_image(name, np.asarray(picture.reduce(2)), dataformats="HWC")
+
+
+class SavedRun(LightningModule):
+    """Plays a saved run to the loggers: a batch is a model's position, and a step a layer."""
+
+    def __init__(self, results: Results) -> None:
+        super().__init__()
+        self.results = results
+
+    def test_step(self, position: int) -> None:
+        model = self.results._models[position]
+        steps: dict[str, dict[str, float]] = {layer.name: {} for layer in model.layers}
+        for row in self.results.invariance.to_dict("records"):
+            if row["model"] == model.label:
+                steps[row["layer"]][f"invariance/{model.label}/{row['features']}"] = row["mean"]
+        for row in self.results.variance.to_dict("records"):
+            if row["model"] == model.label:
+                steps[row["layer"]][f"variance/{model.label}"] = row["variance"]
+        for step, (layer, metrics) in enumerate(zip(model.layers, steps.values(), strict=True)):
+            for logger in self.loggers:
+                logger.log_metrics({"depth": layer.depth, **metrics}, step)
+
+
+def loggers_in(folder: Path) -> list[Logger]:
+    logs = folder / "logs"
+    return [
+        FigureLogger(folder / "figures"),
+        TensorBoardLogger(logs, name="", version="", default_hp_metric=False),
+        CSVLogger(logs, name="", version=""),
+    ]

@@ -1,0 +1,45 @@
+"""How a pass shows itself to the terminal and the system."""
+
+import signal
+import threading
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+
+class Progress(Callback):
+    """Moves a tqdm bar on by the images of all processes."""
+
+    def __init__(self, bar: Any, n_images: int) -> None:
+        self.bar, self.left = bar, n_images
+
+    def on_test_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        count = min(self.left, len(batch.row) * trainer.world_size)
+        self.left -= count
+        self.bar.update(count)
+
+
+class Interruptible(Callback):
+    """Lightning turns SIGTERM into a success, and Ctrl-C into an exit. Let both do what they did before.
+
+    Every file appears whole or not at all, so there is nothing to tidy up first.
+    """
+
+    def __init__(self) -> None:
+        self.on_sigterm = signal.getsignal(signal.SIGTERM)
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.on_sigterm)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, KeyboardInterrupt):
+            raise exception

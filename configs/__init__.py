@@ -1,0 +1,1 @@
+"""YAML presets, which `--config NAME` finds by their stem."""

@@ -1,0 +1,5 @@
+"""The LightningModule around a frozen backbone, the accumulators and the memory plan."""
+
+from invariscope.engine.accumulators import FeatureMapVariance, PairInvariance, PearsonMatrix
+
+__all__ = ["FeatureMapVariance", "PairInvariance", "PearsonMatrix"]

@@ -1,0 +1,257 @@
+"""Streaming measures. Their state stays on the device, and `update` reads nothing back from it.
+
+With u an image's features, centred and of length 1, a correlation is ⟨u, u'⟩. It is a sum over features, so it
+can be split over devices and over passes. On several processes, each must call `update` equally often, with
+batches of the same size, and each must call `compute`.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torchmetrics import Metric
+
+from invariscope.engine import exchange, kernels
+from invariscope.engine.sizes import CHUNK, NARROW
+from invariscope.errors import InputError, some
+
+
+class Partial(NamedTuple):
+    """One range of features' share of a result, summed over the processes."""
+
+    products: torch.Tensor
+    """Inner products of the images' unit rows, or of their sums by category."""
+    mean: torch.Tensor
+    norm: torch.Tensor
+    """Of each image's whole row after centring; NaN where it has no correlation."""
+
+
+class _PerImage(Metric):
+    """Keeps a few numbers for each image, and knows whether each image came exactly once."""
+
+    full_state_update = False
+    is_differentiable = False
+    table: torch.Tensor
+    """A row an image and one for fillers: how often it came, then the subclass's numbers."""
+
+    def __init__(self, n_images: int) -> None:
+        super().__init__(sync_on_compute=False, compute_with_cache=False)
+        self.n_images = n_images
+        self.counted = 0
+        # An empty default: torchmetrics keeps a copy of it.
+        self.add_state("table", torch.empty(0), dist_reduce_fx=None)
+
+    def forward(self, *args: Any, **kwargs: Any) -> None:
+        """The same as `update`: one batch has no value of its own."""
+        self.update(*args, **kwargs)
+
+    def reset(self) -> None:
+        super().reset()
+        self.counted = 0
+
+    def _record(self, index: torch.Tensor | None, *columns: torch.Tensor) -> torch.Tensor:
+        """Note each image's numbers. Returns its row, which for a filler is `n_images`."""
+        device, batch = columns[0].device, len(columns[0])
+        if (
+            index is None
+        ):  # the order of a DistributedSampler that does not shuffle; its repeats become fillers
+            rank, world = exchange.place()
+            if (self.counted + batch - 1) * world >= self.n_images:
+                raise InputError(f"More than the {self.n_images} images that n_images names have come.")
+            index = torch.arange(self.counted, self.counted + batch, device=device) * world + rank
+            self.counted += batch
+        row = index.where((index >= 0) & (index < self.n_images), self.n_images).long()
+        if not self.table.numel():
+            size = (self.n_images + 1, len(columns) + 1)
+            self.table = kernels.zeros(size[0] * size[1], torch.float64, device).view(size)
+        numbers = [column.double().view(batch) for column in columns]
+        self.table.index_add_(0, row, torch.stack([torch.ones_like(numbers[0]), *numbers], 1))
+        return row
+
+    def _numbers(self) -> tuple[torch.Tensor, ...]:
+        """Each column, for all images of all processes."""
+        if not self.table.numel():
+            raise InputError("No image has come: the layer did not run, or `update` was not called.")
+        seen, *columns = exchange.add_up(self.table[:-1].clone()).unbind(1)
+        if wrong := (seen != 1).nonzero().flatten().tolist():
+            raise InputError(
+                f"Each of the {self.n_images} images must come exactly once; these did not: {some(wrong)}."
+            )
+        return tuple(columns)
+
+
+class _UnitRows(_PerImage):
+    """Keeps a range of columns of unit rows, in slots. One more slot takes what must not count."""
+
+    store: torch.Tensor
+
+    def __init__(
+        self, n_images: int, slots: int, span: tuple[int, int] | None, sliced: bool, dtype: torch.dtype
+    ) -> None:
+        super().__init__(n_images)
+        self.slots, self.span, self.sliced, self.store_dtype = slots, span, sliced, dtype
+        self.width = 0
+        self.add_state("store", torch.empty(0), dist_reduce_fx=None)
+
+    def undefined(self) -> list[int]:
+        """The images that have no correlation: their features are all equal, or not finite."""
+        return self._numbers()[1].isnan().nonzero().flatten().tolist()
+
+    def _chunks(self) -> list[tuple[int, int, torch.Tensor]]:
+        """Each chunk's columns in the features, and the block that holds this process's part of them."""
+        start, stop = self.span or (0, self.width)
+        parts = self._parts()
+        step = CHUNK // parts * parts
+        ranges = [(left, min(left + step, stop)) for left in range(start, stop, step)]
+        sizes = [(self.slots + 1) * -((left - right) // parts) for left, right in ranges]
+        if not self.store.numel():
+            self.store = kernels.zeros(sum(sizes), self.store_dtype, self.table.device)
+        blocks = (block.view(self.slots + 1, -1) for block in self.store.split_with_sizes(sizes))
+        return [(left, right, block) for (left, right), block in zip(ranges, blocks, strict=True)]
+
+    def _parts(self) -> int:
+        return exchange.place()[1] if self.sliced else 1
+
+    @torch.no_grad()
+    def _add(self, features: torch.Tensor, index: torch.Tensor | None, category: torch.Tensor | None) -> None:
+        rows = features.flatten(1).float()
+        if self.store.numel() and rows.shape[1] != self.width:
+            raise InputError(
+                f"A batch has {rows.shape[1]} features an image, and those before had {self.width}."
+            )
+        self.width = rows.shape[1]
+        centre, residual, norm = kernels.row_moments(rows)
+        labels = [] if category is None else [category]
+        slot = self._record(index, centre + residual, norm, residual / norm, *labels)
+        if category is not None:
+            counts = (slot < self.n_images) & ~norm[:, 0].isnan() & (category >= 0) & (category < self.slots)
+            slot = category.long().where(counts, self.slots)
+        parts = self._parts()
+        slot = exchange.gather(slot) if parts > 1 else slot
+        scale = norm.reciprocal().float()
+        scratch = rows.new_empty(len(rows) * min(CHUNK, self.width + parts))
+        for left, right, block in self._chunks():
+            padded = scratch[: len(rows) * block.shape[1] * parts].view(len(rows), -1)
+            torch.sub(rows[:, left:right], centre, out=padded[:, : right - left]).mul_(scale)
+            if padded.shape[1] > right - left:
+                padded[:, right - left :] = 0
+            mine = exchange.swap_columns(padded) if parts > 1 else padded
+            if category is None:
+                block.index_copy_(0, slot, mine)
+            else:
+                block.index_add_(0, slot, mine.to(block.dtype))
+
+    def _products(self, offset: torch.Tensor, exact: bool) -> torch.Tensor:
+        """`offset` is what the rounding of the mean left in each column of a slot."""
+        blocks = [block[:-1] for _, _, block in self._chunks()]
+        rank, world = exchange.place()
+        if self._parts() == world:
+            total = kernels.inner_products(blocks, self.slots, exact, offset.device)
+        else:  # each process has sums of its own images: add them up, and share the multiplying
+            sums = (
+                exchange.add_up(part.to(torch.float64, copy=True).contiguous()) for part in _narrow(blocks)
+            )
+            total = kernels.inner_products(
+                (p for i, p in enumerate(sums) if i % world == rank), self.slots, exact, offset.device
+            )
+        start, stop = self.span or (0, self.width)
+        return kernels.mirror(exchange.add_up(total).addr_(offset, offset, alpha=start - stop))
+
+
+def _narrow(blocks: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [part for block in blocks for part in block.split(NARROW, 1)]
+
+
+class PearsonMatrix(_UnitRows):
+    """The correlation between every two images' features. Each process keeps N × D / W values.
+
+    Args:
+        n_images: how many images will come, over all processes.
+        span: the range of features to keep, for `partial`; by default all.
+    """
+
+    def __init__(self, n_images: int, *, span: tuple[int, int] | None = None) -> None:
+        super().__init__(n_images, n_images, span, sliced=True, dtype=torch.float32)
+
+    def update(self, features: torch.Tensor, index: torch.Tensor | None = None) -> None:
+        """Add (B, …) features. `index` is each image's row, or −1 for a filler; by default they come in order."""
+        self._add(features, index, None)
+
+    def partial(self) -> Partial:
+        mean, norm, offset = self._numbers()
+        return Partial(self._products(offset, exact=self.width <= NARROW), mean, norm)
+
+    def compute(self) -> torch.Tensor:
+        """(N, N), float64. An image whose features are all equal, or not finite, has NaN in its row and column."""
+        products = self.partial().products
+        length = products.diagonal().sqrt()
+        return products.div_(length).div_(length[:, None]).clamp_(-1, 1)
+
+
+class PairInvariance(_UnitRows):
+    """(R_AA + R_BB) / 2 − R_AB for every two categories, from K × D sums, whatever the number of images.
+
+    Args:
+        n_images: how many images will come, over all processes.
+        n_categories: categories are numbered from 0 to one less than this.
+        span: the range of features to keep, for `partial`; by default all.
+        sliced: whether each process keeps a slice of the sums, at the price of an exchange in each step.
+        dtype: of the sums. float32 serves for wide layers and a few hundred images a category.
+    """
+
+    def __init__(
+        self,
+        n_images: int,
+        n_categories: int,
+        *,
+        span: tuple[int, int] | None = None,
+        sliced: bool = False,
+        dtype: torch.dtype = torch.float64,
+    ) -> None:
+        super().__init__(n_images, n_categories, span, sliced, dtype)
+
+    def update(
+        self, features: torch.Tensor, category: torch.Tensor, index: torch.Tensor | None = None
+    ) -> None:
+        """Add (B, …) features and their (B,) categories. `index` is as for `PearsonMatrix`."""
+        self._add(features, index, category)
+
+    def partial(self) -> Partial:
+        """The sums leave out the images that have no correlation."""
+        mean, norm, offset, category = self._numbers()
+        if bool(((category < 0) | (category >= self.slots)).any()):
+            raise InputError(
+                f"With n_categories={self.slots}, categories must lie from 0 to {self.slots - 1}."
+            )
+        offsets = offset.new_zeros(self.slots).index_add_(0, category.long(), offset.nan_to_num(0))
+        return Partial(self._products(offsets, exact=True), mean, norm)
+
+    def compute(self) -> torch.Tensor:
+        """(K, K), float64. NaN for a category of fewer than two images, or with one that has no correlation."""
+        products, _, norm = self.partial()
+        category = self._numbers()[-1].long()
+        counts = norm.new_zeros(self.slots).index_add_(
+            0, category, norm / norm
+        )  # NaN spreads to its category
+        within = ((products.diagonal() - counts) / (counts * (counts - 1))).where(counts > 1, torch.nan)
+        between = products / counts / counts[:, None]
+        return (within + within[:, None]) / 2 - between.diagonal_scatter(within)
+
+
+class FeatureMapVariance(_PerImage):
+    """The unbiased variance over positions, averaged over channels and images.
+
+    Args:
+        n_images: how many images will come, over all processes.
+    """
+
+    @torch.no_grad()
+    def update(self, values: torch.Tensor, index: torch.Tensor | None = None) -> None:
+        """Add (B, positions, channels) values. `index` is as for `PearsonMatrix`."""
+        if values.ndim != 3 or values.shape[1] < 2:
+            raise InputError(
+                f"Variance takes (batch, at least 2 positions, channels), not {tuple(values.shape)}."
+            )
+        self._record(index, kernels.position_variance(values.float()))
+
+    def compute(self) -> torch.Tensor:
+        return self._numbers()[0].mean()

@@ -1,0 +1,63 @@
+"""How much memory a process may use, and how much it has used."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import psutil
+import torch
+
+# A limit, the use, and the name under which memory.stat counts the cache that can be dropped.
+_CGROUP_V2 = ("memory.max", "memory.current", "")
+_CGROUP_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
+
+
+def free_on_host(processes: int, root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:
+    """For each of this machine's processes: what is available, within a container's or SLURM job's limit."""
+    free = [psutil.virtual_memory().available, *_free_in_cgroups(root)]
+    if (megabytes := _slurm_megabytes(environment)) > 0:
+        free.append(megabytes * 2**20 - processes * psutil.Process().memory_info().rss)
+    return max(0, min(free)) // processes
+
+
+def free_on_gpu(device: torch.device) -> int:
+    free, _ = torch.cuda.mem_get_info(device)
+    return int(free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device))
+
+
+def peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.max_memory_allocated(device))
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _slurm_megabytes(environment: Mapping[str, str]) -> int:
+    if "SLURM_MEM_PER_NODE" in environment:
+        return int(environment["SLURM_MEM_PER_NODE"])
+    return int(environment.get("SLURM_MEM_PER_CPU", 0)) * int(environment.get("SLURM_CPUS_ON_NODE", 1))
+
+
+def _free_in_cgroups(root: Path) -> Iterator[int]:
+    """A limit may sit on this process's group or on any above it."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        limit, use, prefix = _CGROUP_V1 if controllers else _CGROUP_V2
+        mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+        own = Path(group.lstrip("/"))
+        for folder in (mount / part for part in (own, *own.parents)):
+            if (folder / limit).exists() and (most := (folder / limit).read_text().strip()).isdigit():
+                counts = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                cache = sum(int(counts.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
+                yield int(most) - int((folder / use).read_text()) + cache
+
+
+def has_gpu(device: torch.device) -> bool:
+    return torch.cuda.is_available() and device.index < torch.cuda.device_count()

@@ -1,0 +1,1 @@
+"""Comparisons of saved runs with each other and with brain data. Nothing here needs PyTorch."""

@@ -1,0 +1,71 @@
+"""How the product speaks up: one error for bad input, one warning for what a user should know."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, row or option, and says what to do."""
+
+
+class Notice(UserWarning):
+    """Something was left out, assumed or undefined, and the work went on."""
+
+
+_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
+
+
+def notify(message: str) -> None:
+    heard = _heard.get()
+    if heard is not None:
+        if message in heard:
+            return
+        heard.append(message)
+    warnings.warn(message, Notice, stacklevel=2)
+
+
+@contextmanager
+def keeping_notices() -> Iterator[list[str]]:
+    """Give each notice once, and list them for the record, whatever the caller's warning filters."""
+    heard: list[str] = []
+    token = _heard.set(heard)
+    try:
+        yield heard
+    finally:
+        _heard.reset(token)
+
+
+def some(names: Iterable[object], most: int = 6) -> str:
+    """The first few names, and a count of the rest."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid names closest to a wrong one."""
+    folded = {choice.casefold(): choice for choice in valid}
+    close = difflib.get_close_matches(name.casefold(), folded, n=4, cutoff=0.5)
+    if close:
+        return f"Nearest: {', '.join(folded[choice] for choice in close)}."
+    return f"Choose from: {some(folded.values(), 12)}."
+
+
+def brief(error: BaseException) -> str:
+    """Another library's error in one line."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:240]}" if lines else type(error).__name__
+
+
+@contextmanager
+def blaming(what: str, advice: str) -> Iterator[None]:
+    """Report a failure as bad input, around a call that parses a user's file or runs a user's code."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{what} ({brief(error)}).\n{advice}") from error

@@ -1,0 +1,106 @@
+"""Figures made of pictures: the stimuli, and the correlation matrices."""
+
+import math
+from collections.abc import Sequence
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from invariscope.results.figures.style import short, styled
+from invariscope.results.reader import Results
+from invariscope.results.records import Floats
+from invariscope.results.views import Shown, caveats, gallery_rows, grid_of
+
+DIVERGING = mpl.colormaps["RdBu_r"].with_extremes(bad="#777777")
+_MOST_NAMED = 16
+_LETTER = 0.062
+"""Inches, at the size of tick labels."""
+
+
+def _place(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """Axes at so many inches from the top left. A layout engine takes seconds over a hundred panels."""
+    across, down = figure.get_size_inches()
+    return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+
+
+@styled
+def stimulus_figure(run: Results) -> Figure:
+    rows = gallery_rows(run)
+    pictures = [picture for _, row in rows for _, picture in row]
+    aspect = float(np.clip(np.median([p.shape[1] / p.shape[0] for p in pictures]), 0.25, 4))
+    height, width, gap = 0.85 / aspect**0.5, 0.85 * aspect**0.5, 0.05
+    left = 0.25 + 0.075 * max(len(short(name)) for name, _ in rows)
+    across = max(3.6, left + max(len(row) for _, row in rows) * (width + gap) + 0.1)
+    figure = Figure(figsize=(across, 0.5 + len(rows) * (height + gap)))
+    for r, (name, row) in enumerate(rows):
+        for c, (_, picture) in enumerate(row):
+            panel = _place(figure, left + c * (width + gap), 0.42 + r * (height + gap), width, height)
+            panel.imshow(picture)
+            panel.set_axis_off()
+        down = figure.get_figheight()
+        figure.text(
+            (left - 0.08) / across,
+            1 - (0.42 + r * (height + gap) + height / 2) / down,
+            short(name),
+            ha="right",
+            va="center",
+        )
+    shown = f"{len(pictures)} of {len(run.ids):,}" if len(pictures) < len(run.ids) else len(pictures)
+    kind = "Synthetic stimuli" if run.info["stimuli"]["synthetic"] else "Stimuli"
+    figure.suptitle(f"{kind} ({shown} images)", y=1 - 0.12 / figure.get_figheight())
+    return figure
+
+
+@styled
+def matrix_figure(model: Shown, kind: str) -> Figure:
+    """A panel a layer. For a transformer, the class token's row lies under each row of patches."""
+    run, layers = model.results, model.info.layers_with(kind)
+    kinds = [kind, "cls"] if kind != "cls" and "cls" in model.info.kinds else [kind]
+    bands = math.ceil(len(layers) / 7)
+    columns = math.ceil(len(layers) / bands)
+    names = [short(name, 20) for name in run.categories] if len(run.categories) <= _MOST_NAMED else []
+    side = 2.8 if len(layers) == 1 else max(1.25, 0.11 * len(names))
+    grid = grid_of(run, int(200 * side))
+    margin, gap, head = 0.3 + _LETTER * max(map(len, names), default=0), 0.1, 0.26
+    across = max(4.6, margin + columns * (side + gap) + 0.85)
+    figure = Figure(figsize=(across, 0.5 + bands * len(kinds) * (side + head) + margin - 0.1))
+    edges = grid.edges()
+    for position, layer in enumerate(layers):
+        band, column = divmod(position, columns)
+        for offset, shown in enumerate(kinds):
+            if shown in layer.widths:
+                top = 0.5 + head + (band * len(kinds) + offset) * (side + head)
+                panel = _place(figure, margin + column * (side + gap), top, side, side)
+                image = panel.imshow(
+                    grid.matrix(model.saved_label, shown, layer.name),
+                    DIVERGING,
+                    vmin=-1,
+                    vmax=1,
+                    interpolation="nearest",
+                )
+                part = "" if len(kinds) == 1 else ", class token" if shown == "cls" else ", patches"
+                panel.set_title(short(layer.name, 24 - len(part)) + part, size=7.5, pad=3, y=1)
+                at_foot = band == bands - 1 and offset == len(kinds) - 1
+                _mark_categories(panel, edges, names, left=column == 0, foot=at_foot)
+    bar = _place(figure, margin + columns * (side + gap) + 0.05, 0.5 + head, 0.1, side)
+    figure.colorbar(image, bar, label="Pearson r", ticks=[-1, 0, 1])
+    features = "class token" if kind == "cls" else f"{kind} features"
+    title = f"{short(model.label, 40)}, {features}\n" + ", ".join([grid.caption(), *caveats([model])])
+    figure.suptitle(title, y=1 - 0.08 / figure.get_figheight(), size=9)
+    return figure
+
+
+def _mark_categories(panel: Axes, edges: Floats, names: Sequence[str], left: bool, foot: bool) -> None:
+    centres = (edges[1:] + edges[:-1]) / 2 - 0.5 if names else []
+    if names:
+        ends = edges[0] - 0.5, edges[-1] - 0.5
+        lines = [[(edge, end) for end in ends] for edge in edges[1:-1] - 0.5]
+        segments = [*lines, *([(y, x) for x, y in line] for line in lines)]
+        panel.add_collection(LineCollection(segments, colors="black", linewidths=0.3), autolim=False)
+    panel.set_xticks(centres if foot else [], names if foot else [], rotation=90)
+    panel.set_yticks(centres if left else [], names if left else [])
+    panel.tick_params(length=0, labelsize=6.5)
+    panel.spines[:].set(visible=True, linewidth=0.4)

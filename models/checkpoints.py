@@ -1,0 +1,134 @@
+"""Weights from a file or a URL, without running any code from it."""
+
+import argparse
+import hashlib
+import pathlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from invariscope.errors import InputError, blaming, nearest, some
+from invariscope.models.records import Network
+
+State = dict[str, torch.Tensor]
+
+FILE_ADVICE = "Download the weights elsewhere and pass the file with --weights, or pass --weights random."
+# Inert things that training scripts save beside the weights.
+_SCALAR = np.float64(0).__reduce__()[0]
+_HARMLESS: list[Any] = [
+    argparse.Namespace,
+    type(pathlib.Path()),
+    np.dtype,
+    _SCALAR,
+    (_SCALAR, "numpy.core.multiarray.scalar"),
+    *(type(np.dtype(kind)) for kind in "?ilqfd"),
+]
+
+
+def is_url(weights: str) -> bool:
+    return weights.startswith(("http://", "https://", "file://"))
+
+
+def load_into(network: Network, weights: str, state_key: str | None) -> Network:
+    """Load what fits. Whether the rest matters is known once the layers are chosen: see `check_fit`."""
+    own = network.module.state_dict()
+    state = find_state(weights, state_key, own)
+    fitting = {key: value for key, value in state.items() if key in own and value.shape == own[key].shape}
+    network.module.load_state_dict(fitting, strict=False)
+    return replace(network, missing=frozenset(own.keys() - fitting), surplus=frozenset(state.keys() - own))
+
+
+def check_fit(network: Network, weights: str, used: Collection[str]) -> None:
+    """Refuse a checkpoint that lacks a weight before the last tap, or is of a larger network."""
+    if lacking := [key for key in used if key in network.missing]:
+        raise InputError(
+            f"The weights ({weights}) lack {len(lacking)} that these layers use, or hold them in another shape: "
+            f"{some(lacking)}.\nCheck that they belong to this model and its args, or choose earlier --layers."
+        )
+    modules = dict(network.module.named_modules())
+    holders = {key.rsplit(".", depth)[0] for key in used for depth in range(1, key.count(".") + 1)}
+
+    def changes_the_network(key: str) -> bool:
+        """A further block in a row that runs, or a further weight of a layer that runs. Not a further head."""
+        path, part = key, ""
+        while path not in modules:
+            path, _, part = path.rpartition(".")
+        return path in holders and (part.isdigit() or part in ("weight", "bias"))
+
+    if extra := sorted(filter(changes_the_network, network.surplus)):
+        raise InputError(
+            f"The weights ({weights}) are of another network: this one has no place for {some(extra)}.\n"
+            "Check --model and its args."
+        )
+
+
+def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) -> State:
+    """The part of a checkpoint that matches a set of keys best, without its nesting and prefix."""
+    flat = dict(_flatten(_read(weights)))
+    within = ""
+    if state_key:
+        within = state_key.rstrip(".") + "."
+        if not any(key.startswith(within) or key.startswith(f"state_dict.{within}") for key in flat):
+            heads = sorted({".".join(key.split(".")[:n]) for key in flat for n in (1, 2)})
+            raise InputError(f"state_key: {weights} holds no {state_key!r}. {nearest(state_key, heads)}")
+    for keys in key_sets:
+        votes: Counter[str] = Counter()
+        spelled: defaultdict[str, State] = defaultdict(dict)
+        for key, value in flat.items():
+            parts = key.split(".")
+            for cut in range(len(parts)):
+                prefix, rest = "".join(f"{part}." for part in parts[:cut]), ".".join(parts[cut:])
+                if prefix.startswith((within, f"state_dict.{within}")):
+                    spelled[prefix][rest] = value
+                    votes[prefix] += rest in keys
+        best = [prefix for prefix, count in votes.items() if count and count == max(votes.values())]
+        if len(best) > 1:
+            choices = some(prefix.rstrip(".") for prefix in best)
+            raise InputError(f"{weights} holds several sets of weights: {choices}. Name one with state_key.")
+        if best:
+            return spelled[best[0]]
+    raise InputError(
+        f"The weights ({weights}) do not fit this model. They hold {some(flat, 3) or 'no tensors'}; "
+        f"the model has {some(key_sets[0], 3)}.\nCheck --model."
+    )
+
+
+def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            if isinstance(inner, torch.Tensor):
+                yield f"{prefix}{key}", inner
+            else:
+                yield from _flatten(inner, f"{prefix}{key}.")
+
+
+def _read(weights: str) -> Any:
+    path = _download(weights) if is_url(weights) else Path(weights)
+    if not path.is_file():
+        raise InputError(f"--weights: there is no file {path}. Give pretrained, random, a file or a URL.")
+    advice = (
+        "It must be whole and hold only tensors and plain values, since no code in it is run.\n"
+        "Where it was made, save the weights alone: torch.save(model.state_dict(), FILE)."
+    )
+    with blaming(f"Cannot read the checkpoint {weights}", advice):
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals(_HARMLESS):
+            return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _download(url: str) -> Path:
+    """Cached by the whole URL: two trainings' `last.ckpt` are not one file."""
+    suffix = ".safetensors" if url.partition("?")[0].endswith(".safetensors") else ".pt"
+    path = Path(torch.hub.get_dir(), "checkpoints", hashlib.sha256(url.encode()).hexdigest()[:24] + suffix)
+    if not path.exists():
+        with blaming(f"Cannot download {url}", FILE_ADVICE):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            torch.hub.download_url_to_file(url, str(path), progress=False)
+    return path

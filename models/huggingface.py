@@ -1,0 +1,140 @@
+"""Networks from transformers: a hub id, a folder, or a preset's configuration."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from invariscope.errors import InputError, blaming, notify
+from invariscope.models.checkpoints import find_state
+from invariscope.models.libraries import HUB_ADVICE
+from invariscope.models.records import Network, Preprocessing, Request
+
+
+def from_hub(
+    name: str,
+    request: Request,
+    known: Mapping[str, Any] | None = None,
+    preprocessing: Preprocessing | None = None,
+) -> Network:
+    """With a `known` configuration and preprocessing, only pretrained weights need the network."""
+    import transformers
+
+    with _quiet(), blaming(f"Cannot get {name}", HUB_ADVICE):
+        if known is not None and request.weights != "pretrained":
+            config = transformers.AutoConfig.for_model(**{**known, **request.args})
+        else:
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **request.args)
+        whole, report = _build(name, config, request)
+        preprocessing = preprocessing or _preprocessing(name, getattr(config, "vision_config", config))
+    path, module = _vision_tower(name, whole)
+
+    def inside(keys: Any) -> frozenset[str]:
+        return frozenset(key.removeprefix(path) for key in keys if key.startswith(path))
+
+    missing = inside(report.get("missing_keys", ())) | inside(
+        key for key, *_ in report.get("mismatched_keys", ())
+    )
+    return Network(
+        module, preprocessing, keywords(module), missing, inside(report.get("unexpected_keys", ()))
+    )
+
+
+def keywords(module: torch.nn.Module) -> dict[str, bool]:
+    """Ask for interpolated position embeddings, where the model can."""
+    parts = (module, getattr(module, "base_model", module))
+    able = any("interpolate_pos_encoding" in inspect.signature(part.forward).parameters for part in parts)
+    return {"interpolate_pos_encoding": True} if able else {}
+
+
+def _build(name: str, config: Any, request: Request) -> tuple[Any, Mapping[str, Any]]:
+    import transformers
+
+    classifies = any("ForImageClassification" in kind for kind in config.architectures or ())
+    auto: Any = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
+    if request.weights == "random":
+        return auto.from_config(config, dtype=torch.float32), {}
+    how = {
+        "config": config,
+        "dtype": torch.float32,
+        "output_loading_info": True,
+        "ignore_mismatched_sizes": True,
+    }
+    if request.weights == "pretrained":
+        module, report = auto.from_pretrained(name, trust_remote_code=False, **how)
+        return module, report
+    with torch.device("meta"):
+        empty = auto.from_config(config)
+    # transformers renames the hub's keys as it loads, so the file goes through its loader.
+    state = find_state(request.weights, request.state_key, empty.state_dict(), empty.base_model.state_dict())
+    module, report = type(empty).from_pretrained(None, state_dict=state, **how)
+    return module, report
+
+
+def _vision_tower(name: str, whole: Any) -> tuple[str, torch.nn.Module]:
+    """The part that takes images alone, and the prefix of its weights."""
+    if getattr(whole.config, "vision_config", None) is not None or whole.config.is_encoder_decoder:
+        for path, part in whole.named_modules():
+            if path.rpartition(".")[2] in ("vision_model", "vision_tower", "vision_encoder"):
+                return f"{path}.", part
+            if path == "encoder" and getattr(part, "main_input_name", None) == "pixel_values":
+                return f"{path}.", part
+    if whole.main_input_name != "pixel_values":
+        raise InputError(
+            f"--model: {name} takes {whole.main_input_name}, and has no part that takes images alone."
+        )
+    return "", whole
+
+
+def _preprocessing(name: str, config: Any) -> Preprocessing:
+    import transformers
+
+    if Path(name).is_dir() and not any(Path(name).glob("*processor_config.json")):
+        notify(
+            f"{name} has no image processor: assuming ImageNet's mean and std, unless a config gives them."
+        )
+        return Preprocessing(_pair(getattr(config, "image_size", 224)))
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    recipe = processor.to_dict()
+    resized = _pair(recipe.get("size") or getattr(config, "image_size", 224))
+    size = _pair(recipe["crop_size"]) if recipe.get("crop_size") else resized
+    fraction = recipe.get("crop_pct") or min(1.0, min(size) / min(resized))
+
+    # Some processors skip the mean and std, shift or scale again, or swap channels: plain colours show the sum.
+    plain = [Image.new("RGB", size[::-1], colour) for colour in ("black", "white", "red")]
+    values = processor(images=plain, return_tensors="pt")["pixel_values"].double().numpy()
+    black, white, red = values[:, :, values.shape[2] // 2, values.shape[3] // 2]
+    found = np.round([-black / (white - black), 1 / (white - black)], 9)
+    declared = np.broadcast_to(
+        np.reshape([recipe.get("image_mean") or 0, recipe.get("image_std") or 1], (2, -1)), (2, 3)
+    )
+    mean, std = (declared if np.allclose(found, declared, atol=1e-5) else found).tolist()
+    resample = Image.Resampling(int(recipe.get("resample", Image.Resampling.BILINEAR))).name.lower()
+    return Preprocessing(size, resample, tuple(mean), tuple(std), fraction, bgr=bool(red[2] > black[2]))
+
+
+def _pair(size: Any) -> tuple[int, int]:
+    if isinstance(size, Mapping):
+        size = (size["height"], size["width"]) if size.get("height") else size["shortest_edge"]
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Its report of missing weights would alarm where `check_fit` finds them unused."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,84 @@
+"""Networks from torchvision and timm, with the preprocessing that their library records."""
+
+import torchvision
+
+from invariscope.errors import InputError, blaming, nearest, notify
+from invariscope.models.checkpoints import FILE_ADVICE, load_into
+from invariscope.models.records import Network, Preprocessing, Request
+
+HUB_ADVICE = (
+    "Check the name and the connection. For a gated model, accept its terms on huggingface.co and run "
+    f"`hf auth login`.\n{FILE_ADVICE}"
+)
+
+
+def with_weights(network: Network, request: Request) -> Network:
+    """Load a file or a URL, if that is what `weights` is."""
+    if request.weights in ("pretrained", "random"):
+        return network
+    return load_into(network, request.weights, request.state_key)
+
+
+def from_torchvision(name: str, request: Request) -> Network:
+    """`name` may end in the weights' name, as in `resnet50.IMAGENET1K_V1`."""
+    name, _, variant = name.partition(".")
+    known = torchvision.models.list_models(torchvision.models)
+    if name not in known:
+        raise InputError(f"--model: torchvision has no classifier {name!r}. {nearest(name, known)}")
+    variants = torchvision.models.get_model_weights(name).__members__
+    weights = variants.get(variant.upper() or "DEFAULT")
+    if weights is None:
+        raise InputError(
+            f"--model: torchvision's {name} has no weights {variant!r}. {nearest(variant, variants)}"
+        )
+    if request.weights == "pretrained":
+        with blaming(f"Cannot get torchvision's weights for {name} from {weights.url}", FILE_ADVICE):
+            module = torchvision.models.get_model(name, weights=weights, **request.args)
+    else:
+        with blaming(f"Cannot build {name}", "Check its args."):
+            module = torchvision.models.get_model(name, **request.args)
+        if request.weights != "random" and hasattr(module, "transform_input") and not request.args:
+            notify(
+                f"torchvision's own weights for {name} need `args: {{transform_input: true}}` in a config."
+            )
+    recipe = weights.transforms()
+    side = recipe.crop_size[0]
+    preprocessing = Preprocessing(
+        (side, side),
+        recipe.interpolation.value,
+        tuple(recipe.mean),
+        tuple(recipe.std),
+        side / recipe.resize_size[0],
+    )
+    return with_weights(Network(module, preprocessing), request)
+
+
+def from_timm(name: str, request: Request) -> Network:
+    import timm
+
+    if not timm.is_model(name):
+        raise InputError(f"--model: timm has no {name!r}. {nearest(name, timm.list_models())}")
+    pretrained = request.weights == "pretrained"
+    with blaming(f"Cannot get timm's {name}", HUB_ADVICE if pretrained else "Check its tag and args."):
+        module = timm.create_model(name, pretrained=pretrained, **request.args)
+    own = timm_preprocessing(module.pretrained_cfg)
+    side = request.args.get("img_size", own.size)
+    built_for = (side, side) if isinstance(side, int) else (side[0], side[1])
+    network = Network(module, Preprocessing(built_for, own.resample, own.mean, own.std, own.crop_fraction))
+    return resized(with_weights(network, request), request)
+
+
+def timm_preprocessing(recipe: object) -> Preprocessing:
+    assert isinstance(recipe, dict)
+    _, height, width = recipe["input_size"]
+    mean, std = tuple(recipe["mean"]), tuple(recipe["std"])
+    return Preprocessing((height, width), recipe["interpolation"], mean, std, recipe.get("crop_pct") or 1.0)
+
+
+def resized(network: Network, request: Request) -> Network:
+    """Have timm interpolate the position embeddings, once they are loaded at the size they were trained for."""
+    resize = getattr(network.module, "set_input_size", None)
+    if resize and request.size not in (None, network.preprocessing.size):
+        with blaming("The model cannot be set to this --size", "Choose another, or leave it out."):
+            resize(img_size=request.size)
+    return network

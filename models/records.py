@@ -1,0 +1,125 @@
+"""The records that describe a backbone, whichever library it comes from."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+Triple = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: tuple[int, int] = (224, 224)
+    resample: str = "bilinear"
+    mean: Triple = (0.485, 0.456, 0.406)
+    std: Triple = (0.229, 0.224, 0.225)
+    crop_fraction: float = 1.0
+    bgr: bool = False
+
+
+class Point(NamedTuple):
+    """A place in the forward pass: what goes into, or comes out of, one call of a module."""
+
+    path: str
+    side: Literal["input", "output"] = "output"
+    call: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What each axis of an activation is."""
+
+    axes: str
+    """N for the batch, C for channels, and H, W or T for positions."""
+    leading: int = 0
+    """How many class, register or distillation tokens come before the patches."""
+    cls: int | None = None
+    """The class token's position among them."""
+    tokens: bool = False
+    """Whether positions are tokens, to be standardised, and not the cells of a feature map."""
+
+    def __str__(self) -> str:
+        """As a config spells it."""
+        others = self.leading - (self.cls is not None)
+        return self.axes + ("" if self.cls is None else "+cls") + (f"+{others}" if others else "")
+
+    def arrange(self, activation: torch.Tensor) -> torch.Tensor:
+        """(B, positions, C), leading tokens included. A view, for `channels_last` maps and for tokens.
+
+        The order of the values does not depend on the memory format, so slices from any pass fit together.
+        """
+        if activation.ndim == 1:  # a network's `squeeze()` took the batch axis of one image
+            activation = activation[None]
+        moved = activation.movedim((self.axes.index("N"), self.axes.index("C")), (0, -1))
+        return moved.reshape(moved.shape[0], -1, moved.shape[-1])
+
+    def patches(self, shape: Sequence[int]) -> int:
+        return (
+            math.prod(n for n, axis in zip(shape, self.axes, strict=True) if axis not in "NC") - self.leading
+        )
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    point: Point
+    layout: Layout
+    shape: tuple[int, ...]
+    """Of the activation for a batch of one."""
+    depth: float = 0.0
+    step: Literal["", "attends", "subsamples"] = ""
+    """What the network does between the layer before and this one."""
+    step_from: float = 0.0
+    """The depth of the layer before, chosen or not."""
+
+    @property
+    def positions(self) -> int:
+        return self.layout.patches(self.shape)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        """The kinds of features that this layer has, and how many values each holds."""
+        channels = self.shape[self.layout.axes.index("C")]
+        kinds = {"pooled": channels, "raw": channels * self.positions}
+        return kinds if self.layout.cls is None else kinds | {"cls": channels}
+
+
+@dataclass(frozen=True)
+class Request:
+    """A backbone as the user asks for it. The fields are those of a config's entry."""
+
+    model: Any
+    weights: str = "pretrained"
+    args: Mapping[str, Any] = field(default_factory=dict)
+    state_key: str | None = None
+    size: tuple[int, int] | None = None
+    mean: Triple | None = None
+    std: Triple | None = None
+    granularity: str = "block"
+    layers: Sequence[str] | None = None
+    layout: str | Mapping[str, str] | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Network:
+    """A module with its weights, before anything is known of its layers."""
+
+    module: torch.nn.Module
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    """Passed to every forward call."""
+    missing: frozenset[str] = frozenset()
+    """Weights that the checkpoint lacked, or held in another shape."""
+    surplus: frozenset[str] = frozenset()
+    """Weights of the checkpoint that have no place in the module."""
+    named: Callable[[str], dict[str, Point]] | None = None
+    """A granularity's layers, where a study names them; otherwise the probe finds them."""
+    channels_last: bool = True
+
+    def __call__(self, images: torch.Tensor) -> Any:
+        memory_format = torch.channels_last if self.channels_last else torch.contiguous_format
+        return self.module(images.contiguous(memory_format=memory_format), **self.keywords)

@@ -1,0 +1,67 @@
+"""Hooks on the points of a forward pass."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import torch
+
+from invariscope.errors import InputError
+from invariscope.models.records import Network, Point
+
+Listener = Callable[[torch.Tensor], None]
+
+
+class _LastTap(BaseException):
+    """Leaves a forward pass. StopIteration would end Lightning's whole loop, as a success."""
+
+
+def first_tensor(value: Any) -> torch.Tensor | None:
+    """A module's result, without what it returns beside it. A list of several branches has no one result."""
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, Mapping):
+        value = tuple(value.values())
+    if isinstance(value, tuple) or (isinstance(value, list) and len(value) == 1):
+        return next((item for item in value if isinstance(item, torch.Tensor)), None)
+    return None
+
+
+def tap(module: torch.nn.Module, listeners: Iterable[tuple[Point, Listener]]) -> ExitStack:
+    """Hook the points for one forward pass, until the stack is closed.
+
+    A listener must be done with its tensor when it returns: an in-place ReLU may overwrite it next.
+    """
+    stack = ExitStack()
+    for point, listener in listeners:
+        hook = _hook(point, listener)
+        target = module.get_submodule(point.path)
+        if point.side == "input":
+            stack.callback(target.register_forward_pre_hook(hook, with_kwargs=True).remove)
+        else:
+            stack.callback(target.register_forward_hook(hook, with_kwargs=True).remove)
+    return stack
+
+
+def _hook(point: Point, listener: Listener) -> Callable[..., None]:
+    calls = itertools.count()
+
+    def hook(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], *output: Any) -> None:
+        if next(calls) == point.call:
+            tensor = first_tensor(output[0] if output else (*args, *kwargs.values()))
+            if tensor is None:
+                raise InputError(f"The module {point.path!r} gives a tensor for some images only.")
+            listener(tensor)
+
+    return hook
+
+
+def run_to(network: Network, images: torch.Tensor, last: Point) -> None:
+    """A forward pass that ends at `last`, after the listeners that are already hooked there."""
+
+    def stop(activation: torch.Tensor) -> None:
+        raise _LastTap
+
+    with tap(network.module, [(last, stop)]), suppress(_LastTap):
+        network(images)

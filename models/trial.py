@@ -1,0 +1,90 @@
+"""A trial of the chosen layers on noise: what they cost, and whether an image's values are its own."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
+
+from invariscope.errors import InputError
+from invariscope.models.axes import tensors_in
+from invariscope.models.probe import noise
+from invariscope.models.records import Layer, Network
+from invariscope.models.taps import run_to, tap
+
+
+@dataclass(frozen=True)
+class Trial:
+    peak_bytes: int
+    """Of one image's activations that are alive together."""
+    reach: dict[str, float]
+    """Each layer's share of the arithmetic that it takes to reach the last."""
+    fingerprint: dict[str, float]
+    """A number from each layer's response, which shows an edit to the network's code."""
+
+
+class _LiveBytes(TorchDispatchMode):
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.counted = {value.untyped_storage().data_ptr() for value in tensors_in(module.state_dict())}
+        self.live = self.peak = 0
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for storage in (tensor.untyped_storage() for tensor in tensors_in(result)):
+            if storage.data_ptr() not in self.counted:
+                self.counted.add(storage.data_ptr())
+                self.live += storage.nbytes()
+                weakref.finalize(storage, self._free, storage.data_ptr(), storage.nbytes())
+        self.peak = max(self.peak, self.live)
+        return result
+
+    def _free(self, address: int, size: int) -> None:
+        self.counted.discard(address)
+        self.live -= size
+
+
+@torch.no_grad()
+def try_out(network: Network, layers: Sequence[Layer]) -> Trial:
+    images = noise(2, network.preprocessing.size, network.module)
+    flops: dict[str, int] = {}
+    counter, memory = FlopCounterMode(display=False), _LiveBytes(network.module)
+    together = _samples(network, layers, images, lambda name: None)
+    with counter, memory:
+        alone = _samples(
+            network, layers, images[1:], lambda name: flops.update({name: counter.get_total_flops()})
+        )
+    for name, values in alone.items():
+        tolerance = 1e-2 * float(values.nan_to_num(0, 0, 0).abs().max())
+        if not torch.allclose(values, together[name], rtol=0, atol=tolerance, equal_nan=True):
+            raise InputError(
+                f"The layer {name} answers differently to the same image, by chance or by what else is in the "
+                "batch.\nTurn off what does so in eval mode: dropout, masking, or norms with batch statistics."
+            )
+    total = max(flops.values())
+    reach = {name: count / total if total else 1.0 for name, count in flops.items()}
+    return Trial(
+        memory.peak, reach, {name: float(v.nan_to_num(0, 0, 0).abs().mean()) for name, v in alone.items()}
+    )
+
+
+def _samples(
+    network: Network, layers: Sequence[Layer], images: torch.Tensor, reached: Callable[[str], None]
+) -> dict[str, torch.Tensor]:
+    """About a thousand of the last image's values in each layer."""
+    samples = {}
+
+    def keep(layer: Layer, activation: torch.Tensor) -> None:
+        values = layer.layout.arrange(activation)[-1].flatten()
+        samples[layer.name] = values[:: len(values) // 1000 | 1].double()
+        reached(layer.name)
+
+    with tap(network.module, [(layer.point, partial(keep, layer)) for layer in layers]):
+        run_to(network, images, layers[-1].point)
+    return samples

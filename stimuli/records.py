@@ -1,0 +1,98 @@
+"""A set of stimuli, whatever it came from."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from natsort import natsort_keygen, ns
+from numpy.typing import NDArray
+from PIL import Image
+
+from invariscope.errors import InputError, nearest, notify, some
+
+BUILT_IN = ("textures", "cifar10", "cifar100")
+MAX_IMAGES = 2_000_000
+MAX_CATEGORIES = 5_000
+
+_natural = natsort_keygen(alg=ns.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Stimuli:
+    """Images in the order of the matrices' rows."""
+
+    ids: Sequence[str]
+    labels: Sequence[str]
+    """Each image's category; empty where there are none."""
+    picture: Callable[[str], Image.Image]
+    """An image by its id, as 8-bit RGB. Called from several threads."""
+    content: Callable[[Sequence[str]], str]
+    """Checks these ids' images as far as is quick, and digests them."""
+    categories: Sequence[str] = ()
+    synthetic: bool = False
+
+    def codes(self) -> NDArray[np.int64]:
+        """Each image's position in `categories`; 0 throughout where there are none."""
+        if not self.categories:
+            return np.zeros(len(self.ids), np.int64)
+        position = {name: k for k, name in enumerate(self.categories)}
+        return np.array([position[label] for label in self.labels], np.int64)
+
+    def digests(self) -> dict[str, str]:
+        """`content` ignores the order of the images, so that runs in two orders can be compared."""
+        listing = json.dumps([list(self.ids), list(self.labels), list(self.categories)])
+        return {"content": self.content(sorted(self.ids)), "listing": digest([listing.encode()])}
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part)
+    return total.hexdigest()
+
+
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """2 before 10, whatever the letter case, the locale and the order of listing."""
+    return sorted(names, key=lambda name: (_natural(name), name))
+
+
+def check_count(n_images: int) -> None:
+    if n_images > MAX_IMAGES:
+        raise InputError(f"The stimuli pass the limit of {MAX_IMAGES:,} images. Use a subset.")
+
+
+def select(stimuli: Stimuli, categories: Sequence[str] | None, per_category: int | None) -> Stimuli:
+    """Keep the chosen categories and the first images of each. Rows keep their order."""
+    present = set(stimuli.labels)
+    if categories and not present:
+        raise InputError("--categories was given, but these stimuli have no categories.")
+    for name in categories or ():
+        if name not in present:
+            raise InputError(f"--categories: there is no {name!r}. {nearest(name, natural_order(present))}")
+    names = list(categories or stimuli.categories or natural_order(present))
+    if len(names) > MAX_CATEGORIES:
+        raise InputError(
+            f"{len(names):,} categories pass the limit of {MAX_CATEGORIES:,}. Choose some with --categories."
+        )
+    spellings = Counter(name.casefold() for name in names)
+    if twins := [name for name in names if spellings[name.casefold()] > 1]:
+        notify(f"These categories differ only in letter case, and are kept apart: {some(twins)}.")
+    if not names:
+        return replace(stimuli, ids=stimuli.ids[:per_category])
+    room = dict.fromkeys(names, per_category or len(stimuli.ids))
+    ids, labels = [], []
+    for image, label in zip(stimuli.ids, stimuli.labels, strict=True):
+        if room.get(label, 0):
+            room[label] -= 1
+            ids.append(image)
+            labels.append(label)
+    return replace(stimuli, ids=ids, labels=labels, categories=names)

@@ -1,0 +1,104 @@
+"""What `--stimuli` names, opened."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from invariscope.errors import InputError, blaming, nearest
+from invariscope.stimuli.array_files import ARRAY_SUFFIXES, as_name, read_names
+from invariscope.stimuli.arrays import read_array
+from invariscope.stimuli.datasets import as_array, read_cifar, read_dataset
+from invariscope.stimuli.folders import read_folder
+from invariscope.stimuli.records import BUILT_IN, Stimuli, select
+from invariscope.stimuli.tables import CATEGORY_NAMES, read_stimulus_table
+from invariscope.stimuli.text import TABLE_SUFFIXES, composed, read_list
+from invariscope.stimuli.textures import textures
+
+
+def open_stimuli(
+    source: Any,
+    *,
+    categories: Sequence[str] | None = None,
+    labels: Path | Sequence[str] | None = None,
+    key: str | None = None,
+    image_axes: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    per_category: int | None = None,
+    seed: int = 0,
+) -> Stimuli:
+    """The arguments are the options of `run` with the same names."""
+    categories = [composed(name) for name in categories] if categories else None
+    if isinstance(source, str) and source not in BUILT_IN:
+        source = Path(source)
+    if isinstance(source, Path) and not source.exists():
+        raise InputError(
+            f"--stimuli: there is no file or folder {source}. Built in are {', '.join(BUILT_IN)}.\n"
+            + _neighbours(source)
+        )
+    if isinstance(source, Path) and source.suffix.lower() in ARRAY_SUFFIXES and source.is_file():
+        stimuli = _label(read_array(source, key, image_axes, pixel_range), labels, categories)
+    elif isinstance(source, str | Path):
+        for flag, value in dict(
+            labels=labels, key=key, image_axes=image_axes, pixel_range=pixel_range
+        ).items():
+            if value is not None:
+                raise InputError(
+                    f"--{flag.replace('_', '-')} is for arrays, and {source} is none. Leave it out."
+                )
+        stimuli = _open_listed(source, categories, per_category, seed)
+    elif hasattr(source, "ndim"):
+        stimuli = _label(read_array(as_array(source), None, image_axes, pixel_range), labels, categories)
+    else:
+        stimuli = _label(read_dataset(source, image_axes, pixel_range), labels, categories)
+    return select(stimuli, categories, per_category)
+
+
+def _open_listed(
+    source: str | Path, categories: Sequence[str] | None, per_category: int | None, seed: int
+) -> Stimuli:
+    if isinstance(source, str):
+        return textures(categories, per_category or 4, seed) if source == "textures" else read_cifar(source)
+    if source.is_dir():
+        with blaming(f"Cannot list {source}", "Check that you may read it and the folders in it."):
+            return read_folder(source, categories)
+    if source.suffix.lower() in TABLE_SUFFIXES:
+        return read_stimulus_table(source)
+    raise InputError(
+        f"--stimuli: {source} is no folder, table ({', '.join(TABLE_SUFFIXES)}) or array file "
+        f"({', '.join(ARRAY_SUFFIXES)}). Save a spreadsheet as CSV."
+    )
+
+
+def _label(
+    stimuli: Stimuli, labels: Path | Sequence[str] | None, categories: Sequence[str] | None
+) -> Stimuli:
+    """Give an array's images their labels, or split them into equal, consecutive groups."""
+    count = len(stimuli.ids)
+    if labels is not None:
+        names = labels
+        if isinstance(names, Path):
+            names = (
+                read_names(names)
+                if names.suffix.lower() in ARRAY_SUFFIXES
+                else read_list(names, CATEGORY_NAMES)
+            )
+        if len(names) != count:
+            raise InputError(
+                f"--labels gives {len(names):,} labels for {count:,} images. Give one a line, or under the "
+                "header 'category'. If the number of images is wrong, pass --image-axes."
+            )
+        return replace(stimuli, labels=[composed(as_name(name)) for name in names])
+    if not categories or stimuli.labels:
+        return stimuli
+    if count % len(categories):
+        raise InputError(
+            f"{count:,} images do not split into {len(categories)} equal groups for --categories.\n"
+            "For unequal groups pass --labels. If the number of images is wrong, pass --image-axes."
+        )
+    return replace(stimuli, labels=[name for name in categories for _ in range(count // len(categories))])
+
+
+def _neighbours(path: Path) -> str:
+    beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    return nearest(path.name, [*BUILT_IN, *beside])

@@ -1,0 +1,47 @@
+"""A table that lists image files and their categories."""
+
+import os
+from pathlib import Path
+
+from invariscope.errors import InputError, notify, some
+from invariscope.stimuli.folders import from_files
+from invariscope.stimuli.records import Stimuli, check_count
+from invariscope.stimuli.text import Row, cell_of, composed, find_column, read_table
+
+PATH_NAMES = ("path", "paths", "file", "filename", "filepath", "image", "imagepath", "imagefile", "stimulus")
+CATEGORY_NAMES = ("category", "categories", "label", "labels", "class", "condition")
+
+
+def read_stimulus_table(path: Path) -> Stimuli:
+    header, files, rows = _split_header(path, read_table(path))
+    check_count(len(rows))
+    if not rows:
+        raise InputError(f"{path} lists no images under its header.")
+    ids = [cell_of(path, row, files, header).replace("\\", "/") for row in rows]
+    first_line: dict[str, int] = {}
+    for row, name in zip(rows, ids, strict=True):
+        file = os.path.normpath(path.parent.absolute() / name)
+        if file in first_line:
+            raise InputError(f"{path} lists {name} twice, on lines {first_line[file]} and {row.line}.")
+        if not Path(file).is_file():
+            raise InputError(
+                f"{path}, line {row.line}: there is no file {name}. Paths are relative to the table."
+            )
+        first_line[file] = row.line
+    column = find_column(path, header, CATEGORY_NAMES)
+    if column is None and len(header.cells) > 1:
+        notify(f"{path} has no column called 'category' among {some(header.cells)}.")
+    labels = [] if column is None else [composed(cell_of(path, row, column, header)) for row in rows]
+    return from_files(path.parent, ids, labels)
+
+
+def _split_header(path: Path, rows: list[Row]) -> tuple[Row, int, list[Row]]:
+    """The header, its column of paths, and the rows under it. What stands above it is a title."""
+    for names in (PATH_NAMES[:1], PATH_NAMES, ("id",)):
+        for position, row in enumerate(rows[:50]):
+            if (column := find_column(path, row, names)) is not None:
+                return row, column, rows[position + 1 :]
+    raise InputError(
+        f"{path} has no column called 'path'; its first row is: {some(rows[0].cells)}.\n"
+        "Give it the header path,category, with commas, semicolons or tabs between the cells."
+    )
