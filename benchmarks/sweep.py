@@ -21,10 +21,7 @@ from invariscope.models.taps import run_to, tap
 
 # A name, then the axes of its layers and its number of leading tokens.
 TORCHVISION = [
-    *(
-        (name, "NCHW", 0)
-        for name in ("resnet18", "vgg11_bn", "densenet121", "efficientnet_b0", "convnext_tiny")
-    ),
+    *((name, "NCHW", 0) for name in ("resnet18", "vgg11_bn", "densenet121", "efficientnet_b0", "convnext_tiny")),
     *((name, "NCHW", 0) for name in ("mobilenet_v3_small", "regnet_y_400mf", "squeezenet1_1", "googlenet")),
     *((name, "NCHW", 0) for name in ("shufflenet_v2_x0_5", "inception_v3", "maxvit_t")),
     ("vit_b_32", "NTC", 1),
@@ -35,13 +32,7 @@ TIMM = [
     *("vit_tiny_patch16_224", "deit_tiny_distilled_patch16_224", "vit_small_patch14_reg4_dinov2"),
     *("vit_wee_patch16_reg1_gap_256", "vit_base_patch16_siglip_224", "beit_base_patch16_224"),
     *("eva02_tiny_patch14_224", "cait_xxs24_224", "xcit_nano_12_p16_224", "vit_tiny_r_s16_p8_224"),
-    *(
-        "swin_tiny_patch4_window7_224",
-        "swinv2_tiny_window8_256",
-        "pvt_v2_b0",
-        "twins_svt_small",
-        "davit_tiny",
-    ),
+    *("swin_tiny_patch4_window7_224", "swinv2_tiny_window8_256", "pvt_v2_b0", "twins_svt_small", "davit_tiny"),
     *("hiera_tiny_224", "mvitv2_tiny", "pit_ti_224", "levit_128s", "crossvit_tiny_240"),
     *("mixer_s32_224", "resmlp_12_224", "gmlp_ti16_224", "poolformer_s12"),
     *("coatnet_nano_rw_224", "mobilevit_xxs", "efficientformer_l1", "fastvit_t8"),
@@ -82,10 +73,18 @@ def timm_reference(network, layers, images):
     """Its intermediates are NCHW maps without the leading tokens. It has none for `embed`: hook that."""
     module, found = network.module, []
     if layers[0].name == "embed":
-        leading = getattr(module, "num_prefix_tokens", 0)
-        module.blocks[0].register_forward_pre_hook(lambda _, args: found.append(args[0][:, leading:].clone()))
+        module.blocks[0].register_forward_pre_hook(lambda _, args: found.append(args[0].clone()))
     maps = module.forward_intermediates(images, intermediates_only=True, output_fmt="NCHW")
-    return found + [as_positions(value, "NCHW", 0) for value in maps]
+    maps = [as_positions(value, "NCHW", 0) for value in maps]
+    return [tokens[:, -maps[0].shape[1] :] for tokens in found] + maps
+
+
+def same(tapped, expected):
+    """Hiera keeps its tokens in an order of its own, on which no measure depends."""
+    if tapped.shape != expected.shape:
+        return False
+    orders = [(tapped, expected), (tapped.sort(1).values, expected.sort(1).values)]
+    return any((a - b).abs().max() <= 1e-5 * b.abs().max() for a, b in orders)
 
 
 def hub_reference(network, layers, images, axes, leading):
@@ -105,13 +104,13 @@ def check(model, reference, *arguments):
     images = torch.randn(2, 3, *backbone.preprocessing.size)
 
     def keeper(layer):
-        return lambda value: tapped.update(
-            {layer.name: layer.layout.arrange(value)[:, layer.layout.leading :].clone()}
-        )
+        return lambda value: tapped.update({layer.name: layer.layout.arrange(value)[:, layer.layout.leading :].clone()})
 
     with tap(network.module, [(layer.point, keeper(layer)) for layer in layers]):
         run_to(in_format(network, backbone.channels_last), images, layers[-1].point)
     expected = reference(network, layers, images.contiguous(memory_format=torch.channels_last), *arguments)
+    if layers[0].name == "embed" and reference is not torchvision_reference and len(tapped) != len(expected):
+        return "WRONG", f"{len(tapped)} layers, where the library has {len(expected)}"
     for name, values in tapped.items():
         if not any(
             other.shape == values.shape and (other - values).abs().max() <= 1e-5 * other.abs().max()
@@ -140,9 +139,7 @@ def main(words):
             if words and not any(word in name for word in words):
                 continue
             if configuration:
-                transformers.AutoConfig.for_model(configuration[0], **configuration[1]).save_pretrained(
-                    folder
-                )
+                transformers.AutoConfig.for_model(configuration[0], **configuration[1]).save_pretrained(folder)
             outcome, detail = check(f"hf/{folder}" if configuration else name, *how)
             outcomes.append(outcome)
             print(f"| `{name}` | {outcome} | {detail} |", flush=True)

@@ -55,16 +55,11 @@ class FigureCallback(Callback):
         if not trainer.is_global_zero:
             return
         for name, figure in run_figures([self._results], self._band):
-            written = [
-                logger.log_figure(name, figure)
-                for logger in trainer.loggers
-                if isinstance(logger, FigureLogger)
-            ]
+            files = (logger for logger in trainer.loggers if isinstance(logger, FigureLogger))
+            png = next(iter([logger.log_figure(name, figure) for logger in files]), None)
             for logger in trainer.loggers:
                 if isinstance(logger, TensorBoardLogger):
-                    picture = Image.open(
-                        io.BytesIO(written[0] if written else render(figure, "png"))
-                    ).convert("RGB")
+                    picture = Image.open(io.BytesIO(png or render(figure, "png"))).convert("RGB")
                     logger.experiment.add_image(name, np.asarray(picture.reduce(2)), dataformats="HWC")
 
 

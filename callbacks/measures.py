@@ -32,9 +32,7 @@ class _Measure(Stream):
             return
         for layer, fed in self._feeds.items():
             for kind, accumulator in fed:
-                if isinstance(accumulator, PairInvariance | PearsonMatrix) and (
-                    rows := accumulator.undefined()
-                ):
+                if isinstance(accumulator, PairInvariance | PearsonMatrix) and (rows := accumulator.undefined()):
                     notify(f"{layer.name} ({kind}): these images have no correlation: {some(rows)}.")
                 self._keep(pl_module, kind, layer.name, accumulator.compute().numpy(force=True))
                 accumulator.reset()
@@ -69,16 +67,12 @@ class InvarianceCallback(_Measure):
         features: Sequence[str] = ("pooled",),
         token_norm: bool = True,
     ) -> None:
-        super().__init__(
-            network, _feeds(layers, features, lambda: PairInvariance(n_images, n_categories)), token_norm
-        )
+        super().__init__(network, _feeds(layers, features, lambda: PairInvariance(n_images, n_categories)), token_norm)
         self.history: list[dict[str, Any]] = []
 
     def _keep(self, module: LightningModule, kind: str, layer: str, value: NDArray[Any]) -> None:
         summary = summarise(value)
-        self.history.append(
-            {"epoch": module.current_epoch, "features": kind, "layer": layer, **summary._asdict()}
-        )
+        self.history.append({"epoch": module.current_epoch, "features": kind, "layer": layer, **summary._asdict()})
         module.log(f"invariance/{kind}/{layer}", summary.mean)
 
 

@@ -14,13 +14,7 @@ class Progress(Callback):
         self.bar, self.left = bar, n_images
 
     def on_test_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        *args: Any,
-        **kwargs: Any,
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
         count = min(self.left, len(batch.row) * trainer.world_size)
         self.left -= count

@@ -28,12 +28,7 @@ class Stream(Callback):
         self._hooks = ExitStack()
 
     def on_test_batch_start(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if not trainer.sanity_checking and dataloader_idx == 0:
             self._hooks = tap(
@@ -48,19 +43,14 @@ class Stream(Callback):
 
     def _feed(self, layer: Layer, batch: Any, activation: torch.Tensor) -> None:
         axis = layer.layout.axes.index("N")
-        if (
-            activation.ndim > 1
-            and (*activation.shape[:axis], 1, *activation.shape[axis + 1 :]) != layer.shape
-        ):
+        if activation.ndim > 1 and (*activation.shape[:axis], 1, *activation.shape[axis + 1 :]) != layer.shape:
             raise InputError(
                 f"The layer {layer.name} gives {tuple(activation.shape)}, and was found with {layer.shape} for one "
                 "image. Find the layers at the size of these images."
             )
         index = batch.row if isinstance(batch, Batch) else None
         with torch.autocast(activation.device.type, enabled=False) if not activation.is_meta else ExitStack():
-            values = features(
-                activation, layer.layout, [kind for kind, _ in self._feeds[layer]], self._token_norm
-            )
+            values = features(activation, layer.layout, [kind for kind, _ in self._feeds[layer]], self._token_norm)
             for kind, accumulator in self._feeds[layer]:
                 category = [batch[1]] if isinstance(accumulator, PairInvariance) else []
                 accumulator.update(values[kind], *category, index)

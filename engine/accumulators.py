@@ -51,9 +51,7 @@ class _PerImage(Metric):
     def _record(self, index: torch.Tensor | None, *columns: torch.Tensor) -> torch.Tensor:
         """Note each image's numbers. Returns its row, which for a filler is `n_images`."""
         device, batch = columns[0].device, len(columns[0])
-        if (
-            index is None
-        ):  # the order of a DistributedSampler that does not shuffle; its repeats become fillers
+        if index is None:  # the order of a DistributedSampler that does not shuffle; its repeats become fillers
             rank, world = exchange.place()
             if (self.counted + batch - 1) * world >= self.n_images:
                 raise InputError(f"More than the {self.n_images} images that n_images names have come.")
@@ -115,9 +113,7 @@ class _UnitRows(_PerImage):
     def _add(self, features: torch.Tensor, index: torch.Tensor | None, category: torch.Tensor | None) -> None:
         rows = features.flatten(1).float()
         if self.store.numel() and rows.shape[1] != self.width:
-            raise InputError(
-                f"A batch has {rows.shape[1]} features an image, and those before had {self.width}."
-            )
+            raise InputError(f"A batch has {rows.shape[1]} features an image, and those before had {self.width}.")
         self.width = rows.shape[1]
         centre, residual, norm = kernels.row_moments(rows)
         labels = [] if category is None else [category]
@@ -147,9 +143,7 @@ class _UnitRows(_PerImage):
         if self._parts() == world:
             total = kernels.inner_products(blocks, self.slots, exact, offset.device)
         else:  # each process has sums of its own images: add them up, and share the multiplying
-            sums = (
-                exchange.add_up(part.to(torch.float64, copy=True).contiguous()) for part in _narrow(blocks)
-            )
+            sums = (exchange.add_up(part.to(torch.float64, copy=True).contiguous()) for part in _narrow(blocks))
             total = kernels.inner_products(
                 (p for i, p in enumerate(sums) if i % world == rank), self.slots, exact, offset.device
             )
@@ -209,9 +203,7 @@ class PairInvariance(_UnitRows):
     ) -> None:
         super().__init__(n_images, n_categories, span, sliced, dtype)
 
-    def update(
-        self, features: torch.Tensor, category: torch.Tensor, index: torch.Tensor | None = None
-    ) -> None:
+    def update(self, features: torch.Tensor, category: torch.Tensor, index: torch.Tensor | None = None) -> None:
         """Add (B, …) features and their (B,) categories. `index` is as for `PearsonMatrix`."""
         self._add(features, index, category)
 
@@ -219,9 +211,7 @@ class PairInvariance(_UnitRows):
         """The sums leave out the images that have no correlation."""
         mean, norm, offset, category = self._numbers()
         if bool(((category < 0) | (category >= self.slots)).any()):
-            raise InputError(
-                f"With n_categories={self.slots}, categories must lie from 0 to {self.slots - 1}."
-            )
+            raise InputError(f"With n_categories={self.slots}, categories must lie from 0 to {self.slots - 1}.")
         offsets = offset.new_zeros(self.slots).index_add_(0, category.long(), offset.nan_to_num(0))
         return Partial(self._products(offsets, exact=True), mean, norm)
 
@@ -229,9 +219,7 @@ class PairInvariance(_UnitRows):
         """(K, K), float64. NaN for a category of fewer than two images, or with one that has no correlation."""
         products, _, norm = self.partial()
         category = self._numbers()[-1].long()
-        counts = norm.new_zeros(self.slots).index_add_(
-            0, category, norm / norm
-        )  # NaN spreads to its category
+        counts = norm.new_zeros(self.slots).index_add_(0, category, norm / norm)  # NaN spreads to its category
         within = ((products.diagonal() - counts) / (counts * (counts - 1))).where(counts > 1, torch.nan)
         between = products / counts / counts[:, None]
         return (within + within[:, None]) / 2 - between.diagonal_scatter(within)
@@ -248,9 +236,7 @@ class FeatureMapVariance(_PerImage):
     def update(self, values: torch.Tensor, index: torch.Tensor | None = None) -> None:
         """Add (B, positions, channels) values. `index` is as for `PearsonMatrix`."""
         if values.ndim != 3 or values.shape[1] < 2:
-            raise InputError(
-                f"Variance takes (batch, at least 2 positions, channels), not {tuple(values.shape)}."
-            )
+            raise InputError(f"Variance takes (batch, at least 2 positions, channels), not {tuple(values.shape)}.")
         self._record(index, kernels.position_variance(values.float()))
 
     def compute(self) -> torch.Tensor:

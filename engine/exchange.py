@@ -6,9 +6,7 @@ import torch.distributed as dist
 
 def place() -> tuple[int, int]:
     """This process's rank, and the number of processes."""
-    return (
-        (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
-    )
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
 
 
 def add_up(tensor: torch.Tensor) -> torch.Tensor:

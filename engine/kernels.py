@@ -75,9 +75,7 @@ def position_variance(values: torch.Tensor) -> torch.Tensor:
     return square.clamp(min=0) / scale[:, 0].double().square() / ((positions - 1) * channels)
 
 
-def inner_products(
-    blocks: Iterable[torch.Tensor], size: int, exact: bool, device: torch.device
-) -> torch.Tensor:
+def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, device: torch.device) -> torch.Tensor:
     """The upper triangle of the sum of `block @ block.T`, in float64; see `mirror` for the rest.
 
     Unless `exact`, each product is float32 and DEPTH columns long. With few rows, float32 products are up to

@@ -27,10 +27,7 @@ def work_of(task: Task, stimuli: Stimuli, measures: Sequence[str], team: Team) -
     pieces = []
     for layer in task.info.layers:
         widths = layer.widths | ({VARIANCE: 0} if layer.has_variance else {})
-        pieces += [
-            Piece(layer.name, kind, 0, width, width, trial.reach[layer.name])
-            for kind, width in widths.items()
-        ]
+        pieces += [Piece(layer.name, kind, 0, width, width, trial.reach[layer.name]) for kind, width in widths.items()]
     # A tap may be copied once to order its values, and tokens once more to standardise them.
     copies = max(4 * math.prod(layer.shape) * (1 + layer.layout.tokens) for layer in task.layers)
     pixels = 3 * math.prod(task.backbone.preprocessing.size) * (8 + BATCHES_AHEAD + 2)
@@ -79,9 +76,7 @@ def plan_for(label: str, work: Work, run: RunOptions, free: int | None) -> Plan:
 def check_host(works: Sequence[Work]) -> None:
     """Results are put together in the first process's own memory, whatever the device."""
     needed = 8 * max(work.slots for work in works) ** 2
-    if any(piece.width for work in works for piece in work.pieces) and needed > (
-        free := memory.free_on_host(1)
-    ):
+    if any(piece.width for work in works for piece in work.pieces) and needed > (free := memory.free_on_host(1)):
         raise InputError(
             f"One matrix takes {size_text(needed)}, and this machine has {size_text(free)} free.\n"
             "Use fewer images, or leave correlation out of --measures."
@@ -114,9 +109,7 @@ def in_words(label: str, work: Work, made: Plan) -> str:
     if work.world_size > 1:
         lines.append(f"  traffic      {size_text(figures['traffic_bytes'])} sent by each device")
     for number, pieces in enumerate(made.passes[:20], 1):
-        layers = list(
-            dict.fromkeys(piece.layer for piece in work.pieces if piece.layer in {p.layer for p in pieces})
-        )
+        layers = list(dict.fromkeys(piece.layer for piece in work.pieces if piece.layer in {p.layer for p in pieces}))
         span = layers[0] if len(layers) == 1 else f"{layers[0]} to {layers[-1]}"
         lines.append(f"  pass {number:<7} {span}: {sum(p.stop - p.start for p in pieces):,} features")
     if len(made.passes) > 20:
@@ -125,7 +118,5 @@ def in_words(label: str, work: Work, made: Plan) -> str:
 
 
 def size_text(count: float) -> str:
-    unit, size = next(
-        ((u, s) for u, s in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3)
-    )
+    unit, size = next(((u, s) for u, s in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if count >= s), ("kB", 1e3))
     return f"{count / size:.4g} {unit}"

@@ -24,13 +24,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             if unknown:
                 flags = [
-                    word.strip("[],")
-                    for word in subparsers[command].format_help().split()
-                    if word.startswith("--")
+                    word.strip("[],") for word in subparsers[command].format_help().split() if word.startswith("--")
                 ]
-                raise InputError(
-                    f"There is no option {unknown[0]}. {nearest(unknown[0].partition('=')[0], flags)}"
-                )
+                raise InputError(f"There is no option {unknown[0]}. {nearest(unknown[0].partition('=')[0], flags)}")
             from invariscope import commands
 
             getattr(commands, command)(values)
@@ -63,23 +59,18 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         "export": "write 1 - R with its labels, for rsatoolbox or MATLAB",
     }
     commands = {
-        name: group.add_parser(name, help=job, description=job, allow_abbrev=False)
-        for name, job in jobs.items()
+        name: group.add_parser(name, help=job, description=job, allow_abbrev=False) for name, job in jobs.items()
     }
     _add_flags(commands["run"], Options, sorted(Options.model_fields, key=lambda name: name != "model"))
     _add_flags(commands["layers"], Options, _LAYER_FLAGS)
-    commands["layers"].add_argument(
-        "--all", action="store_true", help="also list the module paths that --layers takes"
-    )
+    commands["layers"].add_argument("--all", action="store_true", help="also list the module paths that --layers takes")
     for name in ("compare", "report"):
         commands[name].add_argument("runs", nargs="+", metavar="RUN", help="a finished run's folder")
     _add_flags(commands["compare"], CompareOptions, CompareOptions.model_fields)
     commands["report"].add_argument(
         "--out", metavar="DIR", help="default: the run's folder; for several, a new one in reports/"
     )
-    commands["report"].add_argument(
-        "--band", choices=["ci", "sem"], help="what figures shade (default: as in the run)"
-    )
+    commands["report"].add_argument("--band", choices=["ci", "sem"], help="what figures shade (default: as in the run)")
     export = commands["export"].add_argument
     export("run", metavar="RUN", help="a finished run's folder")
     export("--to", required=True, metavar="FILE", help=".h5 for rsatoolbox, or .mat for MATLAB")
@@ -92,9 +83,5 @@ def _add_flags(parser: argparse.ArgumentParser, options: type[Checked], names: I
     for name in names:
         field = options.model_fields[name]
         if isinstance(field.json_schema_extra, dict):
-            how: dict[str, Any] = (
-                {"action": "store_true"} if field.annotation is bool else field.json_schema_extra
-            )
-            parser.add_argument(
-                f"--{name.replace('_', '-')}", help=field.description, default=argparse.SUPPRESS, **how
-            )
+            how: dict[str, Any] = {"action": "store_true"} if field.annotation is bool else field.json_schema_extra
+            parser.add_argument(f"--{name.replace('_', '-')}", help=field.description, default=argparse.SUPPRESS, **how)

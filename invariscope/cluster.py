@@ -36,9 +36,7 @@ def find_launcher(environment: Mapping[str, str] = os.environ) -> Launcher | Non
 def check_launcher(run: RunOptions, launcher: Launcher | None) -> None:
     if launcher is None:
         if (run.num_nodes or 1) > 1 and not run.dry_run:
-            raise InputError(
-                "--num-nodes needs a launcher. Start the command with torchrun, or with srun under SLURM."
-            )
+            raise InputError("--num-nodes needs a launcher. Start the command with torchrun, or with srun under SLURM.")
         return
     each, rest = divmod(launcher.world_size, launcher.nodes)
     asked = len(run.devices) if isinstance(run.devices, list) else run.devices

@@ -20,9 +20,7 @@ def run(values: dict[str, Any]) -> None:
     if folder and not is_follower():
         results = load(folder)
         if len(results.invariance):
-            _print_extremes(
-                "Invariance at each model's peak", results.invariance, ["model", "features"], "mean"
-            )
+            _print_extremes("Invariance at each model's peak", results.invariance, ["model", "features"], "mean")
         elif len(results.variance):
             _print_extremes("Variance at each model's peak", results.variance, ["model"], "variance")
         print(f"Results: {folder}")
@@ -47,9 +45,7 @@ def layers(values: dict[str, Any]) -> None:
         print("{} at {}x{}".format(entry.label, *backbone.preprocessing.size))
         rows = [("layer", "depth", "shape", "axes", "features", "module")]
         for layer in choice.layers:
-            shape = "x".join(
-                str(n) for n, axis in zip(layer.shape, layer.layout.axes, strict=True) if axis != "N"
-            )
+            shape = "x".join(str(n) for n, axis in zip(layer.shape, layer.layout.axes, strict=True) if axis != "N")
             kinds = "raw" if entry.model == "pixels" else " ".join(layer.widths)
             place = ("input of " if layer.point.side == "input" else "") + layer.point.path
             rows.append((layer.name, f"{layer.depth:.3f}", shape, str(layer.layout), kinds, place))
@@ -67,13 +63,9 @@ def compare(values: dict[str, Any]) -> None:
     options = check(CompareOptions, values)
     folder, tables = compare_runs([load(path) for path in paths], options)
     if "comparison" in tables:
-        _print_extremes(
-            "Each model's best layer", tables["comparison"], ["group", "model", "features"], "score"
-        )
+        _print_extremes("Each model's best layer", tables["comparison"], ["group", "model", "features"], "score")
     elif "invariance_tests" in tables:
-        _print_extremes(
-            "Invariance at each model's peak", tables["invariance_tests"], ["model", "features"], "mean"
-        )
+        _print_extremes("Invariance at each model's peak", tables["invariance_tests"], ["model", "features"], "mean")
     print(f"Comparison: {folder}")
 
 
@@ -92,8 +84,6 @@ def export(values: dict[str, Any]) -> None:
 
 
 def _print_extremes(title: str, table: "pd.DataFrame", by: list[str], value: str) -> None:
-    best = table.loc[
-        table[value].fillna(-float("inf")).groupby([table[key] for key in by], sort=False).idxmax()
-    ]
+    best = table.loc[table[value].fillna(-float("inf")).groupby([table[key] for key in by], sort=False).idxmax()]
     columns = [*by, "layer", value, *(name for name in ("ci_low", "ci_high", "p_adjusted") if name in table)]
     print(f"{title}:\n{best[columns].to_string(index=False, float_format='{:.4f}'.format)}")

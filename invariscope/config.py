@@ -21,11 +21,7 @@ class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         if isinstance(node, yaml.ScalarNode) and not self.typed and not node.tag.endswith(":null"):
             return node.value
-        if (
-            isinstance(node, yaml.ScalarNode)
-            and not node.style
-            and re.fullmatch(r"-?\d+\.?\d*e-?\d+", node.value)
-        ):
+        if isinstance(node, yaml.ScalarNode) and not node.style and re.fullmatch(r"-?\d+\.?\d*e-?\d+", node.value):
             return float(node.value)  # YAML 1.1 takes 1e-5 for text
         return super().construct_object(node, deep=True)
 

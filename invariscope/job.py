@@ -66,9 +66,7 @@ def _lead(settings: Settings, team: Team) -> Path | None:
         tasks = [task for task in every_task if task.layers]
         works = [budget.work_of(task, stimuli, measures, team) for task in tasks]
         free = budget.free_memory(team, tasks, joined=False)
-        plans = [
-            budget.plan_for(task.info.label, work, run, free) for task, work in zip(tasks, works, strict=True)
-        ]
+        plans = [budget.plan_for(task.info.label, work, run, free) for task, work in zip(tasks, works, strict=True)]
         if run.dry_run:
             print("\n".join(map(budget.in_words, (task.info.label for task in tasks), works, plans)))
             return None
@@ -110,9 +108,7 @@ def _lead(settings: Settings, team: Team) -> Path | None:
                 "peak_memory_bytes": peaks,
                 "stimuli": {"digest": digests["content"], "synthetic": stimuli.synthetic},
                 "models": record.models_of(settings, tasks),
-                "plan": {
-                    t.info.label: budget.figures_of(w, p) for t, w, p in zip(tasks, left, plans, strict=True)
-                },
+                "plan": {t.info.label: budget.figures_of(w, p) for t, w, p in zip(tasks, left, plans, strict=True)},
                 "notices": notices,
                 "identity": identity,
             }
@@ -135,12 +131,7 @@ def _follow(settings: Settings, team: Team) -> Path:
 
 
 def _measure(
-    settings: Settings,
-    team: Team,
-    orders: Orders,
-    stimuli: Stimuli,
-    networks: Networks,
-    folder: RunFolder | None,
+    settings: Settings, team: Team, orders: Orders, stimuli: Stimuli, networks: Networks, folder: RunFolder | None
 ) -> tuple[list[Plan], list[int]]:
     """Returns the plans, made for the device with least to spare, and each process's peak memory."""
     tasks = [task for task, _ in orders.todo]
@@ -168,9 +159,7 @@ def _draw(results: Results, band: str, title: str) -> None:
 @contextmanager
 def _undisturbed() -> Iterator[None]:
     """Keep Lightning's advice off the terminal, and the caller's logging and random state as they were."""
-    loggers = {
-        logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))
-    }
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
     try:
         for logger in loggers:
             logger.setLevel(logging.WARNING)

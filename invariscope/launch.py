@@ -24,15 +24,7 @@ from invariscope.settings import Settings
 
 MARK = "\x1einvariscope:"
 """Starts a worker's message among the lines that it prints."""
-_RANK_VARIABLES = (
-    "RANK",
-    "LOCAL_RANK",
-    "NODE_RANK",
-    "GROUP_RANK",
-    "WORLD_SIZE",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-)
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 def launch(settings: Settings) -> Path | None:
@@ -41,11 +33,7 @@ def launch(settings: Settings) -> Path | None:
     check_launcher(settings.run, launcher)
     distributed = sys.modules.get("torch.distributed")
     in_callers_group = distributed is not None and distributed.is_available() and distributed.is_initialized()
-    if (
-        launcher is None
-        and not settings.run.dry_run
-        and (settings.run.devices not in (None, 1) or in_callers_group)
-    ):
+    if launcher is None and not settings.run.dry_run and (settings.run.devices not in (None, 1) or in_callers_group):
         return _in_workers(settings)
     with _random_state_kept():
         from invariscope.job import execute
@@ -66,15 +54,10 @@ def _random_state_kept() -> Iterator[None]:
 def _in_workers(settings: Settings) -> Path:
     """The workers share one standard input, and leave when it closes: so also when this process is killed."""
     environment = {key: value for key, value in os.environ.items() if key not in _RANK_VARIABLES}
-    environment |= {
-        "PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path),
-        "PYTHONIOENCODING": "utf-8",
-    }
+    environment |= {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path), "PYTHONIOENCODING": "utf-8"}
     outcome: dict[str, str] = {}
     with tempfile.TemporaryDirectory(prefix="invariscope-", ignore_cleanup_errors=True) as scratch:
-        with blaming(
-            "The model or the stimuli cannot be sent to other processes", "Use one device, or pass files."
-        ):
+        with blaming("The model or the stimuli cannot be sent to other processes", "Use one device, or pass files."):
             Path(scratch, "settings").write_bytes(cloudpickle.dumps(settings))
         command = [sys.executable, "-m", "invariscope.worker", scratch]
         pipe = subprocess.PIPE
@@ -97,9 +80,7 @@ def _in_workers(settings: Settings) -> Path:
         return Path(outcome["finished"])
     if "bad input" in outcome:
         raise InputError(outcome["bad input"])
-    cause = outcome.get(
-        "crashed", f"It ended with status {first.returncode}; the system may have run out of memory."
-    )
+    cause = outcome.get("crashed", f"It ended with status {first.returncode}; the system may have run out of memory.")
     raise ChildProcessError(
         f"{cause}\nA process failed. The same command, with the same --out, keeps what was finished."
     )

@@ -11,17 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from invariscope.errors import InputError, nearest
 
 MAX_SIDE = 4096
-_UNITS = {
-    "": 1,
-    "k": 10**3,
-    "m": 10**6,
-    "g": 10**9,
-    "t": 10**12,
-    "ki": 2**10,
-    "mi": 2**20,
-    "gi": 2**30,
-    "ti": 2**40,
-}
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
 def _text(value: Any) -> Any:
@@ -47,11 +37,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 def _size(value: Any) -> Any:
-    sides = (
-        re.split(r"\s*[xX×,]\s*", str(value).strip())
-        if isinstance(value, str | int)
-        else list(_several(value))
-    )
+    sides = re.split(r"\s*[xX×,]\s*", str(value).strip()) if isinstance(value, str | int) else list(_several(value))
     if len(sides) not in (1, 2) or not all(str(side).isdecimal() and int(side) for side in sides):
         raise ValueError("write the height and width, such as 64x264")
     if max(map(int, sides)) > MAX_SIDE:
@@ -75,11 +61,7 @@ def _devices(value: Any) -> Any:
     if isinstance(value, str) and value.isdecimal() and int(value):
         return int(value)
     numbers = value.strip("[]").rstrip(",").split(",") if isinstance(value, str) and "," in value else value
-    if (
-        isinstance(numbers, list | tuple)
-        and numbers
-        and all(str(number).strip().isdecimal() for number in numbers)
-    ):
+    if isinstance(numbers, list | tuple) and numbers and all(str(number).strip().isdecimal() for number in numbers):
         return _distinct([int(number) for number in numbers])
     raise ValueError("give a number from 1 up, auto, or the GPUs' indices, such as 0,2")
 
@@ -142,9 +124,7 @@ class ModelOptions(Checked):
         "stretch", "HOW", "stretch (default) the whole picture, or crop its centre"
     )
     no_token_norm: bool = option(False, "", "do not standardise each token across its channels")
-    layout: str | dict[str, str] | None = option(
-        None, "AXES", "where they are in doubt: NHWC, NTC, NTC+cls, NTC+cls+4"
-    )
+    layout: str | dict[str, str] | None = option(None, "AXES", "where they are in doubt: NHWC, NTC, NTC+cls, NTC+cls+4")
     state_key: Text | None = option(None, "KEY", "the part of a checkpoint that holds the weights")
     args: dict[str, Any] = Field(default_factory=dict)
     mean: Triple[float] | None = None
@@ -155,18 +135,14 @@ class RunOptions(Checked):
     """What holds for the whole run."""
 
     stimuli: Any = option(
-        "textures",
-        "S",
-        "textures (default), a folder of category folders, a table, an array file, cifar10 or cifar100",
+        "textures", "S", "textures (default), a folder of category folders, a table, an array file, cifar10 or cifar100"
     )
     categories: Distinct[Text] | None = option(
         None, "NAME", "which categories, in which order; for an array, names for its equal groups", "+"
     )
     labels: Any = option(None, "FILE", "each image's category, for an array")
     key: Text | None = option(None, "NAME", "the variable of an array file")
-    image_axes: Annotated[str, AfterValidator(str.upper)] | None = option(
-        None, "NHWC", "the order of an array's axes"
-    )
+    image_axes: Annotated[str, AfterValidator(str.upper)] | None = option(None, "NHWC", "the order of an array's axes")
     pixel_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = option(
         None, "VALUE", "an array's values for black and for white", 2
     )
@@ -179,12 +155,8 @@ class RunOptions(Checked):
     )
     controls: bool = option(False, "", "also run each model untrained, and pixels")
     band: Band = option("ci", "B", "what figures shade: ci (default) or sem")
-    devices: Annotated[Any, BeforeValidator(_devices)] | None = option(
-        None, "N", "processes on each node (default: 1)"
-    )
-    accelerator: Word[Literal["auto", "cpu", "gpu", "cuda"]] = option(
-        "auto", "A", "auto (default), cpu or gpu"
-    )
+    devices: Annotated[Any, BeforeValidator(_devices)] | None = option(None, "N", "processes on each node (default: 1)")
+    accelerator: Word[Literal["auto", "cpu", "gpu", "cuda"]] = option("auto", "A", "auto (default), cpu or gpu")
     num_nodes: Count | None = option(None, "N", "under torchrun or SLURM (default: 1, or the launcher's)")
     precision: Word[Literal["32", "tf32", "bf16-mixed", "16-mixed"]] = option(
         "32", "P", "of the backbone: 32 (default), tf32, bf16-mixed or 16-mixed"
@@ -213,9 +185,7 @@ class CompareOptions(Checked):
     kind: Word[Literal["responses", "similarity", "distance"]] | None = option(
         None, "K", "responses, similarity or distance"
     )
-    axes: Several[Text] | None = option(
-        None, "NAME", "the leading axes: subject, repeat, or such as area=V1,LM", "+"
-    )
+    axes: Several[Text] | None = option(None, "NAME", "the leading axes: subject, repeat, or such as area=V1,LM", "+")
     ids: Path | None = option(None, "FILE", "one stimulus id, file stem or category a row of the brain data")
     level: Word[Literal["image", "category"]] = option("image", "L", "image (default) or category")
     method: Word[Literal["spearman", "pearson", "kendall", "cka"]] = option(
@@ -225,9 +195,7 @@ class CompareOptions(Checked):
     leave_out: Word[Literal["categories", "images"]] | None = option(
         None, "UNIT", "what intervals generalise to: categories (default where there are 4) or images"
     )
-    permutations: Annotated[int, Field(ge=1, le=10**6)] = option(
-        9999, "N", "shuffles in each test (default: 9999)"
-    )
+    permutations: Annotated[int, Field(ge=1, le=10**6)] = option(9999, "N", "shuffles in each test (default: 9999)")
     seed: Seed = option(0, "N", "default: 0")
     out: Path | None = option(None, "DIR", "default: a new folder in comparisons/")
 
@@ -239,9 +207,7 @@ def check(kind: type[Model], values: Mapping[str, Any], where: str = "") -> Mode
     """Values of None count as not given. `where` names the file; without it, messages name flags."""
     for key in values:
         if key not in kind.model_fields:
-            raise InputError(
-                f"{where or 'Options'}: unknown key {key!r}. {nearest(str(key), kind.model_fields)}"
-            )
+            raise InputError(f"{where or 'Options'}: unknown key {key!r}. {nearest(str(key), kind.model_fields)}")
     try:
         return kind.model_validate({key: value for key, value in values.items() if value is not None})
     except ValidationError as error:
@@ -249,9 +215,7 @@ def check(kind: type[Model], values: Mapping[str, Any], where: str = "") -> Mode
         key = str(problem["loc"][0])
         name = f"{where}: {key}" if where else f"--{key.replace('_', '-')}"
         reason = problem["msg"].removeprefix("Value error, ")
-        raise InputError(
-            f"{name} cannot be {repr(values[key])[:80]}: {reason[0].lower()}{reason[1:]}."
-        ) from None
+        raise InputError(f"{name} cannot be {repr(values[key])[:80]}: {reason[0].lower()}{reason[1:]}.") from None
 
 
 def given(options: Checked, kind: type[Checked]) -> dict[str, Any]:

@@ -49,17 +49,11 @@ def run_passes(
                 layer: fed
                 for layer in task.layers
                 if (
-                    fed := [
-                        (piece.kind, metric)
-                        for piece, metric in accumulators.items()
-                        if piece.layer == layer.name
-                    ]
+                    fed := [(piece.kind, metric) for piece, metric in accumulators.items() if piece.layer == layer.name]
                 )
             }
             stream = Stream(network.module, feeds, token_norm=not options.no_token_norm)
-            module = FrozenBackbone(
-                network, list(feeds)[-1].point, settings.run.precision, task.backbone.used
-            )
+            module = FrozenBackbone(network, list(feeds)[-1].point, settings.run.precision, task.backbone.used)
             trainer = team.trainer(
                 [Interruptible(), stream, Progress(bar, work.n_images), SavePass(accumulators, store)]
             )

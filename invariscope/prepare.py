@@ -49,9 +49,7 @@ class Networks:
 
 def request(entry: Entry, seed: int) -> Request:
     names = ("args", "state_key", "size", "mean", "std", "granularity", "layers", "layout")
-    return Request(
-        entry.model, entry.weights, seed=seed, **{name: getattr(entry.options, name) for name in names}
-    )
+    return Request(entry.model, entry.weights, seed=seed, **{name: getattr(entry.options, name) for name in names})
 
 
 def stimuli_of(run: RunOptions) -> Stimuli:
@@ -70,9 +68,7 @@ def choose_measures(asked: list[Any] | None, stimuli: Stimuli) -> list[str]:
     if count < 2:
         obstacles["correlation"] = "Correlation needs at least two images."
     elif count > MAX_MATRIX_IMAGES:
-        obstacles["correlation"] = (
-            f"{count:,} images pass the limit of {MAX_MATRIX_IMAGES:,} for N×N matrices."
-        )
+        obstacles["correlation"] = f"{count:,} images pass the limit of {MAX_MATRIX_IMAGES:,} for N×N matrices."
     elif count > MATRICES_BY_DEFAULT and not asked:
         obstacles["correlation"] = (
             f"Past {MATRICES_BY_DEFAULT:,} images, N×N matrices are made only with --measures correlation."
@@ -82,9 +78,7 @@ def choose_measures(asked: list[Any] | None, stimuli: Stimuli) -> list[str]:
             notify(obstacle)
         elif measure in asked:
             raise InputError(f"{obstacle}\nLeave {measure} out of --measures.")
-    measures = [
-        m for m in ("invariance", "correlation", "variance") if m in (asked or [m]) and m not in obstacles
-    ]
+    measures = [m for m in ("invariance", "correlation", "variance") if m in (asked or [m]) and m not in obstacles]
     if "invariance" in measures and (single := [name for name in stimuli.categories if sizes[name] == 1]):
         notify(f"These categories have one image, and are left out of invariance: {some(single)}.")
     return measures
@@ -102,15 +96,11 @@ def prepare_tasks(settings: Settings, networks: Networks, measures: list[str]) -
     choices = [task.backbone.choice for task in tasks]
     for pattern in dict.fromkeys(pattern for choice in choices for pattern in choice.unmatched):
         asked = [
-            c
-            for c, entry in zip(choices, settings.entries, strict=True)
-            if pattern in (entry.options.layers or ())
+            c for c, entry in zip(choices, settings.entries, strict=True) if pattern in (entry.options.layers or ())
         ]
         if all(pattern in choice.unmatched for choice in asked):
             raise no_such_layer(pattern, [name for choice in asked for name in choice.names])
-    main = [
-        (task, entry) for task, entry in zip(tasks, settings.entries, strict=True) if not entry.control_for
-    ]
+    main = [(task, entry) for task, entry in zip(tasks, settings.entries, strict=True) if not entry.control_for]
     gaps = [gap for task, entry in main for gap in _gaps(task, entry, measures)]
     layers = [layer for task, _ in main for layer in task.info.layers]
     if not any(layer.widths or measures == ["variance"] for layer in layers):

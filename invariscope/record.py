@@ -88,9 +88,7 @@ def models_of(settings: Settings, tasks: Sequence[Task]) -> list[dict[str, Any]]
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version(), "platform": sys.platform}
     for name in _LIBRARIES:
-        found[name] = next(
-            (distribution.version for distribution in metadata.distributions(name=name)), "unknown"
-        )
+        found[name] = next((distribution.version for distribution in metadata.distributions(name=name)), "unknown")
     return found
 
 
@@ -103,8 +101,7 @@ def gallery_of(stimuli: Stimuli) -> Gallery:
     for row in rows:
         picture = stimuli.picture(stimuli.ids[row])
         picture.thumbnail(
-            (_THUMBNAIL * (2 if picture.width > 2 * picture.height else 1), _THUMBNAIL),
-            Image.Resampling.LANCZOS,
+            (_THUMBNAIL * (2 if picture.width > 2 * picture.height else 1), _THUMBNAIL), Image.Resampling.LANCZOS
         )
         thumbnails[row] = np.asarray(picture)
     return thumbnails

@@ -47,11 +47,7 @@ class Settings:
 
 def describe(source: Any) -> str:
     """A name or a path; for a module, an array or a Dataset, a stand-in that says what it was."""
-    return (
-        os.fspath(source)
-        if isinstance(source, str | os.PathLike)
-        else f"<{type(source).__name__}{_FROM_PYTHON}"
-    )
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"<{type(source).__name__}{_FROM_PYTHON}"
 
 
 def resolve(values: Mapping[str, Any]) -> Settings:
@@ -79,7 +75,7 @@ def resolve(values: Mapping[str, Any]) -> Settings:
     chosen = [(item, base) for item in listed or [{"model": [name]} for name in file.model]]
     if wanted := overrides.pop("model", None):
         chosen = [pick for name in wanted for pick in _picked(name, chosen, here)]
-    entries = []
+    entries: list[Entry] = []
     for item, folder in chosen:
         merged = ModelOptions().model_copy(update=shared | item | overrides)
         weights_base = here if "weights" in overrides else folder if "weights" in item else beside
@@ -93,22 +89,17 @@ def resolve(values: Mapping[str, Any]) -> Settings:
 
 def _listed(item: Any, where: str) -> dict[str, Any]:
     values = given(
-        check(ModelOptions, with_option_names(item) if isinstance(item, dict) else {"model": item}, where),
-        ModelOptions,
+        check(ModelOptions, with_option_names(item) if isinstance(item, dict) else {"model": item}, where), ModelOptions
     )
     if len(values.get("model", ())) != 1:
         raise InputError(f"{where} needs one `model`.")
     return values
 
 
-def _picked(
-    name: Any, listed: list[tuple[dict[str, Any], Path]], here: Path
-) -> list[tuple[dict[str, Any], Path]]:
+def _picked(name: Any, listed: list[tuple[dict[str, Any], Path]], here: Path) -> list[tuple[dict[str, Any], Path]]:
     """The config's entries of that name, or else a new one."""
     text = describe(name)
-    found = [
-        (item, base) for item, base in listed if text in (describe(item["model"][0]), *item.get("label", ()))
-    ]
+    found = [(item, base) for item, base in listed if text in (describe(item["model"][0]), *item.get("label", ()))]
     if text.endswith(_FROM_PYTHON):
         found = [(item | {"model": [name]}, base) for item, base in found]
     return found or [({"model": [name]}, here)]
@@ -129,10 +120,7 @@ def _expanded(options: ModelOptions, base: Path, weights_base: Path, new_weights
             if weights == "random":
                 label += RANDOM
             elif len(several) > 1 and weights != "pretrained":
-                label += (
-                    "+"
-                    + PurePosixPath(weights.replace("\\", "/").partition("?")[0].removesuffix(".tar")).stem
-                )
+                label += "+" + PurePosixPath(weights.replace("\\", "/").partition("?")[0].removesuffix(".tar")).stem
         if weights not in ("pretrained", "random") and "://" not in weights:
             weights = str(_absolute(weights, weights_base))
         yield Entry(_anchored_model(model, base), weights, label, options)
@@ -142,9 +130,7 @@ def _labelled(entries: list[Entry], labels: list[str] | None) -> list[Entry]:
     if labels is None:
         return entries
     if len(labels) != len(entries):
-        raise InputError(
-            f"--label gives {len(labels)} for {len(entries)}: name each model with each of its weights."
-        )
+        raise InputError(f"--label gives {len(labels)} for {len(entries)}: name each model with each of its weights.")
     return [replace(entry, label=label) for entry, label in zip(entries, labels, strict=True)]
 
 
@@ -153,9 +139,7 @@ def _controls(entries: list[Entry], pixels: ModelOptions) -> list[Entry]:
 
     def twins(a: Entry, b: Entry) -> bool:
         ignored = {"model", "weights", "label", "state_key"}
-        return a.model == b.model and a.options.model_dump(exclude=ignored) == b.options.model_dump(
-            exclude=ignored
-        )
+        return a.model == b.model and a.options.model_dump(exclude=ignored) == b.options.model_dump(exclude=ignored)
 
     controls: list[Entry] = []
     for entry in entries:
@@ -165,9 +149,7 @@ def _controls(entries: list[Entry], pixels: ModelOptions) -> list[Entry]:
             served = tuple(other.label for other in family)
             controls.append(replace(entry, weights="random", label=stem + RANDOM, control_for=served))
     if not any(entry.model == "pixels" for entry in entries):
-        controls.append(
-            Entry("pixels", "pretrained", "pixels", pixels, tuple(entry.label for entry in entries))
-        )
+        controls.append(Entry("pixels", "pretrained", "pixels", pixels, tuple(entry.label for entry in entries)))
     return controls
 
 
@@ -175,14 +157,10 @@ def _check_entries(entries: list[Entry], run: RunOptions) -> None:
     labels = [entry.label for entry in entries]
     for label in labels:
         if labels.count(label) > 1:
-            raise InputError(
-                f"Two models would be called {label!r}. Name them with --label, or `label` in the config."
-            )
+            raise InputError(f"Two models would be called {label!r}. Name them with --label, or `label` in the config.")
     for flag, source in [*(("model", entry.model) for entry in entries), ("stimuli", run.stimuli)]:
         if isinstance(source, str | Path) and str(source).endswith(_FROM_PYTHON):
-            raise InputError(
-                f"This run's {flag} was an object in Python. Pass it again: invariscope.run({flag}=…)."
-            )
+            raise InputError(f"This run's {flag} was an object in Python. Pass it again: invariscope.run({flag}=…).")
 
 
 def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
@@ -212,24 +190,14 @@ def _absolute(path: str | os.PathLike[str], base: Path) -> Path:
     return plain if plain.exists() else base / Path(os.fspath(path).replace("\\", "/")).expanduser()
 
 
-def as_config(
-    settings: Settings, resolved: Mapping[str, Mapping[str, Any]], measures: list[str]
-) -> dict[str, Any]:
+def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], measures: list[str]) -> dict[str, Any]:
     """Options that repeat the run. `resolved` has, by label, the values that were left to the model."""
     run = settings.run
-    values = {
-        key: getattr(run, key) for key in RunOptions.model_fields if key not in ("config", "out", "dry_run")
-    }
-    values |= {
-        "stimuli": describe(run.stimuli),
-        "measures": measures,
-        "memory": run.memory and f"{run.memory}B",
-    }
+    values = {key: getattr(run, key) for key in RunOptions.model_fields if key not in ("config", "out", "dry_run")}
+    values |= {"stimuli": describe(run.stimuli), "measures": measures, "memory": run.memory and f"{run.memory}B"}
     models = []
     for entry in settings.entries:
-        own = {key: getattr(entry.options, key) for key in ModelOptions.model_fields} | dict(
-            resolved[entry.label]
-        )
+        own = {key: getattr(entry.options, key) for key in ModelOptions.model_fields} | dict(resolved[entry.label])
         own |= {"model": describe(entry.model), "weights": entry.weights, "label": entry.label}
         own["size"] = "{}x{}".format(*own["size"])
         if not entry.control_for:

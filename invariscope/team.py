@@ -93,16 +93,12 @@ def quiet_trainer(**arguments: Any) -> Trainer:
 def form_team(run: RunOptions) -> Team:
     """A dry run may plan for hardware that is not here."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    accelerator = (
-        "cuda" if run.accelerator in ("gpu", "cuda") or (run.accelerator == "auto" and gpus) else "cpu"
-    )
+    accelerator = "cuda" if run.accelerator in ("gpu", "cuda") or (run.accelerator == "auto" and gpus) else "cpu"
     launcher = find_launcher()
     environment: ClusterEnvironment
     if launcher:
         count, nodes, rank = launcher.world_size // launcher.nodes, launcher.nodes, launcher.rank
-        environment = (
-            TorchElasticEnvironment() if launcher.name == "torchrun" else SLURMEnvironment(auto_requeue=False)
-        )
+        environment = TorchElasticEnvironment() if launcher.name == "torchrun" else SLURMEnvironment(auto_requeue=False)
     else:
         count = run.devices if isinstance(run.devices, int) else 1
         count = max(gpus, 1) if run.devices == "auto" and accelerator == "cuda" else count

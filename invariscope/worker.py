@@ -10,6 +10,7 @@ import threading
 import traceback
 import warnings
 from pathlib import Path
+from typing import Any
 
 from invariscope.errors import InputError, Notice
 from invariscope.launch import MARK
@@ -31,10 +32,15 @@ def _main(scratch: Path) -> None:
     watch = threading.Thread(target=_leave_when_dismissed, args=(scratch,))
     watch.start()
     usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if category is Notice:
+            _send("notice", message)
+        else:
+            usual(message, category, *where, **more)
+
     warnings.simplefilter("always", Notice)
-    warnings.showwarning = lambda text, kind, *rest: (
-        _send("notice", text) if kind is Notice else usual(text, kind, *rest)
-    )  # type: ignore[assignment,misc]
+    warnings.showwarning = show
     try:
         from invariscope.job import execute
 

@@ -65,10 +65,11 @@ class AxisTracker(TorchFunctionMode):
         """The clock when each weight was first read, by its `id`."""
         self.patch: tuple[int, ...] | None = None
         """The size of the patches, if the first convolution cuts the image into them."""
+        self.convolved: set[int] = set()
+        """The serials of what went into a convolution, and so had its channels first."""
         self._weights = {id(value) for value in module.state_dict(keep_vars=True).values()}
         self._class_tokens = class_tokens(module)
         self._images = images.shape
-        self._convolved = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -83,18 +84,16 @@ class AxisTracker(TorchFunctionMode):
             for tensor in inputs:
                 if id(tensor) in self._weights:
                     self.first_use.setdefault(id(tensor), self.clock)
-        if name == "conv2d" and not self._convolved:
-            self._convolved = True
-            self.patch = _patch_size(args, self._images)
+        if name == "conv2d" and marked:
+            self.patch = self.patch if self.convolved else _patch_size(args, self._images)
+            self.convolved.add(marked[0][1].serial)
         for output in outputs:
             if name not in _SUMS and any(output is tensor for tensor, _ in marked):
                 continue  # the same tensor, as from dropout or `contiguous`
             addends = tuple(mark.serial for _, mark in marked) if name in _SUMS else ()
             known = [(tensor, mark.channel) for tensor, mark in marked if mark.channel is not None]
             channel = _channel(name, known, output)
-            self.marks[output] = Mark(
-                channel, self.clock, addends, name in ("softmax", "log_softmax", "sigmoid")
-            )
+            self.marks[output] = Mark(channel, self.clock, addends, name in ("softmax", "log_softmax", "sigmoid"))
             if channel is not None and output.is_floating_point():
                 self._note(output, channel)
         return result

@@ -60,9 +60,7 @@ def examine(network: Network, request: Request) -> Backbone:
     with blaming(what, "Pass a --size that it takes."):
         network, trace = _probed(network)
     if trace.patch and (height % trace.patch[0] or width % trace.patch[1]):
-        lower = "x".join(
-            str(max(side // p, 1) * p) for side, p in zip((height, width), trace.patch, strict=True)
-        )
+        lower = "x".join(str(max(side // p, 1) * p) for side, p in zip((height, width), trace.patch, strict=True))
         raise InputError(
             f"--size {height}x{width} is no multiple of the {trace.patch[0]}x{trace.patch[1]} patches, so pixels "
             f"would be dropped. Try --size {lower}."
@@ -77,13 +75,7 @@ def examine(network: Network, request: Request) -> Backbone:
     state = network.module.state_dict()
     size = sum(value.nbytes for value in state.values() if isinstance(value, torch.Tensor))
     return Backbone(
-        network.preprocessing,
-        network.channels_last,
-        choice,
-        trial,
-        size,
-        used,
-        _digest(state[k] for k in used),
+        network.preprocessing, network.channels_last, choice, trial, size, used, _digest(state[k] for k in used)
     )
 
 

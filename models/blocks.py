@@ -20,6 +20,8 @@ class Blocks:
         self.repeats = Counter(call.path for call in self.calls)
         self.declared = self._declared_stages()
         blocks = [block for stack in self._stacks(trace.root) for block in stack]
+        # Two idle modules in a row, such as dropout, are no blocks beside real ones.
+        blocks = [block for block in blocks if block.children] or [b for b in blocks if _is_numbered(b)]
         inside = {id(inner) for block in blocks for child in block.children for inner in child.walk()}
         streams = [call for call in self.calls if id(call) not in inside and self._channels_last(call)]
         self.grid_shrinks = any(len(self._grids(calls)) > 1 for calls in (streams, self.declared))
@@ -27,11 +29,7 @@ class Blocks:
 
     def holds_tokens(self, layout: Layout, seen: Seen) -> bool:
         """A transformer whose grid shrinks counts as feature maps."""
-        if (
-            self.grid_shrinks
-            or not layout.axes.endswith("C")
-            or layout.patches(seen.shape) + layout.leading == 1
-        ):
+        if self.grid_shrinks or not layout.axes.endswith("C") or layout.patches(seen.shape) + layout.leading == 1:
             return False
         return "T" in layout.axes or bool(self.transformer)
 
@@ -46,8 +44,8 @@ class Blocks:
     def extras(self) -> dict[str, Point]:
         """What `--layers` can name though no granularity includes it."""
         found = {}
-        if self.transformer:
-            last = _output(self.transformer[-1])
+        if self.transformer or self.grid_shrinks:
+            last = self.trace.points[list(self.listed("block").values())[-1]]
             norms = (call for call in self.calls if _is_norm(call) and _output(call).order > last.order)
             if (final := next(norms, None)) and _output(final).shape == last.shape:
                 found["final"] = _output(final).point
@@ -73,9 +71,7 @@ class Blocks:
         return f"{path}#{_output(call).point.call + 1}" if self.repeats[call.path] > 1 else path
 
     def attends(self, after: Seen, until: Seen) -> bool:
-        return any(
-            _is_attention(call) and after.order < _output(call).order <= until.order for call in self.calls
-        )
+        return any(_is_attention(call) and after.order < _output(call).order <= until.order for call in self.calls)
 
     def _transformer_layers(self, halves: bool) -> Iterator[tuple[str, Point]]:
         assert self.transformer[0].input
@@ -88,9 +84,7 @@ class Blocks:
 
     def _stacks(self, call: Call) -> Iterator[list[Call]]:
         """The outermost rows of like blocks, each of which takes the one before's result and keeps its shape."""
-        for _, like in itertools.groupby(
-            call.children, lambda child: (type(child.module), _keeps_shape(child))
-        ):
+        for _, like in itertools.groupby(call.children, lambda child: (type(child.module), _keeps_shape(child))):
             row = list(like)
             if self._is_stack(row):
                 yield row
@@ -99,9 +93,7 @@ class Blocks:
                     yield from self._stacks(child)
 
     def _is_stack(self, row: list[Call]) -> bool:
-        if not _keeps_shape(row[0]) or not (
-            self._channels_last(row[0]) or self._is_sequence_in_doubt(row[0])
-        ):
+        if not _keeps_shape(row[0]) or not (self._channels_last(row[0]) or self._is_sequence_in_doubt(row[0])):
             return False
         if len(row) > 1:
             pairs = itertools.pairwise(row)
@@ -116,11 +108,7 @@ class Blocks:
 
     def _channels_last(self, call: Call) -> bool:
         layout = self.layouts.find(_output(call))
-        return (
-            isinstance(layout, Layout)
-            and layout.axes.endswith("C")
-            and layout.patches(_output(call).shape) > 1
-        )
+        return isinstance(layout, Layout) and layout.axes.endswith("C") and layout.patches(_output(call).shape) > 1
 
     def _grids(self, calls: list[Call]) -> set[int]:
         layouts = ((self.layouts.find(seen), seen) for seen in map(_output, calls))
@@ -139,14 +127,16 @@ class Blocks:
         stages = self._parts(root)
         while len(stages) == 1 and (parts := self._parts(stages[0])):
             stages = parts
+        stages = [call for call in stages if not _only_permutes(call)] or stages
+        if self.grid_shrinks and len(stages) > 1 and _is_norm(stages[-1]):
+            stages.pop()  # a transformer's last norm is `final`
         if not stages:  # a network of vectors, or a single module
             return [call for call in root.children or [root] if call.output]
         many = coarse and sum(not _only_follows(call) for call in stages) > _MOST_STAGES
         kept = [
             call
             for call, after in itertools.pairwise(stages)
-            if _output(call).shape != _output(after).shape
-            or not (many or (_only_follows(after) and not call.children))
+            if _output(call).shape != _output(after).shape or not (many or (_only_follows(after) and not call.children))
         ]
         return [*kept, stages[-1]]
 
@@ -154,7 +144,7 @@ class Blocks:
         """A call's children that give maps. One that spans three resolutions stands for its own parts."""
         parts = []
         for child in call.children:
-            inner = self._parts(child)
+            inner = [] if _is_attention(child) and _is_spatial(child) else self._parts(child)
             parts += [child] if _is_spatial(child) and len(self._grids(inner)) < 3 else inner
         return parts
 
@@ -177,9 +167,16 @@ def _keeps_shape(call: Call) -> tuple[int, ...] | None:
 
 def _is_spatial(call: Call) -> bool:
     seen = call.output
-    return bool(
-        seen and seen.batch is not None and len(seen.shape) < 5 and sum(n > 1 for n in seen.shape) > 2
-    )
+    return bool(seen and seen.batch is not None and len(seen.shape) < 5 and sum(n > 1 for n in seen.shape) > 2)
+
+
+def _is_numbered(call: Call) -> bool:
+    return call.path.rpartition(".")[2].isdigit()
+
+
+def _only_permutes(call: Call) -> bool:
+    before, after = call.input.shape if call.input else (), _output(call).shape
+    return before != after and sorted(before) == sorted(after) and not list(call.module.parameters())
 
 
 def _is_norm(call: Call) -> bool:
@@ -198,10 +195,8 @@ def _only_follows(call: Call) -> bool:
 
 
 def _repeated(call: Call) -> list[Call]:
-    numbered = [child for child in call.children if child.path.rpartition(".")[2].isdigit()]
-    blocks = [
-        c for c in numbered if c.children and _is_spatial(c) and not isinstance(c.module, torch.nn.Sequential)
-    ]
+    numbered = [child for child in call.children if _is_numbered(child)]
+    blocks = [c for c in numbered if c.children and _is_spatial(c) and not isinstance(c.module, torch.nn.Sequential)]
     return blocks or [block for child in call.children for block in _repeated(child)]
 
 

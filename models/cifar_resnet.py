@@ -14,9 +14,7 @@ def _unit(inputs: int, outputs: int, kernel: int, stride: int = 1, relu: bool = 
 class Bottleneck(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
-        self.shortcut = (
-            _unit(inputs, 4 * width, 1, stride, relu=False) if inputs != 4 * width else nn.Identity()
-        )
+        self.shortcut = _unit(inputs, 4 * width, 1, stride, relu=False) if inputs != 4 * width else nn.Identity()
         self.conv1 = _unit(inputs, width, 1)
         self.conv2 = _unit(width, width, 3, stride)
         self.conv3 = _unit(width, 4 * width, 1, relu=False)

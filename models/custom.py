@@ -25,10 +25,7 @@ def from_file(name: str, request: Request) -> Network:
     spec = importlib.util.spec_from_file_location(f"_invariscope_user_{path.stem}", path)
     assert spec and spec.loader
     code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with (
-        _importing_from(path.parent),
-        blaming(f"{name} failed", "Mend it; its arguments go under `args` in a config."),
-    ):
+    with _importing_from(path.parent), blaming(f"{name} failed", "Mend it; its arguments go under `args` in a config."):
         spec.loader.exec_module(code)
         functions = [key for key, value in vars(code).items() if callable(value)]
         if function not in functions:
@@ -56,12 +53,8 @@ def _finish(module: torch.nn.Module, preprocessing: Preprocessing, request: Requ
     if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         module = module.module
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
-        raise InputError(
-            "A TorchScript module takes no hooks. Pass the torch.nn.Module that it was made from."
-        )
-    with blaming(
-        "The module cannot be copied", "Remove what `copy.deepcopy` refuses, such as kept activations."
-    ):
+        raise InputError("A TorchScript module takes no hooks. Pass the torch.nn.Module that it was made from.")
+    with blaming("The module cannot be copied", "Remove what `copy.deepcopy` refuses, such as kept activations."):
         module = copy.deepcopy(module).cpu().float()
     if request.weights == "random":
         _untrain(module)

@@ -17,10 +17,7 @@ from invariscope.models.records import Network, Preprocessing, Request
 
 
 def from_hub(
-    name: str,
-    request: Request,
-    known: Mapping[str, Any] | None = None,
-    preprocessing: Preprocessing | None = None,
+    name: str, request: Request, known: Mapping[str, Any] | None = None, preprocessing: Preprocessing | None = None
 ) -> Network:
     """With a `known` configuration and preprocessing, only pretrained weights need the network."""
     import transformers
@@ -37,12 +34,8 @@ def from_hub(
     def inside(keys: Any) -> frozenset[str]:
         return frozenset(key.removeprefix(path) for key in keys if key.startswith(path))
 
-    missing = inside(report.get("missing_keys", ())) | inside(
-        key for key, *_ in report.get("mismatched_keys", ())
-    )
-    return Network(
-        module, preprocessing, keywords(module), missing, inside(report.get("unexpected_keys", ()))
-    )
+    missing = inside(report.get("missing_keys", ())) | inside(key for key, *_ in report.get("mismatched_keys", ()))
+    return Network(module, preprocessing, keywords(module), missing, inside(report.get("unexpected_keys", ())))
 
 
 def keywords(module: torch.nn.Module) -> dict[str, bool]:
@@ -59,12 +52,7 @@ def _build(name: str, config: Any, request: Request) -> tuple[Any, Mapping[str, 
     auto: Any = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
     if request.weights == "random":
         return auto.from_config(config, dtype=torch.float32), {}
-    how = {
-        "config": config,
-        "dtype": torch.float32,
-        "output_loading_info": True,
-        "ignore_mismatched_sizes": True,
-    }
+    how = {"config": config, "dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
     if request.weights == "pretrained":
         module, report = auto.from_pretrained(name, trust_remote_code=False, **how)
         return module, report
@@ -85,9 +73,7 @@ def _vision_tower(name: str, whole: Any) -> tuple[str, torch.nn.Module]:
             if path == "encoder" and getattr(part, "main_input_name", None) == "pixel_values":
                 return f"{path}.", part
     if whole.main_input_name != "pixel_values":
-        raise InputError(
-            f"--model: {name} takes {whole.main_input_name}, and has no part that takes images alone."
-        )
+        raise InputError(f"--model: {name} takes {whole.main_input_name}, and has no part that takes images alone.")
     return "", whole
 
 
@@ -95,9 +81,7 @@ def _preprocessing(name: str, config: Any) -> Preprocessing:
     import transformers
 
     if Path(name).is_dir() and not any(Path(name).glob("*processor_config.json")):
-        notify(
-            f"{name} has no image processor: assuming ImageNet's mean and std, unless a config gives them."
-        )
+        notify(f"{name} has no image processor: assuming ImageNet's mean and std, unless a config gives them.")
         return Preprocessing(_pair(getattr(config, "image_size", 224)))
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     recipe = processor.to_dict()

@@ -127,9 +127,7 @@ def _layout(blocks: Blocks, name: str, seen: Seen) -> Layout:
     if isinstance(layout, str):
         shape = ", ".join("N" if axis == seen.batch else str(n) for axis, n in enumerate(seen.shape))
         advice = (
-            f"Give `layout` ({EXAMPLES}), or choose"
-            if seen.batch is not None and len(seen.shape) < 5
-            else "Choose"
+            f"Give `layout` ({EXAMPLES}), or choose" if seen.batch is not None and len(seen.shape) < 5 else "Choose"
         )
         raise InputError(
             f"The layer {name} (module {seen.point.path!r}) has the shape ({shape}), and {layout}.\n"
@@ -141,10 +139,6 @@ def _layout(blocks: Blocks, name: str, seen: Seen) -> Layout:
 
 def _step(blocks: Blocks, before: Seen, seen: Seen) -> Literal["", "attends", "subsamples"]:
     old, new = blocks.layouts.find(before), blocks.layouts.find(seen)
-    if (
-        isinstance(old, Layout)
-        and isinstance(new, Layout)
-        and new.patches(seen.shape) < old.patches(before.shape)
-    ):
+    if isinstance(old, Layout) and isinstance(new, Layout) and new.patches(seen.shape) < old.patches(before.shape):
         return "subsamples"
     return "attends" if blocks.attends(before, seen) else ""

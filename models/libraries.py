@@ -28,9 +28,7 @@ def from_torchvision(name: str, request: Request) -> Network:
     variants = torchvision.models.get_model_weights(name).__members__
     weights = variants.get(variant.upper() or "DEFAULT")
     if weights is None:
-        raise InputError(
-            f"--model: torchvision's {name} has no weights {variant!r}. {nearest(variant, variants)}"
-        )
+        raise InputError(f"--model: torchvision's {name} has no weights {variant!r}. {nearest(variant, variants)}")
     if request.weights == "pretrained":
         with blaming(f"Cannot get torchvision's weights for {name} from {weights.url}", FILE_ADVICE):
             module = torchvision.models.get_model(name, weights=weights, **request.args)
@@ -38,17 +36,11 @@ def from_torchvision(name: str, request: Request) -> Network:
         with blaming(f"Cannot build {name}", "Check its args."):
             module = torchvision.models.get_model(name, **request.args)
         if request.weights != "random" and hasattr(module, "transform_input") and not request.args:
-            notify(
-                f"torchvision's own weights for {name} need `args: {{transform_input: true}}` in a config."
-            )
+            notify(f"torchvision's own weights for {name} need `args: {{transform_input: true}}` in a config.")
     recipe = weights.transforms()
     side = recipe.crop_size[0]
     preprocessing = Preprocessing(
-        (side, side),
-        recipe.interpolation.value,
-        tuple(recipe.mean),
-        tuple(recipe.std),
-        side / recipe.resize_size[0],
+        (side, side), recipe.interpolation.value, tuple(recipe.mean), tuple(recipe.std), side / recipe.resize_size[0]
     )
     return with_weights(Network(module, preprocessing), request)
 

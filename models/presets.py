@@ -33,9 +33,7 @@ def _vgg16(granularity: str) -> dict[str, Point]:
     blocks = enumerate([(1, 4), (6, 9), (11, 13, 16), (18, 20, 23), (25, 27, 30)], 1)
     if granularity == "block":
         return {f"B{b}": Point(f"features.{block[-1]}") for b, block in blocks}
-    return {
-        f"B{b}.C{c}": Point(f"features.{index}") for b, block in blocks for c, index in enumerate(block, 1)
-    }
+    return {f"B{b}.C{c}": Point(f"features.{index}") for b, block in blocks for c, index in enumerate(block, 1)}
 
 
 def _resnet50(stem: str, granularity: str) -> dict[str, Point]:

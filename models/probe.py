@@ -69,9 +69,7 @@ def probe(network: Network, size: tuple[int, int]) -> Trace:
     for point, seen in trace.points.items():
         other = larger.points[point].shape if point in larger.points else ()
         if len(other) == len(seen.shape):
-            changed = [
-                (axis, a, b) for axis, (a, b) in enumerate(zip(seen.shape, other, strict=True)) if a != b
-            ]
+            changed = [(axis, a, b) for axis, (a, b) in enumerate(zip(seen.shape, other, strict=True)) if a != b]
             if len(changed) == 1 and changed[0][1:] == (2, 3):
                 seen.batch = changed[0][0]
     trace.sequences.update(larger.sequences | trace.sequences)
@@ -109,11 +107,10 @@ def _trace(network: Network, images: torch.Tensor) -> Trace:
             hooks.callback(module.register_forward_hook(partial(leave, path)).remove)
         with tracker:
             network(images)
+    for seen in points.values():
+        if seen.mark.channel is None and seen.mark.serial in tracker.convolved and len(seen.shape) == 4:
+            seen.mark = seen.mark._replace(channel=1)
     state = network.module.state_dict(keep_vars=True)
-    first_use = {
-        name: tracker.first_use[id(value)] for name, value in state.items() if id(value) in tracker.first_use
-    }
+    first_use = {name: tracker.first_use[id(value)] for name, value in state.items() if id(value) in tracker.first_use}
     size = images.shape[2], images.shape[3]
-    return Trace(
-        outside.children[0], points, size, tracker.grids, tracker.sequences, tracker.patch, first_use
-    )
+    return Trace(outside.children[0], points, size, tracker.grids, tracker.sequences, tracker.patch, first_use)

@@ -57,9 +57,7 @@ class Layout:
         return moved.reshape(moved.shape[0], -1, moved.shape[-1])
 
     def patches(self, shape: Sequence[int]) -> int:
-        return (
-            math.prod(n for n, axis in zip(shape, self.axes, strict=True) if axis not in "NC") - self.leading
-        )
+        return math.prod(n for n, axis in zip(shape, self.axes, strict=True) if axis not in "NC") - self.leading
 
 
 @dataclass(frozen=True)

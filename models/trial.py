@@ -29,13 +29,11 @@ class Trial:
 
 class _LiveBytes(TorchDispatchMode):
     def __init__(self, module: torch.nn.Module) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.counted = {value.untyped_storage().data_ptr() for value in tensors_in(module.state_dict())}
         self.live = self.peak = 0
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         for storage in (tensor.untyped_storage() for tensor in tensors_in(result)):
             if storage.data_ptr() not in self.counted:
@@ -52,26 +50,22 @@ class _LiveBytes(TorchDispatchMode):
 
 @torch.no_grad()
 def try_out(network: Network, layers: Sequence[Layer]) -> Trial:
-    images = noise(2, network.preprocessing.size, network.module)
-    flops: dict[str, int] = {}
-    counter, memory = FlopCounterMode(display=False), _LiveBytes(network.module)
-    together = _samples(network, layers, images, lambda name: None)
-    with counter, memory:
-        alone = _samples(
-            network, layers, images[1:], lambda name: flops.update({name: counter.get_total_flops()})
-        )
-    for name, values in alone.items():
-        tolerance = 1e-2 * float(values.nan_to_num(0, 0, 0).abs().max())
-        if not torch.allclose(values, together[name], rtol=0, atol=tolerance, equal_nan=True):
+    images = noise(3, network.preprocessing.size, network.module)
+    # The same batch size and place, so that only the company differs, and not the rounding.
+    first, second = (_samples(network, layers, images[[other, 2]], lambda name: None) for other in (0, 1))
+    for name, values in first.items():
+        tolerance = 1e-4 * float(values.nan_to_num(0, 0, 0).abs().max())
+        if not torch.allclose(values, second[name], rtol=0, atol=tolerance, equal_nan=True):
             raise InputError(
                 f"The layer {name} answers differently to the same image, by chance or by what else is in the "
                 "batch.\nTurn off what does so in eval mode: dropout, masking, or norms with batch statistics."
             )
+    flops: dict[str, int] = {}
+    with FlopCounterMode(display=False) as counter, _LiveBytes(network.module) as memory:
+        alone = _samples(network, layers, images[2:], lambda name: flops.update({name: counter.get_total_flops()}))
     total = max(flops.values())
     reach = {name: count / total if total else 1.0 for name, count in flops.items()}
-    return Trial(
-        memory.peak, reach, {name: float(v.nan_to_num(0, 0, 0).abs().mean()) for name, v in alone.items()}
-    )
+    return Trial(memory.peak, reach, {name: float(v.nan_to_num(0, 0, 0).abs().mean()) for name, v in alone.items()})
 
 
 def _samples(

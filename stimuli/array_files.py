@@ -26,7 +26,11 @@ class Variable:
 
 
 def read_variable(
-    path: Path, key: str | None, suits: Callable[[NDArray[Any]], bool], advice: str = "Pick one with --key."
+    path: Path,
+    key: str | None,
+    suits: Callable[[NDArray[Any]], bool],
+    advice: str = "Pick one with --key.",
+    prefer: Callable[[str], bool] | None = None,
 ) -> Variable:
     """The variable or field called `key`, or else the only one that suits. A .npy is mapped, not loaded."""
     with blaming(f"Cannot read {path}", "It must hold plain arrays of numbers or text, and be whole."):
@@ -38,6 +42,7 @@ def read_variable(
         found = found or [v for v in variables if key in v.name.split(".") and suits(v.values)]
         if not any(key in (v.name, *v.name.split(".")) for v in variables):
             raise InputError(f"{path} has no variable {key!r}. {nearest(key, (v.name for v in variables))}")
+    found = [variable for variable in found if prefer and prefer(variable.name)] or found
     if len(found) == 1 and suits(found[0].values):
         return found[0]
     listing = some((f"{v.name} {v.values.shape} {v.values.dtype}" for v in found or variables), 8)
@@ -76,9 +81,7 @@ def _read(path: Path) -> list[Variable]:
         with h5py.File(path) as file:
             contents = {name: _from_hdf5(file[name]) for name in file if not name.startswith("#")}
     else:
-        contents = {
-            name: value for name, value in scipy.io.loadmat(path).items() if not name.startswith("__")
-        }
+        contents = {name: value for name, value in scipy.io.loadmat(path).items() if not name.startswith("__")}
     return [variable for name, value in contents.items() for variable in _unpack(name, value)]
 
 

@@ -30,9 +30,7 @@ def read_array(
     else:
         name, values, matlab = "The array", source, False
         if not is_stack(values):
-            raise InputError(
-                f"The array must hold numbers along 3 or 4 axes, not {values.dtype} {values.shape}."
-            )
+            raise InputError(f"The array must hold numbers along 3 or 4 axes, not {values.dtype} {values.shape}.")
     axes = _checked_axes(name, values.shape, axes or _find_axes(name, values.shape, matlab))
     order = [axes.index(axis) for axis in "NHWC" if axis in axes]
     count, height, width = (values.shape[axis] for axis in order[:3])
@@ -45,9 +43,7 @@ def read_array(
         how = f"{key} {axes} {black} {white}".encode()
         if isinstance(source, Path) and isinstance(values, np.memmap):
             return digest([how, file_digest(source)])
-        return digest(
-            [how, str(values.shape).encode(), *(digest([part.tobytes()]).encode() for part in values)]
-        )
+        return digest([how, str(values.shape).encode(), *(digest([part.tobytes()]).encode() for part in values)])
 
     return Stimuli(
         [str(i) for i in range(count)],
@@ -64,9 +60,7 @@ def _reopener(source: object, values: NDArray[Any]) -> Callable[[], NDArray[Any]
     return lambda: values
 
 
-def _range(
-    name: str, whole: Callable[[], NDArray[Any]], given: tuple[float, float] | None
-) -> tuple[float, float]:
+def _range(name: str, whole: Callable[[], NDArray[Any]], given: tuple[float, float] | None) -> tuple[float, float]:
     dtype, size = whole().dtype, whole().size
     if dtype == np.uint8 and given is None:
         return 0, 255
@@ -99,9 +93,7 @@ def _find_axes(name: str, shape: tuple[int, ...], matlab: bool) -> str:
         axes, other = ("HWN", "NHW") if matlab else ("NHW", "HWN")
         if shape[other.index("H")] == shape[other.index("W")] != shape[other.index("N")]:
             count = shape[axes.index("N")]
-            notify(
-                f"{name} {shape} is read as {count} images ({axes}). If not so, pass --image-axes {other}."
-            )
+            notify(f"{name} {shape} is read as {count} images ({axes}). If not so, pass --image-axes {other}.")
         return axes
     examples = "NHWC, NCHW or HWCN" if len(shape) == 4 else "NHW or HWN"
     raise InputError(
@@ -115,7 +107,5 @@ def _checked_axes(name: str, shape: tuple[int, ...], axes: str) -> str:
         letters = ", ".join("NHWC"[: len(shape)])
         raise InputError(f"--image-axes {axes} does not fit {name} {shape}: give {letters}, each once.")
     if "C" in axes and shape[axes.index("C")] not in CHANNELS:
-        raise InputError(
-            f"--image-axes {axes} gives {name} {shape[axes.index('C')]} channels, not 1, 3 or 4."
-        )
+        raise InputError(f"--image-axes {axes} gives {name} {shape[axes.index('C')]} channels, not 1, 3 or 4.")
     return axes

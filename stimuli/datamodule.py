@@ -69,9 +69,7 @@ class Loader:
 class StimulusModule(LightningDataModule):
     """Shards the images itself: Lightning's own sampler would pad a shard with repeated images."""
 
-    def __init__(
-        self, stimuli: Stimuli, fit: Callable[[Image.Image], NDArray[np.uint8]], batch_size: int
-    ) -> None:
+    def __init__(self, stimuli: Stimuli, fit: Callable[[Image.Image], NDArray[np.uint8]], batch_size: int) -> None:
         super().__init__()
         self.stimuli, self.fit, self.batch_size = stimuli, fit, batch_size
         self.copies: torch.cuda.Stream | None = None

@@ -25,9 +25,7 @@ def read_cifar(name: str) -> Stimuli:
     advice = f"Unpack {reader.url} in {root}, or in a folder that INVARISCOPE_DATA names."
     with blaming(f"Cannot get {name}", advice):
         split = reader(root, train=False, download=True)
-    return replace(
-        read_array(split.data, None, "NHWC", None), labels=[split.classes[k] for k in split.targets]
-    )
+    return replace(read_array(split.data, None, "NHWC", None), labels=[split.classes[k] for k in split.targets])
 
 
 def read_dataset(dataset: Any, axes: str | None, pixel_range: tuple[float, float] | None) -> Stimuli:
@@ -60,9 +58,7 @@ def read_dataset(dataset: Any, axes: str | None, pixel_range: tuple[float, float
     def picture(name: str) -> Image.Image:
         pixels, _ = item(int(name))
         if digest([pixels.tobytes()]) != digests[int(name)]:
-            raise InputError(
-                f"Item {name} of the Dataset differs between readings. Remove its random transforms."
-            )
+            raise InputError(f"Item {name} of the Dataset differs between readings. Remove its random transforms.")
         return from_array(pixels, black, white)
 
     return Stimuli(

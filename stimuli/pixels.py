@@ -65,9 +65,7 @@ def to_rgb(image: Image.Image, name: object) -> Image.Image:
         values = np.asarray(image)
         low, high = float(values.min()), float(values.max())
         sixteen_bits = image.mode == "I" and low >= 0 and 255 < high <= 65535
-        return from_array(
-            values, *((0, 65535) if sixteen_bits else value_range(name, values.dtype, low, high))
-        )
+        return from_array(values, *((0, 65535) if sixteen_bits else value_range(name, values.dtype, low, high)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
     return image.convert("RGB")
@@ -100,9 +98,7 @@ def _checked_digest(path: Path) -> bytes:
         return file_digest(path)
 
 
-def fit(
-    image: Image.Image, size: tuple[int, int], resample: str, crop_fraction: float | None
-) -> NDArray[np.uint8]:
+def fit(image: Image.Image, size: tuple[int, int], resample: str, crop_fraction: float | None) -> NDArray[np.uint8]:
     """Resize in 8 bits to (H, W, 3): the whole picture, or with a crop fraction its centre."""
     height, width = size
     kernel = Image.Resampling[resample.upper()]

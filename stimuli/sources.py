@@ -39,13 +39,9 @@ def open_stimuli(
     if isinstance(source, Path) and source.suffix.lower() in ARRAY_SUFFIXES and source.is_file():
         stimuli = _label(read_array(source, key, image_axes, pixel_range), labels, categories)
     elif isinstance(source, str | Path):
-        for flag, value in dict(
-            labels=labels, key=key, image_axes=image_axes, pixel_range=pixel_range
-        ).items():
+        for flag, value in dict(labels=labels, key=key, image_axes=image_axes, pixel_range=pixel_range).items():
             if value is not None:
-                raise InputError(
-                    f"--{flag.replace('_', '-')} is for arrays, and {source} is none. Leave it out."
-                )
+                raise InputError(f"--{flag.replace('_', '-')} is for arrays, and {source} is none. Leave it out.")
         stimuli = _open_listed(source, categories, per_category, seed)
     elif hasattr(source, "ndim"):
         stimuli = _label(read_array(as_array(source), None, image_axes, pixel_range), labels, categories)
@@ -54,9 +50,7 @@ def open_stimuli(
     return select(stimuli, categories, per_category)
 
 
-def _open_listed(
-    source: str | Path, categories: Sequence[str] | None, per_category: int | None, seed: int
-) -> Stimuli:
+def _open_listed(source: str | Path, categories: Sequence[str] | None, per_category: int | None, seed: int) -> Stimuli:
     if isinstance(source, str):
         return textures(categories, per_category or 4, seed) if source == "textures" else read_cifar(source)
     if source.is_dir():
@@ -70,19 +64,13 @@ def _open_listed(
     )
 
 
-def _label(
-    stimuli: Stimuli, labels: Path | Sequence[str] | None, categories: Sequence[str] | None
-) -> Stimuli:
+def _label(stimuli: Stimuli, labels: Path | Sequence[str] | None, categories: Sequence[str] | None) -> Stimuli:
     """Give an array's images their labels, or split them into equal, consecutive groups."""
     count = len(stimuli.ids)
     if labels is not None:
         names = labels
         if isinstance(names, Path):
-            names = (
-                read_names(names)
-                if names.suffix.lower() in ARRAY_SUFFIXES
-                else read_list(names, CATEGORY_NAMES)
-            )
+            names = read_names(names) if names.suffix.lower() in ARRAY_SUFFIXES else read_list(names, CATEGORY_NAMES)
         if len(names) != count:
             raise InputError(
                 f"--labels gives {len(names):,} labels for {count:,} images. Give one a line, or under the "

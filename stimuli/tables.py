@@ -24,9 +24,7 @@ def read_stimulus_table(path: Path) -> Stimuli:
         if file in first_line:
             raise InputError(f"{path} lists {name} twice, on lines {first_line[file]} and {row.line}.")
         if not Path(file).is_file():
-            raise InputError(
-                f"{path}, line {row.line}: there is no file {name}. Paths are relative to the table."
-            )
+            raise InputError(f"{path}, line {row.line}: there is no file {name}. Paths are relative to the table.")
         first_line[file] = row.line
     column = find_column(path, header, CATEGORY_NAMES)
     if column is None and len(header.cells) > 1:

@@ -89,9 +89,7 @@ def cell_of(path: Path, row: Row, column: int, header: Row) -> str:
             f"{path}, line {row.line}: more cells than the header has. Quote a cell that holds the separator."
         )
     if column >= len(row.cells) or not row.cells[column]:
-        raise InputError(
-            f"{path}, line {row.line}: {header.cells[column]!r} is empty. Fill it, or remove the row."
-        )
+        raise InputError(f"{path}, line {row.line}: {header.cells[column]!r} is empty. Fill it, or remove the row.")
     if "\n" in row.cells[column]:
         raise InputError(f"{path}, line {row.line}: a cell spans several lines. Check its quotation marks.")
     return row.cells[column]

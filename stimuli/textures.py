@@ -85,8 +85,11 @@ FAMILIES: dict[str, Callable[[Field, Field, Random], Field]] = {
 
 def draw(family: str, member: int, seed: int) -> Image.Image:
     """One texture. A family's members differ in position, scale and angle."""
-    rng = np.random.default_rng([seed, list(FAMILIES).index(family), member])
-    period, angle = rng.uniform(18, 32), rng.uniform(0, np.pi)
+    family_seed = [seed, list(FAMILIES).index(family)]
+    rng = np.random.default_rng([*family_seed, member])
+    # Steps by irrational numbers spread any number of members evenly.
+    scale, turn = (np.random.default_rng(family_seed).random(2) + member * np.array([0.41421356, 0.61803399])) % 1
+    period, angle = 18 + 14 * scale, np.pi * turn
     row, column = np.indices((SIDE, SIDE)) / period + rng.uniform(0, 10, (2, 1, 1))
     x, y = column * np.cos(angle) + row * np.sin(angle), row * np.cos(angle) - column * np.sin(angle)
     field = FAMILIES[family](x, y, rng)

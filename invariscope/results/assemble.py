@@ -30,11 +30,7 @@ class Listing:
 
 
 def write_results(
-    folder: Path,
-    listing: Listing,
-    models: Sequence[tuple[ModelInfo, PassStore]],
-    measures: Sequence[str],
-    omit: bool,
+    folder: Path, listing: Listing, models: Sequence[tuple[ModelInfo, PassStore]], measures: Sequence[str], omit: bool
 ) -> None:
     invariance: list[tuple[Any, ...]] = []
     variance: list[tuple[Any, ...]] = []
@@ -48,9 +44,7 @@ def write_results(
                 undefined: dict[tuple[int, ...], list[str]] = {}
                 for layer in model.layers_with(kind):
                     key = Key(model.label, kind, layer.name)
-                    group = stored[key] = file.create_group(
-                        f"models/{position}/{kind}/{model.layers.index(layer)}"
-                    )
+                    group = stored[key] = file.create_group(f"models/{position}/{kind}/{model.layers.index(layer)}")
                     group.attrs.update(key._asdict() | {"n_features": layer.widths[kind]})
                     valid = _write_matrices(
                         group, store.total(layer.name, kind, layer.widths[kind]), listing, measures, omit
@@ -65,9 +59,7 @@ def write_results(
                 if layer.has_variance
             ]
             if lost := [name for _, name, _, value in own if not np.isfinite(value)]:
-                notify(
-                    f"{model.label}: the variance is undefined where activations are not finite: {some(lost)}."
-                )
+                notify(f"{model.label}: the variance is undefined where activations are not finite: {some(lost)}.")
             variance += own
         file["tables/invariance"], file["tables/variance"] = json.dumps(invariance), json.dumps(variance)
         if invariance and len(listing.categories) > MAX_PAIR_CATEGORIES:
@@ -104,9 +96,7 @@ def _write_matrices(
             row /= own * length
         np.fill_diagonal(products.clip(-1, 1, out=products), np.where(valid, 1, np.nan))
         group["correlation"], group["image_mean"], group["image_norm"] = products, mean, norm
-        products = (
-            statistics.block_sums(products, np.where(valid, listing.codes, -1), count) if count else products
-        )
+        products = statistics.block_sums(products, np.where(valid, listing.codes, -1), count) if count else products
     if count:
         sizes = np.bincount(listing.codes[valid], minlength=count)
         matrix = statistics.category_matrix(products, sizes).clip(-1, 1, out=products)
@@ -130,14 +120,8 @@ def _pairs(stored: dict[Key, Any], categories: Sequence[str]) -> Iterator[tuple[
         yield from pair_rows(key, group, categories)
 
 
-def _warn(
-    label: str, kind: str, undefined: dict[tuple[int, ...], list[str]], ids: Sequence[str], omit: bool
-) -> None:
-    outcome = (
-        "They are left out there."
-        if omit
-        else "Values that include them are NaN; --nan omit leaves them out."
-    )
+def _warn(label: str, kind: str, undefined: dict[tuple[int, ...], list[str]], ids: Sequence[str], omit: bool) -> None:
+    outcome = "They are left out there." if omit else "Values that include them are NaN; --nan omit leaves them out."
     for rows, layers in undefined.items():
         if rows:
             notify(

@@ -34,6 +34,16 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def check_writable(folder: Path) -> None:
+    """Before any work, and without making the folder."""
+    with writing(folder):
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"--out: {existing} is a file. Choose another.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"--out: you cannot write in {existing}. Choose another.")
+
+
 @contextmanager
 def staged(scratch: Path) -> Iterator[Path]:
     """An empty folder to write in, removed afterwards with whatever was not moved out of it."""
@@ -86,10 +96,6 @@ def cell(value: Any) -> str:
     """An undefined number is NaN, and one that does not apply is empty. A formula gets an apostrophe."""
     if isinstance(value, float):
         return "NaN" if math.isnan(value) else f"{value:.10g}"
-    if (
-        isinstance(value, str)
-        and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        and not _NUMBER.fullmatch(value)
-    ):
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(value):
         return f"'{value}"
     return "" if value is None else str(value)

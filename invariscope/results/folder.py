@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,13 +12,13 @@ import filelock
 import yaml
 
 from invariscope.errors import InputError, some
-from invariscope.results.files import move_out, staged, write_json, writing
+from invariscope.results.files import check_writable, move_out, staged, write_json, writing
 from invariscope.results.progress import PassStore
 
 UNFINISHED = "unfinished"
 _OURS = (
     *("invariance.csv", "pairs.csv", "variance.csv", "stimuli.csv", "results.h5"),
-    *("config.yaml", "figures", "logs", "report.html", "compare.json"),
+    *("config.yaml", "figures", "logs", "report.html", "compare.json", UNFINISHED),
 )
 _ELSEWHERE = "Choose another --out."
 
@@ -34,19 +33,12 @@ class RunFolder:
     def check_usable(self) -> None:
         """What can be known before any model is loaded."""
         with writing(self.path):
-            existing = next(path for path in (self.path, *self.path.parents) if path.exists())
-            if not existing.is_dir():
-                raise InputError(f"--out: {existing} is a file. {_ELSEWHERE}")
             if (self.path / "run.json").exists():
                 return
-            if not os.access(existing, os.W_OK | os.X_OK):
-                raise InputError(f"--out: you cannot write in {existing}. {_ELSEWHERE}")
-            if not self._identity.exists() and (
-                taken := [name for name in _OURS if (self.path / name).exists()]
-            ):
-                raise InputError(
-                    f"--out: {self.path} holds {some(taken)}, which a run would overwrite. {_ELSEWHERE}"
-                )
+        check_writable(self.path)
+        ours = self._identity.exists() or (self._work / "lock").exists()
+        if not ours and (taken := [name for name in _OURS if (self.path / name).exists()]):
+            raise InputError(f"--out: {self.path} holds {some(taken)}, which a run would overwrite. {_ELSEWHERE}")
 
     @contextmanager
     def claimed(self, identity: Mapping[str, Any]) -> Iterator[bool]:
@@ -104,9 +96,7 @@ class RunFolder:
         try:
             saved = json.loads((self.path / "run.json").read_bytes())["identity"]
         except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"--out: {self.path} holds a run.json that is not a run's. {_ELSEWHERE}"
-            ) from None
+            raise InputError(f"--out: {self.path} holds a run.json that is not a run's. {_ELSEWHERE}") from None
         self._refuse_changes(saved, identity, "another run")
         return True
 
@@ -128,9 +118,7 @@ class RunFolder:
         # A new size or new weights change the response too: name it only where it is the one sign.
         causes = [change for change in changes if "test image" not in change] or changes
         if causes:
-            raise InputError(
-                f"{self.path} holds {what}. It differs in: {'; '.join(causes[:4])}.\n{_ELSEWHERE}"
-            )
+            raise InputError(f"{self.path} holds {what}. It differs in: {'; '.join(causes[:4])}.\n{_ELSEWHERE}")
 
 
 def _same(name: str, saved: Any, value: Any) -> bool:

@@ -29,12 +29,9 @@ def methods_of(run: Results, band: str) -> str:
     grouped = f" in {len(run.categories):,} categories" if run.categories else ""
     sentences = [f"The stimuli were {len(run.ids):,} {kind}{grouped}, read as 8-bit RGB."]
     sentences += [
-        _model(model, saved, config["seed"])
-        for model, saved in zip(run._models, run.info["models"], strict=True)
+        _model(model, saved, config["seed"]) for model, saved in zip(run._models, run.info["models"], strict=True)
     ]
-    if kinds := [
-        text for kind, text in _FEATURES.items() if any(kind in model.kinds for model in run._models)
-    ]:
+    if kinds := [text for kind, text in _FEATURES.items() if any(kind in model.kinds for model in run._models)]:
         sentences.append(
             f"Features were {_series(kinds)}. Two images' similarity R was the Pearson correlation of their "
             "features, with no sampling or projection."
@@ -58,9 +55,7 @@ def methods_of(run: Results, band: str) -> str:
             "Feature-map variance was the unbiased variance over positions, averaged over channels and images, "
             "without standardising tokens (Park and Kim, 2022)."
         )
-    plain = config["precision"] == "32" or (
-        config["precision"] == "tf32" and run.info["accelerator"] != "cuda"
-    )
+    plain = config["precision"] == "32" or (config["precision"] == "tf32" and run.info["accelerator"] != "cuda")
     sentences.append(
         f"Networks were frozen and ran in {'float32' if plain else config['precision'] + ' precision'}, with "
         f"invariscope {versions['invariscope']} and PyTorch {versions['torch']}."

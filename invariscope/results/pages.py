@@ -3,7 +3,7 @@
 import base64
 import html
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ class Page:
     notices: Sequence[str]
     galleries: Sequence[dict[str, Any]] = ()
     charts: Sequence[dict[str, Any]] = ()
-    matrices: dict[str, Any] | None = None
+    matrices: Sequence[dict[str, Any]] = ()
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
@@ -40,14 +40,10 @@ def write_page(page: Page, folder: Path) -> None:
     from plotly.offline import get_plotlyjs
 
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("invariscope.results", "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
+        loader=jinja2.PackageLoader("invariscope.results", "page"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["shown"] = _shown
-    text = templates.get_template("report.html").render(
-        page=page, plotly=get_plotlyjs(), most_rows=MAX_TABLE_ROWS
-    )
+    text = templates.get_template("report.html").render(page=page, plotly=get_plotlyjs(), most_rows=MAX_TABLE_ROWS)
     (folder / "report.html").write_text(text, encoding="utf-8")
 
 
@@ -82,7 +78,31 @@ def view(table: pd.DataFrame, models: Sequence[Shown], levels: Levels | None = N
     return {"lines": lines, "ticks": ticks, "levels": marks}
 
 
-def packed(matrix: Floats) -> str:
+def grid(cells: Sequence[str], edges: Floats, groups: Sequence[str], caption: str) -> dict[str, Any]:
+    """A heat map's rows and columns: each cell's name, and named groups of them where they are few."""
+    few = len(groups) <= 24
+    names = [plain(name) for name in groups] if few else []
+    return {
+        "cells": [plain(cell) for cell in cells],
+        "edges": edges.tolist() if few else [],
+        "categories": names,
+        "caption": caption,
+    }
+
+
+def matrices(
+    title: str,
+    controls: Sequence[str],
+    unit: str,
+    grids: Sequence[dict[str, Any]],
+    items: Iterable[tuple[list[str], int, Floats]],
+) -> dict[str, Any]:
+    """Heat maps, of which the controls choose one. An item is its choices, its grid's position and its values."""
+    listed = [{"choice": choice, "grid": position, "values": _packed(values)} for choice, position, values in items]
+    return {"title": title, "controls": controls, "unit": unit, "grids": grids, "items": listed}
+
+
+def _packed(matrix: Floats) -> str:
     """Values from −1 to 1, to four decimals, as base64 of 16-bit integers."""
     values = np.where(np.isnan(matrix), _MISSING, np.rint(matrix.clip(-1, 1) * _SCALE))
     return base64.b64encode(values.astype("<i2").tobytes()).decode()
@@ -100,11 +120,5 @@ def _numbers(values: Any) -> list[float | None]:
 
 def _shown(value: Any) -> str:
     if isinstance(value, float):
-        return (
-            "–"
-            if np.isnan(value)
-            else f"{value:.4f}"
-            if 1e-4 <= abs(value) < 1e4 or value == 0
-            else f"{value:.2e}"
-        )
+        return "–" if np.isnan(value) else f"{value:.4f}" if 1e-4 <= abs(value) < 1e4 or value == 0 else f"{value:.2e}"
     return "" if value is None else str(value)

@@ -56,15 +56,11 @@ class PassStore:
         """The inner products over all features, and each image's mean and norm."""
         ranges = sorted(which for which in self._saved if which[:2] == (layer, kind))
         if [0, *(which.stop for which in ranges)] != [*(which.start for which in ranges), width]:
-            raise RuntimeError(
-                f"The passes in {self.folder} do not cover each of {layer}'s {kind} features once."
-            )
+            raise RuntimeError(f"The passes in {self.folder} do not cover each of {layer}'s {kind} features once.")
         first, *others = (self._saved[which] for which in ranges)
         products = np.load(f"{first}-products.npy")
         for stem in others:
-            for start in range(
-                0, len(products), _ROWS_AT_ONCE
-            ):  # mapped anew, so that no second matrix is resident
+            for start in range(0, len(products), _ROWS_AT_ONCE):  # mapped anew, so that no second matrix is resident
                 rows = slice(start, start + _ROWS_AT_ONCE)
                 products[rows] += np.load(f"{stem}-products.npy", mmap_mode="r")[rows]
         return products, np.load(f"{first}-mean.npy"), np.load(f"{first}-norm.npy")

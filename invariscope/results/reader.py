@@ -47,12 +47,8 @@ class Results:
                 raise InputError(
                     f"The run in {path} did not finish. Its command, with the same --out, goes on from there."
                 )
-            raise InputError(
-                f"{path} holds no finished run: it has no run.json. Name the folder that `run` printed."
-            )
-        with blaming(
-            f"Cannot open the run in {path}", "Its files are damaged or missing: copy the whole folder."
-        ):
+            raise InputError(f"{path} holds no finished run: it has no run.json. Name the folder that `run` printed.")
+        with blaming(f"Cannot open the run in {path}", "Its files are damaged or missing: copy the whole folder."):
             self.info: dict[str, Any] = json.loads((self.path / "run.json").read_bytes())
             if self.info["format_version"] > FORMAT_VERSION:
                 raise InputError(
@@ -141,9 +137,7 @@ class Results:
             if holding == "category_correlation" and holding not in group:
                 raise InputError(f"The stimuli of the run in {self.path} have no categories.")
             if holding and holding not in group:
-                raise InputError(
-                    f"The run in {self.path} has no N×N matrices. Make it with --measures correlation."
-                )
+                raise InputError(f"The run in {self.path} has no N×N matrices. Make it with --measures correlation.")
             yield group
 
     def _gallery(self) -> Gallery:

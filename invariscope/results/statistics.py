@@ -26,6 +26,17 @@ def block_sums(matrix: Floats, codes: Integers, count: int) -> Floats:
     return sums
 
 
+def block_means(matrix: Floats, codes: Integers) -> Floats:
+    """The mean over each A × B block, of the pairs of different images that have a value. Only the codes that occur."""
+    _, codes = np.unique(codes, return_inverse=True)
+    present = ~np.isnan(matrix) & ~np.eye(len(matrix), dtype=bool)
+    sums, counts = (
+        block_sums(values, codes, codes.max() + 1)
+        for values in (np.where(present, matrix, 0), present.astype(np.float64))
+    )
+    return sums / np.where(counts > 0, counts, np.nan)
+
+
 def category_matrix(sums: Floats, sizes: NDArray[np.integer]) -> Floats:
     """Block sums of R to means, in place. R_AA leaves out each image's 1 with itself; for one image it is NaN."""
     counts = np.where(sizes > 0, sizes, np.nan)

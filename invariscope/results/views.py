@@ -40,12 +40,8 @@ class Shown:
     def quiet(self) -> bool:
         return bool(self.info.control_for)
 
-    def keys(self) -> list[Key]:
-        return [
-            Key(self.label, kind, layer.name)
-            for kind in self.info.kinds
-            for layer in self.info.layers_with(kind)
-        ]
+    def matrix_keys(self) -> list[Key]:
+        return [Key(self.label, kind, layer.name) for kind in self.info.kinds for layer in self.info.layers_with(kind)]
 
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[table["model"] == self.saved_label].assign(model=self.label)
@@ -65,9 +61,7 @@ def shown_models(runs: Sequence[Results]) -> list[Shown]:
             if served:
                 owners = [other.colour for other in shown if other.label in served]
                 colour = owners[0] if len(owners) == 1 and model.untrained else GREY
-            shown.append(
-                Shown(replace(model, label=names[model.label], control_for=served), run, model.label, colour)
-            )
+            shown.append(Shown(replace(model, label=names[model.label], control_for=served), run, model.label, colour))
     return shown
 
 
@@ -76,16 +70,12 @@ def families(models: Sequence[Shown]) -> dict[str, list[Shown]]:
     groups: dict[tuple[str, ...], list[Shown]] = {}
     for model in models:
         if not model.quiet:
-            groups.setdefault((model.info.network, *(layer.name for layer in model.info.layers)), []).append(
-                model
-            )
+            groups.setdefault((model.info.network, *(layer.name for layer in model.info.layers)), []).append(model)
     named: dict[str, list[Shown]] = {}
     for group in groups.values():
         name = group[0].info.network
         name = group[0].label if len(group) == 1 or name in named else name
-        controls = [
-            model for model in models if {member.label for member in group} & set(model.info.control_for)
-        ]
+        controls = [model for model in models if {member.label for member in group} & set(model.info.control_for)]
         named[name] = controls + group
     return named
 
@@ -129,29 +119,21 @@ class Grid:
             for start in range(0, len(cell), 256):
                 strip = np.add.reduceat(group[name][start : start + 256][:, self.order], self.starts, 1)
                 np.add.at(sums, cell[start : start + 256], strip)
-        return sums / np.outer(sizes, sizes)
+        sums /= np.outer(sizes, sizes)
+        return sums
 
     def names(self) -> list[str]:
         """Of each cell: an id or a category, or the first and last of several."""
         labels = self.run.ids if has_matrices(self.run) else self.run.categories
         ends = zip(self.order[self.starts], self.order[np.append(self.starts[1:], 0) - 1], strict=True)
-        return [
-            labels[first] if first == last else f"{labels[first]} … {labels[last]}" for first, last in ends
-        ]
+        return [labels[first] if first == last else f"{labels[first]} … {labels[last]}" for first, last in ends]
 
     def edges(self) -> Floats:
         """The categories' boundaries, in cells."""
         count = len(self.run.categories)
-        sizes = (
-            np.bincount(self.run._codes, minlength=count)
-            if count and has_matrices(self.run)
-            else np.ones(count)
-        )
-        return np.interp(
-            np.append(0, np.cumsum(sizes)),
-            np.append(self.starts, len(self.order)),
-            np.arange(len(self.starts) + 1),
-        )
+        sizes = np.bincount(self.run._codes, minlength=count) if count and has_matrices(self.run) else np.ones(count)
+        starts = np.append(self.starts, len(self.order))
+        return np.asarray(np.interp(np.append(0, np.cumsum(sizes)), starts, np.arange(len(starts))))
 
     def caption(self) -> str:
         unit = "images" if has_matrices(self.run) else "categories"
@@ -170,19 +152,13 @@ def grid_of(run: Results, side: int) -> Grid:
 
 def caveats(models: Sequence[Shown]) -> list[str]:
     """What a reader must know before trusting a curve."""
-    notes = (
-        ["synthetic stimuli"] if any(model.results.info["stimuli"]["synthetic"] for model in models) else []
-    )
-    return notes + (
-        ["untrained weights"] if all(model.info.untrained for model in models if not model.quiet) else []
-    )
+    notes = ["synthetic stimuli"] if any(model.results.info["stimuli"]["synthetic"] for model in models) else []
+    return notes + (["untrained weights"] if all(model.info.untrained for model in models if not model.quiet) else [])
 
 
 def gallery_rows(run: Results) -> list[tuple[str, list[tuple[str, NDArray[np.uint8]]]]]:
     """The thumbnails with their ids, a category to a row; without categories, eight to a row."""
     rows: dict[int, list[tuple[str, NDArray[np.uint8]]]] = {}
     for position, (row, picture) in enumerate(run._gallery().items()):
-        rows.setdefault(int(run._codes[row]) if run.categories else position // 8, []).append(
-            (run.ids[row], picture)
-        )
+        rows.setdefault(int(run._codes[row]) if run.categories else position // 8, []).append((run.ids[row], picture))
     return [(run.categories[key] if run.categories else "", rows[key]) for key in sorted(rows)]

@@ -4,12 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
-from invariscope.results.figures.curves import (
-    depth_figure,
-    layer_figure,
-    pooled_and_raw_figure,
-    variance_figure,
-)
+from invariscope.results.figures.curves import depth_figure, layer_figure, pooled_and_raw_figure, variance_figure
 from invariscope.results.figures.matrices import matrix_figure, stimulus_figure
 from invariscope.results.figures.style import with_file_names
 from invariscope.results.reader import Results

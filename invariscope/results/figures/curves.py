@@ -23,12 +23,7 @@ _MOST_TICKS = 120
 
 @styled
 def layer_figure(
-    table: pd.DataFrame,
-    name: str,
-    family: Sequence[Shown],
-    measure: str,
-    band: str,
-    levels: Levels | None = None,
+    table: pd.DataFrame, name: str, family: Sequence[Shown], measure: str, band: str, levels: Levels | None = None
 ) -> Figure:
     """One network over its layers: a panel for each kind of features, with the class token dashed beside."""
     layers = [layer.name for layer in family[-1].info.layers]
@@ -41,15 +36,7 @@ def layer_figure(
         for model in family:
             _curve(panel, _rows(table, model, kind), model, layers, legend, model.label)
             if kind != "cls" and not model.quiet:
-                _curve(
-                    panel,
-                    _rows(table, model, "cls"),
-                    model,
-                    layers,
-                    legend,
-                    f"{model.label}, class token",
-                    "--",
-                )
+                _curve(panel, _rows(table, model, "cls"), model, layers, legend, f"{model.label}, class token", "--")
     return _finish(figure, name, family, legend, band)
 
 
@@ -61,9 +48,7 @@ def pooled_and_raw_figure(table: pd.DataFrame, name: str, family: Sequence[Shown
     for model in family:
         for kind, line in (("pooled", "-"), ("raw", "-.")):
             if kind in model.info.kinds:
-                _curve(
-                    panel, _rows(table, model, kind), model, layers, legend, f"{model.label}, {kind}", line
-                )
+                _curve(panel, _rows(table, model, kind), model, layers, legend, f"{model.label}, {kind}", line)
     return _finish(figure, name, family, legend, band)
 
 
@@ -92,20 +77,14 @@ def depth_figure(
 @styled
 def variance_figure(table: pd.DataFrame, models: Sequence[Shown]) -> Figure:
     """A panel a network, since their scales differ."""
-    groups = {
-        name: family
-        for name, family in families(models).items()
-        if (table["model"] == family[-1].label).any()
-    }
+    groups = {name: family for name, family in families(models).items() if (table["model"] == family[-1].label).any()}
     columns = max(1, min(3, len(groups)))
     rows = max(1, math.ceil(len(groups) / columns))
     figure = Figure(figsize=(0.6 + 3.2 * columns, 0.4 + 2.4 * rows), layout="constrained")
     legend: Legend = {}
     for position, (name, family) in enumerate(groups.items(), 1):
         panel = figure.add_subplot(rows, columns, position)
-        panel.set(
-            title=short(name), xlabel="Relative depth", ylabel="Feature-map variance", xlim=(-0.03, 1.03)
-        )
+        panel.set(title=short(name), xlabel="Relative depth", ylabel="Feature-map variance", xlim=(-0.03, 1.03))
         for layer in family[-1].info.layers:
             if layer.step:
                 colour, alpha, label = _SPANS[layer.step]
@@ -114,22 +93,13 @@ def variance_figure(table: pd.DataFrame, models: Sequence[Shown]) -> Figure:
         for model in family:
             own = table[table["model"] == model.label]
             named = legend if len(family) > 1 else {}
-            _curve(
-                panel,
-                own.assign(value=own["variance"], low=np.nan, high=np.nan),
-                model,
-                None,
-                named,
-                model.label,
-            )
+            _curve(panel, own.assign(value=own["variance"], low=np.nan, high=np.nan), model, None, named, model.label)
         panel.set_ylim(bottom=0)
     return _finish(figure, "Feature-map variance", models, legend, "")
 
 
 def _panels(table: pd.DataFrame, models: Sequence[Shown]) -> list[str]:
-    present = set(
-        table[table["model"].isin([model.label for model in models if not model.quiet])]["features"]
-    )
+    present = set(table[table["model"].isin([model.label for model in models if not model.quiet])]["features"])
     return [kind for kind in ("pooled", "raw") if kind in present] or ["cls" if "cls" in present else "raw"]
 
 
@@ -174,7 +144,8 @@ def _curve(
     if model.quiet:
         style |= {"linewidth": 0.9, "alpha": 0.55, "zorder": 1}
         if model.info.network == "pixels":
-            legend[model.label] = panel.axhline(rows["value"].iloc[0], **style | {"linestyle": ":"})
+            style["linestyle"] = ":"
+            legend[model.label] = panel.axhline(rows["value"].iloc[0], **style)
             return
     x = rows["depth"] if layers is None else [layers.index(name) for name in rows["layer"]]
     size = 0 if model.quiet and len(rows) > 1 else 2 if len(rows) > 30 else 3.2
@@ -194,18 +165,14 @@ def _curve(
 def _levels(panel: Axes, levels: Levels, legend: Legend) -> None:
     for position, (name, (low, high)) in enumerate(levels.items()):
         if high is None:
-            legend[name] = panel.axhline(
-                low, color="black", linewidth=1, linestyle=(0, (6, 2, *[1, 2] * position))
-            )
+            legend[name] = panel.axhline(low, color="black", linewidth=1, linestyle=(0, (6, 2, *[1, 2] * position)))
         else:
             legend[name] = panel.axhspan(low, high, color="black", alpha=0.1, linewidth=0)
 
 
 def _finish(figure: Figure, title: str, models: Sequence[Shown], legend: Legend, band: str) -> Figure:
     notes = caveats(models)
-    figure.suptitle(
-        short(title, 44) + (f" ({', '.join(notes)})" if notes else ""), wrap=False, size=9 if notes else 10
-    )
+    figure.suptitle(short(title, 44) + (f" ({', '.join(notes)})" if notes else ""), wrap=False, size=9 if notes else 10)
     if legend.pop("", False) is None:
         legend[band] = Patch(color="#555555", alpha=0.2, linewidth=0)
     if legend:

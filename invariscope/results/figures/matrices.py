@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from invariscope.results.figures.style import short, styled
 from invariscope.results.reader import Results
-from invariscope.results.records import Floats
+from invariscope.results.records import Floats, Key
 from invariscope.results.views import Shown, caveats, gallery_rows, grid_of
 
 DIVERGING = mpl.colormaps["RdBu_r"].with_extremes(bad="#777777")
@@ -93,8 +93,34 @@ def matrix_figure(model: Shown, kind: str) -> Figure:
     return figure
 
 
+@styled
+def similarity_figure(keys: Sequence[Key], scores: Floats, measure: str, models: Sequence[Shown]) -> Figure:
+    """Layer against layer, with a block for each model and kind of features."""
+    blocks = [key[:2] for key in keys]
+    starts = [position for position, block in enumerate(blocks) if blocks.index(block) == position]
+    edges = np.array([*starts, len(keys)]) - 0.5
+    side = min(11.0, max(3.0, 0.1 * len(keys)))
+    figure = Figure(figsize=(side + 2.6, side + 1.3), layout="constrained")
+    panel = figure.add_subplot()
+    image = panel.imshow(scores, DIVERGING, vmin=-1, vmax=1, interpolation="nearest")
+    every = math.ceil(len(keys) / 110)
+    names = [short(key.layer, 20) for key in keys[::every]]
+    panel.set_xticks(range(0, len(keys), every), names, rotation=90)
+    panel.set_yticks(range(0, len(keys), every), names)
+    panel.tick_params(length=0, labelsize=6)
+    panel.spines[:].set(visible=True, linewidth=0.4)
+    for rule in (panel.hlines, panel.vlines):
+        rule(edges[1:-1], edges[0], edges[-1], color="black", linewidth=0.6)
+    beside = panel.secondary_yaxis("right")
+    beside.set_yticks((edges[1:] + edges[:-1]) / 2, [f"{short(keys[n].model, 24)} {keys[n].features}" for n in starts])
+    beside.tick_params(length=0)
+    figure.colorbar(image, label=measure, shrink=0.4, aspect=18, location="left", ticks=[-1, 0, 1])
+    panel.set_title(", ".join(["Layer against layer", *caveats(models)]))
+    return figure
+
+
 def _mark_categories(panel: Axes, edges: Floats, names: Sequence[str], left: bool, foot: bool) -> None:
-    centres = (edges[1:] + edges[:-1]) / 2 - 0.5 if names else []
+    centres = (edges[1:] + edges[:-1]) / 2 - 0.5 if names else np.empty(0)
     if names:
         ends = edges[0] - 0.5, edges[-1] - 0.5
         lines = [[(edge, end) for end in ends] for edge in edges[1:-1] - 0.5]

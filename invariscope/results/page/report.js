@@ -98,15 +98,15 @@ document.querySelectorAll(".chart").forEach((section, position) => {
   select.onchange();
 });
 
-if (data.matrices) {
-  const section = document.getElementById("matrices");
+document.querySelectorAll(".matrices").forEach((section, position) => {
+  const matrices = data.matrices[position];
   section.onchange = () => {
-    let items = data.matrices.items;
+    let items = matrices.items;
     section.querySelectorAll("select").forEach((select, level) => {
       offer(select, [...new Set(items.map((item) => item.choice[level]))]);
       items = items.filter((item) => item.choice[level] === select.value);
     });
-    drawMatrix(section, data.matrices, items[0]);
+    drawMatrix(section, matrices, items[0]);
   };
   section.onchange();
-}
+});

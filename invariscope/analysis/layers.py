@@ -1,0 +1,129 @@
+"""The layers of one or several runs, with their matrices in one order of stimuli."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from invariscope.analysis.scores import is_constant, upper
+from invariscope.errors import InputError, nearest, notify, some
+from invariscope.results.reader import Results
+from invariscope.results.records import Floats, Integers, Key
+from invariscope.results.statistics import block_means
+from invariscope.results.views import Shown, has_matrices, shown_models
+
+MAX_COMPARED = 5_000
+"""Images or categories. Every layer's pairs are in memory together."""
+
+
+@dataclass(frozen=True)
+class SavedLayer:
+    key: Key
+    model: Shown
+    images: Integers
+    categories: Integers
+    """Where this run has the first run's images and categories."""
+
+    @property
+    def saved(self) -> Key:
+        return self.key._replace(model=self.model.saved_label)
+
+    @property
+    def omits(self) -> bool:
+        return bool(self.model.results.config["nan"] == "omit")
+
+    def correlation(self) -> Floats:
+        return self.model.results.correlation(*self.saved)[np.ix_(self.images, self.images)]
+
+    def gram(self) -> Floats:
+        return self.model.results.gram(*self.saved)[np.ix_(self.images, self.images)]
+
+    def category_correlation(self) -> Floats:
+        return self.model.results.category_correlation(*self.saved)[np.ix_(self.categories, self.categories)]
+
+
+class Layers:
+    """`run` is the first run, whose order of images and categories all matrices follow."""
+
+    def __init__(self, runs: Sequence[Results]) -> None:
+        self.run = runs[0]
+        if len({run.path.resolve() for run in runs}) < len(runs):
+            raise InputError("A run is named twice.")
+        orders = {run: self._orders(run) for run in runs}
+        self.models = shown_models(runs)
+        self.all = [
+            SavedLayer(key, model, *orders[model.results]) for model in self.models for key in model.matrix_keys()
+        ]
+        self.has_matrices = all(has_matrices(run) for run in runs)
+        if not self.all:
+            raise InputError("These runs measured variance alone. Make them with --measures invariance correlation.")
+
+    def _orders(self, run: Results) -> tuple[Integers, Integers]:
+        first = self.run
+        listings = [dict(zip(each.ids, each.stimuli["category"].fillna(""), strict=True)) for each in (first, run)]
+        if listings[0] != listings[1]:
+            different = [name for name in listings[0] | listings[1] if listings[0].get(name) != listings[1].get(name)]
+            raise InputError(
+                f"{first.path} and {run.path} differ in their stimuli or categories: {some(different)}.\nCompare runs of the same stimuli."
+            )
+        if run.info["stimuli"]["digest"] != first.info["stimuli"]["digest"]:
+            raise InputError(
+                f"{first.path} and {run.path} have different pictures under the same ids.\nCompare runs of the same stimuli."
+            )
+        places = [{name: i for i, name in enumerate(names)} for names in (run.ids, run.categories)]
+        return np.array([places[0][name] for name in first.ids]), np.array(
+            [places[1][name] for name in first.categories], int
+        )
+
+    def similarities(self, level: str, unit: str, positions: Integers) -> dict[Key, Floats]:
+        """R between the images or categories at `positions`, at the level, for the layers that can be compared."""
+        codes = self.run._codes[positions] if unit == "image" else positions
+        count = len(positions) if level == "image" else len(np.unique(codes))
+        if count > MAX_COMPARED:
+            raise InputError(
+                f"{count:,} stimuli pass the limit of {MAX_COMPARED:,} for a comparison. Try --level category."
+            )
+        if count < 3:
+            raise InputError(
+                f"{count} stimuli or categories are too few to compare: it takes 3, and 4 for an interval."
+            )
+        found, constant, undefined = {}, [], []
+        for layer in self.all:
+            if level == "category" and (unit == "category" or len(positions) == len(self.run.ids)):
+                matrix = layer.category_correlation()[np.ix_(np.unique(codes), np.unique(codes))]
+            else:
+                matrix = layer.correlation()[np.ix_(positions, positions)]
+                spoiled = np.isnan(matrix).any() and not layer.omits
+                matrix = block_means(matrix, codes) if level == "category" and not spoiled else matrix
+            if np.isnan(upper(matrix)).any() and not layer.omits:
+                undefined.append(layer.key)
+            elif is_constant(upper(matrix)):
+                constant.append(layer.key)
+            else:
+                found[layer.key] = matrix
+        if constant:
+            notify(f"Left out, since R is constant: {some(constant)}.")
+        if undefined:
+            notify(f"Left out, since some image has no correlation (make the run with --nan omit): {some(undefined)}.")
+        if not found:
+            raise InputError("No layer is left to compare: each has a constant R, or an image with no correlation.")
+        return found
+
+    def partners(self, against: str, keys: Sequence[Key]) -> dict[Key, Key]:
+        """For each layer of the other models, that model's layer of the same name, or its only layer."""
+        labels = {model.label: model for model in self.models}
+        if against not in labels:
+            raise InputError(f"--against: these runs have no model {against!r}. {nearest(against, labels)}")
+        theirs = [key for key in keys if key.model == against]
+        only = len(labels[against].info.layers) == 1
+        partners = {}
+        for key in (key for key in keys if key.model != against):
+            named = [other for other in theirs if only or other.layer == key.layer]
+            alike = [other for other in named if other.features == key.features]
+            if alike or (only and len(named) == 1):
+                partners[key] = (alike or named)[0]
+        if not partners:
+            raise InputError(f"--against: no other model has a layer and features of the same name as {against}'s.")
+        if alone := [key for key in keys if key.model != against and key not in partners]:
+            notify(f"{against} has no counterpart for: {some(alone)}.")
+        return partners

@@ -1,0 +1,116 @@
+"""How alike two sets of distances are. Each function takes rows of pairs: (rows, pairs)."""
+
+from typing import TypeVar
+
+import numpy as np
+import scipy.stats
+from numpy.typing import NDArray
+
+from invariscope.results.records import Floats
+
+Value = TypeVar("Value", bound=np.generic)
+Mask = NDArray[np.bool]
+_FLAT = 1e-7
+
+
+def upper(matrices: NDArray[Value]) -> NDArray[Value]:
+    """The pairs above the diagonal, in SciPy's order."""
+    return matrices[..., *np.triu_indices(matrices.shape[-1], 1)]
+
+
+def is_constant(pairs: Floats) -> bool:
+    """Equal to within rounding, which a ranking would blow up into a result."""
+    values = pairs[~np.isnan(pairs)]
+    return len(values) < 2 or float(np.ptp(values)) <= _FLAT * float(abs(values).max())
+
+
+class Pairs:
+    """Rows of distances, sorted once so that any subset of the pairs can be ranked quickly."""
+
+    def __init__(self, values: Floats, method: str) -> None:
+        self.values, self.method = values, method
+        self.present: Mask = ~np.isnan(values)
+        self.levels = [] if method == "pearson" else [np.unique(row, return_inverse=True)[1] for row in values]
+        patterns: dict[bytes, list[int]] = {}
+        for row, present in enumerate(self.present):
+            patterns.setdefault(np.packbits(present).tobytes(), []).append(row)
+        self.alike = list(patterns.values())
+        """The rows, grouped by which pairs they have."""
+
+    def transformed(self, row: int, keep: Mask) -> Floats:
+        """The kept pairs' values, or for a rank method their ranks, ties averaged."""
+        if self.method == "pearson":
+            return np.asarray(self.values[row, keep])
+        levels = self.levels[row][keep]
+        counts = np.bincount(levels)
+        return np.asarray((counts.cumsum() - (counts - 1) / 2)[levels])
+
+    def standardised(self, rows: list[int], keep: Mask) -> Floats:
+        """Centred and of length 1; NaN for a row that is constant."""
+        values = np.array([self.transformed(row, keep) for row in rows])
+        flat = np.ptp(values, axis=1) == 0
+        values -= values.mean(1, keepdims=True)
+        values /= np.where(flat, np.nan, np.linalg.norm(values, axis=1))[:, None]
+        return values
+
+
+def score(left: Pairs, right: Pairs, keep: Mask | None = None) -> Floats:
+    """(left rows, right rows), each on the kept pairs that both have. NaN where those are fewer than 3."""
+    scores = np.full((len(left.values), len(right.values)), np.nan)
+    for rows in left.alike:
+        for columns in right.alike:
+            both = left.present[rows[0]] & right.present[columns[0]] & (True if keep is None else keep)
+            if both.sum() < 3:
+                continue
+            if left.method == "kendall":
+                block = np.array([[tau_a(left.levels[a][both], right.levels[b][both]) for b in columns] for a in rows])
+            else:
+                block = left.standardised(rows, both) @ right.standardised(columns, both).T
+            scores[np.ix_(rows, columns)] = block
+    return scores.clip(-1, 1)
+
+
+def tau_a(x: NDArray[np.integer], y: NDArray[np.integer]) -> float:
+    """Kendall's tau-a of two rows of levels. SciPy's tau-b has the same numerator."""
+    total = len(x) * (len(x) - 1) / 2
+    untied = [total - float((counts * (counts - 1)).sum()) / 2 for counts in (np.bincount(x), np.bincount(y))]
+    if not all(untied):
+        return 0.0
+    return float(scipy.stats.kendalltau(x, y, method="asymptotic").statistic * np.sqrt(untied[0] * untied[1]) / total)
+
+
+def noise_ceiling(subjects: Pairs) -> tuple[float, float]:
+    """Each subject against the pool of the others, and against the pool of all."""
+    count = len(subjects.values)
+    pooled = np.zeros(subjects.values.shape)
+    most = subjects.present.sum(1).max()
+    for row, present in enumerate(subjects.present):
+        own = subjects.transformed(row, present)
+        if subjects.method == "pearson":
+            pooled[row, present] = (own - own.mean()) / own.std()
+        else:  # a subject with fewer pairs has its ranks stretched to the others' range
+            pooled[row, present] = (own - 0.5) * (most / len(own))
+    ends = []
+    for row in range(count):
+        others = np.arange(count) != row
+        with np.errstate(invalid="ignore"):
+            pools = np.array(
+                [pooled[members].sum(0) / subjects.present[members].sum(0) for members in (others, slice(None))]
+            )
+        ends.append(score(Pairs(subjects.values[[row]], subjects.method), Pairs(pools, subjects.method))[0])
+    low, high = np.mean(ends, 0)
+    return float(low), float(high)
+
+
+def u_centred(gram: Floats) -> Floats:
+    """The pairs of a Gram matrix, centred so that two such rows' inner product is the unbiased HSIC, up to scale."""
+    count = len(gram)
+    hollow = gram - np.diag(np.diagonal(gram))
+    sums = hollow.sum(1) / (count - 2)
+    return upper(hollow - sums - sums[:, None] + sums.sum() / (count - 1))
+
+
+def cka(left: Floats, right: Floats) -> Floats:
+    """Of rows from `u_centred`."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(left @ right.T / np.outer(np.linalg.norm(left, axis=1), np.linalg.norm(right, axis=1)))
