@@ -27,6 +27,7 @@ from work import TAPS, VGG16, machine, texture_folder
 
 import invariscope
 import invariscope.job
+from invariscope.engine.memory import reusing_memory
 from invariscope.stimuli.datamodule import Loader, shard
 from invariscope.stimuli.pixels import fit, read_file
 
@@ -35,7 +36,7 @@ BARE, PAIRS = "bare forward pass", "corrcoef for each pair"
 
 
 def forward(paths, device, batch_size, keep=None, decode=True):
-    """The tuned pass: channels_last, no TF32, and invariscope's own decoding. `keep` gets each tap's rows."""
+    """channels_last, no TF32, and invariscope's own decoding. `keep` gets each tap's rows."""
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     network = torchvision.models.vgg16().features.eval().to(device, memory_format=torch.channels_last)
@@ -53,6 +54,12 @@ def forward(paths, device, batch_size, keep=None, decode=True):
                     keep(index, slice(int(rows[0]), int(rows[-1]) + 1), maps.permute(0, 2, 3, 1).flatten(1))
 
 
+def tuned(folder, paths, device, keep=None):
+    """With invariscope's batch size and allocator settings."""
+    with reusing_memory():
+        forward(paths, device, 2 if device == "cpu" else 128, keep)
+
+
 def stored(correlate, folder, paths, device):
     layers = {}
 
@@ -64,7 +71,7 @@ def stored(correlate, folder, paths, device):
             )
         layers[index][rows] = values
 
-    forward(paths, device, 2 if device == "cpu" else 128, keep)
+    tuned(folder, paths, device, keep)
     return [np.asarray(torch.as_tensor(correlate(layers.pop(index))).cpu()) for index in TAPS]
 
 
@@ -92,7 +99,7 @@ def bare_product(folder, paths, device):
 
 CONTENDERS = {
     BARE: lambda folder, paths, device: forward(paths, device, 8, decode=False),
-    "bare pass, batches of 2": lambda folder, paths, device: forward(paths, device, 2, decode=False),
+    "bare pass, tuned": tuned,
     "invariscope, invariance": partial(ours, ["invariance"]),
     "invariscope, matrices": partial(ours, ["invariance", "correlation"]),
     "NumPy corrcoef": partial(stored, lambda rows: np.corrcoef(rows.cpu().numpy())),

@@ -9,6 +9,7 @@ The reference for timm is `forward_intermediates`, for transformers `hidden_stat
 import sys
 import tempfile
 import warnings
+from collections import Counter
 
 import torch
 import transformers
@@ -112,19 +113,11 @@ def check(model, reference, *arguments):
     if layers[0].name == "embed" and reference is not torchvision_reference and len(tapped) != len(expected):
         return "WRONG", f"{len(tapped)} layers, where the library has {len(expected)}"
     for name, values in tapped.items():
-        if not any(
-            other.shape == values.shape and (other - values).abs().max() <= 1e-5 * other.abs().max()
-            for other in expected
-        ):
-            return (
-                "WRONG",
-                f"{name} {tuple(values.shape)} is none of the library's {[tuple(e.shape) for e in expected]}",
-            )
+        if not any(same(values, other) for other in expected):
+            return "WRONG", f"{name} {tuple(values.shape)} is none of the library's"
     last = layers[-1]
-    return (
-        "equal",
-        f"{len(layers)}, `{layers[0].name}` to `{last.name}`, {last.layout} {'tokens' if last.layout.tokens else 'maps'}",
-    )
+    kind = "tokens" if last.layout.tokens else "maps"
+    return "equal", f"{len(layers)}, `{layers[0].name}` to `{last.name}`, {last.layout} {kind}"
 
 
 def main(words):
@@ -143,9 +136,7 @@ def main(words):
             outcome, detail = check(f"hf/{folder}" if configuration else name, *how)
             outcomes.append(outcome)
             print(f"| `{name}` | {outcome} | {detail} |", flush=True)
-    print(
-        f"\n{outcomes.count('equal')} of {len(outcomes)} equal, {outcomes.count('refused')} refused, {outcomes.count('WRONG')} wrong"
-    )
+    print(f"\nOf {len(outcomes)}: {dict(Counter(outcomes))}")
     return "WRONG" in outcomes or outcomes.count("equal") < 0.9 * len(outcomes)
 
 

@@ -5,6 +5,8 @@ can be split over devices and over passes. On several processes, each must call 
 batches of the same size, and each must call `compute`.
 """
 
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -48,22 +50,20 @@ class _PerImage(Metric):
         super().reset()
         self.counted = 0
 
-    def _record(self, index: torch.Tensor | None, *columns: torch.Tensor) -> torch.Tensor:
-        """Note each image's numbers. Returns its row, which for a filler is `n_images`."""
-        device, batch = columns[0].device, len(columns[0])
+    def _rows(self, index: torch.Tensor | None, batch: torch.Tensor) -> torch.Tensor:
+        """Each image's row, which for a filler is `n_images`."""
         if index is None:  # the order of a DistributedSampler that does not shuffle; its repeats become fillers
             rank, world = exchange.place()
-            if (self.counted + batch - 1) * world >= self.n_images:
+            if (self.counted + len(batch) - 1) * world >= self.n_images:
                 raise InputError(f"More than the {self.n_images} images that n_images names have come.")
-            index = torch.arange(self.counted, self.counted + batch, device=device) * world + rank
-            self.counted += batch
-        row = index.where((index >= 0) & (index < self.n_images), self.n_images).long()
+            index = torch.arange(self.counted, self.counted + len(batch), device=batch.device) * world + rank
+            self.counted += len(batch)
+        return index.where((index >= 0) & (index < self.n_images), self.n_images).long()
+
+    def _record(self, rows: torch.Tensor, *columns: torch.Tensor) -> None:
         if not self.table.numel():
-            size = (self.n_images + 1, len(columns) + 1)
-            self.table = kernels.zeros(size[0] * size[1], torch.float64, device).view(size)
-        numbers = [column.double().view(batch) for column in columns]
-        self.table.index_add_(0, row, torch.stack([torch.ones_like(numbers[0]), *numbers], 1))
-        return row
+            self.table = kernels.zeros((self.n_images + 1, len(columns) + 1), torch.float64, rows.device)
+        self.table.index_add_(0, rows, torch.stack([numbers.double() for numbers in (rows >= 0, *columns)], 1))
 
     def _numbers(self) -> tuple[torch.Tensor, ...]:
         """Each column, for all images of all processes."""
@@ -77,8 +77,8 @@ class _PerImage(Metric):
         return tuple(columns)
 
 
-class _UnitRows(_PerImage):
-    """Keeps a range of columns of unit rows, in slots. One more slot takes what must not count."""
+class _CentredRows(_PerImage):
+    """Keeps a range of columns of centred rows, in slots. One more slot takes what must not count."""
 
     store: torch.Tensor
 
@@ -94,68 +94,54 @@ class _UnitRows(_PerImage):
         """The images that have no correlation: their features are all equal, or not finite."""
         return self._numbers()[1].isnan().nonzero().flatten().tolist()
 
-    def _chunks(self) -> list[tuple[int, int, torch.Tensor]]:
+    def _scan(self, features: torch.Tensor) -> kernels.Scan:
+        rows = features.flatten(1).float()
+        if self.store.numel() and rows.shape[1] != self.width:
+            raise InputError(f"A batch has {rows.shape[1]} features an image, and those before had {self.width}.")
+        self.width = rows.shape[1]
+        return kernels.Scan(rows, padding=self._parts())
+
+    def _chunks(self, device: torch.device) -> list[tuple[int, int, torch.Tensor]]:
         """Each chunk's columns in the features, and the block that holds this process's part of them."""
         start, stop = self.span or (0, self.width)
         parts = self._parts()
         step = CHUNK // parts * parts
         ranges = [(left, min(left + step, stop)) for left in range(start, stop, step)]
-        sizes = [(self.slots + 1) * -((left - right) // parts) for left, right in ranges]
+        sizes = [(self.slots + 1) * math.ceil((right - left) / parts) for left, right in ranges]
         if not self.store.numel():
-            self.store = kernels.zeros(sum(sizes), self.store_dtype, self.table.device)
+            self.store = kernels.zeros((sum(sizes),), self.store_dtype, device)
         blocks = (block.view(self.slots + 1, -1) for block in self.store.split_with_sizes(sizes))
         return [(left, right, block) for (left, right), block in zip(ranges, blocks, strict=True)]
 
     def _parts(self) -> int:
         return exchange.place()[1] if self.sliced else 1
 
-    @torch.no_grad()
-    def _add(self, features: torch.Tensor, index: torch.Tensor | None, category: torch.Tensor | None) -> None:
-        rows = features.flatten(1).float()
-        if self.store.numel() and rows.shape[1] != self.width:
-            raise InputError(f"A batch has {rows.shape[1]} features an image, and those before had {self.width}.")
-        self.width = rows.shape[1]
-        centre, residual, norm = kernels.row_moments(rows)
-        labels = [] if category is None else [category]
-        slot = self._record(index, centre + residual, norm, residual / norm, *labels)
-        if category is not None:
-            counts = (slot < self.n_images) & ~norm[:, 0].isnan() & (category >= 0) & (category < self.slots)
-            slot = category.long().where(counts, self.slots)
+    def _deliveries(
+        self, scan: kernels.Scan, slots: torch.Tensor, factor: torch.Tensor | None = None
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+        """Each block, with the slots and the values that this step has for it."""
         parts = self._parts()
-        slot = exchange.gather(slot) if parts > 1 else slot
-        scale = norm.reciprocal().float()
-        scratch = rows.new_empty(len(rows) * min(CHUNK, self.width + parts))
-        for left, right, block in self._chunks():
-            padded = scratch[: len(rows) * block.shape[1] * parts].view(len(rows), -1)
-            torch.sub(rows[:, left:right], centre, out=padded[:, : right - left]).mul_(scale)
-            if padded.shape[1] > right - left:
-                padded[:, right - left :] = 0
-            mine = exchange.swap_columns(padded) if parts > 1 else padded
-            if category is None:
-                block.index_copy_(0, slot, mine)
-            else:
-                block.index_add_(0, slot, mine.to(block.dtype))
+        slots = exchange.gather(slots) if parts > 1 else slots
+        for left, right, block in self._chunks(slots.device):
+            values = scan.centred(left, right, block.shape[1] * parts, factor)
+            yield block, slots, exchange.swap_columns(values) if parts > 1 else values
 
-    def _products(self, offset: torch.Tensor, exact: bool) -> torch.Tensor:
-        """`offset` is what the rounding of the mean left in each column of a slot."""
-        blocks = [block[:-1] for _, _, block in self._chunks()]
+    def _products(self, offset: torch.Tensor, exact: bool, gain: torch.Tensor | None = None) -> torch.Tensor:
+        """`gain` brings a slot to its true length, and `offset` is then what is left in each of its columns."""
+        blocks: Iterable[torch.Tensor] = [block[:-1] for _, _, block in self._chunks(offset.device)]
         rank, world = exchange.place()
-        if self._parts() == world:
-            total = kernels.inner_products(blocks, self.slots, exact, offset.device)
-        else:  # each process has sums of its own images: add them up, and share the multiplying
-            sums = (exchange.add_up(part.to(torch.float64, copy=True).contiguous()) for part in _narrow(blocks))
-            total = kernels.inner_products(
-                (p for i, p in enumerate(sums) if i % world == rank), self.slots, exact, offset.device
-            )
+        if self._parts() < world:  # each process has sums of its own images: add them up, and share the multiplying
+            parts = (part for block in blocks for part in block.split(NARROW, 1))
+            sums = (exchange.add_up(part.to(torch.float64, copy=True).contiguous()) for part in parts)
+            blocks = (part for position, part in enumerate(sums) if position % world == rank)
+        total = exchange.add_up(kernels.inner_products(blocks, self.slots, exact, offset.device))
+        if gain is not None:
+            total.mul_(gain).mul_(gain[:, None])
         start, stop = self.span or (0, self.width)
-        return kernels.mirror(exchange.add_up(total).addr_(offset, offset, alpha=start - stop))
+        return kernels.mirror(total.addr_(offset, offset, alpha=start - stop))
 
 
-def _narrow(blocks: list[torch.Tensor]) -> list[torch.Tensor]:
-    return [part for block in blocks for part in block.split(NARROW, 1)]
-
-
-class PearsonMatrix(_UnitRows):
+class PearsonMatrix(_CentredRows):
     """The correlation between every two images' features. Each process keeps N × D / W values.
 
     Args:
@@ -166,13 +152,18 @@ class PearsonMatrix(_UnitRows):
     def __init__(self, n_images: int, *, span: tuple[int, int] | None = None) -> None:
         super().__init__(n_images, n_images, span, sliced=True, dtype=torch.float32)
 
+    @torch.no_grad()
     def update(self, features: torch.Tensor, index: torch.Tensor | None = None) -> None:
         """Add (B, …) features. `index` is each image's row, or −1 for a filler; by default they come in order."""
-        self._add(features, index, None)
+        scan, rows = self._scan(features), self._rows(index, features)
+        for block, slots, values in self._deliveries(scan, rows):
+            block.index_copy_(0, slots, values)
+        moments = scan.moments()
+        self._record(rows, *moments, 1 / (scan.scale[:, 0] * moments.norm))
 
     def partial(self) -> Partial:
-        mean, norm, offset = self._numbers()
-        return Partial(self._products(offset, exact=self.width <= NARROW), mean, norm)
+        mean, norm, offset, gain = self._numbers()
+        return Partial(self._products(offset, self.width <= NARROW, gain), mean, norm)
 
     def compute(self) -> torch.Tensor:
         """(N, N), float64. An image whose features are all equal, or not finite, has NaN in its row and column."""
@@ -181,7 +172,7 @@ class PearsonMatrix(_UnitRows):
         return products.div_(length).div_(length[:, None]).clamp_(-1, 1)
 
 
-class PairInvariance(_UnitRows):
+class PairInvariance(_CentredRows):
     """(R_AA + R_BB) / 2 − R_AB for every two categories, from K × D sums, whatever the number of images.
 
     Args:
@@ -203,9 +194,16 @@ class PairInvariance(_UnitRows):
     ) -> None:
         super().__init__(n_images, n_categories, span, sliced, dtype)
 
+    @torch.no_grad()
     def update(self, features: torch.Tensor, category: torch.Tensor, index: torch.Tensor | None = None) -> None:
         """Add (B, …) features and their (B,) categories. `index` is as for `PearsonMatrix`."""
-        self._add(features, index, category)
+        scan, rows = self._scan(features), self._rows(index, features)
+        moments = scan.moments()
+        self._record(rows, *moments, category)
+        counts = (rows < self.n_images) & ~moments.norm.isnan() & (category >= 0) & (category < self.slots)
+        factor = moments.norm.reciprocal().float()[:, None]
+        for block, slots, values in self._deliveries(scan, category.long().where(counts, self.slots), factor):
+            block.index_add_(0, slots, values.to(block.dtype))
 
     def partial(self) -> Partial:
         """The sums leave out the images that have no correlation."""
@@ -237,7 +235,7 @@ class FeatureMapVariance(_PerImage):
         """Add (B, positions, channels) values. `index` is as for `PearsonMatrix`."""
         if values.ndim != 3 or values.shape[1] < 2:
             raise InputError(f"Variance takes (batch, at least 2 positions, channels), not {tuple(values.shape)}.")
-        self._record(index, kernels.position_variance(values.float()))
+        self._record(self._rows(index, values), kernels.position_variance(values.float()))
 
     def compute(self) -> torch.Tensor:
         return self._numbers()[0].mean()

@@ -14,25 +14,68 @@ import torch
 from invariscope.engine.sizes import CHUNK, DEPTH, STRIP
 
 _RUN = 256
+_SAMPLE = 4096
 
 
 class Moments(NamedTuple):
-    """What it takes to centre each row and scale it to length 1. Each field is (B, 1)."""
+    """Of each row, (B,) and float64."""
 
-    centre: torch.Tensor
-    """The mean, as near as float32 gets."""
-    residual: torch.Tensor
-    """The true mean less `centre`, in float64."""
+    mean: torch.Tensor
     norm: torch.Tensor
-    """The length after centring, in float64; NaN for a row that is constant or not finite."""
+    """The length after centring; NaN for a row that is constant or not finite."""
+    offset: torch.Tensor
+    """What centring in float32 leaves in each value, once the row has length 1."""
 
 
-def zeros(count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+class Scan:
+    """Centres (B, D) float32 rows a chunk at a time, and finds their moments on the way."""
+
+    def __init__(self, rows: torch.Tensor, padding: int = 0) -> None:
+        self.rows = rows
+        mean, first = rows.mean(1, keepdim=True), rows[:, :1]
+        # A constant row's mean may be off by rounding. Centred on its own value, it becomes exactly 0.
+        self.centre = first.where((mean - first).abs() <= 2e-6 * first.abs(), mean)
+        self.scale = _scale(rows, self.centre)
+        self._scratch = rows.new_empty(len(rows) * min(CHUNK, rows.shape[1] + padding))
+        self._counted: list[tuple[int, int]] = []
+        self._sums: list[torch.Tensor] = []
+        self._norms: list[torch.Tensor] = []
+
+    def centred(self, left: int, right: int, width: int, factor: torch.Tensor | None = None) -> torch.Tensor:
+        """These columns times `factor`, padded with zeros to `width`; valid until the next call.
+
+        Without a factor they are times `scale`, and count towards the moments. Such calls must be adjacent.
+        """
+        padded = self._scratch[: len(self.rows) * width].view(-1, width)
+        chunk = torch.sub(self.rows[:, left:right], self.centre, out=padded[:, : right - left])
+        chunk.mul_(self.scale if factor is None else factor)
+        if width > right - left:
+            padded[:, right - left :] = 0
+        if factor is None:
+            self._counted.append((left, right))
+            self._sums.append(chunk.sum(1, keepdim=True))
+            self._norms += _short_norms(chunk)
+        return padded
+
+    def moments(self) -> Moments:
+        width = self.rows.shape[1]
+        first, last = (self._counted[0][0], self._counted[-1][1]) if self._counted else (0, 0)
+        for start, stop in ((0, first), (last, width)):
+            for left in range(start, stop, CHUNK):
+                self.centred(left, min(left + CHUNK, stop), min(CHUNK, stop - left))
+        total = torch.cat(self._sums, 1).double().sum(1)
+        square = torch.cat(self._norms, 1).double().square_().sum(1) - total.square() / width
+        residual, norm = total / self.scale[:, 0] / width, square.sqrt() / self.scale[:, 0]
+        norm = norm.where((norm > 1e-37) & norm.isfinite(), torch.nan)
+        return Moments(self.centre[:, 0] + residual, norm, residual / norm)
+
+
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """State that can be changed in and out of inference mode. NumPy asks the system for huge pages."""
     with torch.inference_mode(False):
         if device.type == "cpu":
-            return torch.from_numpy(np.zeros(count, np.float64 if dtype == torch.float64 else np.float32))
-        return torch.zeros(count, dtype=dtype, device=device)
+            return torch.from_numpy(np.zeros(shape, np.float64 if dtype == torch.float64 else np.float32))
+        return torch.zeros(shape, dtype=dtype, device=device)
 
 
 def standardise(tokens: torch.Tensor) -> torch.Tensor:
@@ -42,30 +85,11 @@ def standardise(tokens: torch.Tensor) -> torch.Tensor:
     return centred.div_(std + 1e-6)
 
 
-def row_moments(rows: torch.Tensor) -> Moments:
-    """Of (B, D) float32 rows."""
-    width = rows.shape[1]
-    centre, spread = rows.mean(1, keepdim=True), _spread(rows)
-    scale = _power_of_two(spread)
-    scratch = rows.new_empty(len(rows) * min(width, CHUNK))
-    sums, squares = [], []
-    for chunk in rows.split(CHUNK, 1):
-        centred = torch.sub(chunk, centre, out=scratch[: chunk.numel()].view(chunk.shape)).mul_(scale)
-        sums.append(centred.sum(1, keepdim=True))
-        squares += _short_norms(centred)
-    total = torch.cat(sums, 1).double().sum(1, keepdim=True)
-    square = torch.cat(squares, 1).double().square_().sum(1, keepdim=True) - total.square() / width
-    norm = square.sqrt() / scale
-    return Moments(
-        centre, total / scale / width, norm.where((spread > 0) & (norm > 1e-37) & norm.isfinite(), torch.nan)
-    )
-
-
 def position_variance(values: torch.Tensor) -> torch.Tensor:
     """(B, P, C) float32 to (B,) float64: the unbiased variance over positions, averaged over channels."""
     batch, positions, channels = values.shape
     centre = values.mean(1, keepdim=True)
-    scale = _power_of_two(_spread(values.flatten(1)))
+    scale = _scale(values.flatten(1), centre[:, 0])
     sums, squares = values.new_zeros(batch, channels, dtype=torch.float64), []
     for chunk in values.split(max(1, CHUNK // channels), 1):
         centred = (chunk - centre).mul_(scale[:, :, None])
@@ -81,8 +105,8 @@ def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, devic
     Unless `exact`, each product is float32 and DEPTH columns long. With few rows, float32 products are up to
     8e-5 off, and float64 costs little.
     """
-    total = zeros(size * size, torch.float64, device).view(size, size)
-    strip = min(STRIP, max(64, -(-size // 4)))
+    total = zeros((size, size), torch.float64, device)
+    strip = min(STRIP, max(32, -(-size // 4)))
     with matmul_precision("highest"), torch.autocast(device.type, enabled=False):
         for block in blocks:
             if exact or size <= 16:
@@ -128,14 +152,13 @@ def _add_products(total: torch.Tensor, parts: Iterator[torch.Tensor], strip: int
             total[start : start + strip, start:] += products.sum(0, dtype=torch.float64)
 
 
-def _spread(rows: torch.Tensor) -> torch.Tensor:
-    # Two reductions, since `aminmax` along an axis is ten times slower on CPUs.
-    return rows.amax(1, keepdim=True) - rows.amin(1, keepdim=True)
+def _scale(rows: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
+    """A power of two, so exact to multiply by, that brings each row to within many decades of 1.
 
-
-def _power_of_two(spread: torch.Tensor) -> torch.Tensor:
-    """About 1 / spread, and exact to multiply by. Untrained networks reach values whose squares leave float32."""
-    return spread.log2().floor_().clamp_(-120, 120).neg_().exp2_()
+    Untrained networks reach values whose squares leave the range of float32.
+    """
+    size = torch.cat([centre, rows[:, :_SAMPLE]], 1).abs_().amax(1, keepdim=True)
+    return size.where(size > 0, 1).log2_().floor_().clamp_(-120, 120).neg_().exp2_()
 
 
 def _short_norms(rows: torch.Tensor) -> list[torch.Tensor]:

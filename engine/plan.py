@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from invariscope.engine.sizes import CHUNK, DEPTH, NARROW, STRIP
 
 MAX_PASSES = 1000
-_CPU_BATCH_BYTES = 64 * 2**20
+_CPU_BATCH_BYTES = 128 * 2**20
 _FLOAT32_SUM_IMAGES = 512
 
 

@@ -2,7 +2,7 @@
 
 CHUNK = 2**18
 """Columns of a row that are centred, exchanged and stored together."""
-DEPTH = 2**11
+DEPTH = 2**12
 """Columns in one float32 product."""
 STRIP = 512
 """Rows of a matrix that are multiplied at once."""

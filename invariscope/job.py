@@ -168,7 +168,8 @@ def _undisturbed() -> Iterator[None]:
             yield
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise InputError(
-            "The device ran out of memory. Run again with a smaller --memory and the same --out: finished passes are kept."
+            "The device ran out of memory. Run again with a smaller --memory and the same --out: "
+            "finished passes are kept."
         ) from error
     finally:
         for logger, level in loggers.items():

@@ -10,6 +10,7 @@ from invariscope.callbacks.process import Interruptible, Progress
 from invariscope.callbacks.saving import SavePass
 from invariscope.callbacks.stream import Stream
 from invariscope.engine.accumulators import FeatureMapVariance, PairInvariance, PearsonMatrix
+from invariscope.engine.memory import reusing_memory
 from invariscope.engine.module import FrozenBackbone
 from invariscope.engine.plan import Piece, Plan, Work
 from invariscope.models.backbone import in_format
@@ -57,7 +58,8 @@ def run_passes(
             trainer = team.trainer(
                 [Interruptible(), stream, Progress(bar, work.n_images), SavePass(accumulators, store)]
             )
-            trainer.test(module, datamodule=data, verbose=False)
+            with reusing_memory():
+                trainer.test(module, datamodule=data, verbose=False)
 
 
 def _accumulator(work: Work, plan: Plan, piece: Piece) -> Metric:

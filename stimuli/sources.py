@@ -39,9 +39,10 @@ def open_stimuli(
     if isinstance(source, Path) and source.suffix.lower() in ARRAY_SUFFIXES and source.is_file():
         stimuli = _label(read_array(source, key, image_axes, pixel_range), labels, categories)
     elif isinstance(source, str | Path):
-        for flag, value in dict(labels=labels, key=key, image_axes=image_axes, pixel_range=pixel_range).items():
+        for_arrays = {"labels": labels, "key": key, "image-axes": image_axes, "pixel-range": pixel_range}
+        for flag, value in for_arrays.items():
             if value is not None:
-                raise InputError(f"--{flag.replace('_', '-')} is for arrays, and {source} is none. Leave it out.")
+                raise InputError(f"--{flag} is for arrays, and {source} is none. Leave it out.")
         stimuli = _open_listed(source, categories, per_category, seed)
     elif hasattr(source, "ndim"):
         stimuli = _label(read_array(as_array(source), None, image_axes, pixel_range), labels, categories)

@@ -106,7 +106,8 @@ def _from_table(path: Path) -> BrainFile:
     for row in body:
         if len(row.cells) != width:
             raise InputError(
-                f"{path}, line {row.line}: {len(row.cells)} cells, where other rows have {width}. Write NaN for a missing value."
+                f"{path}, line {row.line}: {len(row.cells)} cells, where other rows have {width}. "
+                "Write NaN for a missing value."
             )
     if header and (extra := [cell for cell in header.cells[has_ids:] if heading(cell) in _NO_DATA_NAMES]):
         raise InputError(

@@ -64,11 +64,13 @@ class Layers:
         if listings[0] != listings[1]:
             different = [name for name in listings[0] | listings[1] if listings[0].get(name) != listings[1].get(name)]
             raise InputError(
-                f"{first.path} and {run.path} differ in their stimuli or categories: {some(different)}.\nCompare runs of the same stimuli."
+                f"{first.path} and {run.path} differ in their stimuli or categories: {some(different)}.\n"
+                "Compare runs of the same stimuli."
             )
         if run.info["stimuli"]["digest"] != first.info["stimuli"]["digest"]:
             raise InputError(
-                f"{first.path} and {run.path} have different pictures under the same ids.\nCompare runs of the same stimuli."
+                f"{first.path} and {run.path} have different pictures under the same ids.\n"
+                "Compare runs of the same stimuli."
             )
         places = [{name: i for i, name in enumerate(names)} for names in (run.ids, run.categories)]
         return np.array([places[0][name] for name in first.ids]), np.array(

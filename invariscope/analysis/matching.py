@@ -53,7 +53,8 @@ def match_ids(names: Sequence[str], run: Results, level: str, source: object) ->
             attempts.append((unknown, labels))
     unknown, labels = min(attempts, key=lambda attempt: len(attempt[0]))
     raise InputError(
-        f"{source}: the run has no stimulus or category {some(map(repr, dict.fromkeys(unknown)))}. {nearest(unknown[0], labels)}"
+        f"{source}: the run has no stimulus or category {some(map(repr, dict.fromkeys(unknown)))}. "
+        f"{nearest(unknown[0], labels)}"
     )
 
 

@@ -161,7 +161,8 @@ def _methods(tables: Mapping[str, pd.DataFrame], brain: Brain | None, options: C
         if len(brain.subjects) > 1:
             pooled = "z-scores" if options.method == "pearson" else "ranks"
             sentences.append(
-                f"The noise ceiling spans each subject's mean score against the averaged {pooled} of the others, and of all."
+                f"The noise ceiling spans each subject's mean score against the averaged {pooled} "
+                "of the others, and of all."
             )
     elif options.method == "cka":
         sentences.append("Layers were compared by linear CKA with the unbiased HSIC estimator (Song et al., 2012).")
@@ -176,7 +177,8 @@ def _methods(tables: Mapping[str, pd.DataFrame], brain: Brain | None, options: C
         paired = f" Differences from {options.against} are paired." if options.against else ""
         sentences.append(
             f"95% intervals come from a jackknife over {options.leave_out} (past {MOST_GROUPS}, over {MOST_GROUPS} "
-            f"seeded groups of them){subjects}, and generalise to new {options.leave_out}{' and subjects' if subjects else ''}.{paired}"
+            f"seeded groups of them){subjects}, and generalise to new {options.leave_out}"
+            f"{' and subjects' if subjects else ''}.{paired}"
         )
     if brain or "invariance_tests" in tables:
         sentences.append(

@@ -125,6 +125,7 @@ def _warn(label: str, kind: str, undefined: dict[tuple[int, ...], list[str]], id
     for rows, layers in undefined.items():
         if rows:
             notify(
-                f"{label}, {kind} features of {some(layers, 60)}: no correlation for {some((ids[row] for row in rows), 20)}, "
+                f"{label}, {kind} features of {some(layers, 60)}: "
+                f"no correlation for {some((ids[row] for row in rows), 20)}, "
                 f"whose features are all equal or not finite. {outcome}"
             )

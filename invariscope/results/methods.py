@@ -81,7 +81,10 @@ def _model(model: ModelInfo, saved: dict[str, Any], seed: int) -> str:
     mean, std = (", ".join(f"{value:g}" for value in how[name]) for name in ("mean", "std"))
     names = [layer.name for layer in model.layers]
     layers = _series(names) if len(names) < 4 else f"{len(names)} layers, from {names[0]} to {names[-1]}"
-    sentence = f"For {model.label} ({about}), images were {pixels} and normalised with mean ({mean}) and std ({std}); we read {layers}"
+    sentence = (
+        f"For {model.label} ({about}), images were {pixels} and normalised with mean ({mean}) and std ({std}); "
+        f"we read {layers}"
+    )
     if model.kinds and any(layer.tokens for layer in model.layers):
         sentence += (
             ", standardising each token across its channels"

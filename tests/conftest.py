@@ -1,0 +1,113 @@
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import LABELS, ROOT, S4, SHARED, save_images
+from hypothesis import settings
+
+import invariscope
+import invariscope.job
+from invariscope.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def absent(reason):
+    """In CI, what a test needs must be there."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "study").is_dir():
+        absent("../shared, with the studies' data, is not beside the checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """Gets a model from huggingface.co."""
+    from huggingface_hub import snapshot_download
+
+    def get(name):
+        try:
+            return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
+        except OSError as error:
+            absent(f"{name} cannot be downloaded: {error}")
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def cnn_weights(shared):
+    from filelock import FileLock
+
+    folder = ROOT / ".weights_cache"
+    with FileLock(folder / "lock"):
+        made = subprocess.run([sys.executable, shared / "tools/cnn_test_weights.py", folder], capture_output=True)
+    if made.returncode:
+        absent(f"the CNNs' test weights cannot be downloaded: {made.stderr[-200:]}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    import shutil
+
+    return shutil.which("chromium") or absent("chromium is not on the PATH")
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Eleven colour images in four categories of unequal size."""
+    rng = np.random.default_rng(0)
+    themes = {name: rng.uniform(0, 120, (20, 24, 3)) for name in dict.fromkeys(LABELS)}
+    images = {f"{name}/{n}.png": themes[name] + rng.uniform(0, 135, (20, 24, 3)) for n, name in enumerate(LABELS)}
+    return save_images(tmp_path_factory.mktemp("photos"), images)
+
+
+@pytest.fixture
+def s4(tmp_path):
+    return save_images(tmp_path / "s4", S4)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Runs skip their figures and report, which take most of a tiny run's time and have tests of their own."""
+    monkeypatch.setattr(invariscope.job, "_draw", lambda *arguments: None)
+
+
+@pytest.fixture
+def run(tmp_path, undrawn):
+    folders = (tmp_path / f"run{n}" for n in itertools.count())
+    return lambda **options: invariscope.run(**{"out": next(folders), "accelerator": "cpu"} | options)
+
+
+@pytest.fixture
+def pixels(run):
+    return lambda stimuli, **options: run(**{"model": "pixels", "size": "2x2", "stimuli": stimuli} | options)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """The command line, in this process. Checks its status, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        capsys.readouterr()
+        found = main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert found == status, printed
+        assert "Traceback" not in printed
+        return printed
+
+    return call

@@ -1,0 +1,51 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+SHARED = ROOT.parent / "shared"
+COMMAND = [sys.executable, str(ROOT / "train_free_eval.py")]
+CNN = f"{TESTS / 'nets.py'}:cnn"
+LABELS = list("aabbbccccdd")
+S4 = {
+    "A/a1.png": [[0, 0], [200, 200]],
+    "A/a2.png": [[0, 100], [100, 200]],
+    "B/b1.png": [[0, 200], [200, 0]],
+    "B/b2.png": [[0, 200], [100, 100]],
+}
+_R = 0.5**0.5
+S4_R = np.array([[1, _R, 0, 0], [_R, 1, 0, 0.5], [0, 0, 1, _R], [0, 0.5, _R, 1]])
+S4_INVARIANCE = _R - 0.125
+PIXELS = ("pixels", "raw", "pixels")
+
+
+def save_images(folder, images):
+    for name, values in images.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.asarray(values).astype(np.uint8)).save(folder / name, lossless=True)
+    return folder
+
+
+def close(found, expected, tolerance=1e-5):
+    np.testing.assert_allclose(np.asarray(found, float), np.asarray(expected, float), rtol=0, atol=tolerance)
+
+
+def same_results(found, expected, tolerance=5e-6):
+    assert found.keys() == expected.keys()
+    for key in found.keys():  # noqa: SIM118
+        if expected.categories:
+            close(found.category_correlation(*key), expected.category_correlation(*key), tolerance)
+        if "correlation" in found.config["measures"]:
+            close(found.correlation(*key), expected.correlation(*key), tolerance)
+    numbers = ["mean", "sem", "ci_low", "ci_high"]
+    if len(found.invariance):
+        close(found.invariance[numbers], expected.invariance[numbers], tolerance)
+    if len(found.variance):
+        np.testing.assert_allclose(found.variance["variance"], expected.variance["variance"], rtol=tolerance)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,176 @@
+"""Several processes, launchers and signals. Each start of Lightning takes seconds, so each test checks much."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+from helpers import CNN, COMMAND, TESTS, same_results
+
+import invariscope
+
+SLURM = {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0", "SLURM_JOB_ID": "7"}
+SLURM |= {"SLURM_JOB_NAME": "job", "SLURM_NODELIST": "localhost"}
+
+
+def flags(**options):
+    pairs = (
+        (f"--{name.replace('_', '-')}", *(value if isinstance(value, list) else [value]))
+        for name, value in options.items()
+    )
+    return ["--accelerator", "cpu", *(str(word) for pair in pairs for word in pair)]
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return str(listener.getsockname()[1])
+
+
+def finish(processes):
+    try:
+        printed = [process.communicate(timeout=240)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0] * len(processes), printed
+    return printed
+
+
+def start(command, **environment):
+    return subprocess.Popen(
+        command, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def test_three_processes_with_uneven_shards_in_a_one_task_slurm_job(run, photos, tmp_path):
+    options = {"model": CNN, "weights": ["pretrained", "random"], "stimuli": photos, "size": 200, "layers": ["relu*"]}
+    options |= {"features": "raw", "categories": ["a", "b"]}
+    finish([start([*COMMAND, *flags(**options, devices=3, memory="13MB", out=tmp_path / "out")], **SLURM)])
+    results = invariscope.load(tmp_path / "out")
+    assert (results.info["world_size"], len(results.ids)) == (3, 5) and results.info["plan"][CNN]["passes"] > 1
+    same_results(results, run(**options))
+
+
+def test_a_rank_without_images_from_a_script_with_no_main_guard(run, photos, tmp_path):
+    options = {"stimuli": str(photos), "size": 17, "categories": ["a"], "layers": "conv", "features": "raw"}
+    script = f"""
+import invariscope, torch
+print("side effect")
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 5, 2)
+    def forward(self, x):
+        return self.conv(x)
+torch.manual_seed(0)
+net = Net()
+invariscope.run(model=net, **{options}, **options)
+"""
+    where = {"devices": 3, "accelerator": "cpu", "out": str(tmp_path / "three")}
+    (printed,) = finish([start([sys.executable, "-c", f"options = {where}\n{script}"])])
+    assert printed.count("side effect") == 1 and printed.count("Invariance needs") == 1
+    exec(script, {"options": {"out": tmp_path / "one"}, "__name__": "script"})
+    results = invariscope.load(tmp_path / "three")
+    assert (results.info["world_size"], len(results.ids)) == (3, 2)
+    same_results(results, invariscope.load(tmp_path / "one"))
+
+
+def test_two_nodes_under_torchrun_add_their_category_sums(run, photos, tmp_path):
+    options = {"model": CNN, "stimuli": photos, "size": 64, "measures": ["invariance", "variance"], "features": "raw"}
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    arguments = [COMMAND[1], *flags(**options, num_nodes=2, out=tmp_path / "out")]
+    printed = finish([start([*launcher, f"--node-rank={node}", *arguments]) for node in (0, 1)])
+    results = invariscope.load(tmp_path / "out")
+    assert (results.info["world_size"], results.info["num_nodes"]) == (2, 2)
+    assert ["Results:" in text for text in printed] == [True, False]
+    same_results(results, run(**options))
+
+
+def test_two_tasks_under_srun_slice_their_category_sums(run, photos, tmp_path):
+    options = {"model": CNN, "stimuli": photos, "size": 201, "measures": "invariance", "features": "raw"}
+    job = SLURM | {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS_PER_NODE": "2"}
+    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    command = [*COMMAND, *flags(**options, memory="14MB", out=tmp_path / "out")]
+    finish([start(command, **job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank}) for rank in "01"])
+    results = invariscope.load(tmp_path / "out")
+    assert results.info["world_size"] == 2 and results.info["plan"][CNN]["passes"] > 1
+    same_results(results, run(**options))
+
+
+@pytest.mark.parametrize(
+    ("devices", "victim", "sign"),
+    [(1, "command", signal.SIGTERM), (2, "command", signal.SIGKILL), (2, "rank", signal.SIGKILL)],
+)
+def test_a_killed_run_leaves_no_process_and_goes_on(run, photos, tmp_path, devices, victim, sign):
+    out, model = tmp_path / "out", f"{TESTS / 'nets.py'}:stalling_cnn"
+    options = {"model": model, "stimuli": photos, "size": 112, "features": "raw"}
+    process = start(
+        [*COMMAND, *flags(**options, devices=devices, memory="6MB", out=out)],
+        STALL_AFTER=f"{out}/*/*/pass-*",
+        PYTHONUNBUFFERED="1",
+    )
+    family = [psutil.Process(process.pid)]
+    try:
+        assert any("stalled" in line for line in process.stdout)
+        family += family[0].children(recursive=True)
+        family[-1 if victim == "rank" else 0].send_signal(sign)
+        process.communicate(timeout=60)  # ends when the last process that could write has gone
+        assert process.returncode != 0
+        _, alive = psutil.wait_procs(family, timeout=3)
+        assert all(member.status() == psutil.STATUS_ZOMBIE for member in alive)
+    finally:
+        for member in family:
+            if member.is_running():
+                member.kill()
+    assert [path.name for path in out.iterdir()] == ["unfinished"]
+    resumed = run(**options, out=out)
+    assert resumed.info["plan"][model]["forward_passes"] < 1
+    same_results(resumed, run(**options))
+
+
+def test_bad_input_in_the_second_rank_ends_all_with_status_2(photos, tmp_path):
+    import shutil
+
+    from PIL import Image
+
+    stimuli = shutil.copytree(photos, tmp_path / "in")
+    for n in range(10, 20):  # past the thumbnails, which the first rank reads
+        Image.open(stimuli / "d/9.png").resize((64, 64)).save(stimuli / f"d/{n + 1}.jpg")
+    (stimuli / "d/19.jpg").write_bytes((stimuli / "d/19.jpg").read_bytes()[:-200])
+    process = start([*COMMAND, *flags(model=CNN, stimuli=stimuli, size=16, devices=2, out=tmp_path / "out")])
+    printed = process.communicate(timeout=240)[0]
+    assert process.returncode == 2 and "19.jpg" in printed and "Traceback" not in printed
+
+
+def test_in_a_notebook_on_one_device_and_on_two(tmp_path):
+    import nbclient
+    import nbformat
+
+    cell = f"""
+import invariscope, numpy as np, torch
+class Net(torch.nn.Sequential): pass
+class Pictures(torch.utils.data.Dataset):
+    images = torch.rand(5, 3, 8, 8)
+    def __len__(self): return 5
+    def __getitem__(self, i): return self.images[i], i % 2
+net = Net(torch.nn.Conv2d(3, 4, 3))
+one, two = (
+    invariscope.run(model=net, stimuli=Pictures(), size=8, features="raw", accelerator="cpu", devices=n, out={str(tmp_path)!r} + f"/{{n}}")
+    for n in (1, 2)
+)
+"""
+    nbclient.NotebookClient(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)]), timeout=240).execute()
+    one, two = (invariscope.load(tmp_path / name) for name in "12")
+    assert two.info["world_size"] == 2
+    same_results(two, one)
