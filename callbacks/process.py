@@ -28,12 +28,14 @@ class Interruptible(Callback):
     """
 
     def __init__(self) -> None:
-        self.on_sigterm = signal.getsignal(signal.SIGTERM)
+        self.handlers = {sign: signal.getsignal(sign) for sign in (signal.SIGTERM, signal.SIGINT)}
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self.on_sigterm)
+            for sign, handler in self.handlers.items():
+                signal.signal(sign, handler or signal.SIG_DFL)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if isinstance(exception, KeyboardInterrupt):
+            self.on_test_start(trainer, pl_module)
             raise exception

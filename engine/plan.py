@@ -164,15 +164,13 @@ def without(pieces: Sequence[Piece], done: Sequence[tuple[str, str, int, int]]) 
     """What is left after the ranges in `done`, each a layer, a kind, a start and a stop."""
     left = []
     for piece in pieces:
-        ranges = sorted(
-            (start, stop) for layer, kind, start, stop in done if (layer, kind) == (piece.layer, piece.kind)
-        )
+        ranges = sorted(entry[2:] for entry in done if entry[:2] == (piece.layer, piece.kind))
         if not piece.width:
             left += [] if ranges else [piece]
             continue
         position = piece.start
         for start, stop in [*ranges, (piece.stop, piece.stop)]:
-            if position < start:
-                left.append(replace(piece, start=position, stop=start))
-            position = stop
+            if position < min(start, piece.stop):
+                left.append(replace(piece, start=position, stop=min(start, piece.stop)))
+            position = max(position, stop)
     return tuple(left)

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cloudpickle
@@ -23,7 +23,7 @@ from invariscope.errors import InputError, blaming, notify
 from invariscope.settings import Settings
 
 MARK = "\x1einvariscope:"
-"""Starts a worker's message among the lines that it prints."""
+"""Among the lines that a worker prints, comes before the name of a file with a message."""
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
@@ -55,7 +55,7 @@ def _in_workers(settings: Settings) -> Path:
     """The workers share one standard input, and leave when it closes: so also when this process is killed."""
     environment = {key: value for key, value in os.environ.items() if key not in _RANK_VARIABLES}
     environment |= {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path), "PYTHONIOENCODING": "utf-8"}
-    outcome: dict[str, str] = {}
+    kind = text = ""
     with tempfile.TemporaryDirectory(prefix="invariscope-", ignore_cleanup_errors=True) as scratch:
         with blaming("The model or the stimuli cannot be sent to other processes", "Use one device, or pass files."):
             Path(scratch, "settings").write_bytes(cloudpickle.dumps(settings))
@@ -67,20 +67,19 @@ def _in_workers(settings: Settings) -> Path:
             assert first.stdin and first.stdout
             dismiss = first.stdin.close
             threading.Thread(target=lambda: (first.wait(), dismiss()), daemon=True).start()
-            for line in first.stdout:
-                printed, mark, message = line.partition(MARK)
+            for line in first.stdout:  # until the last worker has gone
+                printed, _, name = line.partition(MARK)
                 print(printed, end="")
-                kind, text = json.loads(message) if mark else ("", "")
-                if kind == "notice":
-                    notify(text)
-                elif kind:
-                    outcome.setdefault(kind, text)
-                    dismiss()
-    if "finished" in outcome:
-        return Path(outcome["finished"])
-    if "bad input" in outcome:
-        raise InputError(outcome["bad input"])
-    cause = outcome.get("crashed", f"It ended with status {first.returncode}; the system may have run out of memory.")
-    raise ChildProcessError(
-        f"{cause}\nA process failed. The same command, with the same --out, keeps what was finished."
-    )
+                if name and not first.stdin.closed:
+                    with suppress(FileNotFoundError):  # the first worker has just died, and the rest tidied up
+                        kind, text = json.loads(Path(scratch, name.strip()).read_bytes())
+                    if kind == "notice":
+                        notify(text)
+                    else:
+                        dismiss()
+    if kind == "finished":
+        return Path(text)
+    if kind == "bad input":
+        raise InputError(text)
+    cause = text if kind == "crashed" else f"Status {first.returncode}: the system may have run out of memory."
+    raise ChildProcessError(f"{cause}\nA process failed. The same command, with the same --out, keeps finished passes.")

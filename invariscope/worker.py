@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import secrets
 import shutil
 import signal
 import sys
@@ -16,8 +17,12 @@ from invariscope.errors import InputError, Notice
 from invariscope.launch import MARK
 
 
-def _send(kind: str, text: object) -> None:
-    print(MARK + json.dumps([kind, str(text)]), flush=True)
+def _send(scratch: Path, kind: str, text: object) -> None:
+    """The text goes through a file: only a short write to the shared pipe is sure to arrive in one piece."""
+    name = secrets.token_hex(8)
+    (scratch / name).write_text(json.dumps([kind, str(text)]))
+    sys.stdout.flush()
+    os.write(sys.stdout.fileno(), f"{MARK}{name}\n".encode())
 
 
 def _leave_when_dismissed(scratch: Path) -> None:
@@ -35,7 +40,7 @@ def _main(scratch: Path) -> None:
 
     def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
         if category is Notice:
-            _send("notice", message)
+            _send(scratch, "notice", message)
         else:
             usual(message, category, *where, **more)
 
@@ -44,11 +49,17 @@ def _main(scratch: Path) -> None:
     try:
         from invariscope.job import execute
 
-        _send("finished", execute(pickle.loads((scratch / "settings").read_bytes())))
+        outcome = "finished", str(execute(pickle.loads((scratch / "settings").read_bytes())))
     except InputError as error:
-        _send("bad input", error)
+        outcome = "bad input", str(error)
     except BaseException:
-        _send("crashed", traceback.format_exc())
+        outcome = "crashed", traceback.format_exc()
+    try:
+        _send(scratch, *outcome)
+    except OSError:  # dismissed meanwhile, or the disk is full
+        if scratch.exists():
+            print(outcome[1], file=sys.stderr, flush=True)
+        os._exit(1)
     watch.join()
 
 

@@ -15,6 +15,8 @@ from invariscope.models.records import Layer, Layout, Network, Point
 
 GRANULARITIES = ("block", "subblock", "layer")
 
+Points = dict[str, Point]
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -84,7 +86,7 @@ def choose(
     paths = {blocks.name(call): call.output.point for call in blocks.calls if call.output}
     chosen, unmatched = ({} if patterns else listed), []
     for pattern in patterns or ():
-        found = _match(pattern, [listed, named, paths])
+        found = _match(pattern, listed, named, paths)
         chosen |= found
         unmatched += [] if found else [pattern]
 
@@ -108,10 +110,11 @@ def _place(seen: Seen) -> tuple[int, int]:
     return seen.mark.serial, seen.clock
 
 
-def _match(pattern: str, groups: Sequence[Mapping[str, Point]]) -> dict[str, Point]:
-    """The matches in the first group that has any, so that `B*` does not reach past the granularity."""
+def _match(pattern: str, listed: Points, named: Points, paths: Points) -> Points:
+    """The nearest reading that finds anything: `B*` stays in the granularity, and `layer*` out of the blocks."""
+    alongside = {path: point for path, point in paths.items() if path.count(".") == pattern.count(".")}
     for fold in (str, str.casefold):
-        for group in groups:
+        for group in (listed if pattern == "*" else alongside | listed, named, paths):
             found = {
                 name: point
                 for name, point in group.items()

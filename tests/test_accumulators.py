@@ -72,7 +72,7 @@ def test_ranges_of_features_add_up(stream, share):
     exact = rows.double().numpy()
     close(total, np.corrcoef(exact), 2e-6)
     np.testing.assert_allclose(norm, exact.std(1) * exact.shape[1] ** 0.5, rtol=1e-6)
-    close((mean - exact.mean(1)) / exact.std(1), 0, 1e-6)
+    close((mean.numpy() - exact.mean(1)) / exact.std(1), 0, 1e-6)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -19,7 +19,7 @@ def test_the_example_in_the_docs(tmp_path, monkeypatch):
     (code,) = re.findall(r"## In your own Trainer.*?```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
     example = {"__name__": "example"}
     exec(code, example)
-    history = [row for row in example["invariance"].history if row["layer"] == "3"]
+    history = [row for row in example["invariance"].history if (row["features"], row["layer"]) == ("pooled", "3")]
     assert [row["epoch"] for row in history] == [0, 1, 2] and history[0]["mean"] != history[2]["mean"]
     with torch.no_grad():
         last = example["network"][:4].double()(example["probe_images"].double())

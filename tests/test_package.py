@@ -45,7 +45,7 @@ def test_the_wheel_holds_every_source_file_and_does_the_job(checkout, tmp_path):
             f"invariscope/{name}" for name in sources
         }
         wheel.extractall(tmp_path / "site")
-    code = "import invariscope.cli as c; assert c.main() == 0; import sys; print(sys.modules['invariscope.engine'].__file__)"
+    code = "import invariscope.cli as c, invariscope.engine as e; assert c.main() == 0; print(e.__file__)"
     arguments = ("run", "--model", CNN, "--size", 16, "--layers", "pool", "--features", "raw", "--out", "out")
     assert str(tmp_path / "site") in python(
         "-c", code, *arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}
@@ -67,7 +67,8 @@ def test_a_checkout_without_links(checkout):
     ],
 )
 def test_commands_load_no_more_than_they_need(tmp_path, arguments, heavy):
-    code = f"import atexit, sys; atexit.register(lambda: print({heavy!r} in sys.modules)); import invariscope.cli as c; print(c.main())"
+    code = f"import atexit, sys; atexit.register(lambda: print({heavy!r} in sys.modules))"
+    code += "; import invariscope.cli as c; print(c.main())"
     printed = python("-c", code, *arguments, cwd=tmp_path).splitlines()
     assert printed[-1] == "False" and (heavy == "numpy" or printed[-2] == "0")
 

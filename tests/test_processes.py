@@ -49,7 +49,7 @@ def start(command, **environment):
 def test_three_processes_with_uneven_shards_in_a_one_task_slurm_job(run, photos, tmp_path):
     options = {"model": CNN, "weights": ["pretrained", "random"], "stimuli": photos, "size": 200, "layers": ["relu*"]}
     options |= {"features": "raw", "categories": ["a", "b"]}
-    finish([start([*COMMAND, *flags(**options, devices=3, memory="13MB", out=tmp_path / "out")], **SLURM)])
+    finish([start([*COMMAND, *flags(**options, devices=3, memory="14MB", out=tmp_path / "out")], **SLURM)])
     results = invariscope.load(tmp_path / "out")
     assert (results.info["world_size"], len(results.ids)) == (3, 5) and results.info["plan"][CNN]["passes"] > 1
     same_results(results, run(**options))
@@ -116,7 +116,7 @@ def test_a_killed_run_leaves_no_process_and_goes_on(run, photos, tmp_path, devic
     out, model = tmp_path / "out", f"{TESTS / 'nets.py'}:stalling_cnn"
     options = {"model": model, "stimuli": photos, "size": 112, "features": "raw"}
     process = start(
-        [*COMMAND, *flags(**options, devices=devices, memory="6MB", out=out)],
+        [*COMMAND, *flags(**options, devices=devices, memory="7MB" if devices == 1 else "6MB", out=out)],
         STALL_AFTER=f"{out}/*/*/pass-*",
         PYTHONUNBUFFERED="1",
     )
@@ -165,10 +165,9 @@ class Pictures(torch.utils.data.Dataset):
     def __len__(self): return 5
     def __getitem__(self, i): return self.images[i], i % 2
 net = Net(torch.nn.Conv2d(3, 4, 3))
-one, two = (
-    invariscope.run(model=net, stimuli=Pictures(), size=8, features="raw", accelerator="cpu", devices=n, out={str(tmp_path)!r} + f"/{{n}}")
-    for n in (1, 2)
-)
+options = dict(model=net, stimuli=Pictures(), size=8, features="raw", accelerator="cpu")
+for n in (1, 2):
+    invariscope.run(**options, devices=n, out={str(tmp_path)!r} + f"/{{n}}")
 """
     nbclient.NotebookClient(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)]), timeout=240).execute()
     one, two = (invariscope.load(tmp_path / name) for name in "12")

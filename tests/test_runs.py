@@ -66,11 +66,8 @@ def test_a_saved_config_repeats_the_run(run, photos, tmp_path, monkeypatch):
     same_results(run(config=first.path / "config.yaml"), first, 0)
     with pytest.warns(Notice, match="finished"):
         run(config=first.path / "config.yaml", out=first.path)
-    assert first.keys() == [("nets.py:cnn", "pooled", "conv2"), ("nets.py:cnn", "pooled", "relu2")] + [
-        ("nets.py:cnn+random", "pooled", "conv2"),
-        ("nets.py:cnn+random", "pooled", "relu2"),
-        PIXELS,
-    ]
+    expected = [(f"nets.py:cnn{end}", "pooled", layer) for end in ("", "+random") for layer in ("conv2", "relu2")]
+    assert first.keys() == [*expected, PIXELS]
 
 
 CONFIG = """\
@@ -220,7 +217,7 @@ def test_after_a_fault_the_same_command_keeps_finished_passes(run, photos, tmp_p
 
     with monkeypatch.context() as patch, pytest.raises((InputError, KeyboardInterrupt)) as caught:
         patch.setattr(np, "save", failing)
-        run(**options, memory="6MB", out=out)
+        run(**options, memory="6MB" if measures else "7MB", out=out)
     assert "No space left" in str(caught.value) or caught.type is type(fault)
     assert handlers == (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM))
     assert [path.name for path in out.iterdir()] == ["unfinished"]

@@ -180,7 +180,7 @@ def test_flags_settle_an_array(pixels, tmp_path, text):
     (tmp_path / "labels.txt").write_text(text)
     is_s4(
         pixels(
-            STACK.transpose(1, 2, 0) / 100 - 1, image_axes="hwn", pixel_range=[-1, 1], labels=tmp_path / "labels.txt"
+            STACK.transpose(1, 2, 0) / 127.5 - 1, image_axes="hwn", pixel_range=[-1, 1], labels=tmp_path / "labels.txt"
         )
     )
 
@@ -251,7 +251,7 @@ def test_exif_orientation(pixels, tmp_path):
 
 
 def test_palette_cmyk_and_grey_of_mixed_sizes(pixels, tmp_path):
-    grey = Image.fromarray(NOISE[:, :, 0])
+    grey = Image.fromarray(NOISE[:4, :6, 0]).resize((24, 16))
     pictures = {
         "a_png": grey,
         "b_png": grey.convert("RGB").quantize(),

@@ -195,22 +195,24 @@ def _by_images(matrices: Mapping[int, Floats]) -> list[tuple[Mask, list[int]]]:
     return list(groups.values())
 
 
-def _invariance_tests(layers: Layers, options: CompareOptions) -> list[tuple[Any, ...]]:
+def invariance_weights(codes: Integers) -> Floats:
     """The mean invariance is a weighted sum of R's pairs, so shuffling the labels shuffles the weights."""
+    count, own = len(np.unique(codes)), np.bincount(codes)[codes]
+    within, between = 2 / (count * own * (own - 1)), -2 / (count * (count - 1) * np.outer(own, own))
+    return upper(np.where(codes == codes[:, None], within, between))
+
+
+def _invariance_tests(layers: Layers, options: CompareOptions) -> list[tuple[Any, ...]]:
     codes = layers.run._codes
     matrices = {row: layer.correlation() for row, layer in enumerate(layers.all)}
     results: dict[int, tuple[float, float]] = {}
     for has, rows in _by_images(matrices):
         sizes = np.bincount(codes[has], minlength=codes.max() + 1)
         used = np.flatnonzero(has & (sizes[codes] > 1))
-        count, own = (sizes > 1).sum(), sizes[codes[used]]
         spoiled = (~has & (np.bincount(codes)[codes] > 1)).any()
-        rows = [row for row in rows if count > 1 and (layers.all[row].omits or not spoiled)]
+        rows = [row for row in rows if (sizes > 1).sum() > 1 and (layers.all[row].omits or not spoiled)]
         if rows:
-            same = codes[used] == codes[used][:, None]
-            weights = upper(
-                np.where(same, 2 / (count * own * (own - 1)), -2 / (count * (count - 1) * np.outer(own, own)))
-            )
+            weights = invariance_weights(codes[used])
             values = np.array([upper(matrices[row][np.ix_(used, used)]) for row in rows])
             p = resampling.weighted_test(values, weights, len(used), options.permutations, options.seed)
             results |= dict(zip(rows, zip(values @ weights, p, strict=True), strict=True))
