@@ -71,12 +71,14 @@ def torchvision_reference(network, layers, images, axes, leading):
 
 
 def timm_reference(network, layers, images):
-    """Its intermediates are NCHW maps without the leading tokens. It has none for `embed`: hook that."""
+    """Its intermediates are NCHW maps without the leading tokens. It has none for the embedding: get that."""
     module, found = network.module, []
     if layers[0].name == "embed":
         module.blocks[0].register_forward_pre_hook(lambda _, args: found.append(args[0].clone()))
     maps = module.forward_intermediates(images, intermediates_only=True, output_fmt="NCHW")
     maps = [as_positions(value, "NCHW", 0) for value in maps]
+    if layers[0].name == "patch_embed":
+        maps.insert(0, module.patch_embed(images)[0])
     return [tokens[:, -maps[0].shape[1] :] for tokens in found] + maps
 
 

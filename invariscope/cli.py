@@ -1,6 +1,7 @@
 """The command line. Nothing heavy is imported until the arguments have been read."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,8 @@ _LAYER_FLAGS = ("model", "size", "granularity", "layers", "layout", "config")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
     parser, subparsers = _parsers()
     parsed, unknown = parser.parse_known_args(arguments)
     values = vars(parsed)

@@ -25,6 +25,9 @@ class Blocks:
         inside = {id(inner) for block in blocks for child in block.children for inner in child.walk()}
         streams = [call for call in self.calls if id(call) not in inside and self._channels_last(call)]
         self.grid_shrinks = any(len(self._grids(calls)) > 1 for calls in (streams, self.declared))
+        declared = {id(call) for call in self.declared}
+        if declared and declared <= {id(block) for block in blocks}:  # a head may have blocks too
+            blocks = [block for block in blocks if id(block) in declared]
         self.transformer = [] if self.grid_shrinks else blocks
 
     def holds_tokens(self, layout: Layout, seen: Seen) -> bool:

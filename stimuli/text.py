@@ -31,7 +31,8 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         if path.stat().st_size > limit:
             raise InputError(f"{path} passes the limit of {limit / 1e6:g} MB for such a file.")
         data = path.read_bytes()
-    text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    readings = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+    text = max(readings, key=lambda reading: reading.encoding == "utf_8", default=None)
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a text file. Save it as UTF-8 text; a table as CSV.")
     return str(text)
@@ -115,5 +116,5 @@ def _separator(text: str) -> str:
 
 
 def composed(text: str) -> str:
-    """One spelling for accents, which macOS writes in two parts."""
-    return unicodedata.normalize("NFC", text)
+    """One spelling for names that look the same: macOS writes accents in two parts, and spaces may not break."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")

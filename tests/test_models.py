@@ -143,6 +143,7 @@ def test_names_paths_wildcards_and_depth():
     assert found("blocks.0") == {"blocks.0": 0.5}
     assert list(found("logits", "final", "b2").items()) == [("B2", 0.5), ("final", 0.75), ("logits", 1)]
     assert found("*.attn", granularity="subblock") == {"B1.attn": 0.25, "B2.attn": 0.75}
+    assert [layer.name for layer in find_layers(nets.cnn(), (16, 16), "conv*")] == ["conv1", "conv2"]
     relu = nn.ReLU()
     assert [layer.name for layer in find_layers(nn.Sequential(relu, nn.Conv2d(3, 2, 1), relu), (4, 4), "0")] == [
         "0#1",

@@ -269,7 +269,7 @@ def test_a_run_of_format_1_opens_whole(cli, tmp_path):
     assert results.info["format_version"] == 1 and len(results.ids) == 8 and len(results.keys()) == 9
     for name in ("invariance", "variance", "stimuli"):
         pd.testing.assert_frame_equal(
-            getattr(results, name), pd.read_csv(folder / f"{name}.csv"), check_dtype=False, atol=1e-9
+            getattr(results, name), pd.read_csv(folder / f"{name}.csv", dtype={"id": str}), check_dtype=False, atol=1e-9
         )
     for key, mean in zip(results.keys(), results.invariance["mean"], strict=True):
         close(results.pairs(*key)["invariance"].mean(), mean, 1e-9)

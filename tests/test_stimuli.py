@@ -116,6 +116,11 @@ def test_a_doubtful_table_names_the_cause(s4, text, cause):
         open_stimuli(s4 / "list.csv")
 
 
+def test_text_is_not_garbled_and_lookalike_spaces_are_one(s4):
+    (s4 / "list.csv").write_text(CLEAN.replace(",B", ",−1 x", 1).replace(",B", ",−1\xa0x"), encoding="utf-8")
+    assert set(open_stimuli(s4 / "list.csv").categories) == {"A", "−1 x"}
+
+
 def test_awkward_categories_stay_apart_and_are_no_formulas(pixels, tmp_path):
     names = ["NA", "None", "007", "7", "=1+1", "<b>", "$x$", "a/b", "-30", "é"]
     save_images(tmp_path, {f"{n}.png": NOISE[n % 14 :, n // 14 :] for n in range(20)})

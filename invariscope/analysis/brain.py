@@ -179,8 +179,9 @@ def _square(path: Path, values: NDArray[Any], file: BrainFile) -> Floats:
     if values.shape[3] != values.shape[4]:
         raise InputError(f"{path} has the shape {shape}, and a matrix of pairs must be square. Check --kind.")
     values = values.astype(float)
-    if file.ids and file.column_ids and sorted(file.ids) == sorted(file.column_ids):
-        values = values[..., [file.column_ids.index(name) for name in file.ids]]
+    rows, columns = ([name.casefold() for name in names or ()] for names in (file.ids, file.column_ids))
+    if rows and sorted(rows) == sorted(columns):
+        values = values[..., [columns.index(name) for name in rows]]
     mirrored = values.swapaxes(3, 4)
     if (abs(values - mirrored) > 1e-4 * np.nanmax(abs(values), initial=0)).any():
         raise InputError(

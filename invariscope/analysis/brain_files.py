@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from invariscope.errors import InputError, blaming, nearest
 from invariscope.stimuli.array_files import ARRAY_SUFFIXES, as_name, is_numeric, read_names, read_variable
-from invariscope.stimuli.text import TABLE_SUFFIXES, Row, heading, read_list, read_table
+from invariscope.stimuli.text import TABLE_SUFFIXES, Row, find_column, heading, read_list, read_table
 
 ID_NAMES = ("id", "ids", "stimulus", "stimulusid", "image", "path", "file", "filename", "name", "category")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
@@ -94,6 +94,8 @@ def _from_table(path: Path) -> BrainFile:
     width = max(len(row.cells) for row in rows)
     if len(rows) > 1 and len(rows[0].cells) == width - 1 and not any(map(_is_number, rows[0].cells)):
         rows[0] = Row(rows[0].line, ["", *rows[0].cells])  # R writes no heading over the row names
+    if (at := find_column(path, rows[0], ID_NAMES)) and all(len(row.cells) == width for row in rows):
+        rows = [Row(line, [cells[at], *cells[:at], *cells[at + 1 :]]) for line, cells in rows]
     corner, first_column = rows[0].cells[0], [row.cells[0] for row in rows[1:]]
     # An empty corner heads ids, unless it is the first cell of a bare matrix with an empty diagonal.
     over_ids = not corner and (not all(map(_is_number, first_column)) or all(map(str.isdecimal, first_column)))
@@ -162,6 +164,6 @@ def _numbers(path: Path, rows: list[Row]) -> NDArray[np.float64]:
         except ValueError:
             wrong = next((cell for cell in cells if not _is_number(cell)), cells[0])
             raise InputError(
-                f"{path}, line {line}: {wrong!r} is not a number. Only the first column may hold text: the ids."
+                f"{path}, line {line}: {wrong!r} is not a number. Only the header and one column of ids may hold text."
             ) from None
     return values
