@@ -4,6 +4,7 @@ Wide rows are walked in chunks, so that no temporary is as large as a row. Sums 
 in float64: a float32 `vector_norm` over three million values is wrong in the third digit.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -11,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from invariscope.engine.sizes import CHUNK, DEPTH, STRIP
+from invariscope.engine.sizes import CHUNK, DEPTH, EXACT_DEPTH, tiling
 
 _RUN = 256
 _SAMPLE = 4096
+_STRIP = 512
 
 
 class Moments(NamedTuple):
@@ -102,24 +104,24 @@ def position_variance(values: torch.Tensor) -> torch.Tensor:
 def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, device: torch.device) -> torch.Tensor:
     """The upper triangle of the sum of `block @ block.T`, in float64; see `mirror` for the rest.
 
-    Unless `exact`, each product is float32 and DEPTH columns long. With few rows, float32 products are up to
-    8e-5 off, and float64 costs little.
+    Unless `exact`, each product is float32 and DEPTH columns long.
     """
     total = zeros((size, size), torch.float64, device)
-    strip = min(STRIP, max(32, -(-size // 4)))
+    side, most = tiling(size, device.type == "cuda")
+    strips = [slice(start, start + side) for start in range(0, size, side)]
     with matmul_precision("highest"), torch.autocast(device.type, enabled=False):
         for block in blocks:
-            if exact or size <= 16:
-                _add_products(total, (part.double()[None] for part in block.split(DEPTH, 1)), strip)
-            else:
-                _add_products(total, _stacked(block, max(1, 2 * STRIP // size)), strip)
+            parts = (part.double()[None] for part in block.split(EXACT_DEPTH, 1)) if exact else _stacked(block, most)
+            for part in parts:
+                for rows, columns in itertools.combinations_with_replacement(strips, 2):
+                    total[rows, columns] += torch.bmm(part[:, rows], part[:, columns].mT).sum(0)
     return total
 
 
 def mirror(matrix: torch.Tensor) -> torch.Tensor:
     """Copy the upper triangle into the lower, in place."""
-    for start in range(0, len(matrix), STRIP):
-        rows = slice(start, start + STRIP)
+    for start in range(0, len(matrix), _STRIP):
+        rows = slice(start, start + _STRIP)
         matrix[rows, :start] = matrix[:start, rows].T
         corner = matrix[rows, rows]
         corner.copy_(corner.triu() + corner.triu(1).T)
@@ -143,13 +145,6 @@ def _stacked(block: torch.Tensor, most: int) -> Iterator[torch.Tensor]:
         yield from block[:, :whole].unflatten(1, (-1, DEPTH)).transpose(0, 1).split(most)
     if whole < block.shape[1]:
         yield block[None, :, whole:]
-
-
-def _add_products(total: torch.Tensor, parts: Iterator[torch.Tensor], strip: int) -> None:
-    for part in parts:
-        for start in range(0, len(total), strip):
-            products = torch.bmm(part[:, start : start + strip], part[:, start:].mT)
-            total[start : start + strip, start:] += products.sum(0, dtype=torch.float64)
 
 
 def _scale(rows: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:

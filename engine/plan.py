@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from invariscope.engine.sizes import CHUNK, DEPTH, NARROW, STRIP
+from invariscope.engine.sizes import CHUNK, DEPTH, EXACT_DEPTH, NARROW, tiling
 
 MAX_PASSES = 1000
 _CPU_BATCH_BYTES = 128 * 2**20
@@ -116,8 +116,9 @@ def _fixed_bytes(work: Work, batch: int) -> int:
     scratch = 5 * 4 * min(CHUNK, widest + work.world_size)
     tables = 8 * 5 * (work.n_images + 1) * (len(work.pieces) + 2)
     slots = work.slots if widest else 0
-    products = 8 * slots**2 + 20 * STRIP * max(slots, 2 * STRIP) if slots > 16 else 0
-    copies = 8 * slots * min(widest, 2 * DEPTH if work.matrices else 2 * NARROW)
+    side, most = tiling(slots, work.on_gpu)
+    products = 8 * slots**2 + 4 * side**2 * (min(most, widest // DEPTH) + 16)
+    copies = 8 * slots * min(widest, 2 * EXACT_DEPTH if work.matrices else 2 * NARROW)
     return batch * (work.image_bytes + scratch) + tables + products + copies
 
 

@@ -2,9 +2,16 @@
 
 CHUNK = 2**18
 """Columns of a row that are centred, exchanged and stored together."""
-DEPTH = 2**12
-"""Columns in one float32 product."""
-STRIP = 512
-"""Rows of a matrix that are multiplied at once."""
+DEPTH = 2**7
+"""Columns in one float32 product. Equal terms, as from a ReLU's zeros, all round the same way: in the longer
+runs that BLAS takes by itself, they put R up to 1.4e-5 off."""
+EXACT_DEPTH = 2**12
+"""Columns in one float64 product."""
 NARROW = 2**13
 """Up to this many features, products are float64: pooled layers correlate at 0.999 and differ beyond."""
+
+
+def tiling(rows: int, on_gpu: bool) -> tuple[int, int]:
+    """The side of a tile of the matrix, and how many of its products are made at once: for a CPU, a cache full."""
+    side = max(1, min(rows, 512 if on_gpu else 256))
+    return side, min(128, 2 ** (25 if on_gpu else 19) // side**2)

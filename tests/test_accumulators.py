@@ -86,6 +86,24 @@ def test_variance(device, stream, channels):
     assert float(metric.compute()) == pytest.approx(reference.variance(values), rel=2e-6, abs=0)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("count", [4, 8, 40, 300])
+@pytest.mark.parametrize("ink", [0.5, 1e-2, 1e-3])
+def test_rows_of_two_values_whose_products_all_round_one_way(device, count, ink):
+    rng = np.random.default_rng(count)
+    drawn = (rng.random(60_000) < ink) & (rng.random((count, 60_000)) < rng.uniform(0.9, 1, (count, 1)))
+    rows = torch.tensor(drawn * rng.uniform(1, 2, (count, 1)), dtype=torch.float32)
+    labels = torch.arange(count) % 2
+    matrix, sums = PearsonMatrix(count), PairInvariance(count, 2, dtype=torch.float32)
+    variance = FeatureMapVariance(count)
+    matrix.update(rows.to(device))
+    sums.update(rows.to(device), labels.to(device))
+    variance.update(rows[:, :, None].to(device))
+    close(matrix.compute().cpu(), np.corrcoef(rows.double()))
+    close(above(sums.compute()), expected_pairs(rows, labels))
+    assert float(variance.compute()) == pytest.approx(reference.variance(rows[:, :, None]), rel=1e-5, abs=0)
+
+
 def test_many_images_cross_the_strips_of_the_matrix():
     rows = torch.randn(2100, 40, generator=torch.Generator().manual_seed(0))
     metric = PearsonMatrix(len(rows))
