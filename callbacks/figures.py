@@ -55,11 +55,10 @@ class FigureCallback(Callback):
         if not trainer.is_global_zero:
             return
         for name, figure in run_figures([self._results], self._band):
-            files = (logger for logger in trainer.loggers if isinstance(logger, FigureLogger))
-            png = next(iter([logger.log_figure(name, figure) for logger in files]), None)
+            pngs = [logger.log_figure(name, figure) for logger in trainer.loggers if isinstance(logger, FigureLogger)]
             for logger in trainer.loggers:
                 if isinstance(logger, TensorBoardLogger):
-                    picture = Image.open(io.BytesIO(png or render(figure, "png"))).convert("RGB")
+                    picture = Image.open(io.BytesIO(pngs[0] if pngs else render(figure, "png"))).convert("RGB")
                     logger.experiment.add_image(name, np.asarray(picture.reduce(2)), dataformats="HWC")
 
 

@@ -6,7 +6,7 @@ batches of the same size, and each must call `compute`.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -116,15 +116,14 @@ class _CentredRows(_PerImage):
     def _parts(self) -> int:
         return exchange.place()[1] if self.sliced else 1
 
-    def _deliveries(
-        self, scan: kernels.Scan, slots: torch.Tensor, factor: torch.Tensor | None = None
-    ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """Each block, with the slots and the values that this step has for it."""
+    def _add(self, scan: kernels.Scan, slots: torch.Tensor, factor: torch.Tensor | None = None) -> None:
+        """Add each centred row to its slot, on the process that keeps those columns."""
         parts = self._parts()
-        slots = exchange.gather(slots) if parts > 1 else slots
+        # With 32-bit indices a CPU adds whole rows, several times faster than it scatters or copies single values.
+        slots = (exchange.gather(slots) if parts > 1 else slots).int()
         for left, right, block in self._chunks(slots.device):
             values = scan.centred(left, right, block.shape[1] * parts, factor)
-            yield block, slots, exchange.swap_columns(values) if parts > 1 else values
+            block.index_add_(0, slots, (exchange.swap_columns(values) if parts > 1 else values).to(block.dtype))
 
     def _products(self, offset: torch.Tensor, exact: bool, gain: torch.Tensor | None = None) -> torch.Tensor:
         """`gain` brings a slot to its true length, and `offset` is then what is left in each of its columns."""
@@ -156,8 +155,7 @@ class PearsonMatrix(_CentredRows):
     def update(self, features: torch.Tensor, index: torch.Tensor | None = None) -> None:
         """Add (B, …) features. `index` is each image's row, or −1 for a filler; by default they come in order."""
         scan, rows = self._scan(features), self._rows(index, features)
-        for block, slots, values in self._deliveries(scan, rows):
-            block.index_copy_(0, slots, values)
+        self._add(scan, rows)
         moments = scan.moments()
         self._record(rows, *moments, 1 / (scan.scale[:, 0] * moments.norm))
 
@@ -201,9 +199,7 @@ class PairInvariance(_CentredRows):
         moments = scan.moments()
         self._record(rows, *moments, category)
         counts = (rows < self.n_images) & ~moments.norm.isnan() & (category >= 0) & (category < self.slots)
-        factor = moments.norm.reciprocal().float()[:, None]
-        for block, slots, values in self._deliveries(scan, category.long().where(counts, self.slots), factor):
-            block.index_add_(0, slots, values.to(block.dtype))
+        self._add(scan, category.long().where(counts, self.slots), moments.norm.reciprocal().float()[:, None])
 
     def partial(self) -> Partial:
         """The sums leave out the images that have no correlation."""

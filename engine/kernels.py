@@ -73,10 +73,13 @@ class Scan:
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """State that can be changed in and out of inference mode. NumPy asks the system for huge pages."""
+    """State that can be changed in and out of inference mode.
+
+    NumPy asks the system for huge pages, and `zero_` has all threads fault them in.
+    """
     with torch.inference_mode(False):
         if device.type == "cpu":
-            return torch.from_numpy(np.zeros(shape, np.float64 if dtype == torch.float64 else np.float32))
+            return torch.from_numpy(np.empty(shape, np.float64 if dtype == torch.float64 else np.float32)).zero_()
         return torch.zeros(shape, dtype=dtype, device=device)
 
 
