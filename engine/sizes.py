@@ -12,6 +12,9 @@ NARROW = 2**13
 
 
 def tiling(rows: int, on_gpu: bool) -> tuple[int, int]:
-    """The side of a tile of the matrix, and how many of its products are made at once: for a CPU, a cache full."""
-    side = max(1, min(rows, 512 if on_gpu else 256))
+    """The side of a tile of the matrix, and how many of its products are made at once: for a CPU, a cache full.
+
+    Tiles below the diagonal are skipped, so a CPU takes about four a side.
+    """
+    side = max(1, min(rows, 512 if on_gpu else 64 * min(4, 1 + rows // 512)))
     return side, min(128, 2 ** (25 if on_gpu else 19) // side**2)

@@ -35,19 +35,15 @@ def stimulus_figure(run: Results) -> Figure:
     left = 0.25 + 0.075 * max(len(short(name)) for name, _ in rows)
     across = max(3.6, left + max(len(row) for _, row in rows) * (width + gap) + 0.1)
     figure = Figure(figsize=(across, 0.5 + len(rows) * (height + gap)))
+    sheet = figure.add_axes((0, 0, 1, 1), xlim=(0, across), ylim=(figure.get_figheight(), 0), autoscale_on=False)
+    sheet.set_axis_off()
     for r, (name, row) in enumerate(rows):
+        y = 0.42 + r * (height + gap) + height / 2
+        sheet.text(left - 0.08, y, short(name), ha="right", va="center")
         for c, (_, picture) in enumerate(row):
-            panel = _place(figure, left + c * (width + gap), 0.42 + r * (height + gap), width, height)
-            panel.imshow(picture)
-            panel.set_axis_off()
-        down = figure.get_figheight()
-        figure.text(
-            (left - 0.08) / across,
-            1 - (0.42 + r * (height + gap) + height / 2) / down,
-            short(name),
-            ha="right",
-            va="center",
-        )
+            x = left + c * (width + gap) + width / 2
+            dy, dx = np.multiply(picture.shape[:2], min(height / picture.shape[0], width / picture.shape[1]) / 2)
+            sheet.imshow(picture, aspect="auto", extent=(x - dx, x + dx, y + dy, y - dy))
     shown = f"{len(pictures)} of {len(run.ids):,}" if len(pictures) < len(run.ids) else len(pictures)
     kind = "Synthetic stimuli" if run.info["stimuli"]["synthetic"] else "Stimuli"
     figure.suptitle(f"{kind} ({shown} images)", y=1 - 0.12 / figure.get_figheight())
