@@ -10,8 +10,8 @@ subjects.
 import numpy as np
 
 from invariscope.analysis import resampling
+from invariscope.analysis.layer_tables import invariance_weights
 from invariscope.analysis.scores import Pairs, score, upper
-from invariscope.analysis.tables import invariance_weights
 from invariscope.results.statistics import block_means, interval, pair_invariance, summarise
 
 DRAWS, TRUTH_DRAWS, NULL_DRAWS, SHUFFLES, LATENT = 1000, 3000, 2000, 199, 30

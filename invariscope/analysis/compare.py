@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from invariscope.analysis import tables as making
 from invariscope.analysis.brain import load_brain
+from invariscope.analysis.brain_tables import with_brain
+from invariscope.analysis.layer_tables import without_brain
 from invariscope.analysis.layers import Layers
 from invariscope.analysis.presentation import present
+from invariscope.analysis.tables import COLUMNS, as_frames
 from invariscope.errors import InputError, blaming, keeping_notices, some
 from invariscope.options import CompareOptions
 from invariscope.results.files import check_writable, filling, new_folder, write_json, write_table
@@ -43,15 +45,11 @@ def compare_runs(runs: Sequence[Results], options: CompareOptions) -> tuple[Path
             "inputs": {str(path.expanduser().absolute()): file_digest(path.expanduser()).hex() for path in files},
         }
         _check_folder(folder, record)
-        rows = (
-            making.with_brain(layers, brain, options, leave_out)
-            if brain
-            else making.without_brain(layers, options, leave_out)
-        )
-        frames = making.as_frames(rows)
+        rows = with_brain(layers, brain, options, leave_out) if brain else without_brain(layers, options, leave_out)
+        frames = as_frames(rows)
         with filling(folder, last="compare.json") as staging:
             for name in frames:
-                write_table(staging / f"{name}.csv", making.COLUMNS[name], rows[name])
+                write_table(staging / f"{name}.csv", COLUMNS[name], rows[name])
             present(
                 frames,
                 layers,
@@ -94,6 +92,6 @@ def _check_folder(folder: Path, record: dict[str, Any]) -> None:
                 f"{folder} holds another comparison. It differs in: {some(changes)}.\nChoose another --out."
             )
         return
-    ours = ["run.json", "unfinished", "report.html", "figures", *(f"{name}.csv" for name in making.COLUMNS)]
+    ours = ["run.json", "unfinished", "report.html", "figures", *(f"{name}.csv" for name in COLUMNS)]
     if taken := [name for name in ours if (folder / name).exists()]:
         raise InputError(f"--out: {folder} holds {some(taken)}. Give the comparison a folder of its own.")
