@@ -55,10 +55,12 @@ class FigureCallback(Callback):
         if not trainer.is_global_zero:
             return
         for name, figure in run_figures([self._results], self._band):
-            pngs = [logger.log_figure(name, figure) for logger in trainer.loggers if isinstance(logger, FigureLogger)]
+            png = None
             for logger in trainer.loggers:
-                if isinstance(logger, TensorBoardLogger):
-                    picture = Image.open(io.BytesIO(pngs[0] if pngs else render(figure, "png"))).convert("RGB")
+                if isinstance(logger, FigureLogger):
+                    png = logger.log_figure(name, figure)
+                elif isinstance(logger, TensorBoardLogger):
+                    picture = Image.open(io.BytesIO(png or render(figure, "png"))).convert("RGB")
                     logger.experiment.add_image(name, np.asarray(picture.reduce(2)), dataformats="HWC")
 
 
