@@ -3,7 +3,8 @@
     python benchmarks/memory.py [fixed] [flat] [many]
 
 Each run is the real command in a new process. Peaks are each process's own high-water mark, sampled until it
-ends. The base is a run with `--measures variance --batch-size 1`.
+ends. The base is a run with `--measures variance --batch-size 1`. The ratio of times is of the best of three,
+taken in turn: the whole command, with its imports and figures, over the forward pass alone.
 """
 
 import contextlib
@@ -51,6 +52,12 @@ def run(root, name, **options):
     return results, seconds, peak / 2**20
 
 
+def bare_seconds(count):
+    seconds = float(subprocess.check_output([sys.executable, "-c", BARE, str(count)]))
+    print(f"  bare: {seconds:.1f} s", flush=True)
+    return seconds
+
+
 def difference(a, b, matrix):
     return max(np.abs(getattr(a, matrix)(*key) - getattr(b, matrix)(*key)).max() for key in a.keys())  # noqa: SIM118
 
@@ -59,8 +66,9 @@ def fixed(root):
     few, many = (texture_folder(root, count)[0] for count in (16, 256))
     both = {**VGG16, "stimuli": many, "measures": ["invariance", "correlation"]}
     *_, base = run(root, "base", **VGG16, stimuli=few, measures="variance", batch_size=1)
-    bare = float(subprocess.check_output([sys.executable, "-c", BARE, "256"]))
-    tight, seconds, peak = run(root, "2GiB", **both, memory="2GiB")
+    rounds = [(bare_seconds(256), *run(root, f"2GiB-{n}", **both, memory="2GiB")) for n in range(3)]
+    bares, (tight, *_), times, peaks = zip(*rounds, strict=True)
+    bare, seconds, peak = min(bares), min(times), max(peaks)
     whole, _, alone = run(root, "unlimited", **both)
     sums, _, small = run(root, "200MB", **both | {"measures": "invariance"}, memory="200MB")
     two, _, each = run(root, "two", **both, devices=2)

@@ -13,7 +13,7 @@ import torch
 from torchmetrics import Metric
 
 from invariscope.engine import exchange, kernels
-from invariscope.engine.sizes import CHUNK, NARROW
+from invariscope.engine.sizes import CHUNK, NARROW, exact_depth
 from invariscope.errors import InputError, some
 
 
@@ -130,7 +130,7 @@ class _CentredRows(_PerImage):
         blocks: Iterable[torch.Tensor] = [block[:-1] for _, _, block in self._chunks(offset.device)]
         rank, world = exchange.place()
         if self._parts() < world:  # each process has sums of its own images: add them up, and share the multiplying
-            parts = (part for block in blocks for part in block.split(NARROW, 1))
+            parts = (part for block in blocks for part in block.split(exact_depth(self.slots), 1))
             sums = (exchange.add_up(part.to(torch.float64, copy=True).contiguous()) for part in parts)
             blocks = (part for position, part in enumerate(sums) if position % world == rank)
         total = exchange.add_up(kernels.inner_products(blocks, self.slots, exact, offset.device))

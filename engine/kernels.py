@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from invariscope.engine.sizes import CHUNK, DEPTH, EXACT_DEPTH, tiling
+from invariscope.engine.sizes import CHUNK, DEPTH, exact_depth, tiling
 
 _RUN = 256
 _SAMPLE = 4096
@@ -111,10 +111,11 @@ def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, devic
     """
     total = zeros((size, size), torch.float64, device)
     side, most = tiling(size, device.type == "cuda")
+    depth = exact_depth(size)
     strips = [slice(start, start + side) for start in range(0, size, side)]
     with matmul_precision("highest"), torch.autocast(device.type, enabled=False):
         for block in blocks:
-            parts = (part.double()[None] for part in block.split(EXACT_DEPTH, 1)) if exact else _stacked(block, most)
+            parts = (part.double()[None] for part in block.split(depth, 1)) if exact else _stacked(block, most)
             for part in parts:
                 for rows, columns in itertools.combinations_with_replacement(strips, 2):
                     total[rows, columns] += torch.bmm(part[:, rows], part[:, columns].mT).sum(0)

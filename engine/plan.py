@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from invariscope.engine.sizes import CHUNK, DEPTH, EXACT_DEPTH, NARROW, tiling
+from invariscope.engine.sizes import CHUNK, DEPTH, NARROW, exact_depth, tiling
 
 MAX_PASSES = 1000
 _CPU_BATCH_BYTES = 128 * 2**20
@@ -118,7 +118,7 @@ def _fixed_bytes(work: Work, batch: int) -> int:
     slots = work.slots if widest else 0
     side, most = tiling(slots, work.on_gpu)
     products = 8 * slots**2 + 4 * side**2 * (min(most, widest // DEPTH) + 16)
-    copies = 8 * slots * min(widest, 2 * EXACT_DEPTH if work.matrices else 2 * NARROW)
+    copies = 8 * slots * min(widest, 2 * exact_depth(slots))
     return batch * (work.image_bytes + scratch) + tables + products + copies
 
 

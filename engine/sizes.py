@@ -5,10 +5,13 @@ CHUNK = 2**18
 DEPTH = 2**7
 """Columns in one float32 product. Equal terms, as from a ReLU's zeros, all round the same way: in the longer
 runs that BLAS takes by itself, they put R up to 1.4e-5 off."""
-EXACT_DEPTH = 2**12
-"""Columns in one float64 product."""
 NARROW = 2**13
 """Up to this many features, products are float64: pooled layers correlate at 0.999 and differ beyond."""
+
+
+def exact_depth(rows: int) -> int:
+    """Columns in one float64 product: fewer for many rows, so that their float64 copy stays small."""
+    return max(2**8, min(2**12, 2**21 // max(1, rows)))
 
 
 def tiling(rows: int, on_gpu: bool) -> tuple[int, int]:

@@ -104,3 +104,9 @@ def test_only_srun_and_torchrun_count_as_launchers():
         check_launcher(RunOptions(devices=4), launcher)
     with pytest.raises(InputError, match="torchrun"):
         check_launcher(RunOptions(num_nodes=2), None)
+
+
+def test_many_images_leave_the_room_beside_the_matrix_to_the_features():
+    """The matrix takes 800 MB and the features 655 MB; each pass more would write another matrix."""
+    work = Work((Piece("a", "raw", 0, 16384, 16384, 1.0),), 10_000, 1000, 10, True, 10**6, 1, False)
+    assert len(make_plan(work, 1_300_000_000).passes) == 2
