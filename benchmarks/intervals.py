@@ -4,7 +4,8 @@
 
 An image is its category's signal plus its own, in a latent space. Two layers and each subject see that space through
 weights and noise of their own. The truth is the mean estimate over many fresh draws of categories, images and
-subjects.
+subjects. One subject's interval speaks of that subject, who then stays the same in all draws. The last row shows what
+becomes of it as a claim about other subjects, and has no target.
 """
 
 import numpy as np
@@ -16,7 +17,9 @@ from invariscope.results.statistics import block_means, interval, pair_invarianc
 
 DRAWS, TRUTH_DRAWS, NULL_DRAWS, SHUFFLES, LATENT = 1000, 3000, 2000, 199, 30
 # Categories, images in each, subjects, and the strength of the categories.
-DESIGNS = [(8, 4, 4, 1.0), (8, 4, 1, 1.0), (6, 8, 4, 0.5), (12, 3, 8, 2.0), (4, 8, 3, 1.0), (3, 10, 4, 0.0)]
+SAME, ANOTHER = "1 (the same)", "1 (another each time)"
+DESIGNS = [(8, 4, 4, 1.0), (8, 4, SAME, 1.0), (6, 8, 4, 0.5), (12, 3, 8, 2.0), (4, 8, 3, 1.0), (3, 10, 4, 0.0)]
+DESIGNS += [(8, 4, ANOTHER, 1.0)]
 
 
 def draw(rng, categories, each, subjects, strength, related=True):
@@ -27,8 +30,10 @@ def draw(rng, categories, each, subjects, strength, related=True):
     weights = np.linspace(0, 1.5, LATENT)
     layers = [np.corrcoef(latent * w + rng.normal(0, noise, latent.shape)) for w, noise in ((1, 0.7), (weights, 1.0))]
     seen = latent if related else signal[rng.permutation(codes)] + rng.normal(size=latent.shape)
+    people = np.random.default_rng(0) if subjects == SAME else rng
     views = (
-        seen * rng.uniform(0.3, 1.7, LATENT) + rng.normal(0, rng.uniform(1, 2.5), seen.shape) for _ in range(subjects)
+        seen * people.uniform(0.3, 1.7, LATENT) + rng.normal(0, people.uniform(1, 2.5), seen.shape)
+        for _ in range(1 if subjects in (SAME, ANOTHER) else subjects)
     )
     return codes, np.array(layers), np.array([np.corrcoef(view) for view in views])
 
@@ -75,7 +80,7 @@ def main():
             + " |",
             flush=True,
         )
-        missed |= covered.min() < 0.9 or rejected.min() < 0.03 or rejected.max() > 0.07
+        missed |= ANOTHER not in design and (covered.min() < 0.9 or rejected.min() < 0.03 or rejected.max() > 0.07)
     return missed
 
 

@@ -178,7 +178,7 @@ def _methods(tables: Mapping[str, pd.DataFrame], brain: Brain | None, options: C
         sentences.append(
             f"95% intervals come from a jackknife over {options.leave_out} (past {MOST_GROUPS}, over {MOST_GROUPS} "
             f"seeded groups of them){subjects}, and generalise to new {options.leave_out}"
-            f"{' and subjects' if subjects else ''}.{paired}"
+            f"{' and subjects' if subjects else ' for this subject only' if brain else ''}.{paired}"
         )
     if brain or "invariance_tests" in tables:
         sentences.append(

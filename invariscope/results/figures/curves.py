@@ -19,6 +19,8 @@ Legend = dict[str, Any]
 _TITLES = {"pooled": "Pooled features", "raw": "Raw features", "cls": "Class token"}
 _SPANS = {"attends": ("#000000", 0.11, "Attention"), "subsamples": ("#3C8DDE", 0.25, "Subsampling")}
 _MOST_TICKS = 120
+_BAND = ""
+"""The band's key in a legend until it gets its name. No model has this label."""
 
 
 @styled
@@ -154,7 +156,7 @@ def _curve(
         x, rows["value"], marker="o", markersize=size, markerfacecolor=face, markeredgewidth=0.8, **style
     )
     if not model.quiet and rows["low"].notna().any():
-        legend[""] = None  # there is a band to explain
+        legend.setdefault(_BAND, Patch(color=model.colour, alpha=0.2, linewidth=0))
         if len(rows) == 1:
             panel.vlines(x, rows["low"], rows["high"], color=model.colour, alpha=0.25, linewidth=8)
         panel.fill_between(
@@ -173,8 +175,9 @@ def _levels(panel: Axes, levels: Levels, legend: Legend) -> None:
 def _finish(figure: Figure, title: str, models: Sequence[Shown], legend: Legend, band: str) -> Figure:
     notes = caveats(models)
     figure.suptitle(short(title, 44) + (f" ({', '.join(notes)})" if notes else ""), wrap=False, size=9 if notes else 10)
-    if legend.pop("", False) is None:
-        legend[band] = Patch(color="#555555", alpha=0.2, linewidth=0)
+    if _BAND in legend:
+        legend[band] = legend.pop(_BAND)
+    legend = dict(sorted(legend.items(), key=lambda entry: -entry[1].get_zorder()))  # models before their controls
     if legend:
         labels = [short(label, 48) for label in legend]
         width, height = figure.get_size_inches()

@@ -98,7 +98,7 @@ def similarity_figure(keys: Sequence[Key], scores: Floats, measure: str, models:
     side = min(11.0, max(3.0, 0.1 * len(keys)))
     figure = Figure(figsize=(side + 2.6, side + 1.3), layout="constrained")
     panel = figure.add_subplot()
-    image = panel.imshow(scores, DIVERGING, vmin=-1, vmax=1, interpolation="nearest")
+    image = panel.imshow(scores, DIVERGING, vmin=-1, vmax=1, interpolation="nearest", aspect="auto")
     every = math.ceil(len(keys) / 110)
     names = [short(key.layer, 20) for key in keys[::every]]
     panel.set_xticks(range(0, len(keys), every), names, rotation=90)
