@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from invariscope.errors import InputError, blaming, nearest
+from invariscope.errors import InputError, blaming, nearest, notify
 from invariscope.stimuli.array_files import ARRAY_SUFFIXES, as_name, read_names
 from invariscope.stimuli.arrays import read_array
 from invariscope.stimuli.datasets import as_array, read_cifar, read_dataset
@@ -31,6 +31,8 @@ def open_stimuli(
     categories = [composed(name) for name in categories] if categories else None
     if isinstance(source, str) and source not in BUILT_IN:
         source = Path(source)
+    if isinstance(source, str) and Path(source).is_dir():
+        notify(f"These stimuli are the built-in {source}, not the folder here. For that, pass --stimuli ./{source}")
     if isinstance(source, Path) and not source.exists():
         raise InputError(
             f"--stimuli: there is no file or folder {source}. Built in are {', '.join(BUILT_IN)}.\n"

@@ -153,7 +153,8 @@ def grid_of(run: Results, side: int) -> Grid:
 def caveats(models: Sequence[Shown]) -> list[str]:
     """What a reader must know before trusting a curve."""
     notes = ["synthetic stimuli"] if any(model.results.info["stimuli"]["synthetic"] for model in models) else []
-    return notes + (["untrained weights"] if all(model.info.untrained for model in models if not model.quiet) else [])
+    foremost = [model for model in models if not model.quiet] or models
+    return notes + (["untrained weights"] if all(model.info.untrained for model in foremost) else [])
 
 
 def gallery_rows(run: Results) -> list[tuple[str, list[tuple[str, NDArray[np.uint8]]]]]:
