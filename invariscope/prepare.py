@@ -63,7 +63,8 @@ def choose_measures(asked: list[Any] | None, stimuli: Stimuli) -> list[str]:
     obstacles = {}
     if sum(size > 1 for size in sizes.values()) < 2:
         obstacles["invariance"] = (
-            "Invariance needs at least two categories of two images: category folders, a category column, or --labels."
+            "Invariance needs at least two categories of two images: category folders, a category column, "
+            "or for an array --categories or --labels."
         )
     if count < 2:
         obstacles["correlation"] = "Correlation needs at least two images."

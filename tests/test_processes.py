@@ -139,6 +139,20 @@ def test_a_killed_run_leaves_no_process_and_goes_on(run, photos, tmp_path, devic
     same_results(resumed, run(**options))
 
 
+def test_a_disk_that_fills_inside_hdf5_gives_a_message_and_the_run_goes_on(run, tmp_path):
+    """A limit on the size of files stands in for the disk: the passes fit, and the thumbnails do not."""
+    options = {"model": "pixels", "size": 8, "out": tmp_path / "out"}
+    script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))\n"
+    script += "from invariscope.cli import main; raise SystemExit(main())"
+    process = start([sys.executable, "-Bc", script, "run", *flags(**options)])
+    printed = process.communicate(timeout=240)[0]
+    assert process.returncode == 2 and "Cannot write" in printed and "Traceback" not in printed
+    assert [path.name for path in options["out"].iterdir()] == ["unfinished"]
+    resumed = run(**options)
+    assert resumed.info["plan"]["pixels"]["passes"] == 0
+    same_results(resumed, run(model="pixels", size=8))
+
+
 def test_bad_input_in_the_second_rank_ends_all_with_status_2(photos, tmp_path):
     import shutil
 

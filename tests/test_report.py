@@ -67,8 +67,8 @@ def test_figures_keep_text_as_text_and_stay_in_their_folder(awkward):
     for name, wanted in (("stimuli", NAMES), ("all-models", [LABEL])):
         texts = [text for text in figures[name].findobj(Text) if text.get_text() in wanted]
         assert len(texts) == len(wanted) and not any(text.get_parse_math() for text in texts)
-    assert "untrained" in figures["all-models"].get_suptitle()
-    assert "untrained" not in figures["matrices-pixels-raw"].get_suptitle()
+    untrained = {name for name, figure in figures.items() if "untrained" in figure.get_suptitle()}
+    assert untrained == {name for name in figures if "+random" in name} != set()
     assert {path.stem for path in awkward.path.parent.rglob("*.png")} == set(figures)
 
 

@@ -34,8 +34,8 @@ def write_results(
 ) -> None:
     invariance: list[tuple[Any, ...]] = []
     variance: list[tuple[Any, ...]] = []
-    # Through a Python file, so that a full disk is an ordinary OSError.
-    with (folder / "results.h5").open("w+b") as raw, h5py.File(raw, "w") as file:
+    # A Python file and no chunk cache make a full disk an ordinary OSError. HDF5 crashes if it cannot flush a cache.
+    with (folder / "results.h5").open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         _write_listing(file, listing)
         stored: dict[Key, Any] = {}
         for position, (model, store) in enumerate(models):

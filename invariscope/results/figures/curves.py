@@ -90,7 +90,7 @@ def variance_figure(table: pd.DataFrame, models: Sequence[Shown]) -> Figure:
         for layer in family[-1].info.layers:
             if layer.step:
                 colour, alpha, label = _SPANS[layer.step]
-                panel.axvspan(layer.step_from, layer.depth, color=colour, alpha=alpha, linewidth=0)
+                panel.axvspan(layer.step_from, layer.depth, facecolor=(colour, alpha), edgecolor="white", zorder=0)
                 legend[label] = Patch(color=colour, alpha=alpha, linewidth=0)
         for model in family:
             own = table[table["model"] == model.label]

@@ -110,7 +110,7 @@ def similarity_figure(keys: Sequence[Key], scores: Floats, measure: str, models:
     beside = panel.secondary_yaxis("right")
     beside.set_yticks((edges[1:] + edges[:-1]) / 2, [f"{short(keys[n].model, 24)} {keys[n].features}" for n in starts])
     beside.tick_params(length=0)
-    figure.colorbar(image, label=measure, shrink=0.4, aspect=18, location="left", ticks=[-1, 0, 1])
+    figure.colorbar(image, label=measure, shrink=0.4, aspect=18, ticks=[-1, 0, 1])
     panel.set_title(", ".join(["Layer against layer", *caveats(models)]))
     return figure
 
