@@ -3,8 +3,8 @@
     python benchmarks/memory.py [fixed] [flat] [many]
 
 Each run is the real command in a new process. Peaks are each process's own high-water mark, sampled until it
-ends. The base is a run with `--measures variance --batch-size 1`. The ratio of times is of the best of three,
-taken in turn: the whole command, with its imports and figures, over the forward pass alone.
+ends. The base is a run with `--measures variance --batch-size 1`. Times are the best of three. The whole
+command has its imports and figures, and the bare pass has none.
 """
 
 import contextlib
@@ -69,10 +69,13 @@ def fixed(root):
     rounds = [(bare_seconds(256), *run(root, f"2GiB-{n}", **both, memory="2GiB")) for n in range(3)]
     bares, (tight, *_), times, peaks = zip(*rounds, strict=True)
     bare, seconds, peak = min(bares), min(times), max(peaks)
+    added = seconds - min(run(root, f"few-{n}", **both | {"stimuli": few}, memory="2GiB")[1] for n in range(3))
+    bare_added = bare * (256 - 16) / 256
     whole, _, alone = run(root, "unlimited", **both)
     sums, _, small = run(root, "200MB", **both | {"measures": "invariance"}, memory="200MB")
     two, _, each = run(root, "two", **both, devices=2)
     yield "256 images, `--memory 2GiB`: above the base", f"{peak - base:.2f} GiB"
+    yield "the time that they add over 16, over the bare pass's", f"{added / bare_added:.2f}"
     yield "the whole command's time, over the bare pass's", f"{seconds:.0f} s / {bare:.0f} s = {seconds / bare:.2f}"
     yield "its largest difference from an unlimited run", f"{difference(tight, whole, 'correlation'):.0e}"
     yield "invariance alone, `--memory 200MB`: above the base", f"{small - base:.2f} GiB"
