@@ -97,9 +97,15 @@ def bare_product(folder, paths, device):
     stored(lambda rows: rows @ rows.T, folder, paths, device)
 
 
+def bare_storing(folder, paths, device):
+    """What keeping the rows costs, before any arithmetic."""
+    stored(len, folder, paths, device)
+
+
 CONTENDERS = {
     BARE: lambda folder, paths, device: forward(paths, device, 8, decode=False),
     "bare pass, tuned": tuned,
+    "bare pass, tuned, storing": bare_storing,
     "invariscope, invariance": partial(ours, ["invariance"]),
     "invariscope, matrices": partial(ours, ["invariance", "correlation"]),
     "NumPy corrcoef": partial(stored, lambda rows: np.corrcoef(rows.cpu().numpy())),
@@ -136,11 +142,8 @@ def plot(best, path):
     for column, (panel, label) in enumerate(zip(figure.subplots(1, 2), ("Time (s)", "Peak memory (GiB)"), strict=True)):
         for name, by_count in best.items():
             counts = sorted(by_count)
-            style = (
-                {"color": "black", "linestyle": "--" if name == BARE else ":"}
-                if name.startswith("bare")
-                else {"marker": "o"}
-            )
+            dashes = {BARE: "--", "bare pass, tuned": ":"}.get(name, "-.")
+            style = {"color": "black", "linestyle": dashes} if name.startswith("bare") else {"marker": "o"}
             width = 2.2 if name.startswith("invariscope") else 1
             panel.plot(
                 counts, [by_count[n][column] for n in counts], label=name, markersize=4, linewidth=width, **style
