@@ -13,7 +13,7 @@ import numpy as np
 from invariscope.analysis import resampling
 from invariscope.analysis.layer_tables import invariance_weights
 from invariscope.analysis.scores import Pairs, score, upper
-from invariscope.results.statistics import block_means, interval, pair_invariance, summarise
+from invariscope.store.statistics import block_means, interval, pair_invariance, summarise
 
 DRAWS, TRUTH_DRAWS, NULL_DRAWS, SHUFFLES, LATENT = 1000, 3000, 2000, 199, 30
 # Categories, images in each, subjects, and the strength of the categories.

@@ -26,7 +26,7 @@ from matplotlib.figure import Figure
 from work import TAPS, VGG16, machine, texture_folder
 
 import invariscope
-import invariscope.job
+import invariscope.pipeline.course
 from invariscope.engine.memory import reusing_memory
 from invariscope.stimuli.datamodule import Loader, shard
 from invariscope.stimuli.pixels import fit, read_file

@@ -16,8 +16,8 @@ import transformers
 from torchvision.models.feature_extraction import create_feature_extractor
 
 from invariscope import InputError
-from invariscope.models.backbone import examine, in_format, load_network
-from invariscope.models.records import Request
+from invariscope.models.backbone import examine, in_format, load_backbone
+from invariscope.models.records import ModelSpec
 from invariscope.models.taps import run_to, tap
 
 # A name, then the axes of its layers and its number of leading tokens.
@@ -97,8 +97,8 @@ def hub_reference(network, layers, images, axes, leading):
 
 @torch.no_grad()
 def check(model, reference, *arguments):
-    request = Request(model, weights="random")
-    network = load_network(request)
+    request = ModelSpec(model, weights="random")
+    network = load_backbone(request)
     try:
         backbone = examine(network, request)
     except InputError as error:

@@ -13,9 +13,9 @@ from lightning.pytorch.utilities import rank_zero_only
 from matplotlib.figure import Figure
 from PIL import Image
 
-from invariscope.results.figures import run_figures
-from invariscope.results.figures.style import render, save
-from invariscope.results.reader import Results
+from invariscope.report.figures.style import render, save
+from invariscope.report.runs import run_figures
+from invariscope.store.saved import SavedRun
 
 
 class FigureLogger(Logger):
@@ -48,7 +48,7 @@ class FigureLogger(Logger):
 class FigureCallback(Callback):
     """At the end of a test loop, draws a saved run into each FigureLogger and TensorBoardLogger."""
 
-    def __init__(self, results: Results, *, band: str = "ci") -> None:
+    def __init__(self, results: SavedRun, *, band: str = "ci") -> None:
         self._results, self._band = results, band
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -64,25 +64,25 @@ class FigureCallback(Callback):
                     logger.experiment.add_image(name, np.asarray(picture.reduce(2)), dataformats="HWC")
 
 
-class SavedRun(LightningModule):
-    """Plays a saved run to the loggers: a batch is a model's position, and a step a layer."""
+class Replay(LightningModule):
+    """Plays a saved run's curves to the loggers: a batch is a model's position, and a step a layer."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, run: SavedRun) -> None:
         super().__init__()
-        self.results = results
+        self.run = run
 
     def test_step(self, position: int) -> None:
-        model = self.results._models[position]
-        steps: dict[str, dict[str, float]] = {layer.name: {} for layer in model.layers}
-        for row in self.results.invariance.to_dict("records"):
-            if row["model"] == model.label:
-                steps[row["layer"]][f"invariance/{model.label}/{row['features']}"] = row["mean"]
-        for row in self.results.variance.to_dict("records"):
-            if row["model"] == model.label:
-                steps[row["layer"]][f"variance/{model.label}"] = row["variance"]
-        for step, (layer, metrics) in enumerate(zip(model.layers, steps.values(), strict=True)):
+        model = self.run.models[position]
+        steps = {layer.name: {"depth": layer.depth} for layer in model.layers}
+        for name, table in self.run.tables.items():
+            names = [column for column in ("model", "features") if column in table]
+            if not table.duplicated([*names, "layer"]).any():
+                value = table.columns[len(names) + 2]  # the first after `layer` and `depth`
+                for row in table[table["model"] == model.label].to_dict("records"):
+                    steps[row["layer"]]["/".join([name, *(row[column] for column in names)])] = row[value]
+        for step, metrics in enumerate(steps.values()):
             for logger in self.loggers:
-                logger.log_metrics({"depth": layer.depth, **metrics}, step)
+                logger.log_metrics(metrics, step)
 
 
 def loggers_in(folder: Path) -> list[Logger]:

@@ -1,56 +1,76 @@
-"""The three measures, for a Trainer of the user's own.
+"""The measures, for a Trainer of the user's own.
 
 They watch the first dataloader of each validation and test loop, whose step must run the network once on each
 batch. The loader must not shuffle. On several devices, the repeats that Lightning pads it with are left out.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from numpy.typing import NDArray
-from torchmetrics import Metric
 
-from invariscope.callbacks.stream import Feeds, Stream
-from invariscope.engine.accumulators import FeatureMapVariance, PairInvariance, PearsonMatrix
-from invariscope.engine.features import VARIANCE
-from invariscope.errors import InputError, notify, some
+from invariscope.callbacks.stream import Feed, Stream
+from invariscope.errors import InputError, keeping_notices, notify
+from invariscope.measures import MEASURES
+from invariscope.measures.base import Design, Finished
 from invariscope.models.records import Layer
-from invariscope.results.statistics import summarise
+from invariscope.store.records import Floats
 
 
-class _Measure(Stream):
-    def __init__(self, network: torch.nn.Module, feeds: Feeds, token_norm: bool) -> None:
-        if not any(feeds.values()):
+class _MeasureCallback(Stream):
+    """Finishes a measure at the end of each loop, as the command does. It logs the first column."""
+
+    def __init__(
+        self,
+        name: str,
+        network: torch.nn.Module,
+        layers: Sequence[Layer],
+        design: Design,
+        features: Sequence[str] = ("",),
+        token_norm: bool = False,
+    ) -> None:
+        measure, feeds = MEASURES[name], []
+        for kind in features:
+            if kind and not any(kind in layer.widths for layer in layers):
+                raise InputError(f"These layers have no {kind!r} features. Give a list of pooled, raw or cls.")
+        for layer in (layer for layer in layers if not measure.gap(layer)):
+            for kind in (kind for kind in features if kind in ("", *layer.widths)):
+                width = measure.width(layer, kind)
+                feeds.append(Feed(measure, layer, kind, measure.accumulator(design, width, (0, width), False)))
+        if not feeds:
             raise InputError("These layers have none of what this callback measures.")
-        super().__init__(network, {layer: fed for layer, fed in feeds.items() if fed}, token_norm)
+        super().__init__(network, feeds, token_norm)
+        self._name, self._design = name, design
+        self.history: list[dict[str, Any]] = []
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.sanity_checking:
-            return
-        for layer, fed in self._feeds.items():
-            for kind, accumulator in fed:
-                if isinstance(accumulator, PairInvariance | PearsonMatrix) and (rows := accumulator.undefined()):
-                    notify(f"{layer.name} ({kind}): these images have no correlation: {some(rows)}.")
-                self._keep(pl_module, kind, layer.name, accumulator.compute().numpy(force=True))
-                accumulator.reset()
+        with keeping_notices():
+            for feed in () if trainer.sanity_checking else self._feeds:
+                finished = feed.measure.finish(feed.drain(), self._design)
+                if finished.trouble:
+                    notify(f"{feed.layer.name} {feed.features}".strip() + f": {finished.trouble}")
+                self._keep(pl_module, feed, finished)
 
     on_validation_epoch_end = on_test_epoch_end
 
-    def _keep(self, module: LightningModule, kind: str, layer: str, value: NDArray[Any]) -> None:
-        raise NotImplementedError
+    def _keep(self, module: LightningModule, feed: Feed, finished: Finished) -> None:
+        names = ({"features": feed.features} if feed.features else {}) | {"layer": feed.layer.name}
+        for row in finished.rows:
+            self.history.append(
+                {"epoch": module.current_epoch, **names, **dict(zip(feed.measure.columns, row, strict=True))}
+            )
+            module.log("/".join([self._name, *names.values()]), row[0])
 
 
-def _feeds(layers: Sequence[Layer], kinds: Sequence[str], accumulator: Callable[[], Metric]) -> Feeds:
-    for kind in kinds:
-        if not any(kind in layer.widths for layer in layers):
-            raise InputError(f"These layers have no {kind!r} features. Give a list of pooled, raw or cls.")
-    return {layer: [(kind, accumulator()) for kind in kinds if kind in layer.widths] for layer in layers}
+def _design(n_images: int, n_categories: int = 0) -> Design:
+    """Images and categories go by their numbers. Until the batches tell, all images count as one category's."""
+    ids, categories = ([str(number) for number in range(count)] for count in (n_images, n_categories))
+    return Design(ids, categories, np.zeros(n_images, np.int64))
 
 
-class InvarianceCallback(_Measure):
+class InvarianceCallback(_MeasureCallback):
     """Logs `invariance/FEATURES/LAYER`. Batches are (images, categories), numbered from 0.
 
     Attributes:
@@ -67,16 +87,10 @@ class InvarianceCallback(_Measure):
         features: Sequence[str] = ("pooled",),
         token_norm: bool = True,
     ) -> None:
-        super().__init__(network, _feeds(layers, features, lambda: PairInvariance(n_images, n_categories)), token_norm)
-        self.history: list[dict[str, Any]] = []
-
-    def _keep(self, module: LightningModule, kind: str, layer: str, value: NDArray[Any]) -> None:
-        summary = summarise(value)
-        self.history.append({"epoch": module.current_epoch, "features": kind, "layer": layer, **summary._asdict()})
-        module.log(f"invariance/{kind}/{layer}", summary.mean)
+        super().__init__("invariance", network, layers, _design(n_images, n_categories), features, token_norm)
 
 
-class CorrelationCallback(_Measure):
+class CorrelationCallback(_MeasureCallback):
     """Computes the N×N matrices.
 
     Attributes:
@@ -92,14 +106,14 @@ class CorrelationCallback(_Measure):
         features: Sequence[str] = ("pooled",),
         token_norm: bool = True,
     ) -> None:
-        super().__init__(network, _feeds(layers, features, lambda: PearsonMatrix(n_images)), token_norm)
-        self.matrices: dict[tuple[str, str], NDArray[np.float64]] = {}
+        super().__init__("correlation", network, layers, _design(n_images), features, token_norm)
+        self.matrices: dict[tuple[str, str], Floats] = {}
 
-    def _keep(self, module: LightningModule, kind: str, layer: str, value: NDArray[Any]) -> None:
-        self.matrices[kind, layer] = value
+    def _keep(self, module: LightningModule, feed: Feed, finished: Finished) -> None:
+        self.matrices[feed.features, feed.layer.name] = finished.arrays["correlation"]
 
 
-class VarianceCallback(_Measure):
+class VarianceCallback(_MeasureCallback):
     """Logs `variance/LAYER`, for the layers that have more than one position.
 
     Attributes:
@@ -107,10 +121,4 @@ class VarianceCallback(_Measure):
     """
 
     def __init__(self, network: torch.nn.Module, layers: Sequence[Layer], *, n_images: int) -> None:
-        feeds = {layer: [(VARIANCE, FeatureMapVariance(n_images))] for layer in layers if layer.positions > 1}
-        super().__init__(network, feeds, token_norm=False)
-        self.history: list[dict[str, Any]] = []
-
-    def _keep(self, module: LightningModule, kind: str, layer: str, value: NDArray[Any]) -> None:
-        self.history.append({"epoch": module.current_epoch, "layer": layer, "variance": float(value)})
-        module.log(f"variance/{layer}", float(value))
+        super().__init__("variance", network, layers, _design(n_images))

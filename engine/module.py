@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import LightningModule
 
 from invariscope.engine.kernels import matmul_precision
-from invariscope.models.records import Network, Point
+from invariscope.models.records import Backbone, Point
 from invariscope.models.taps import run_to
 from invariscope.stimuli.datamodule import Batch
 
@@ -20,22 +20,22 @@ class FrozenBackbone(LightningModule):
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, network: Network, last: Point, precision: str, used: Collection[str]) -> None:
+    def __init__(self, backbone: Backbone, last: Point, precision: str, used: Collection[str]) -> None:
         super().__init__()
-        self.module = network.module
-        self.network, self.last, self.arithmetic = network, last, precision
-        self.register_buffer("mean", torch.tensor(network.preprocessing.mean, dtype=torch.float32))
-        self.register_buffer("std", torch.tensor(network.preprocessing.std, dtype=torch.float32))
-        # Lightning sends the first process's weights to the others before each pass. Spare it those past the taps.
+        self.module = backbone.module
+        self.backbone, self.last, self.arithmetic = backbone, last, precision
+        self.register_buffer("mean", torch.tensor(backbone.preprocessing.mean, dtype=torch.float32))
+        self.register_buffer("std", torch.tensor(backbone.preprocessing.std, dtype=torch.float32))
+        # Lightning sends rank 0's weights to the others before each pass. Spare it those past the taps.
         unused = self.module.state_dict().keys() - set(used)
         self._ddp_params_and_buffers_to_ignore = [f"module.{name}" for name in unused]
         self.eval()
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        pixels = batch.images.flip(3) if self.network.preprocessing.bgr else batch.images
+        pixels = batch.images.flip(3) if self.backbone.preprocessing.bgr else batch.images
         images = pixels.float().div_(255).sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
         with _arithmetic(self.arithmetic, images.device.type):
-            run_to(self.network, images, self.last)
+            run_to(self.backbone, images, self.last)
 
 
 @contextmanager

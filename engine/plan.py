@@ -1,28 +1,46 @@
 """The batch size and the passes that fit a memory budget. Pure arithmetic on shapes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from invariscope.engine.sizes import CHUNK, DEPTH, NARROW, exact_depth, tiling
+from invariscope.engine.sizes import CHUNK
 
 MAX_PASSES = 1000
 _CPU_BATCH_BYTES = 128 * 2**20
-_FLOAT32_SUM_IMAGES = 512
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """An accumulator's needs, in bytes."""
+
+    column: int
+    """Kept through a pass, for each column of its piece."""
+    table: int = 0
+    """Kept through a pass, whatever the columns."""
+    finishing: int = 0
+    """Needed at the end of the pass, by one accumulator at a time."""
+    sums: int = 0
+    """Of its partial sums."""
+    slicing: Literal["never", "optional", "always"] = "never"
+    """Whether each rank keeps a slice of the columns for all images, and not all columns for its own."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A range of one layer's features of one kind. Variance, which keeps no features, has the range 0 to 0."""
+    """A range of the columns of one measure of one layer. What cannot be split by features has one column."""
 
+    measure: str
     layer: str
-    kind: str
+    features: str
     start: int
     stop: int
     width: int
     """Of the whole row."""
     reach: float
     """The share of a forward pass that it takes to get to the layer."""
+    footprint: Footprint
 
 
 @dataclass(frozen=True)
@@ -30,29 +48,17 @@ class Work:
     pieces: tuple[Piece, ...]
     """In the order in which their layers run."""
     n_images: int
-    n_categories: int
-    largest_category: int
-    matrices: bool
     image_bytes: int
     """The most that one image of a batch takes on its way through the network."""
     world_size: int
     on_gpu: bool
-
-    @property
-    def slots(self) -> int:
-        return self.n_images if self.matrices else self.n_categories
-
-    def value_bytes(self, piece: Piece) -> int:
-        """Sums are float64 where few features or many images would let rounding show."""
-        wide = piece.width > NARROW and self.largest_category <= _FLOAT32_SUM_IMAGES
-        return 4 if self.matrices or wide else 8
 
 
 @dataclass(frozen=True)
 class Plan:
     batch_size: int
     sliced: bool
-    """Whether each process keeps a slice of the features, and not sums of its own images."""
+    """Whether the ranks slice the pieces for which that is optional."""
     passes: tuple[tuple[Piece, ...], ...]
     peak_bytes: int
 
@@ -68,7 +74,7 @@ def make_plan(work: Work, budget: int, batch_size: int | None = None) -> Plan | 
         return None
     batch = batch_size or _batch_size(work, budget)
     batch = min(batch, math.ceil(work.n_images / work.world_size))
-    whole = None if work.matrices else _fill(work, budget, batch, sliced=False)
+    whole = _fill(work, budget, batch, sliced=False)
     if whole and (len(whole.passes) <= 1 or work.world_size == 1):
         return whole
     return _fill(work, budget, batch, sliced=True)
@@ -77,55 +83,43 @@ def make_plan(work: Work, budget: int, batch_size: int | None = None) -> Plan | 
 def smallest_budget(work: Work, batch_size: int | None = None) -> int:
     """What it takes to do the work in at most MAX_PASSES."""
     batch = min(batch_size or 1, math.ceil(work.n_images / work.world_size))
-    return _fixed_bytes(work, batch) + _least_room(work, work.world_size)
+    return _fixed_bytes(work, batch) + _least_room(work, sliced=True)
 
 
-def result_bytes(work: Work) -> int:
-    """What a finished run keeps on disk."""
-    rows = {(piece.layer, piece.kind) for piece in work.pieces if piece.width}
-    per_row = work.n_categories**2 + (work.n_images**2 + 2 * work.n_images if work.matrices else 0)
-    return 8 * per_row * len(rows)
-
-
-def progress_bytes(work: Work, plan: Plan) -> int:
-    """What the finished passes keep on disk until the end."""
-    pieces = sum(bool(piece.width) for pieces in plan.passes for piece in pieces)
-    return 8 * (work.slots**2 + 2 * work.n_images) * pieces
+def disk_bytes(pieces: Iterable[Piece]) -> int:
+    return sum(piece.footprint.sums for piece in pieces)
 
 
 def traffic_bytes(work: Work, plan: Plan) -> int:
-    """What each process sends to the others. A reduction sends a tensor about twice."""
-    pieces = [piece for pieces in plan.passes for piece in pieces if piece.width]
-    columns = sum(piece.stop - piece.start for piece in pieces)
-    features = 4 * math.ceil(work.n_images / work.world_size) if plan.sliced else 2 * 8 * work.slots
-    total = features * columns + 2 * 8 * work.slots**2 * len(pieces)
+    """What each rank sends to the others. An all-reduce sends a tensor about twice."""
+    total = 0
+    for piece in (piece for pieces in plan.passes for piece in pieces):
+        sliced = slices(work, piece, plan.sliced) > 1
+        column = 4 * math.ceil(work.n_images / work.world_size) if sliced else 4 * piece.footprint.column
+        total += 2 * piece.footprint.sums + (piece.footprint.slicing != "never") * column * (piece.stop - piece.start)
     return total * (work.world_size - 1) // work.world_size
 
 
-def state_bytes(work: Work, piece: Piece, parts: int) -> int:
-    return math.ceil((piece.stop - piece.start) / parts) * _column_bytes(work, piece)
+def slices(work: Work, piece: Piece, sliced: bool) -> int:
+    """Over how many ranks the piece's columns are spread."""
+    return work.world_size if piece.footprint.slicing in ("always", sliced and "optional") else 1
 
 
-def _column_bytes(work: Work, piece: Piece) -> int:
-    return (work.slots + 1) * work.value_bytes(piece)
+def state_bytes(work: Work, piece: Piece, sliced: bool) -> int:
+    return math.ceil((piece.stop - piece.start) / slices(work, piece, sliced)) * piece.footprint.column
 
 
 def _fixed_bytes(work: Work, batch: int) -> int:
-    """All but the kept features: a batch, exchange buffers, per-image numbers, and one result in the making."""
-    widest = max((piece.width for piece in work.pieces), default=0)
-    scratch = 5 * 4 * min(CHUNK, widest + work.world_size)
-    tables = 8 * 5 * (work.n_images + 1) * (len(work.pieces) + 2)
-    slots = work.slots if widest else 0
-    side, most = tiling(slots, work.on_gpu)
-    products = 8 * slots**2 + 4 * side**2 * (min(most, widest // DEPTH) + 16)
-    copies = 8 * slots * min(widest, 2 * exact_depth(slots))
-    return batch * (work.image_bytes + scratch) + tables + products + copies
+    """All but the kept columns: a batch, its scratch space, the per-image tables, and one result in the making."""
+    scratch = 5 * 4 * min(CHUNK, max((piece.width for piece in work.pieces), default=0) + work.world_size)
+    finishing = max((piece.footprint.finishing for piece in work.pieces), default=0)
+    return batch * (work.image_bytes + scratch) + sum(piece.footprint.table for piece in work.pieces) + finishing
 
 
-def _least_room(work: Work, parts: int) -> int:
+def _least_room(work: Work, sliced: bool) -> int:
     """Every pass but the last is full to within a column, and rounds up one piece's slice."""
-    column = max((_column_bytes(work, piece) for piece in work.pieces if piece.width), default=0)
-    return math.ceil(sum(state_bytes(work, piece, parts) for piece in work.pieces) / MAX_PASSES) + column
+    column = max((piece.footprint.column for piece in work.pieces), default=0)
+    return math.ceil(sum(state_bytes(work, piece, sliced) for piece in work.pieces) / MAX_PASSES) + column
 
 
 def _batch_size(work: Work, budget: int) -> int:
@@ -133,42 +127,38 @@ def _batch_size(work: Work, budget: int) -> int:
     best = 128 if work.on_gpu else max(1, min(32, _CPU_BATCH_BYTES // work.image_bytes))
     per_image = _fixed_bytes(work, 2) - _fixed_bytes(work, 1)
     room = budget - _fixed_bytes(work, 1)
-    spare = room - sum(state_bytes(work, piece, work.world_size) for piece in work.pieces)
-    allowed = min(max(room // (4 if work.on_gpu else 10), spare), room - _least_room(work, work.world_size))
+    spare = room - sum(state_bytes(work, piece, sliced=True) for piece in work.pieces)
+    allowed = min(max(room // (4 if work.on_gpu else 10), spare), room - _least_room(work, sliced=True))
     return min(best, 1 + allowed // per_image)
 
 
 def _fill(work: Work, budget: int, batch: int, sliced: bool) -> Plan | None:
     """Fill passes from the deepest layer back, so that the later ones stop as early as they can."""
-    parts = work.world_size if sliced else 1
     fixed = _fixed_bytes(work, batch)
     room = budget - fixed
-    if room < _least_room(work, parts):
+    if room < _least_room(work, sliced):
         return None
-    passes: list[list[Piece]] = [[piece for piece in work.pieces if not piece.width]]
+    passes: list[list[Piece]] = [[]]
     used = [0]
-    for piece in reversed([piece for piece in work.pieces if piece.width]):
+    for piece in sorted(work.pieces[::-1], key=lambda piece: -piece.reach):
         while piece.start < piece.stop:
-            fitting = (room - used[-1]) // _column_bytes(work, piece) * parts
+            fitting = (room - used[-1]) // piece.footprint.column * slices(work, piece, sliced)
             if not fitting:
                 passes.append([])
                 used.append(0)
                 continue
             taken = replace(piece, stop=min(piece.stop, piece.start + fitting))
             passes[-1].append(taken)
-            used[-1] += state_bytes(work, taken, parts)
+            used[-1] += state_bytes(work, taken, sliced)
             piece = replace(piece, start=taken.stop)
     return Plan(batch, sliced, tuple(tuple(pieces) for pieces in passes if pieces), fixed + max(used))
 
 
-def without(pieces: Sequence[Piece], done: Sequence[tuple[str, str, int, int]]) -> tuple[Piece, ...]:
-    """What is left after the ranges in `done`, each a layer, a kind, a start and a stop."""
+def without(pieces: Sequence[Piece], done: Sequence[tuple[str, str, str, int, int]]) -> tuple[Piece, ...]:
+    """What is left after the ranges in `done`, each a measure, a layer, its features, a start and a stop."""
     left = []
     for piece in pieces:
-        ranges = sorted(entry[2:] for entry in done if entry[:2] == (piece.layer, piece.kind))
-        if not piece.width:
-            left += [] if ranges else [piece]
-            continue
+        ranges = sorted(entry[3:] for entry in done if entry[:3] == (piece.measure, piece.layer, piece.features))
         position = piece.start
         for start, stop in [*ranges, (piece.stop, piece.stop)]:
             if position < min(start, piece.stop):

@@ -21,3 +21,9 @@ def tiling(rows: int, on_gpu: bool) -> tuple[int, int]:
     """
     side = max(1, min(rows, 512 if on_gpu else 64 * min(4, 1 + rows // 512)))
     return side, min(128, 2 ** (25 if on_gpu else 19) // side**2)
+
+
+def product_bytes(rows: int, width: int, on_gpu: bool) -> int:
+    """What it takes to multiply kept rows: the matrix, the tiles being added to it, and float64 copies."""
+    side, most = tiling(rows, on_gpu)
+    return 8 * rows**2 + 4 * side**2 * (min(most, width // DEPTH) + 16) + 8 * rows * min(width, 2 * exact_depth(rows))

@@ -23,16 +23,25 @@ def run(*, dry_run: bool | None = None, **options: Any) -> Results | None:
 
     Raises:
         InputError: for bad input, with a message that says what to do.
+
+    >>> run(model="pixels", size=16, no_figures=True, out="a").invariance[["layer", "n_images"]]
+        layer  n_images
+    0  pixels        32
     """
-    from invariscope.launch import launch
-    from invariscope.settings import resolve
+    from invariscope.config.settings import resolve
+    from invariscope.pipeline.launch import launch
 
     folder = launch(resolve({"dry_run": dry_run, **options}))
     return load(folder) if folder else None
 
 
 def load(path: str | os.PathLike[str]) -> Results:
-    """Open a finished run. This needs no PyTorch."""
+    """Open a finished run. This needs no PyTorch.
+
+    >>> _ = run(model="pixels", size=16, no_figures=True, out="a")
+    >>> load("a").correlation("pixels", "raw", "pixels").shape
+    (32, 32)
+    """
     from invariscope.results import Results
 
     return Results(path)

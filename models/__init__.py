@@ -1,5 +1,5 @@
 """Backbones as data: weights, preprocessing, layers and their layout."""
 
-from invariscope.models.layers import find_layers
+from invariscope.models.discovery.layers import find_layers
 
 __all__ = ["find_layers"]

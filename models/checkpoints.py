@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from invariscope.errors import InputError, blaming, nearest, some
-from invariscope.models.records import Network
+from invariscope.models.records import Backbone
 
 State = dict[str, torch.Tensor]
 
@@ -35,23 +35,23 @@ def is_url(weights: str) -> bool:
     return weights.startswith(("http://", "https://", "file://"))
 
 
-def load_into(network: Network, weights: str, state_key: str | None) -> Network:
+def load_into(backbone: Backbone, weights: str, state_key: str | None) -> Backbone:
     """Load what fits. Whether the rest matters is known once the layers are chosen: see `check_fit`."""
-    own = network.module.state_dict()
+    own = backbone.module.state_dict()
     state = find_state(weights, state_key, own)
     fitting = {key: value for key, value in state.items() if key in own and value.shape == own[key].shape}
-    network.module.load_state_dict(fitting, strict=False)
-    return replace(network, missing=frozenset(own.keys() - fitting), surplus=frozenset(state.keys() - own))
+    backbone.module.load_state_dict(fitting, strict=False)
+    return replace(backbone, missing=frozenset(own.keys() - fitting), surplus=frozenset(state.keys() - own))
 
 
-def check_fit(network: Network, weights: str, used: Collection[str]) -> None:
+def check_fit(backbone: Backbone, weights: str, used: Collection[str]) -> None:
     """Refuse a checkpoint that lacks a weight before the last tap, or is of a larger network."""
-    if lacking := [key for key in used if key in network.missing]:
+    if lacking := [key for key in used if key in backbone.missing]:
         raise InputError(
             f"The weights ({weights}) lack {len(lacking)} that these layers use, or hold them in another shape: "
             f"{some(lacking)}.\nCheck that they belong to this model and its args, or choose earlier --layers."
         )
-    modules = dict(network.module.named_modules())
+    modules = dict(backbone.module.named_modules())
     holders = {key.rsplit(".", depth)[0] for key in used for depth in range(1, key.count(".") + 1)}
 
     def changes_the_network(key: str) -> bool:
@@ -61,7 +61,7 @@ def check_fit(network: Network, weights: str, used: Collection[str]) -> None:
             path, _, part = path.rpartition(".")
         return path in holders and (part.isdigit() or part in ("weight", "bias"))
 
-    if extra := sorted(filter(changes_the_network, network.surplus)):
+    if extra := sorted(filter(changes_the_network, backbone.surplus)):
         raise InputError(
             f"The weights ({weights}) are of another network: this one has no place for {some(extra)}.\n"
             "Check --model and its args."

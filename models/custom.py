@@ -14,33 +14,33 @@ import torch
 from invariscope.errors import InputError, blaming, nearest, notify, some
 from invariscope.models.huggingface import keywords
 from invariscope.models.libraries import timm_preprocessing, with_weights
-from invariscope.models.records import Network, Preprocessing, Request
+from invariscope.models.records import Backbone, ModelSpec, Preprocessing
 
 
-def from_file(name: str, request: Request) -> Network:
+def from_file(name: str, spec: ModelSpec) -> Backbone:
     file, _, function = name.rpartition(":")
     path = Path(file).resolve()
     if not path.is_file():
         raise InputError(f"--model: there is no file {file}.")
-    spec = importlib.util.spec_from_file_location(f"_invariscope_user_{path.stem}", path)
-    assert spec and spec.loader
-    code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    found = importlib.util.spec_from_file_location(f"_invariscope_user_{path.stem}", path)
+    assert found and found.loader
+    code = sys.modules[found.name] = importlib.util.module_from_spec(found)
     with _importing_from(path.parent), blaming(f"{name} failed", "Mend it; its arguments go under `args` in a config."):
-        spec.loader.exec_module(code)
+        found.loader.exec_module(code)
         functions = [key for key, value in vars(code).items() if callable(value)]
         if function not in functions:
             raise InputError(f"--model: {file} has no function {function!r}. {nearest(function, functions)}")
-        module = getattr(code, function)(**request.args)
+        module = getattr(code, function)(**spec.args)
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"--model: {name} returns {type(module).__name__}, not a torch.nn.Module.")
     own, usual = _own_preprocessing(module), Preprocessing()
-    if (own.mean, own.std) != (usual.mean, usual.std) and request.mean is None:
+    if (own.mean, own.std) != (usual.mean, usual.std) and spec.mean is None:
         notify(f"{name} gets ImageNet's mean and std. Its timm settings are {own.mean} and {own.std}.")
-    return _finish(module, usual, request)
+    return _finish(module, usual, spec)
 
 
-def from_module(module: torch.nn.Module, request: Request) -> Network:
-    return _finish(module, _own_preprocessing(module), request)
+def from_module(module: torch.nn.Module, spec: ModelSpec) -> Backbone:
+    return _finish(module, _own_preprocessing(module), spec)
 
 
 def _own_preprocessing(module: torch.nn.Module) -> Preprocessing:
@@ -48,7 +48,7 @@ def _own_preprocessing(module: torch.nn.Module) -> Preprocessing:
     return timm_preprocessing(recipe) if recipe else Preprocessing()
 
 
-def _finish(module: torch.nn.Module, preprocessing: Preprocessing, request: Request) -> Network:
+def _finish(module: torch.nn.Module, preprocessing: Preprocessing, spec: ModelSpec) -> Backbone:
     module = getattr(module, "_orig_mod", module)  # what `torch.compile` wraps
     if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         module = module.module
@@ -56,9 +56,9 @@ def _finish(module: torch.nn.Module, preprocessing: Preprocessing, request: Requ
         raise InputError("A TorchScript module takes no hooks. Pass the torch.nn.Module that it was made from.")
     with blaming("The module cannot be copied", "Remove what `copy.deepcopy` refuses, such as kept activations."):
         module = copy.deepcopy(module).cpu().float()
-    if request.weights == "random":
+    if spec.weights == "random":
         _untrain(module)
-    return with_weights(Network(module, preprocessing, keywords(module)), request)
+    return with_weights(Backbone(module, preprocessing, keywords(module)), spec)
 
 
 @torch.no_grad()

@@ -13,21 +13,21 @@ from PIL import Image
 from invariscope.errors import InputError, blaming, notify
 from invariscope.models.checkpoints import find_state
 from invariscope.models.libraries import HUB_ADVICE
-from invariscope.models.records import Network, Preprocessing, Request
+from invariscope.models.records import Backbone, ModelSpec, Preprocessing
 
 
 def from_hub(
-    name: str, request: Request, known: Mapping[str, Any] | None = None, preprocessing: Preprocessing | None = None
-) -> Network:
+    name: str, spec: ModelSpec, known: Mapping[str, Any] | None = None, preprocessing: Preprocessing | None = None
+) -> Backbone:
     """With a `known` configuration and preprocessing, only pretrained weights need the network."""
     import transformers
 
     with _quiet(), blaming(f"Cannot get {name}", HUB_ADVICE):
-        if known is not None and request.weights != "pretrained":
-            config = transformers.AutoConfig.for_model(**{**known, **request.args})
+        if known is not None and spec.weights != "pretrained":
+            config = transformers.AutoConfig.for_model(**{**known, **spec.args})
         else:
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **request.args)
-        whole, report = _build(name, config, request)
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **spec.args)
+        whole, report = _build(name, config, spec)
         preprocessing = preprocessing or _preprocessing(name, getattr(config, "vision_config", config))
     path, module = _vision_tower(name, whole)
 
@@ -35,7 +35,7 @@ def from_hub(
         return frozenset(key.removeprefix(path) for key in keys if key.startswith(path))
 
     missing = inside(report.get("missing_keys", ())) | inside(key for key, *_ in report.get("mismatched_keys", ()))
-    return Network(module, preprocessing, keywords(module), missing, inside(report.get("unexpected_keys", ())))
+    return Backbone(module, preprocessing, keywords(module), missing, inside(report.get("unexpected_keys", ())))
 
 
 def keywords(module: torch.nn.Module) -> dict[str, bool]:
@@ -45,21 +45,21 @@ def keywords(module: torch.nn.Module) -> dict[str, bool]:
     return {"interpolate_pos_encoding": True} if able else {}
 
 
-def _build(name: str, config: Any, request: Request) -> tuple[Any, Mapping[str, Any]]:
+def _build(name: str, config: Any, spec: ModelSpec) -> tuple[Any, Mapping[str, Any]]:
     import transformers
 
     classifies = any("ForImageClassification" in kind for kind in config.architectures or ())
     auto: Any = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
-    if request.weights == "random":
+    if spec.weights == "random":
         return auto.from_config(config, dtype=torch.float32), {}
     how = {"config": config, "dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    if request.weights == "pretrained":
+    if spec.weights == "pretrained":
         module, report = auto.from_pretrained(name, trust_remote_code=False, **how)
         return module, report
     with torch.device("meta"):
         empty = auto.from_config(config)
     # transformers renames the hub's keys as it loads, so the file goes through its loader.
-    state = find_state(request.weights, request.state_key, empty.state_dict(), empty.base_model.state_dict())
+    state = find_state(spec.weights, spec.state_key, empty.state_dict(), empty.base_model.state_dict())
     module, report = type(empty).from_pretrained(None, state_dict=state, **how)
     return module, report
 

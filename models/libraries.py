@@ -4,7 +4,7 @@ import torchvision
 
 from invariscope.errors import InputError, blaming, nearest, notify
 from invariscope.models.checkpoints import FILE_ADVICE, load_into
-from invariscope.models.records import Network, Preprocessing, Request
+from invariscope.models.records import Backbone, ModelSpec, Preprocessing
 
 HUB_ADVICE = (
     "Check the name and the connection. For a gated model, accept its terms on huggingface.co and run "
@@ -12,14 +12,14 @@ HUB_ADVICE = (
 )
 
 
-def with_weights(network: Network, request: Request) -> Network:
+def with_weights(backbone: Backbone, spec: ModelSpec) -> Backbone:
     """Load a file or a URL, if that is what `weights` is."""
-    if request.weights in ("pretrained", "random"):
-        return network
-    return load_into(network, request.weights, request.state_key)
+    if spec.weights in ("pretrained", "random"):
+        return backbone
+    return load_into(backbone, spec.weights, spec.state_key)
 
 
-def from_torchvision(name: str, request: Request) -> Network:
+def from_torchvision(name: str, spec: ModelSpec) -> Backbone:
     """`name` may end in the weights' name, as in `resnet50.IMAGENET1K_V1`."""
     name, _, variant = name.partition(".")
     known = torchvision.models.list_models(torchvision.models)
@@ -29,35 +29,35 @@ def from_torchvision(name: str, request: Request) -> Network:
     weights = variants.get(variant.upper() or "DEFAULT")
     if weights is None:
         raise InputError(f"--model: torchvision's {name} has no weights {variant!r}. {nearest(variant, variants)}")
-    if request.weights == "pretrained":
+    if spec.weights == "pretrained":
         with blaming(f"Cannot get torchvision's weights for {name} from {weights.url}", FILE_ADVICE):
-            module = torchvision.models.get_model(name, weights=weights, **request.args)
+            module = torchvision.models.get_model(name, weights=weights, **spec.args)
     else:
         with blaming(f"Cannot build {name}", "Check its args."):
-            module = torchvision.models.get_model(name, **request.args)
-        if request.weights != "random" and hasattr(module, "transform_input") and not request.args:
+            module = torchvision.models.get_model(name, **spec.args)
+        if spec.weights != "random" and hasattr(module, "transform_input") and not spec.args:
             notify(f"torchvision's own weights for {name} need `args: {{transform_input: true}}` in a config.")
     recipe = weights.transforms()
     side = recipe.crop_size[0]
     preprocessing = Preprocessing(
         (side, side), recipe.interpolation.value, tuple(recipe.mean), tuple(recipe.std), side / recipe.resize_size[0]
     )
-    return with_weights(Network(module, preprocessing), request)
+    return with_weights(Backbone(module, preprocessing), spec)
 
 
-def from_timm(name: str, request: Request) -> Network:
+def from_timm(name: str, spec: ModelSpec) -> Backbone:
     import timm
 
     if not timm.is_model(name):
         raise InputError(f"--model: timm has no {name!r}. {nearest(name, timm.list_models())}")
-    pretrained = request.weights == "pretrained"
+    pretrained = spec.weights == "pretrained"
     with blaming(f"Cannot get timm's {name}", HUB_ADVICE if pretrained else "Check its tag and args."):
-        module = timm.create_model(name, pretrained=pretrained, **request.args)
+        module = timm.create_model(name, pretrained=pretrained, **spec.args)
     own = timm_preprocessing(module.pretrained_cfg)
-    side = request.args.get("img_size", own.size)
+    side = spec.args.get("img_size", own.size)
     built_for = (side, side) if isinstance(side, int) else (side[0], side[1])
-    network = Network(module, Preprocessing(built_for, own.resample, own.mean, own.std, own.crop_fraction))
-    return resized(with_weights(network, request), request)
+    backbone = Backbone(module, Preprocessing(built_for, own.resample, own.mean, own.std, own.crop_fraction))
+    return resized(with_weights(backbone, spec), spec)
 
 
 def timm_preprocessing(recipe: object) -> Preprocessing:
@@ -67,10 +67,10 @@ def timm_preprocessing(recipe: object) -> Preprocessing:
     return Preprocessing((height, width), recipe["interpolation"], mean, std, recipe.get("crop_pct") or 1.0)
 
 
-def resized(network: Network, request: Request) -> Network:
+def resized(backbone: Backbone, spec: ModelSpec) -> Backbone:
     """Have timm interpolate the position embeddings, once they are loaded at the size they were trained for."""
-    resize = getattr(network.module, "set_input_size", None)
-    if resize and request.size not in (None, network.preprocessing.size):
+    resize = getattr(backbone.module, "set_input_size", None)
+    if resize and spec.size not in (None, backbone.preprocessing.size):
         with blaming("The model cannot be set to this --size", "Choose another, or leave it out."):
-            resize(img_size=request.size)
-    return network
+            resize(img_size=spec.size)
+    return backbone

@@ -11,7 +11,7 @@ from invariscope.errors import InputError, blaming
 from invariscope.models.cifar_resnet import STAGES, cifar_resnet50
 from invariscope.models.huggingface import from_hub
 from invariscope.models.libraries import from_torchvision, resized, with_weights
-from invariscope.models.records import Network, Point, Preprocessing, Request
+from invariscope.models.records import Backbone, ModelSpec, Point, Preprocessing
 
 _RELEASE = "https://github.com/xxxnell/how-do-vits-work-storage/releases/download/v0.1/"
 _CIFAR = Preprocessing((32, 32), "bilinear", (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761))
@@ -20,7 +20,7 @@ _BICUBIC = Preprocessing(resample="bicubic")
 
 @dataclass(frozen=True)
 class Preset:
-    build: Callable[[Request], Network]
+    build: Callable[[ModelSpec], Backbone]
     named: Callable[[str], dict[str, Point]] | None = None
     """The study's names for a granularity's layers. A transformer's are found like any other's."""
 
@@ -59,18 +59,18 @@ def _cifar_vit(**args: Any) -> torch.nn.Module:
     return VisionTransformer(**{**shape, "qkv_bias": False, "num_classes": 100, **args})
 
 
-def _from_variance_study(build: Callable[..., torch.nn.Module], checkpoint: str, request: Request) -> Network:
-    if request.weights == "pretrained":
-        request = replace(request, weights=_RELEASE + checkpoint)
-    with blaming(f"Cannot build {request.model}", "Check its args."):
-        module = build(**request.args)
-    return resized(with_weights(Network(module, _CIFAR), request), request)
+def _from_variance_study(build: Callable[..., torch.nn.Module], checkpoint: str, spec: ModelSpec) -> Backbone:
+    if spec.weights == "pretrained":
+        spec = replace(spec, weights=_RELEASE + checkpoint)
+    with blaming(f"Cannot build {spec.model}", "Check its args."):
+        module = build(**spec.args)
+    return resized(with_weights(Backbone(module, _CIFAR), spec), spec)
 
 
-def _pixels(request: Request) -> Network:
-    if request.weights not in ("pretrained", "random"):
-        raise InputError(f"pixels has no weights, so {request.weights} cannot be loaded into it.")
-    return Network(torch.nn.Identity(), Preprocessing(mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0)))
+def _pixels(spec: ModelSpec) -> Backbone:
+    if spec.weights not in ("pretrained", "random"):
+        raise InputError(f"pixels has no weights, so {spec.weights} cannot be loaded into it.")
+    return Backbone(torch.nn.Identity(), Preprocessing(mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0)))
 
 
 def _transformer(repository: str, preprocessing: Preprocessing, **configuration: Any) -> Preset:

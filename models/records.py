@@ -40,6 +40,8 @@ class Layout:
     """The class token's position among them."""
     tokens: bool = False
     """Whether positions are tokens, to be standardised, and not the cells of a feature map."""
+    grid: tuple[int, int] | None = None
+    """The height and width that the positions fill, row by row, where that is known."""
 
     def __str__(self) -> str:
         """As a config spells it."""
@@ -86,8 +88,8 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Request:
-    """A backbone as the user asks for it. The fields are those of a config's entry."""
+class ModelSpec:
+    """What it takes to build a backbone. The fields are those of a config's entry."""
 
     model: Any
     weights: str = "pretrained"
@@ -103,7 +105,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Network:
+class Backbone:
     """A module with its weights, before anything is known of its layers."""
 
     module: torch.nn.Module

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from invariscope.errors import InputError
-from invariscope.models.records import Network, Point
+from invariscope.models.records import Backbone, Point
 
 Listener = Callable[[torch.Tensor], None]
 
@@ -57,11 +57,11 @@ def _hook(point: Point, listener: Listener) -> Callable[..., None]:
     return hook
 
 
-def run_to(network: Network, images: torch.Tensor, last: Point) -> None:
+def run_to(backbone: Backbone, images: torch.Tensor, last: Point) -> None:
     """A forward pass that ends at `last`, after the listeners that are already hooked there."""
 
     def stop(activation: torch.Tensor) -> None:
         raise _LastTap
 
-    with tap(network.module, [(last, stop)]), suppress(_LastTap):
-        network(images)
+    with tap(backbone.module, [(last, stop)]), suppress(_LastTap):
+        backbone(images)

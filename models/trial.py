@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from invariscope.errors import InputError
-from invariscope.models.axes import tensors_in
-from invariscope.models.probe import noise
-from invariscope.models.records import Layer, Network
+from invariscope.models.discovery.axes import tensors_in
+from invariscope.models.discovery.probe import noise
+from invariscope.models.records import Backbone, Layer
 from invariscope.models.taps import run_to, tap
 
 
@@ -49,10 +49,10 @@ class _LiveBytes(TorchDispatchMode):
 
 
 @torch.no_grad()
-def try_out(network: Network, layers: Sequence[Layer]) -> Trial:
-    images = noise(3, network.preprocessing.size, network.module)
+def try_out(backbone: Backbone, layers: Sequence[Layer]) -> Trial:
+    images = noise(3, backbone.preprocessing.size, backbone.module)
     # The same batch size and place, so that only the company differs, and not the rounding.
-    first, second = (_samples(network, layers, images[[other, 2]], lambda name: None) for other in (0, 1))
+    first, second = (_samples(backbone, layers, images[[other, 2]], lambda name: None) for other in (0, 1))
     for name, values in first.items():
         tolerance = 1e-4 * float(values.nan_to_num(0, 0, 0).abs().max())
         if not torch.allclose(values, second[name], rtol=0, atol=tolerance, equal_nan=True):
@@ -61,15 +61,15 @@ def try_out(network: Network, layers: Sequence[Layer]) -> Trial:
                 "batch.\nTurn off what does so in eval mode: dropout, masking, or norms with batch statistics."
             )
     flops: dict[str, int] = {}
-    with FlopCounterMode(display=False) as counter, _LiveBytes(network.module) as memory:
-        alone = _samples(network, layers, images[2:], lambda name: flops.update({name: counter.get_total_flops()}))
+    with FlopCounterMode(display=False) as counter, _LiveBytes(backbone.module) as memory:
+        alone = _samples(backbone, layers, images[2:], lambda name: flops.update({name: counter.get_total_flops()}))
     total = max(flops.values())
     reach = {name: count / total if total else 1.0 for name, count in flops.items()}
     return Trial(memory.peak, reach, {name: float(v.nan_to_num(0, 0, 0).abs().mean()) for name, v in alone.items()})
 
 
 def _samples(
-    network: Network, layers: Sequence[Layer], images: torch.Tensor, reached: Callable[[str], None]
+    backbone: Backbone, layers: Sequence[Layer], images: torch.Tensor, reached: Callable[[str], None]
 ) -> dict[str, torch.Tensor]:
     """About a thousand of the last image's values in each layer."""
     samples = {}
@@ -79,6 +79,6 @@ def _samples(
         samples[layer.name] = values[:: len(values) // 1000 | 1].double()
         reached(layer.name)
 
-    with tap(network.module, [(layer.point, partial(keep, layer)) for layer in layers]):
-        run_to(network, images, layers[-1].point)
+    with tap(backbone.module, [(layer.point, partial(keep, layer)) for layer in layers]):
+        run_to(backbone, images, layers[-1].point)
     return samples

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, notify
-from invariscope.stimuli.array_files import is_numeric, read_variable
+from invariscope.io.arrays import is_numeric, read_variable
+from invariscope.io.digests import digest, file_digest
 from invariscope.stimuli.pixels import check_size, from_array, value_range
-from invariscope.stimuli.records import Stimuli, check_count, digest, file_digest
+from invariscope.stimuli.records import Stimuli, check_count
 
 CHANNELS = (1, 3, 4)
 

@@ -1,11 +1,11 @@
-"""Each process's share of the images, decoded ahead of the forward pass."""
+"""Each rank's share of the images, decoded ahead of the forward pass."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,9 +22,9 @@ BATCHES_AHEAD = 2
 class Batch(NamedTuple):
     images: torch.Tensor
     """(B, H, W, 3), uint8."""
-    category: torch.Tensor
-    row: torch.Tensor
-    """Each image's row in the matrices, or FILLER."""
+    category: Any
+    row: Any
+    """Each image's row in the matrices, or FILLER. None in a user's Trainer, where images come in order."""
 
 
 def shard(n_images: int, batch_size: int, rank: int, world_size: int) -> list[list[int]]:

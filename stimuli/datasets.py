@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from invariscope.errors import InputError, blaming
-from invariscope.stimuli.array_files import as_name
+from invariscope.io.arrays import as_name
+from invariscope.io.digests import digest
 from invariscope.stimuli.arrays import CHANNELS, checked_range, read_array
 from invariscope.stimuli.pixels import check_size, from_array, to_rgb
-from invariscope.stimuli.records import Stimuli, check_count, digest
+from invariscope.stimuli.records import Stimuli, check_count
 
 
 def read_cifar(name: str) -> Stimuli:

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from invariscope.errors import InputError, nearest, notify, some
+from invariscope.io.tables import composed
 from invariscope.stimuli.pixels import SUFFIXES, check_files, read_file
 from invariscope.stimuli.records import Stimuli, check_count, natural_order
-from invariscope.stimuli.text import composed
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__"}
 

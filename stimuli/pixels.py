@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from invariscope.errors import InputError, blaming
-from invariscope.stimuli.records import digest, file_digest
+from invariscope.io.digests import digest, file_digest
 
 MAX_PIXELS = 80_000_000
 BACKGROUND = (128, 128, 128, 255)

@@ -1,11 +1,9 @@
 """A set of stimuli, whatever it came from."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from natsort import natsort_keygen, ns
@@ -13,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from invariscope.errors import InputError, nearest, notify, some
+from invariscope.io.digests import digest
 
-BUILT_IN = ("textures", "cifar10", "cifar100")
 MAX_IMAGES = 2_000_000
 MAX_CATEGORIES = 5_000
 
@@ -46,18 +44,6 @@ class Stimuli:
         """`content` ignores the order of the images, so that runs in two orders can be compared."""
         listing = json.dumps([list(self.ids), list(self.labels), list(self.categories)])
         return {"content": self.content(sorted(self.ids)), "listing": digest([listing.encode()])}
-
-
-def digest(parts: Iterable[bytes]) -> str:
-    total = hashlib.sha256()
-    for part in parts:
-        total.update(part)
-    return total.hexdigest()
-
-
-def file_digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from invariscope.config.options import BUILT_IN
 from invariscope.errors import InputError, blaming, nearest, notify
-from invariscope.stimuli.array_files import ARRAY_SUFFIXES, as_name, read_names
+from invariscope.io.arrays import ARRAY_SUFFIXES, as_name, read_names
+from invariscope.io.tables import TABLE_SUFFIXES, composed, read_list
 from invariscope.stimuli.arrays import read_array
 from invariscope.stimuli.datasets import as_array, read_cifar, read_dataset
 from invariscope.stimuli.folders import read_folder
-from invariscope.stimuli.records import BUILT_IN, Stimuli, select
+from invariscope.stimuli.records import Stimuli, select
 from invariscope.stimuli.tables import CATEGORY_NAMES, read_stimulus_table
-from invariscope.stimuli.text import TABLE_SUFFIXES, composed, read_list
 from invariscope.stimuli.textures import textures
 
 

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from invariscope.errors import InputError, notify, some
+from invariscope.io.tables import Row, cell_of, composed, find_column, read_table
 from invariscope.stimuli.folders import from_files
 from invariscope.stimuli.records import Stimuli, check_count
-from invariscope.stimuli.text import Row, cell_of, composed, find_column, read_table
 
 PATH_NAMES = ("path", "paths", "file", "filename", "filepath", "image", "imagepath", "imagefile", "stimulus")
 CATEGORY_NAMES = ("category", "categories", "label", "labels", "class", "condition")

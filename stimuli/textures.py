@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from invariscope.stimuli.records import Stimuli, check_count, digest
+from invariscope.io.digests import digest
+from invariscope.stimuli.records import Stimuli, check_count
 
 SIDE = 224
 MEAN, CONTRAST = 128, 40

@@ -11,7 +11,6 @@ from helpers import LABELS, ROOT, S4, SHARED, save_images
 from hypothesis import settings
 
 import invariscope
-import invariscope.job
 from invariscope.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -19,6 +18,12 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "slow" or {"hub", "shared", "chromium"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def absent(reason):
@@ -83,7 +88,7 @@ def s4(tmp_path):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Runs skip their figures and report, which take most of a tiny run's time and have tests of their own."""
-    monkeypatch.setattr(invariscope.job, "_draw", lambda *arguments: None)
+    monkeypatch.setattr("invariscope.pipeline.course.draw", lambda *arguments: None)
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ from scipy.spatial.distance import squareform
 
 from invariscope.analysis.brain_files import BrainFile, read_brain_file, read_ids
 from invariscope.analysis.matching import Rows, match_by_order, match_ids
+from invariscope.config.options import CompareOptions
 from invariscope.errors import InputError, notify, some
-from invariscope.options import CompareOptions
-from invariscope.results.reader import Results
-from invariscope.results.records import Floats, Integers
+from invariscope.store.records import Floats, Integers
+from invariscope.store.saved import SavedRun
 
 WHOLE = "all"
 """The group's name where the data have no axis of groups."""
@@ -40,7 +40,7 @@ class Brain:
         return self.matrices if self.kind == "distance" else 1 - self.matrices
 
 
-def load_brain(options: CompareOptions, run: Results) -> Brain:
+def load_brain(options: CompareOptions, run: SavedRun) -> Brain:
     paths = [Path(name).expanduser() for name in options.brain or ()]
     names, groups = _parse_axes(options.axes)
     ids = read_ids(options.ids) if options.ids else None
@@ -97,7 +97,7 @@ def _parse_axes(axes: Sequence[str] | None) -> tuple[list[str] | None, list[str]
 def _load(
     path: Path,
     options: CompareOptions,
-    run: Results,
+    run: SavedRun,
     ids: list[str] | None,
     names: list[str] | None,
     groups: list[str],
@@ -192,7 +192,7 @@ def _square(path: Path, values: NDArray[Any], file: BrainFile) -> Floats:
 
 
 def _rows(
-    path: Path, file: BrainFile, ids: list[str] | None, count: int, run: Results, options: CompareOptions
+    path: Path, file: BrainFile, ids: list[str] | None, count: int, run: SavedRun, options: CompareOptions
 ) -> Rows:
     if ids is not None and len(ids) != count:
         raise InputError(f"{options.ids} has {len(ids):,} ids, and {path} has {count:,} rows. Give one id a row.")

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, blaming, nearest
-from invariscope.stimuli.array_files import ARRAY_SUFFIXES, as_name, is_numeric, read_names, read_variable
-from invariscope.stimuli.text import TABLE_SUFFIXES, Row, find_column, heading, read_list, read_table
+from invariscope.io.arrays import ARRAY_SUFFIXES, as_name, is_numeric, read_names, read_variable
+from invariscope.io.tables import TABLE_SUFFIXES, Row, find_column, heading, read_list, read_table
 
 ID_NAMES = ("id", "ids", "stimulus", "stimulusid", "image", "path", "file", "filename", "name", "category")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}

@@ -10,14 +10,14 @@ from invariscope.analysis.brain import Brain
 from invariscope.analysis.layers import Layers
 from invariscope.analysis.scores import Pairs, upper
 from invariscope.analysis.tables import Tables, adjusted, estimate, pairs_of
+from invariscope.config.options import CompareOptions
 from invariscope.errors import InputError, notify, some
-from invariscope.options import CompareOptions
-from invariscope.results.records import Floats, Integers
-from invariscope.results.statistics import block_means, summarise
+from invariscope.store.records import Floats, Integers
+from invariscope.store.statistics import block_means, summarise
 
 
 def with_brain(layers: Layers, brain: Brain, options: CompareOptions, leave_out: str) -> Tables:
-    codes = layers.run._codes[brain.positions] if brain.unit == "image" else brain.positions
+    codes = layers.run.codes[brain.positions] if brain.unit == "image" else brain.positions
     matrices = layers.similarities(options.level, brain.unit, brain.positions)
     keys, count = list(matrices), len(next(iter(matrices.values())))
     partners = layers.partners(options.against, keys) if options.against else {}

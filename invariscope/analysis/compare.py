@@ -15,22 +15,22 @@ from invariscope.analysis.layer_tables import without_brain
 from invariscope.analysis.layers import Layers
 from invariscope.analysis.presentation import present
 from invariscope.analysis.tables import COLUMNS, as_frames
+from invariscope.config.options import CompareOptions
 from invariscope.errors import InputError, blaming, keeping_notices, some
-from invariscope.options import CompareOptions
-from invariscope.results.files import check_writable, filling, new_folder, write_json, write_table
-from invariscope.results.reader import Results
-from invariscope.stimuli.records import file_digest
+from invariscope.io.digests import file_digest
+from invariscope.io.files import check_writable, filling, new_folder, write_json, write_table
+from invariscope.store.saved import SavedRun
 
 COMPARE_FORMAT_VERSION = 1
 
 
-def compare_runs(runs: Sequence[Results], options: CompareOptions) -> tuple[Path, dict[str, pd.DataFrame]]:
+def compare_runs(runs: Sequence[SavedRun], options: CompareOptions) -> tuple[Path, dict[str, pd.DataFrame]]:
     _check_options(options, runs[0])
     folder = options.out.expanduser().absolute() if options.out else new_folder("comparisons")
     with keeping_notices() as notices:
         layers = Layers(runs)
         brain = load_brain(options, layers.run) if options.brain else None
-        codes = layers.run._codes[brain.positions] if brain and brain.unit == "image" else layers.run._codes
+        codes = layers.run.codes[brain.positions] if brain and brain.unit == "image" else layers.run.codes
         by_category = options.level == "category" or len(np.unique(codes)) >= 4 or not layers.has_matrices
         leave_out = options.leave_out or ("categories" if by_category else "images")
         files = [
@@ -64,7 +64,7 @@ def compare_runs(runs: Sequence[Results], options: CompareOptions) -> tuple[Path
     return folder, frames
 
 
-def _check_options(options: CompareOptions, run: Results) -> None:
+def _check_options(options: CompareOptions, run: SavedRun) -> None:
     if not options.brain and (idle := [name for name in ("key", "kind", "axes", "ids") if getattr(options, name)]):
         raise InputError(f"--{idle[0]} describes brain data. Name the files with --brain.")
     if options.method == "cka" and (options.brain or options.level == "category"):

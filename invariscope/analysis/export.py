@@ -9,15 +9,15 @@ import scipy.io
 
 from invariscope.analysis.scores import upper
 from invariscope.errors import InputError
-from invariscope.results.files import filling
-from invariscope.results.reader import Results
-from invariscope.results.records import Floats, Key
+from invariscope.io.files import filling
+from invariscope.store.records import Floats, Key
+from invariscope.store.saved import SavedRun
 
 MAX_MAT_BYTES = 2**31 - 2**20
 Labels = dict[str, list[str]]
 
 
-def export(run: Results, target: Path, level: str, overwrite: bool) -> None:
+def export(run: SavedRun, target: Path, level: str, overwrite: bool) -> None:
     writer = {".h5": _for_rsatoolbox, ".hdf5": _for_rsatoolbox, ".mat": _for_matlab}.get(target.suffix.lower())
     if writer is None:
         raise InputError(f"--to: {target} must end in .h5, for rsatoolbox, or in .mat, for MATLAB.")

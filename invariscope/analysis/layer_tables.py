@@ -10,16 +10,16 @@ from invariscope.analysis.brain import WHOLE
 from invariscope.analysis.layers import Layers, SavedLayer
 from invariscope.analysis.scores import Mask, Pairs, upper
 from invariscope.analysis.tables import Tables, adjusted, estimate, pairs_of
+from invariscope.config.options import CompareOptions
 from invariscope.errors import InputError, notify, some
-from invariscope.options import CompareOptions
-from invariscope.results.records import Floats, Integers, Key
-from invariscope.results.statistics import block_means, summarise
+from invariscope.store.records import Floats, Integers, Key
+from invariscope.store.statistics import block_means, summarise
 
 
 def without_brain(layers: Layers, options: CompareOptions, leave_out: str) -> Tables:
     run = layers.run
     tables: Tables = {}
-    has_invariance = bool(run.categories) and (np.bincount(run._codes) > 1).sum() > 1
+    has_invariance = bool(run.categories) and (np.bincount(run.codes) > 1).sum() > 1
     if options.against:
         if not has_invariance:
             raise InputError("--against needs --brain, or stimuli with at least two categories of two images.")
@@ -77,7 +77,7 @@ def invariance_weights(codes: Integers) -> Floats:
 
 
 def _invariance_tests(layers: Layers, options: CompareOptions) -> list[tuple[Any, ...]]:
-    codes = layers.run._codes
+    codes = layers.run.codes
     matrices = {row: layer.correlation() for row, layer in enumerate(layers.all)}
     results: dict[int, tuple[float, float]] = {}
     for has, rows in _by_images(matrices):
@@ -96,7 +96,7 @@ def _invariance_tests(layers: Layers, options: CompareOptions) -> list[tuple[Any
 
 
 def _invariance_differences(layers: Layers, against: str, leave_out: str, seed: int) -> Iterator[tuple[Any, ...]]:
-    codes = layers.run._codes
+    codes = layers.run.codes
     sizes = np.bincount(codes)
     measured = np.flatnonzero(sizes > 1 if leave_out == "categories" else sizes[codes] > 1)
     stays = [np.full(len(measured), True), *resampling.leave_out_groups(measured, seed)]

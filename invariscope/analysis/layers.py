@@ -7,10 +7,10 @@ import numpy as np
 
 from invariscope.analysis.scores import is_constant, upper
 from invariscope.errors import InputError, nearest, notify, some
-from invariscope.results.reader import Results
-from invariscope.results.records import Floats, Integers, Key
-from invariscope.results.statistics import block_means
-from invariscope.results.views import Shown, has_matrices, shown_models
+from invariscope.report.shown import ShownModel, has_matrices, shown_models
+from invariscope.store.records import Floats, Integers, Key
+from invariscope.store.saved import SavedRun
+from invariscope.store.statistics import block_means
 
 MAX_COMPARED = 5_000
 """Images or categories. Every layer's pairs are in memory together."""
@@ -19,7 +19,7 @@ MAX_COMPARED = 5_000
 @dataclass(frozen=True)
 class SavedLayer:
     key: Key
-    model: Shown
+    model: ShownModel
     images: Integers
     categories: Integers
     """Where this run has the first run's images and categories."""
@@ -45,7 +45,7 @@ class SavedLayer:
 class Layers:
     """`run` is the first run, whose order of images and categories all matrices follow."""
 
-    def __init__(self, runs: Sequence[Results]) -> None:
+    def __init__(self, runs: Sequence[SavedRun]) -> None:
         self.run = runs[0]
         if len({run.path.resolve() for run in runs}) < len(runs):
             raise InputError("A run is named twice.")
@@ -58,7 +58,7 @@ class Layers:
         if not self.all:
             raise InputError("These runs measured variance alone. Make them with --measures invariance correlation.")
 
-    def _orders(self, run: Results) -> tuple[Integers, Integers]:
+    def _orders(self, run: SavedRun) -> tuple[Integers, Integers]:
         first = self.run
         listings = [dict(zip(each.ids, each.stimuli["category"].fillna(""), strict=True)) for each in (first, run)]
         if listings[0] != listings[1]:
@@ -79,7 +79,7 @@ class Layers:
 
     def similarities(self, level: str, unit: str, positions: Integers) -> dict[Key, Floats]:
         """R between the images or categories at `positions`, at the level, for the layers that can be compared."""
-        codes = self.run._codes[positions] if unit == "image" else positions
+        codes = self.run.codes[positions] if unit == "image" else positions
         count = len(positions) if level == "image" else len(np.unique(codes))
         if count > MAX_COMPARED:
             raise InputError(

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from invariscope.errors import InputError, nearest, some
-from invariscope.results.files import cell
-from invariscope.results.reader import Results
-from invariscope.results.records import Integers
-from invariscope.stimuli.text import composed
+from invariscope.io.files import cell
+from invariscope.io.tables import composed
+from invariscope.store.records import Integers
+from invariscope.store.saved import SavedRun
 
 
 class Rows(NamedTuple):
@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     """Each row's place among the run's images or categories. Rows with the same place are repeats."""
 
 
-def match_ids(names: Sequence[str], run: Results, level: str, source: object) -> Rows:
+def match_ids(names: Sequence[str], run: SavedRun, level: str, source: object) -> Rows:
     """Every id must be of one sort: stimulus ids, file names, stems, or categories."""
     paths = [PurePosixPath(name) for name in run.ids]
     by_image = [
@@ -58,7 +58,7 @@ def match_ids(names: Sequence[str], run: Results, level: str, source: object) ->
     )
 
 
-def match_by_order(count: int, run: Results, level: str, source: object) -> Rows:
+def match_by_order(count: int, run: SavedRun, level: str, source: object) -> Rows:
     if count == len(run.ids):
         return Rows("image", np.arange(count))
     if count == len(run.categories) and level == "category":

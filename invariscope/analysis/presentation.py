@@ -12,14 +12,15 @@ from matplotlib.figure import Figure
 from invariscope.analysis.brain import WHOLE, Brain
 from invariscope.analysis.layers import Layers
 from invariscope.analysis.resampling import MOST_GROUPS
-from invariscope.options import CompareOptions
-from invariscope.results import pages, report
-from invariscope.results.figures.curves import depth_figure, layer_figure
-from invariscope.results.figures.matrices import similarity_figure
-from invariscope.results.figures.style import save, short, with_file_names
-from invariscope.results.methods import citations_of, methods_of
-from invariscope.results.records import Floats, Key
-from invariscope.results.views import Levels, Shown, curves, families, joined
+from invariscope.config.options import CompareOptions
+from invariscope.report import pages
+from invariscope.report import runs as report
+from invariscope.report.figures.curves import depth_figure, layer_figure
+from invariscope.report.figures.matrices import similarity_figure
+from invariscope.report.figures.style import save, short, with_file_names
+from invariscope.report.methods import citations_of, methods_of
+from invariscope.report.shown import Levels, ShownModel, curves, families, joined
+from invariscope.store.records import Floats, Key
 
 _METHODS = {"spearman": "Spearman's rho", "pearson": "Pearson's r", "kendall": "Kendall's tau-a", "cka": "Linear CKA"}
 _RSA = (
@@ -89,14 +90,14 @@ def present(
         ],
         notices=notices,
         galleries=report.galleries_of(runs),
-        charts=[pages.chart(p.title, p.measure, note, report.views_by_kind(p.table, models, p.levels)) for p in plots],
+        charts=[pages.chart(p.title, p.measure, note, pages.views_by_kind(p.table, models, p.levels)) for p in plots],
         matrices=[*([_heat_map(*similarity, measure)] if similarity else []), *report.matrices_of(models)],
         tables={f"{name}.csv": table for name, table in tables.items()},
     )
     pages.write_page(page, folder)
 
 
-def _plots(tables: Mapping[str, pd.DataFrame], models: Sequence[Shown], options: CompareOptions) -> Iterator[Plot]:
+def _plots(tables: Mapping[str, pd.DataFrame], models: Sequence[ShownModel], options: CompareOptions) -> Iterator[Plot]:
     depths = {(model.label, layer.name): layer.depth for model in models for layer in model.info.layers}
     measure = _METHODS[options.method] if options.brain else "pair invariance"
     against = short(options.against or "")

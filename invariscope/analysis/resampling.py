@@ -7,7 +7,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from invariscope.analysis.scores import Mask, Pairs, score, tau_a, upper
-from invariscope.results.records import Floats, Integers
+from invariscope.store.records import Floats, Integers
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.stats
 from numpy.typing import NDArray
 
-from invariscope.results.records import Floats
+from invariscope.store.records import Floats
 
 Value = TypeVar("Value", bound=np.generic)
 Mask = NDArray[np.bool]

@@ -7,8 +7,8 @@ import pandas as pd
 
 from invariscope.analysis import resampling
 from invariscope.errors import notify
-from invariscope.results.records import Floats, Key
-from invariscope.results.statistics import interval, pair_invariance
+from invariscope.store.records import Floats, Key
+from invariscope.store.statistics import interval, pair_invariance
 
 Tables = dict[str, list[tuple[Any, ...]]]
 

@@ -1,0 +1,90 @@
+"""What each command does with its arguments, and prints. Only `run` and `layers` load PyTorch."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tabulate import tabulate
+
+from invariscope.api import load
+from invariscope.config.options import CompareOptions, check
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(values: dict[str, Any]) -> None:
+    from invariscope.config.settings import resolve
+    from invariscope.distributed.launchers import find_launcher
+    from invariscope.pipeline.launch import launch
+
+    folder = launch(resolve(values))
+    launcher = find_launcher()
+    if folder and not (launcher and launcher.rank):
+        results = load(folder)
+        if len(results.invariance):
+            _print_extremes("Invariance at each model's peak", results.invariance, ["model", "features"], "mean")
+        elif len(results.variance):
+            _print_extremes("Variance at each model's peak", results.variance, ["model"], "variance")
+        print(f"Results: {folder}")
+
+
+def layers(values: dict[str, Any]) -> None:
+    from invariscope.config.settings import resolve
+
+    everything = values.pop("all")
+    settings = resolve(values | {"stimuli": "textures"})
+
+    from invariscope.models.backbone import examine, load_backbone
+    from invariscope.models.discovery.layers import no_such_layer
+    from invariscope.pipeline.inputs import spec_of
+
+    for entry in (entry for entry in settings.entries if not entry.control_for):
+        wanted = replace(spec_of(entry, 0), weights="pretrained" if ".py:" in entry.model else "random")
+        profile = examine(load_backbone(wanted), wanted)
+        choice = profile.choice
+        if not choice.layers:
+            raise no_such_layer(choice.unmatched[0], choice.names)
+        print("{} at {}x{}".format(entry.label, *profile.preprocessing.size))
+        rows = []
+        for layer in choice.layers:
+            shape = "x".join(str(n) for n, axis in zip(layer.shape, layer.layout.axes, strict=True) if axis != "N")
+            kinds = "raw" if entry.model == "pixels" else " ".join(layer.widths)
+            place = ("input of " if layer.point.side == "input" else "") + layer.point.path
+            rows.append((layer.name, f"{layer.depth:.3f}", shape, str(layer.layout), kinds, place))
+        print(tabulate(rows, ("layer", "depth", "shape", "axes", "features", "module"), "plain", disable_numparse=True))
+        more = choice.names if everything else [*choice.extras, "module paths (see --all)"]
+        print(f"--layers also takes: {', '.join(more)}\n")
+
+
+def compare(values: dict[str, Any]) -> None:
+    from invariscope.analysis.compare import compare_runs
+
+    paths = values.pop("runs")
+    options = check(CompareOptions, values)
+    folder, tables = compare_runs([load(path) for path in paths], options)
+    if "comparison" in tables:
+        _print_extremes("Each model's best layer", tables["comparison"], ["group", "model", "features"], "score")
+    elif "invariance_tests" in tables:
+        _print_extremes("Invariance at each model's peak", tables["invariance_tests"], ["model", "features"], "mean")
+    print(f"Comparison: {folder}")
+
+
+def report(values: dict[str, Any]) -> None:
+    from invariscope.report.runs import report
+
+    out = Path(values["out"]).expanduser() if values["out"] else None
+    print(f"Report: {report([load(path) for path in values['runs']], out, values['band']) / 'report.html'}")
+
+
+def export(values: dict[str, Any]) -> None:
+    from invariscope.analysis.export import export
+
+    export(load(values["run"]), Path(values["to"]).expanduser(), values["level"], values["overwrite"])
+    print(f"Exported: {values['to']}")
+
+
+def _print_extremes(title: str, table: "pd.DataFrame", by: list[str], value: str) -> None:
+    best = table.loc[table[value].fillna(-float("inf")).groupby([table[key] for key in by], sort=False).idxmax()]
+    columns = [*by, "layer", value, *(name for name in ("ci_low", "ci_high", "p_adjusted") if name in table)]
+    print(f"{title}:\n{best[columns].to_string(index=False, float_format='{:.4f}'.format)}")

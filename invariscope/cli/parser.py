@@ -1,0 +1,90 @@
+"""The command line. Nothing heavy is imported until the arguments have been read."""
+
+import argparse
+import io
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from invariscope.config.options import Checked, CompareOptions, Options
+from invariscope.errors import InputError, Notice, nearest
+
+_LAYER_FLAGS = ("model", "size", "granularity", "layers", "layout", "config")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
+    parser, subparsers = _parsers()
+    parsed, unknown = parser.parse_known_args(arguments)
+    values = vars(parsed)
+    command = values.pop("command")
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", Notice)
+        warnings.showwarning = _show
+        try:
+            if unknown:
+                flags = [
+                    word.strip("[],") for word in subparsers[command].format_help().split() if word.startswith("--")
+                ]
+                raise InputError(f"There is no option {unknown[0]}. {nearest(unknown[0].partition('=')[0], flags)}")
+            from invariscope.cli import commands
+
+            getattr(commands, command)(values)
+        except InputError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2
+        except ChildProcessError as error:
+            print(error, file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            return 130
+    return 0
+
+
+def _show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+    print(f"{'notice' if category is Notice else 'warning'}: {message}", file=sys.stderr)
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(
+        "invariscope", description="How invariant a frozen vision network is, layer by layer."
+    )
+    group = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    jobs = {
+        "run": "measure models on stimuli, and save tables, figures and a report",
+        "layers": "list a model's layers and their shapes",
+        "compare": "compare saved runs with brain data, controls or each other",
+        "report": "make the figures and report.html again from saved runs",
+        "export": "write 1 - R with its labels, for rsatoolbox or MATLAB",
+    }
+    commands = {
+        name: group.add_parser(name, help=job, description=job, allow_abbrev=False) for name, job in jobs.items()
+    }
+    _add_flags(commands["run"], Options, sorted(Options.model_fields, key=lambda name: name != "model"))
+    _add_flags(commands["layers"], Options, _LAYER_FLAGS)
+    commands["layers"].add_argument("--all", action="store_true", help="also list the module paths that --layers takes")
+    for name in ("compare", "report"):
+        commands[name].add_argument("runs", nargs="+", metavar="RUN", help="a finished run's folder")
+    _add_flags(commands["compare"], CompareOptions, CompareOptions.model_fields)
+    commands["report"].add_argument(
+        "--out", metavar="DIR", help="default: the run's folder; for several, a new one in reports/"
+    )
+    commands["report"].add_argument("--band", choices=["ci", "sem"], help="what figures shade (default: as in the run)")
+    export = commands["export"].add_argument
+    export("run", metavar="RUN", help="a finished run's folder")
+    export("--to", required=True, metavar="FILE", help=".h5 for rsatoolbox, or .mat for MATLAB")
+    export("--level", choices=["image", "category"], default="image", help="default: image")
+    export("--overwrite", action="store_true", help="replace FILE if it exists")
+    return parser, commands
+
+
+def _add_flags(parser: argparse.ArgumentParser, options: type[Checked], names: Iterable[str]) -> None:
+    for name in names:
+        field = options.model_fields[name]
+        if isinstance(field.json_schema_extra, dict):
+            how: dict[str, Any] = {"action": "store_true"} if field.annotation is bool else field.json_schema_extra
+            parser.add_argument(f"--{name.replace('_', '-')}", help=field.description, default=argparse.SUPPRESS, **how)

@@ -1,0 +1,71 @@
+"""A YAML config, read as its author meant it."""
+
+import re
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from invariscope.errors import InputError, nearest
+from invariscope.io.tables import read_text
+
+MAX_CONFIG_BYTES = 20_000_000
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps scalars as typed, so that a category `007` or `no` stays itself. Only `args` has YAML's types."""
+
+    typed = False
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode) and not self.typed and not node.tag.endswith(":null"):
+            return node.value
+        if isinstance(node, yaml.ScalarNode) and not node.style and re.fullmatch(r"-?\d+\.?\d*e-?\d+", node.value):
+            return float(node.value)  # YAML 1.1 takes 1e-5 for text
+        return super().construct_object(node, deep=True)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [_spelled(key.value) for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        if len(set(names)) < len(node.value):
+            twice = next((name for name in names if names.count(name) > 1), "a key")
+            raise yaml.MarkedYAMLError(problem=f"{twice} is given twice", problem_mark=node.start_mark)
+        self.flatten_mapping(node)
+        mapping, typed = {}, self.typed
+        for key, value in node.value:
+            self.typed = typed or _spelled(key.value) == "args"
+            mapping[key.value] = self.construct_object(value)
+        self.typed = typed
+        return mapping
+
+
+def find_config(name: str) -> Path:
+    if Path(name).expanduser().is_file():
+        return Path(name).expanduser()
+    presets = {path.stem: path for path in Path(str(resources.files("invariscope.configs"))).glob("*.yaml")}
+    if (stem := name.removesuffix(".yaml")) in presets:
+        return presets[stem]
+    raise InputError(f"--config: there is no file or preset {name!r}. {nearest(name, sorted(presets))}")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        documents = [found for found in yaml.load_all(read_text(path, MAX_CONFIG_BYTES), _Loader) if found]
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise InputError(
+            f"{path}{place}: {getattr(error, 'problem', error)}.\n"
+            "Indent with spaces, and put single quotes around text that holds * : # or a backslash."
+        ) from None
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise InputError(f"{path} must hold one set of options, as lines such as `model: vgg16`.")
+    return with_option_names(documents[0])
+
+
+def with_option_names(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {_spelled(key): value for key, value in mapping.items()}
+
+
+def _spelled(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")

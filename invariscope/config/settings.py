@@ -1,0 +1,210 @@
+"""Defaults, a config and flags, merged into the settings of one run."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from invariscope.config.files import find_config, read_config, with_option_names
+from invariscope.config.options import BUILT_IN, ModelOptions, Options, RunOptions, check, given
+from invariscope.errors import InputError
+
+RANDOM = "+random"
+_FROM_PYTHON = " from Python>"
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """One model with one set of weights. Of `options`, its `model`, `weights` and `label` do not count."""
+
+    model: Any
+    weights: str
+    label: str
+    options: ModelOptions
+    control_for: tuple[str, ...] = ()
+
+    @property
+    def untrained(self) -> bool:
+        return self.weights == "random" and self.model != "pixels"
+
+    @property
+    def network(self) -> str:
+        """The model's name, without folders of this machine."""
+        name = describe(self.model).removesuffix(_FROM_PYTHON).removeprefix("<")
+        if name.startswith("hf/") and Path(name[3:]).is_absolute():
+            return f"hf/{Path(name[3:]).name}"
+        return Path(name).name if ".py:" in name else name
+
+
+@dataclass(frozen=True)
+class Settings:
+    run: RunOptions
+    entries: tuple[ModelConfig, ...]
+    """Controls come last."""
+
+
+def describe(source: Any) -> str:
+    """A name or a path; for a module, an array or a Dataset, a stand-in that says what it was."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"<{type(source).__name__}{_FROM_PYTHON}"
+
+
+def resolve(values: Mapping[str, Any]) -> Settings:
+    """Flags override a config's entries, which override its top level. Paths become absolute."""
+    flags = check(Options, values)
+    path = find_config(flags.config) if flags.config else None
+    file = check(Options, read_config(path), str(path)) if path else Options()
+    here, beside = Path.cwd(), path.parent.absolute() if path else Path.cwd()
+    run = RunOptions().model_copy(
+        update=_anchored(given(file, RunOptions), beside) | _anchored(given(flags, RunOptions), here)
+    )
+    if isinstance(run.stimuli, Path) and run.stimuli.name == "required" and not run.stimuli.exists():
+        raise InputError(f"--config {flags.config} has no stimuli of its own. Pass a folder with --stimuli.")
+
+    shared, overrides = given(file, ModelOptions), given(flags, ModelOptions)
+    labels = overrides.pop("label", None) or (None if "model" in overrides else shared.get("label"))
+    shared.pop("label", None)
+    if file.models and "model" in shared and "model" not in overrides:
+        overrides["model"] = shared["model"]
+    source, base = (flags, here) if flags.models else (file, beside)
+    listed = [
+        _listed(item, f"{path if source is file else 'models'}, entry {n}")
+        for n, item in enumerate(source.models or (), 1)
+    ]
+    chosen = [(item, base) for item in listed or [{"model": [name]} for name in file.model]]
+    if wanted := overrides.pop("model", None):
+        chosen = [pick for name in wanted for pick in _picked(name, chosen, here)]
+    entries: list[ModelConfig] = []
+    for item, folder in chosen:
+        merged = ModelOptions().model_copy(update=shared | item | overrides)
+        weights_base = here if "weights" in overrides else folder if "weights" in item else beside
+        entries += _expanded(merged, folder, weights_base, "weights" in overrides)
+    entries = _labelled(entries, labels)
+    if run.controls:
+        entries += _controls(entries, ModelOptions(size=(shared | overrides).get("size")))
+    _check_entries(entries, run)
+    return Settings(run, tuple(entries))
+
+
+def _listed(item: Any, where: str) -> dict[str, Any]:
+    values = given(
+        check(ModelOptions, with_option_names(item) if isinstance(item, dict) else {"model": item}, where), ModelOptions
+    )
+    if len(values.get("model", ())) != 1:
+        raise InputError(f"{where} needs one `model`.")
+    return values
+
+
+def _picked(name: Any, listed: list[tuple[dict[str, Any], Path]], here: Path) -> list[tuple[dict[str, Any], Path]]:
+    """The config's entries of that name, or else a new one."""
+    text = describe(name)
+    found = [(item, base) for item, base in listed if text in (describe(item["model"][0]), *item.get("label", ()))]
+    if text.endswith(_FROM_PYTHON):
+        found = [(item | {"model": [name]}, base) for item, base in found]
+    return found or [({"model": [name]}, here)]
+
+
+def _expanded(options: ModelOptions, base: Path, weights_base: Path, new_weights: bool) -> Iterator[ModelConfig]:
+    """An entry for each set of weights."""
+    model = options.model[0]
+    name = describe(model) if isinstance(model, str) else type(model).__name__
+    several = ["pretrained"] if model == "pixels" else options.weights
+    if options.label and len(options.label) not in (1, len(several)):
+        raise InputError(f"The entry for {name} has {len(options.label)} labels for {len(several)} weights.")
+    for position, weights in enumerate(several):
+        if options.label and len(options.label) == len(several) and not new_weights:
+            label = options.label[position]
+        else:
+            label = options.label[0].removesuffix(RANDOM) if options.label else name
+            if weights == "random":
+                label += RANDOM
+            elif len(several) > 1 and weights != "pretrained":
+                label += "+" + PurePosixPath(weights.replace("\\", "/").partition("?")[0].removesuffix(".tar")).stem
+        if weights not in ("pretrained", "random") and "://" not in weights:
+            weights = str(_absolute(weights, weights_base))
+        yield ModelConfig(_anchored_model(model, base), weights, label, options)
+
+
+def _labelled(entries: list[ModelConfig], labels: list[str] | None) -> list[ModelConfig]:
+    if labels is None:
+        return entries
+    if len(labels) != len(entries):
+        raise InputError(f"--label gives {len(labels)} for {len(entries)}: name each model with each of its weights.")
+    return [replace(entry, label=label) for entry, label in zip(entries, labels, strict=True)]
+
+
+def _controls(entries: list[ModelConfig], pixels: ModelOptions) -> list[ModelConfig]:
+    """One untrained twin for all checkpoints of a network, and `pixels`, unless the run has them already."""
+
+    def twins(a: ModelConfig, b: ModelConfig) -> bool:
+        ignored = {"model", "weights", "label", "state_key"}
+        return a.model == b.model and a.options.model_dump(exclude=ignored) == b.options.model_dump(exclude=ignored)
+
+    controls: list[ModelConfig] = []
+    for entry in entries:
+        family = [other for other in entries if twins(entry, other)]
+        if entry is family[0] and entry.model != "pixels" and not any(other.untrained for other in family):
+            stem = entry.label if len(family) == 1 else entry.label.rpartition("+")[0] or entry.network
+            served = tuple(other.label for other in family)
+            controls.append(replace(entry, weights="random", label=stem + RANDOM, control_for=served))
+    if not any(entry.model == "pixels" for entry in entries):
+        controls.append(ModelConfig("pixels", "pretrained", "pixels", pixels, tuple(entry.label for entry in entries)))
+    return controls
+
+
+def _check_entries(entries: list[ModelConfig], run: RunOptions) -> None:
+    labels = [entry.label for entry in entries]
+    for label in labels:
+        if labels.count(label) > 1:
+            raise InputError(f"Two models would be called {label!r}. Name them with --label, or `label` in the config.")
+    for flag, source in [*(("model", entry.model) for entry in entries), ("stimuli", run.stimuli)]:
+        if isinstance(source, str | Path) and str(source).endswith(_FROM_PYTHON):
+            raise InputError(f"This run's {flag} was an object in Python. Pass it again: invariscope.run({flag}=…).")
+
+
+def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
+    for key in ("stimuli", "labels", "out"):
+        value = values.get(key)
+        if isinstance(value, str | os.PathLike) and not (key == "stimuli" and value in BUILT_IN):
+            values[key] = _absolute(value, base)
+        elif key == "labels" and value is not None:
+            values[key] = value.tolist() if hasattr(value, "tolist") else list(value)
+    return values
+
+
+def _anchored_model(model: Any, base: Path) -> Any:
+    if isinstance(model, str) and ".py:" in model:
+        file, _, function = model.rpartition(":")
+        return f"{_absolute(file, base)}:{function}"
+    if isinstance(model, str) and model.startswith("hf/") and (folder := _absolute(model[3:], base)).is_dir():
+        return f"hf/{folder}"
+    return model
+
+
+def _absolute(path: str | os.PathLike[str], base: Path) -> Path:
+    """A config from Windows may have backslashes."""
+    if not os.fspath(path):
+        raise InputError("A path among the options is empty.")
+    plain = base / Path(path).expanduser()
+    return plain if plain.exists() else base / Path(os.fspath(path).replace("\\", "/")).expanduser()
+
+
+def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], measures: list[str]) -> dict[str, Any]:
+    """Options that repeat the run. `resolved` has, by label, the values that were left to the model."""
+    run = settings.run
+    values = {
+        key: getattr(run, key)
+        for key in RunOptions.model_fields
+        if key not in ("config", "out", "dry_run", "no_figures")
+    }
+    values |= {"stimuli": describe(run.stimuli), "measures": measures, "memory": run.memory and f"{run.memory}B"}
+    models = []
+    for entry in settings.entries:
+        own = {key: getattr(entry.options, key) for key in ModelOptions.model_fields} | dict(resolved[entry.label])
+        own |= {"model": describe(entry.model), "weights": entry.weights, "label": entry.label}
+        own["size"] = "{}x{}".format(*own["size"])
+        if not entry.control_for:
+            models.append({key: value for key, value in own.items() if value not in (None, {})})
+        elif entry.model == "pixels":
+            values["size"] = own["size"]
+    return {key: value for key, value in values.items() if value is not None} | {"models": models}

@@ -1,0 +1,1 @@
+"""Ranks: which launcher started them, how they join, and their collectives."""

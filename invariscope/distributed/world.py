@@ -1,0 +1,129 @@
+"""The ranks of a run, started and joined through Lightning."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.fabric.strategies import DDPStrategy as FabricDDP
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.strategies import DDPStrategy
+
+from invariscope.config.options import RunOptions
+from invariscope.distributed import collectives
+from invariscope.distributed.launchers import find_launcher
+from invariscope.errors import InputError, notify
+
+T = TypeVar("T")
+
+# The others wait while rank 0 downloads weights, or draws figures.
+_PATIENCE = timedelta(hours=3)
+
+
+@dataclass(frozen=True)
+class World:
+    accelerator: str
+    indices: list[int]
+    """The devices of each node."""
+    nodes: int
+    rank: int
+    environment: ClusterEnvironment
+
+    @property
+    def world_size(self) -> int:
+        return len(self.indices) * self.nodes
+
+    @property
+    def device(self) -> torch.device:
+        if self.accelerator == "cpu":
+            return torch.device("cpu")
+        return torch.device("cuda", self.indices[self.rank % len(self.indices)])
+
+    def describe(self) -> str:
+        """The devices, in words."""
+        on_gpu = self.accelerator == "cuda"
+        name = f"{self.device} ({torch.cuda.get_device_name(self.device)})" if on_gpu else "the CPU"
+        return name if self.world_size == 1 else f"{self.world_size} ranks, the first on {name}"
+
+    def join(self) -> None:
+        """Start the other ranks, unless a launcher has, and connect: NCCL on GPUs, gloo on CPUs."""
+        if self.world_size > 1:
+            Fabric(strategy=FabricDDP(timeout=_PATIENCE), **self._hardware()).launch()
+        if (found := (collectives.rank(), collectives.world_size())) != (self.rank, self.world_size):
+            raise InputError(
+                f"This is rank {found[0]} of {found[1]}, where {self.rank} of {self.world_size} was "
+                "expected. Check the launcher's settings; SLURM must place tasks in blocks."
+            )
+
+    def trainer(self, callbacks: list[Callback]) -> Trainer:
+        strategy = DDPStrategy(timeout=_PATIENCE) if self.world_size > 1 else "auto"
+        return quiet_trainer(strategy=strategy, callbacks=callbacks, logger=False, **self._hardware())
+
+    def broadcast(self, value: T | None) -> T:
+        box = [value]
+        if self.world_size > 1:
+            dist.broadcast_object_list(box, src=0)
+        assert box[0] is not None
+        return box[0]
+
+    def all_gather(self, value: T) -> list[T]:
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def _hardware(self) -> dict[str, Any]:
+        devices = len(self.indices) if self.accelerator == "cpu" else self.indices
+        return {
+            "accelerator": self.accelerator,
+            "devices": devices,
+            "num_nodes": self.nodes,
+            "plugins": [self.environment],
+        }
+
+
+def quiet_trainer(**arguments: Any) -> Trainer:
+    off = ("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "use_distributed_sampler")
+    return Trainer(**dict.fromkeys(off, False), **arguments)  # type: ignore[arg-type]
+
+
+def find_world(run: RunOptions) -> World:
+    """A dry run may plan for hardware that is not here."""
+    gpus = 0 if run.accelerator == "cpu" else _usable_gpus()
+    accelerator = "cuda" if run.accelerator in ("gpu", "cuda") or (run.accelerator == "auto" and gpus) else "cpu"
+    launcher = find_launcher()
+    environment: ClusterEnvironment
+    if launcher:
+        count, nodes, rank = launcher.world_size // launcher.nodes, launcher.nodes, launcher.rank
+        environment = TorchElasticEnvironment() if launcher.name == "torchrun" else SLURMEnvironment(auto_requeue=False)
+    else:
+        count = run.devices if isinstance(run.devices, int) else 1
+        count = max(gpus, 1) if run.devices == "auto" and accelerator == "cuda" else count
+        nodes, environment = run.num_nodes or 1, LightningEnvironment()
+        rank = int(os.environ.get("LOCAL_RANK", 0)) if run.devices not in (None, 1) else 0
+    indices = run.devices if isinstance(run.devices, list) else list(range(count))
+    if accelerator == "cuda" and max(indices) >= gpus and not run.dry_run:
+        raise InputError(
+            f"GPU {max(indices)} was asked for, and PyTorch sees {gpus}. Lower --devices, or pass --accelerator cpu."
+        )
+    return World(accelerator, indices, nodes, rank, environment)
+
+
+def _usable_gpus() -> int:
+    """PyTorch warns, and reports no GPU, where the driver is too old for it."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        available = torch.cuda.is_available()
+    if not available and (caught or torch.cuda.device_count()):
+        cause = str(caught[0].message).splitlines()[0] if caught else "CUDA did not start."
+        notify(f"PyTorch found a GPU that it cannot use: {cause}")
+    return torch.cuda.device_count() if available else 0

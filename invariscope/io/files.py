@@ -1,0 +1,111 @@
+"""Writing files so that they appear whole or not at all, and tables that spreadsheets only read."""
+
+import csv
+import itertools
+import json
+import math
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from invariscope.errors import InputError
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
+
+
+def new_folder(parent: str) -> Path:
+    """A name that two jobs started in the same second do not share."""
+    return Path(parent, f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}").absolute()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error).splitlines()[0]
+        raise InputError(
+            f"Cannot write in {path}: {cause}.\nMake room or choose another place, and run the command again."
+        ) from error
+
+
+def check_writable(folder: Path) -> None:
+    """Before any work, and without making the folder."""
+    with writing(folder):
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"--out: {existing} is a file. Choose another.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"--out: you cannot write in {existing}. Choose another.")
+
+
+@contextmanager
+def staged(scratch: Path) -> Iterator[Path]:
+    """An empty folder to write in, removed afterwards with whatever was not moved out of it."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def flush(folder: Path) -> None:
+    """A file that is renamed before it reaches the disk can be empty after a power cut."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+
+
+def move_out(staging: Path, folder: Path, last: str = "") -> None:
+    """Put the staged files in their places. Tables come late, and `last`, which marks the end, after them."""
+    flush(staging)
+    files = [path for path in staging.rglob("*") if path.is_file()]
+    for path in sorted(files, key=lambda path: (path.name == last, path.suffix == ".csv")):
+        target = folder / path.relative_to(staging)
+        target.parent.mkdir(exist_ok=True)
+        path.replace(target)
+
+
+@contextmanager
+def filling(folder: Path, last: str = "") -> Iterator[Path]:
+    """Yields a place to write, whose files move into the folder if all goes well."""
+    with writing(folder), staged(folder / f".staging-{secrets.token_hex(4)}") as staging:
+        yield staging
+        move_out(staging, folder, last)
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=1, ensure_ascii=False, default=str) + "\n", encoding="utf-8")
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([cell(value) for value in row] for row in rows)
+
+
+def write_frames(path: Path, frames: Iterable[pd.DataFrame]) -> None:
+    """Several parts of one table, with one in memory at a time."""
+    rest = iter(frames)
+    parts = itertools.chain([first := next(rest)], rest)
+    write_table(path, list(first.columns), (row for part in parts for row in part.itertuples(index=False)))
+
+
+def cell(value: Any) -> str:
+    """An undefined number is NaN, and one that does not apply is empty. A formula gets an apostrophe."""
+    if isinstance(value, float):
+        return "NaN" if math.isnan(value) else f"{value:.10g}"
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return "" if value is None else str(value)

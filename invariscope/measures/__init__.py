@@ -1,0 +1,12 @@
+"""One file a measure. The planner, the passes, the saving and the callbacks know them only through `MEASURES`."""
+
+from invariscope.measures.base import Measure
+from invariscope.measures.correlation import Correlation
+from invariscope.measures.invariance import Invariance
+from invariscope.measures.variance import Variance
+
+MEASURES: dict[str, Measure] = {
+    "invariance": Invariance(),
+    "correlation": Correlation(),
+    "variance": Variance(),
+}  # fmt: skip

@@ -1,0 +1,56 @@
+"""The N×N matrix R: the Pearson correlation between every two images' features."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from invariscope.engine.accumulators import Accumulator, PearsonMatrix
+from invariscope.engine.plan import Footprint
+from invariscope.engine.sizes import product_bytes
+from invariscope.errors import some
+from invariscope.measures.base import Design, Finished, Measure
+from invariscope.models.records import Layer
+from invariscope.store import statistics
+from invariscope.store.records import Arrays, Floats, Integers
+
+MATRICES_BY_DEFAULT = 2_000
+MAX_MATRIX_IMAGES = 100_000
+
+
+class Correlation(Measure):
+    def obstacle(self, design: Design, asked: bool) -> str:
+        count = len(design.ids)
+        if count > MAX_MATRIX_IMAGES:
+            return f"{count:,} images pass the limit of {MAX_MATRIX_IMAGES:,} for N×N matrices."
+        if count > MATRICES_BY_DEFAULT and not asked:
+            return f"Past {MATRICES_BY_DEFAULT:,} images, N×N matrices are made only with --measures correlation."
+        return "Correlation needs at least two images." if count < 2 else ""
+
+    def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
+        count = len(design.ids)
+        finishing = product_bytes(count, layer.widths[features], design.on_gpu)
+        return Footprint(4 * (count + 1), 8 * 5 * count, finishing, 8 * count * (count + 2), "always")
+
+    def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
+        return PearsonMatrix(len(design.ids), span=span)
+
+    def finish(self, sums: Arrays, design: Design) -> Finished:
+        valid, matrix = np.isfinite(sums["norm"]), statistics.to_correlation(sums["products"])
+        arrays = {"correlation": matrix, "image_mean": sums["mean"], "image_norm": sums["norm"]}
+        if design.categories:
+            blocks = statistics.block_sums(matrix, np.where(valid, design.codes, -1), len(design.categories))
+            arrays |= category_arrays(blocks, design.codes, valid, design)
+        return Finished(arrays=arrays, trouble=no_correlation(valid, design))
+
+
+def category_arrays(block_sums: Floats, codes: Integers, valid: NDArray[np.bool], design: Design) -> Arrays:
+    means, sizes = statistics.category_means(block_sums, codes, valid, design.omit)
+    return {"category_correlation": means, "category_size": sizes}
+
+
+def no_correlation(valid: NDArray[np.bool], design: Design) -> str:
+    """Names the images that are not valid, if there are any."""
+    names = some((design.ids[row] for row in np.flatnonzero(~valid).tolist()), 20)
+    fate = (
+        "They are left out there." if design.omit else "Values that include them are NaN; --nan omit leaves them out."
+    )
+    return names and f"no correlation for {names}, whose features are all equal or not finite. {fate}"

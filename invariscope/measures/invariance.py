@@ -1,0 +1,73 @@
+"""Pair invariance: how much more alike a layer finds images of one category than images of two."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+
+from invariscope.engine.accumulators import Accumulator, PairInvariance
+from invariscope.engine.activation import Activation
+from invariscope.engine.plan import Footprint
+from invariscope.engine.sizes import NARROW, product_bytes
+from invariscope.errors import notify, some
+from invariscope.measures.base import Design, Finished, Measure
+from invariscope.measures.correlation import category_arrays, no_correlation
+from invariscope.models.records import Layer
+from invariscope.stimuli.datamodule import Batch
+from invariscope.store import statistics
+from invariscope.store.records import Arrays
+from invariscope.store.saved import SavedRun
+
+MAX_PAIR_CATEGORIES = 200
+_FLOAT32_SUM_IMAGES = 512
+
+
+class Invariance(Measure):
+    columns = ("mean", "sem", "ci_low", "ci_high", "n_images", "n_categories")
+
+    def obstacle(self, design: Design, asked: bool) -> str:
+        if (design.sizes > 1).sum() > 1:
+            return ""
+        return (
+            "Invariance needs at least two categories of two images: category folders, a category column, "
+            "or for an array --categories or --labels."
+        )
+
+    def rides_on(self, design: Design) -> str:
+        return "correlation" if "correlation" in design.measures else ""
+
+    def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
+        count, images, width = len(design.categories), len(design.ids), layer.widths[features]
+        column, finishing = (count + 1) * _dtype(design, width).itemsize, product_bytes(count, width, design.on_gpu)
+        return Footprint(column, 8 * 5 * images, finishing, 8 * (count**2 + 3 * images), "optional")
+
+    def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
+        dtype = _dtype(design, width)
+        return PairInvariance(len(design.ids), len(design.categories), span=span, sliced=sliced, dtype=dtype)
+
+    def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
+        accumulator.update(activation.features(features), batch.category, batch.row)
+
+    def finish(self, sums: Arrays, design: Design) -> Finished:
+        arrays, trouble, codes = {}, "", sums.get("category", design.codes)
+        if not self.rides_on(design):
+            valid = np.isfinite(sums["norm"])
+            sums = arrays = category_arrays(sums["products"], codes, valid, design)
+            trouble = no_correlation(valid, design)
+        if single := [design.categories[k] for k in np.flatnonzero(np.bincount(codes) == 1).tolist()]:
+            notify(f"These categories have one image, and are left out of invariance: {some(single)}.")
+        used = sums["category_size"] > 1
+        summary = statistics.summarise(statistics.pair_invariance(sums["category_correlation"][np.ix_(used, used)]))
+        return Finished([(*summary, int(sums["category_size"][used].sum()), int(used.sum()))], arrays, trouble)
+
+    def more_tables(self, run: SavedRun) -> Iterator[tuple[str, Iterator[pd.DataFrame]]]:
+        if len(run.categories) <= MAX_PAIR_CATEGORIES:
+            yield "pairs", (run.pairs(*key) for key in run.keys())  # noqa: SIM118
+        else:
+            notify(f"pairs.csv is left out past {MAX_PAIR_CATEGORIES} categories. results.h5 has their matrices.")
+
+
+def _dtype(design: Design, width: int) -> torch.dtype:
+    """Sums are float64 where few features or many images would let rounding show."""
+    return torch.float32 if width > NARROW and design.sizes.max() <= _FLOAT32_SUM_IMAGES else torch.float64

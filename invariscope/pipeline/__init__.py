@@ -1,0 +1,1 @@
+"""The course of a run: `prepare`, `execute`, `publish`. Start reading at `course`."""

@@ -1,0 +1,111 @@
+"""A model's work, the memory there is for it, and the plan in words."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
+from pydantic import ByteSize
+
+from invariscope.config.options import RunOptions
+from invariscope.distributed.world import World
+from invariscope.engine import memory, plan
+from invariscope.engine.plan import Piece, Plan, Work
+from invariscope.errors import InputError, notify
+from invariscope.measures import MEASURES
+from invariscope.measures.base import Design
+from invariscope.pipeline.selection import Model
+from invariscope.stimuli.datamodule import BATCHES_AHEAD
+
+_DEFAULT_SHARE = 0.8
+# Over the activations that the trial saw: the libraries' workspaces, and what the allocator cannot reuse.
+_HEADROOM = 1.5
+
+
+def work_of(model: Model, design: Design, world: World) -> Work:
+    trial, pieces = model.profile.trial, []
+    for name, layer, features in model.targets:
+        if not (measure := MEASURES[name]).rides_on(design):
+            width, footprint = measure.width(layer, features), measure.footprint(layer, features, design)
+            pieces.append(Piece(name, layer.name, features, 0, width, width, trial.reach[layer.name], footprint))
+    # A tap may be copied once to order its values, and tokens once more to standardise them.
+    copies = max(4 * math.prod(layer.shape) * (1 + layer.layout.tokens) for layer in model.layers)
+    pixels = 3 * math.prod(model.profile.preprocessing.size) * (8 + BATCHES_AHEAD + 2)
+    image_bytes = int(_HEADROOM * trial.peak_bytes) + copies + pixels
+    return Work(tuple(pieces), len(design.ids), image_bytes, world.world_size, design.on_gpu)
+
+
+def free_memory(world: World, joined: bool) -> int | None:
+    """On this rank's device. None for a GPU that is not here."""
+    if world.accelerator == "cuda":
+        return memory.free_on_gpu(world.device) if memory.has_gpu(world.device) else None
+    ranks = len(world.indices)
+    return memory.free_on_host(ranks) - (0 if joined else psutil.Process().memory_info().rss * (ranks - 1) // ranks)
+
+
+def plan_for(label: str, work: Work, run: RunOptions, free: int | None) -> Plan:
+    """A dry run takes --memory on trust, so that it can plan for another machine."""
+    if run.memory and (run.dry_run or free is None or run.memory <= free):
+        budget, source = int(run.memory), f"--memory is {size_text(run.memory)}"
+    elif free is None:
+        raise InputError("There is no such GPU here. Name its memory with --memory, such as --memory 70GB.")
+    else:
+        budget = max(0, int(_DEFAULT_SHARE * free))
+        source = f"only {size_text(budget)} is free"
+        if run.memory:
+            notify(f"--memory {size_text(run.memory)} is more than is free; planning with what is.")
+    if made := plan.make_plan(work, budget, run.batch_size):
+        return made
+    needed = math.ceil(plan.smallest_budget(work, run.batch_size) / 1e6)
+    raise InputError(
+        f"{label} needs at least --memory {needed}MB on each device, and {source}.\n"
+        "Allow more, or lower --batch-size, --size or the number of images, or leave correlation out of --measures."
+    )
+
+
+def check_host(works: Sequence[Work]) -> None:
+    """Results are put together in rank 0's own memory, whatever the device."""
+    needed = max(piece.footprint.sums for work in works for piece in work.pieces)
+    if needed > (free := memory.free_on_host(1)):
+        raise InputError(
+            f"One matrix takes {size_text(needed)}, and this machine has {size_text(free)} free.\n"
+            "Use fewer images, or leave correlation out of --measures."
+        )
+
+
+def figures_of(work: Work, made: Plan) -> dict[str, Any]:
+    """The plan, as run.json records it."""
+    return {
+        "passes": len(made.passes),
+        "batch_size": made.batch_size,
+        "peak_bytes": made.peak_bytes,
+        "forward_passes": round(made.cost, 3),
+        "result_bytes": plan.disk_bytes(work.pieces),
+        "progress_bytes": sum(map(plan.disk_bytes, made.passes)),
+        "traffic_bytes": plan.traffic_bytes(work, made),
+    }
+
+
+def in_words(label: str, work: Work, made: Plan) -> str:
+    figures = figures_of(work, made)
+    lines = [
+        f"{label}: {work.n_images:,} images on {work.world_size} device(s), in batches of {made.batch_size}",
+        f"  passes       {len(made.passes)}",
+        f"  cost         {made.cost:.2f} forward passes",
+        f"  peak memory  {size_text(made.peak_bytes)} a device, besides the weights and libraries",
+        f"  disk         {size_text(figures['result_bytes'])} of matrices, "
+        f"and {size_text(figures['progress_bytes'])} more until the run ends",
+    ]
+    if work.world_size > 1:
+        lines.append(f"  traffic      {size_text(figures['traffic_bytes'])} sent by each device")
+    for number, pieces in enumerate(made.passes[:20], 1):
+        layers = list(dict.fromkeys(piece.layer for piece in work.pieces if piece.layer in {p.layer for p in pieces}))
+        span = layers[0] if len(layers) == 1 else f"{layers[0]} to {layers[-1]}"
+        lines.append(f"  pass {number:<7} {span}: {sum(p.stop - p.start for p in pieces if p.features):,} features")
+    if len(made.passes) > 20:
+        lines.append(f"  and {len(made.passes) - 20} more")
+    return "\n".join(lines)
+
+
+def size_text(count: int) -> str:
+    return ByteSize(count).human_readable(decimal=True, separator=" ")

@@ -1,0 +1,85 @@
+"""Where a run happens: in this process, or in a fresh one that Lightning multiplies.
+
+Lightning starts its workers by running the command line again. That would repeat a script's side effects, and
+cannot work in a notebook, so it is given a command line of its own: `invariscope.pipeline.worker`.
+"""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+
+from invariscope.config.settings import Settings
+from invariscope.distributed.launchers import check_launcher, find_launcher
+from invariscope.errors import InputError, blaming, notify
+
+MARK = "\x1einvariscope:"
+"""Among the lines that a worker prints, comes before the name of a file with a message."""
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+
+def launch(settings: Settings) -> Path | None:
+    """Do the run. Returns its folder, or None for a dry run."""
+    launcher = find_launcher()
+    check_launcher(settings.run, launcher)
+    distributed = sys.modules.get("torch.distributed")
+    in_callers_group = distributed is not None and distributed.is_available() and distributed.is_initialized()
+    if launcher is None and not settings.run.dry_run and (settings.run.devices not in (None, 1) or in_callers_group):
+        return _in_workers(settings)
+    with _random_state_kept():
+        from invariscope.pipeline.course import run_course
+
+        return run_course(settings)
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _in_workers(settings: Settings) -> Path:
+    """The workers share one standard input, and leave when it closes: so also when this process is killed."""
+    environment = {key: value for key, value in os.environ.items() if key not in _RANK_VARIABLES}
+    environment |= {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path), "PYTHONIOENCODING": "utf-8"}
+    kind = text = ""
+    with tempfile.TemporaryDirectory(prefix="invariscope-", ignore_cleanup_errors=True) as scratch:
+        with blaming("The model or the stimuli cannot be sent to other processes", "Use one device, or pass files."):
+            Path(scratch, "settings").write_bytes(cloudpickle.dumps(settings))
+        command = [sys.executable, "-m", "invariscope.pipeline.worker", scratch]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, env=environment, encoding="utf-8", errors="replace"
+        ) as first:
+            assert first.stdin and first.stdout
+            dismiss = first.stdin.close
+            threading.Thread(target=lambda: (first.wait(), dismiss()), daemon=True).start()
+            for line in first.stdout:  # until the last worker has gone
+                printed, _, name = line.partition(MARK)
+                print(printed, end="")
+                if name and not first.stdin.closed:
+                    with suppress(FileNotFoundError):  # the first worker has just died, and the rest tidied up
+                        kind, text = json.loads(Path(scratch, name.strip()).read_bytes())
+                    if kind == "notice":
+                        notify(text)
+                    else:
+                        dismiss()
+    if kind == "finished":
+        return Path(text)
+    if kind == "bad input":
+        raise InputError(text)
+    cause = text if kind == "crashed" else f"Status {first.returncode}: the system may have run out of memory."
+    raise ChildProcessError(f"{cause}\nA process failed. The same command, with the same --out, keeps finished passes.")

@@ -1,0 +1,67 @@
+"""One of a run's several processes. See `invariscope.pipeline.launch`."""
+
+import json
+import os
+import pickle
+import secrets
+import shutil
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+from invariscope.errors import InputError, Notice
+from invariscope.pipeline.launch import MARK
+
+
+def _send(scratch: Path, kind: str, text: object) -> None:
+    """The text goes through a file: only a short write to the shared pipe is sure to arrive in one piece."""
+    name = secrets.token_hex(8)
+    (scratch / name).write_text(json.dumps([kind, str(text)]))
+    sys.stdout.flush()
+    os.write(sys.stdout.fileno(), f"{MARK}{name}\n".encode())
+
+
+def _leave_when_dismissed(scratch: Path) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+def _main(scratch: Path) -> None:
+    """Never ends by itself: the others would see the connection drop, and bury the cause under their own errors."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    watch = threading.Thread(target=_leave_when_dismissed, args=(scratch,))
+    watch.start()
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if category is Notice:
+            _send(scratch, "notice", message)
+        else:
+            usual(message, category, *where, **more)
+
+    warnings.simplefilter("always", Notice)
+    warnings.showwarning = show
+    try:
+        from invariscope.pipeline.course import run_course
+
+        outcome = "finished", str(run_course(pickle.loads((scratch / "settings").read_bytes())))
+    except InputError as error:
+        outcome = "bad input", str(error)
+    except BaseException:
+        outcome = "crashed", traceback.format_exc()
+    try:
+        _send(scratch, *outcome)
+    except OSError:  # dismissed meanwhile, or the disk is full
+        if scratch.exists():
+            print(outcome[1], file=sys.stderr, flush=True)
+        os._exit(1)
+    watch.join()
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""Figures, pages and the methods paragraph. Nothing here needs PyTorch."""

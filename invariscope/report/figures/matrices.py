@@ -1,0 +1,128 @@
+"""Figures made of pictures: the stimuli, and the correlation matrices."""
+
+import math
+from collections.abc import Sequence
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from invariscope.report.figures.style import short, styled
+from invariscope.report.shown import ShownModel, caveats, gallery_rows, grid_of
+from invariscope.store.records import Floats, Key
+from invariscope.store.saved import SavedRun
+
+DIVERGING = mpl.colormaps["RdBu_r"].with_extremes(bad="#777777")
+_MOST_NAMED = 16
+_LETTER = 0.062
+"""Inches, at the size of tick labels."""
+
+
+def _place(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """Axes at so many inches from the top left. A layout engine takes seconds over a hundred panels."""
+    across, down = figure.get_size_inches()
+    return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+
+
+@styled
+def stimulus_figure(run: SavedRun) -> Figure:
+    rows = gallery_rows(run)
+    pictures = [picture for _, row in rows for _, picture in row]
+    aspect = float(np.clip(np.median([p.shape[1] / p.shape[0] for p in pictures]), 0.25, 4))
+    height, width, gap = 0.85 / aspect**0.5, 0.85 * aspect**0.5, 0.05
+    left = 0.25 + 0.075 * max(len(short(name)) for name, _ in rows)
+    across = max(3.6, left + max(len(row) for _, row in rows) * (width + gap) + 0.1)
+    figure = Figure(figsize=(across, 0.5 + len(rows) * (height + gap)))
+    sheet = figure.add_axes((0, 0, 1, 1), xlim=(0, across), ylim=(figure.get_figheight(), 0), autoscale_on=False)
+    sheet.set_axis_off()
+    for r, (name, row) in enumerate(rows):
+        y = 0.42 + r * (height + gap) + height / 2
+        sheet.text(left - 0.08, y, short(name), ha="right", va="center")
+        for c, (_, picture) in enumerate(row):
+            x = left + c * (width + gap) + width / 2
+            dy, dx = np.multiply(picture.shape[:2], min(height / picture.shape[0], width / picture.shape[1]) / 2)
+            sheet.imshow(picture, aspect="auto", extent=(x - dx, x + dx, y + dy, y - dy))
+    shown = f"{len(pictures)} of {len(run.ids):,}" if len(pictures) < len(run.ids) else len(pictures)
+    kind = "Synthetic stimuli" if run.info["stimuli"]["synthetic"] else "Stimuli"
+    figure.suptitle(f"{kind} ({shown} images)", y=1 - 0.12 / figure.get_figheight())
+    return figure
+
+
+@styled
+def matrix_figure(model: ShownModel, kind: str) -> Figure:
+    """A panel a layer. For a transformer, the class token's row lies under each row of patches."""
+    run, layers = model.results, model.info.layers_with(kind)
+    kinds = [kind, "cls"] if kind != "cls" and "cls" in model.info.kinds else [kind]
+    bands = math.ceil(len(layers) / 7)
+    columns = math.ceil(len(layers) / bands)
+    names = [short(name, 20) for name in run.categories] if len(run.categories) <= _MOST_NAMED else []
+    side = 2.8 if len(layers) == 1 else max(1.25, 0.11 * len(names))
+    grid = grid_of(run, int(200 * side))
+    margin, gap, head = 0.3 + _LETTER * max(map(len, names), default=0), 0.1, 0.26
+    across = max(4.6, margin + columns * (side + gap) + 0.85)
+    figure = Figure(figsize=(across, 0.5 + bands * len(kinds) * (side + head) + margin - 0.1))
+    edges = grid.edges()
+    for position, layer in enumerate(layers):
+        band, column = divmod(position, columns)
+        for offset, shown in enumerate(kinds):
+            if shown in layer.widths:
+                top = 0.5 + head + (band * len(kinds) + offset) * (side + head)
+                panel = _place(figure, margin + column * (side + gap), top, side, side)
+                image = panel.imshow(
+                    grid.matrix(model.saved_label, shown, layer.name),
+                    DIVERGING,
+                    vmin=-1,
+                    vmax=1,
+                    interpolation="nearest",
+                )
+                part = "" if len(kinds) == 1 else ", class token" if shown == "cls" else ", patches"
+                panel.set_title(short(layer.name, 24 - len(part)) + part, size=7.5, pad=3, y=1)
+                at_foot = band == bands - 1 and offset == len(kinds) - 1
+                _mark_categories(panel, edges, names, left=column == 0, foot=at_foot)
+    bar = _place(figure, margin + columns * (side + gap) + 0.05, 0.5 + head, 0.1, side)
+    figure.colorbar(image, bar, label="Pearson r", ticks=[-1, 0, 1])
+    features = "class token" if kind == "cls" else f"{kind} features"
+    title = f"{short(model.label, 40)}, {features}\n" + ", ".join([grid.caption(), *caveats([model])])
+    figure.suptitle(title, y=1 - 0.08 / figure.get_figheight(), size=9)
+    return figure
+
+
+@styled
+def similarity_figure(keys: Sequence[Key], scores: Floats, measure: str, models: Sequence[ShownModel]) -> Figure:
+    """Layer against layer, with a block for each model and kind of features."""
+    blocks = [key[:2] for key in keys]
+    starts = [position for position, block in enumerate(blocks) if blocks.index(block) == position]
+    edges = np.array([*starts, len(keys)]) - 0.5
+    side = min(11.0, max(3.0, 0.1 * len(keys)))
+    figure = Figure(figsize=(side + 2.6, side + 1.3), layout="constrained")
+    panel = figure.add_subplot()
+    image = panel.imshow(scores, DIVERGING, vmin=-1, vmax=1, interpolation="nearest", aspect="auto")
+    every = math.ceil(len(keys) / 110)
+    names = [short(key.layer, 20) for key in keys[::every]]
+    panel.set_xticks(range(0, len(keys), every), names, rotation=90)
+    panel.set_yticks(range(0, len(keys), every), names)
+    panel.tick_params(length=0, labelsize=6)
+    panel.spines[:].set(visible=True, linewidth=0.4)
+    for rule in (panel.hlines, panel.vlines):
+        rule(edges[1:-1], edges[0], edges[-1], color="black", linewidth=0.6)
+    beside = panel.secondary_yaxis("right")
+    beside.set_yticks((edges[1:] + edges[:-1]) / 2, [f"{short(keys[n].model, 24)} {keys[n].features}" for n in starts])
+    beside.tick_params(length=0)
+    figure.colorbar(image, label=measure, shrink=0.4, aspect=18, ticks=[-1, 0, 1])
+    panel.set_title(", ".join(["Layer against layer", *caveats(models)]))
+    return figure
+
+
+def _mark_categories(panel: Axes, edges: Floats, names: Sequence[str], left: bool, foot: bool) -> None:
+    centres = (edges[1:] + edges[:-1]) / 2 - 0.5 if names else np.empty(0)
+    if names:
+        ends = edges[0] - 0.5, edges[-1] - 0.5
+        lines = [[(edge, end) for end in ends] for edge in edges[1:-1] - 0.5]
+        segments = [*lines, *([(y, x) for x, y in line] for line in lines)]
+        panel.add_collection(LineCollection(segments, colors="black", linewidths=0.3), autolim=False)
+    panel.set_xticks(centres if foot else [], names if foot else [], rotation=90)
+    panel.set_yticks(centres if left else [], names if left else [])
+    panel.tick_params(length=0, labelsize=6.5)
+    panel.spines[:].set(visible=True, linewidth=0.4)

@@ -1,0 +1,9 @@
+"""What a run's report shows of each measure: one file a measure, and the dict that lists them."""
+
+from invariscope.report.sections import invariance, variance
+from invariscope.report.sections.base import Section
+
+SECTIONS: dict[str, Section] = {
+    "invariance": invariance.SECTION,
+    "variance": variance.SECTION,
+}  # fmt: skip

@@ -1,0 +1,20 @@
+"""What `invariscope.run` and `invariscope.load` return."""
+
+from typing import TYPE_CHECKING, Literal
+
+from invariscope.store.saved import SavedRun
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["Results"]
+
+
+class Results(SavedRun):
+    """A finished run's tables, matrices and figures. See `SavedRun` for all but the figures."""
+
+    def figures(self, band: Literal["ci", "sem"] = "ci") -> dict[str, "Figure"]:
+        """The run's figures, drawn anew, by the names of their files."""
+        from invariscope.report.runs import run_figures
+
+        return dict(run_figures([self], band))

@@ -1,0 +1,1 @@
+"""Finds the layers, their axes and their tokens in an unknown network."""

@@ -1,0 +1,153 @@
+"""From `--granularity` and `--layers` to layers with a name, a layout and a depth."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+import torch
+
+from invariscope.errors import InputError, blaming, nearest, some
+from invariscope.models.discovery.blocks import Blocks
+from invariscope.models.discovery.layouts import EXAMPLES, Layouts
+from invariscope.models.discovery.probe import Seen, Trace, probe
+from invariscope.models.records import Backbone, Layer, Layout, Point
+
+GRANULARITIES = ("block", "subblock", "layer")
+
+Points = dict[str, Point]
+
+
+@dataclass(frozen=True)
+class Choice:
+    layers: list[Layer]
+    """In the order in which they run."""
+    unmatched: list[str]
+    """The patterns that name nothing here. Another model of the run may have them."""
+    extras: list[str]
+    names: list[str]
+    """Everything that a pattern could have named."""
+
+
+def find_layers(
+    module: torch.nn.Module,
+    size: tuple[int, int],
+    layers: Sequence[str] | None = None,
+    *,
+    granularity: str = "block",
+    layout: str | Mapping[str, str] | None = None,
+) -> list[Layer]:
+    """A module's layers, for the callbacks. The module is left as it was.
+
+    Args:
+        module: takes a batch of RGB images, (B, 3, H, W).
+        size: their height and width.
+        layers: layer names or module paths, with wildcards; by default all at the granularity.
+        granularity: `block`, `subblock` or `layer`.
+        layout: as in a config, where the axes or the leading tokens are in doubt.
+
+    >>> [(layer.name, layer.widths) for layer in find_layers(torch.nn.Conv2d(3, 4, 3), (8, 8))]
+    [('output', {'pooled': 4, 'raw': 144})]
+    """
+    if granularity not in GRANULARITIES:
+        raise InputError(f"There is no granularity {granularity!r}. {nearest(granularity, GRANULARITIES)}")
+    backbone = Backbone(module, channels_last=False)
+    modes = {part: part.training for part in module.modules()}
+    try:
+        module.eval()
+        with blaming(f"The module does not run on images of {size[0]}x{size[1]}", "Check the size."):
+            trace = probe(backbone, size)
+    finally:
+        for part, training in modes.items():
+            part.training = training
+    choice = choose(backbone, trace, granularity, [layers] if isinstance(layers, str) else layers, layout)
+    if choice.unmatched:
+        raise no_such_layer(choice.unmatched[0], choice.names)
+    return choice.layers
+
+
+def no_such_layer(pattern: str, names: Sequence[str]) -> InputError:
+    return InputError(
+        f"--layers: no layer or module matches {pattern!r}. {nearest(pattern, names)}\n"
+        "`invariscope layers --model M` lists them."
+    )
+
+
+def choose(
+    backbone: Backbone,
+    trace: Trace,
+    granularity: str,
+    patterns: Sequence[str] | None,
+    layout: str | Mapping[str, str] | None,
+) -> Choice:
+    blocks = Blocks(trace, Layouts(trace, layout))
+    at = backbone.named or blocks.listed
+    listed, extras = at(granularity), blocks.extras()
+    if absent := [name for name, point in listed.items() if point not in trace.points]:
+        raise InputError(f"With these args the network lacks the layers {some(absent)}.")
+    named = {name: point for other in GRANULARITIES for name, point in at(other).items()} | extras
+    paths = {blocks.name(call): call.output.point for call in blocks.calls if call.output}
+    chosen, unmatched = ({} if patterns else listed), []
+    for pattern in patterns or ():
+        found = _match(pattern, listed, named, paths)
+        chosen |= found
+        unmatched += [] if found else [pattern]
+
+    # A layer from outside the list joins it, unless it is a listed one under another name.
+    places = {_place(trace.points[point]): trace.points[point] for point in listed.values()}
+    places = {_place(trace.points[point]): trace.points[point] for point in chosen.values()} | places
+    row = sorted(places, key=lambda place: places[place].order)
+    layers = []
+    for name, point in sorted(chosen.items(), key=lambda item: trace.points[item[1]].order):
+        seen = trace.points[point]
+        index = row.index(_place(seen))
+        step = _step(blocks, places[row[index - 1]], seen) if index else ""
+        shape = tuple(1 if axis == seen.batch else length for axis, length in enumerate(seen.shape))
+        before, depth = (max(0, position) / max(1, len(row) - 1) for position in (index - 1, index))
+        first = next(places[place] for place in row if places[place].shape == seen.shape)
+        layers.append(Layer(name, point, _layout(blocks, name, seen, first), shape, depth, step, before))
+    return Choice(layers, unmatched, list(extras), [*named, *paths])
+
+
+def _place(seen: Seen) -> tuple[int, int]:
+    """The same for a block's output, its last module's output and the next block's input."""
+    return seen.mark.serial, seen.clock
+
+
+def _match(pattern: str, listed: Points, named: Points, paths: Points) -> Points:
+    """The nearest reading that finds anything: `B*` stays in the granularity, and `layer*` out of the blocks."""
+    alongside = {path: point for path, point in paths.items() if path.count(".") == pattern.count(".")}
+    for fold in (str, str.casefold):
+        for group in (listed if pattern == "*" else alongside | listed, named, paths):
+            found = {
+                name: point
+                for name, point in group.items()
+                if any(fnmatchcase(fold(text), fold(pattern)) for text in (name, name.partition("#")[0]))
+            }
+            if found:
+                return found
+    return {}
+
+
+def _layout(blocks: Blocks, name: str, seen: Seen, first: Seen) -> Layout:
+    layout = blocks.layouts.find(seen)
+    if isinstance(layout, str):
+        shape = ", ".join("N" if axis == seen.batch else str(n) for axis, n in enumerate(seen.shape))
+        advice = (
+            f"Give `layout` ({EXAMPLES}), or choose" if seen.batch is not None and len(seen.shape) < 5 else "Choose"
+        )
+        raise InputError(
+            f"The layer {name} (module {seen.point.path!r}) has the shape ({shape}), and {layout}.\n"
+            f"{advice} other --layers."
+        )
+    tokens = blocks.holds_tokens(layout, seen)
+    return replace(
+        layout, tokens=tokens, cls=layout.cls if tokens else None, grid=blocks.layouts.grid(layout, seen, first)
+    )
+
+
+def _step(blocks: Blocks, before: Seen, seen: Seen) -> Literal["", "attends", "subsamples"]:
+    old, new = blocks.layouts.find(before), blocks.layouts.find(seen)
+    if isinstance(old, Layout) and isinstance(new, Layout) and new.patches(seen.shape) < old.patches(before.shape):
+        return "subsamples"
+    return "attends" if blocks.attends(before, seen) else ""

@@ -1,0 +1,98 @@
+"""The course of a run: what is safe when, its identity, and what it says of its device."""
+
+import doctest
+import importlib
+import json
+import pkgutil
+import shutil
+import warnings
+
+import nets
+import pytest
+import torch
+from helpers import PIXELS, S4_R, TESTS, close
+
+import invariscope
+from invariscope import InputError, Notice
+from invariscope.models import find_layers
+from invariscope.store.identity import differences
+
+
+def test_a_figure_that_fails_leaves_a_finished_run(s4, tmp_path, monkeypatch, cli):
+    with monkeypatch.context() as patch, pytest.warns(Notice, match="numbers are saved.*invariscope report"):
+        patch.setattr("invariscope.report.runs.matrix_figure", lambda *arguments: 1 / 0)
+        invariscope.run(model="pixels", size=2, stimuli=s4, out=tmp_path / "out")
+    close(invariscope.load(tmp_path / "out").correlation(*PIXELS), S4_R)
+    assert not (tmp_path / "out/unfinished").exists() and (tmp_path / "out/invariance.csv").exists()
+    cli("report", "out")
+    assert (tmp_path / "out/report.html").exists()
+
+
+def test_no_figures(cli, s4, tmp_path):
+    flags = ("--model", "pixels", "--size", 2, "--stimuli", s4, "--accelerator", "cpu", "--out", "out")
+    assert "Running on the CPU" in cli("run", *flags, "--no-figures")
+    assert not {"figures", "report.html"} & {path.name for path in (tmp_path / "out").iterdir()}
+
+
+def test_a_gpu_that_cannot_be_used_is_named(pixels, s4, monkeypatch):
+    def too_old():
+        warnings.warn("CUDA initialization: The NVIDIA driver on your system is too old", stacklevel=1)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        return False
+
+    monkeypatch.setattr(torch.cuda, "is_available", too_old)
+    with pytest.warns(Notice, match="GPU that it cannot use.*too old"):
+        assert pixels(s4, accelerator="auto").info["accelerator"] == "cpu"
+
+
+def test_a_missing_key_is_a_difference(pixels, s4):
+    identity = pixels(s4).info["identity"]
+    assert not differences(identity, identity)
+    for key in identity:
+        lacking = {name: value for name, value in identity.items() if name != key}
+        assert differences(lacking, identity) and differences(identity, lacking)
+
+
+def test_the_identity_of_format_1_is_still_understood(run):
+    saved = json.loads((TESTS / "fixtures/run-format-1/run.json").read_text())["identity"]
+    identity = run(model=nets.vit(), label="tiny-vit", size=16, per_category=2).info["identity"]
+    assert [change.partition(" (")[0] for change in differences(saved, identity)] == [
+        "the stimuli's content",
+        "the stimuli's names, order or categories",
+    ]
+
+
+def test_a_run_that_format_1_left_unfinished_is_refused_with_the_reason(pixels, s4, tmp_path):
+    work = tmp_path / "old/unfinished"
+    (work / "model-0/pass-1").mkdir(parents=True)
+    saved = json.loads((TESTS / "fixtures/run-format-1/run.json").read_text())["identity"]
+    (work / "identity.json").write_text(json.dumps(saved))
+    with pytest.raises(InputError, match="earlier release left unfinished"):
+        pixels(s4, out=work.parent)
+    shutil.rmtree(work)
+    close(pixels(s4, out=work.parent).correlation(*PIXELS), S4_R)
+
+
+def test_tokens_know_their_grid_unless_they_are_out_of_order():
+    class Tokens(torch.nn.Module):
+        def __init__(self, by_column):
+            super().__init__()
+            self.embed, self.by_column = torch.nn.Conv2d(3, 5, 4, 4), by_column
+
+        def forward(self, images):
+            maps = self.embed(images)
+            return (maps.transpose(2, 3) if self.by_column else maps).flatten(2).transpose(1, 2)
+
+    assert [find_layers(Tokens(flag), (16, 28), "output")[0].layout.grid for flag in (False, True)] == [(4, 7), None]
+    assert {layer.layout.grid for layer in find_layers(nets.vit(), (16, 16))} == {(4, 4)}
+
+
+def test_the_examples_in_docstrings(tmp_path, monkeypatch):
+    names = [found.name for found in pkgutil.walk_packages(invariscope.__path__, "invariscope.")]
+    examples = [test for name in names for test in doctest.DocTestFinder().find(importlib.import_module(name))]
+    runner = doctest.DocTestRunner()
+    for example in (example for example in examples if example.examples):
+        (tmp_path / example.name).mkdir()
+        monkeypatch.chdir(tmp_path / example.name)
+        runner.run(example)
+    assert runner.tries >= 10 and not runner.failures
