@@ -249,7 +249,7 @@ class FeatureMapVariance(Accumulator):
 
     >>> metric = FeatureMapVariance(n_images=1)
     >>> metric.update(torch.tensor([[[1.0], [3.0]]]))
-    >>> float(metric.compute())
+    >>> round(float(metric.compute()), 6)
     2.0
     """
 

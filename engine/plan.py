@@ -140,7 +140,7 @@ def _fill(work: Work, budget: int, batch: int, sliced: bool) -> Plan | None:
         return None
     passes: list[list[Piece]] = [[]]
     used = [0]
-    for piece in sorted(work.pieces[::-1], key=lambda piece: -piece.reach):
+    for piece in sorted(work.pieces, key=lambda piece: piece.reach)[::-1]:
         while piece.start < piece.stop:
             fitting = (room - used[-1]) // piece.footprint.column * slices(work, piece, sliced)
             if not fitting:

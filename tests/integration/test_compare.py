@@ -90,6 +90,7 @@ def test_the_92_images(compare, run, shared, request, model):
     pd.testing.assert_frame_equal(struct, found, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:Noise ceiling for tau")
 @pytest.mark.parametrize("method", RSA)
 def test_scores_and_ceilings_equal_rsatoolboxs(compare, saved, rdms, method):
     tables = compare("--kind", "distance", "--method", method, brain=rdms)
