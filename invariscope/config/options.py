@@ -12,7 +12,7 @@ from invariscope.errors import InputError, nearest
 
 MAX_SIDE = 4096
 BUILT_IN = ("textures", "cifar10", "cifar100")
-MeasureName = Literal["invariance", "correlation", "variance"]
+MeasureName = Literal["invariance", "correlation", "variance", "spectrum"]
 
 
 def _text(value: Any) -> Any:

@@ -3,10 +3,12 @@
 from invariscope.measures.base import Measure
 from invariscope.measures.correlation import Correlation
 from invariscope.measures.invariance import Invariance
+from invariscope.measures.spectrum import Spectrum
 from invariscope.measures.variance import Variance
 
 MEASURES: dict[str, Measure] = {
     "invariance": Invariance(),
     "correlation": Correlation(),
     "variance": Variance(),
+    "spectrum": Spectrum(),
 }  # fmt: skip

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -15,6 +18,7 @@ from invariscope.report.figures.style import short, styled
 from invariscope.report.shown import Levels, ShownModel, caveats, families
 
 Legend = dict[str, Any]
+DEPTH_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.92, 256)))
 
 _TITLES = {"pooled": "Pooled features", "raw": "Raw features", "cls": "Class token"}
 _SPANS = {"attends": ("#000000", 0.11, "Attention"), "subsamples": ("#3C8DDE", 0.25, "Subsampling")}
@@ -82,12 +86,9 @@ def step_figure(
 ) -> Figure:
     """Over depth, with the steps that attend or subsample shaded. A panel a network, since their scales differ."""
     groups = {name: family for name, family in families(models).items() if (table["model"] == family[-1].label).any()}
-    columns = max(1, min(3, len(groups)))
-    rows = max(1, math.ceil(len(groups) / columns))
-    figure = Figure(figsize=(0.6 + 3.2 * columns, 0.4 + 2.4 * rows), layout="constrained")
+    figure, panels = panel_grid(len(groups))
     legend: Legend = {}
-    for position, (name, family) in enumerate(groups.items(), 1):
-        panel = figure.add_subplot(rows, columns, position)
+    for panel, (name, family) in zip(panels, groups.items(), strict=True):
         panel.set(title=short(name), xlabel="Relative depth", ylabel=measure, xlim=(-0.03, 1.03))
         for layer in family[-1].info.layers:
             if layer.step:
@@ -100,6 +101,31 @@ def step_figure(
             _curve(panel, own.assign(value=own[value], low=np.nan, high=np.nan), model, None, named, model.label)
         panel.set_ylim(bottom=bottom)
     return _finish(figure, measure, models, legend, "")
+
+
+def panel_grid(count: int, most: int = 3) -> tuple[Figure, list[Axes]]:
+    """So many panels, in rows of at most `most`."""
+    columns = max(1, min(most, count))
+    rows = max(1, math.ceil(count / columns))
+    figure = Figure(figsize=(0.6 + 3.2 * columns, 0.4 + 2.4 * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
+
+
+def by_depth(panel: Axes, rows: pd.DataFrame, x: str, y: str) -> None:
+    """A curve for each layer, coloured by its depth."""
+    for _, own in rows.groupby("layer", sort=False):
+        colour = DEPTH_COLOURS(float(own["depth"].iloc[0]))
+        panel.plot(own[x], own[y], color=colour, linewidth=1, marker="o", markersize=2.5 * (len(own) < 20))
+
+
+def titled(figure: Figure, title: str, models: Sequence[ShownModel], depth_bar: bool = False) -> Figure:
+    """With what a reader must know of these models, and on request the key to `by_depth`."""
+    notes = caveats(models)
+    figure.suptitle(short(title, 70) + (f" ({', '.join(notes)})" if notes else ""), wrap=False, size=9 if notes else 10)
+    if depth_bar:
+        shrink = min(1, 2.4 / figure.get_figheight())
+        figure.colorbar(ScalarMappable(cmap=DEPTH_COLOURS), ax=figure.axes, label="Relative depth", shrink=shrink)
+    return figure
 
 
 def _panels(table: pd.DataFrame, models: Sequence[ShownModel]) -> list[str]:
@@ -175,8 +201,7 @@ def _levels(panel: Axes, levels: Levels, legend: Legend) -> None:
 
 
 def _finish(figure: Figure, title: str, models: Sequence[ShownModel], legend: Legend, band: str) -> Figure:
-    notes = caveats(models)
-    figure.suptitle(short(title, 44) + (f" ({', '.join(notes)})" if notes else ""), wrap=False, size=9 if notes else 10)
+    titled(figure, title, models)
     if _BAND in legend:
         legend[band] = legend.pop(_BAND)
     legend = dict(sorted(legend.items(), key=lambda entry: -entry[1].get_zorder()))  # models before their controls

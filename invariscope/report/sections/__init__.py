@@ -1,9 +1,10 @@
 """What a run's report shows of each measure: one file a measure, and the dict that lists them."""
 
-from invariscope.report.sections import invariance, variance
+from invariscope.report.sections import invariance, spectrum, variance
 from invariscope.report.sections.base import Section
 
 SECTIONS: dict[str, Section] = {
     "invariance": invariance.SECTION,
     "variance": variance.SECTION,
+    "spectrum": spectrum.SECTION,
 }  # fmt: skip

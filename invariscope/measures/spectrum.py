@@ -1,0 +1,75 @@
+"""The spectrum: the log amplitude of a layer's feature maps over spatial frequency, along the diagonal."""
+
+import math
+
+import numpy as np
+import torch
+
+from invariscope.engine.accumulators import Accumulator
+from invariscope.engine.activation import Activation
+from invariscope.engine.plan import Footprint
+from invariscope.engine.sizes import CHUNK
+from invariscope.measures.base import Design, Finished, Measure
+from invariscope.models.records import Layer
+from invariscope.stimuli.datamodule import Batch
+from invariscope.store.records import Arrays
+
+
+class Spectrum(Measure):
+    columns = ("frequency", "log_amplitude")
+    of_features = False
+    by_default = False
+
+    def gap(self, layer: Layer) -> str:
+        return "" if min(layer.layout.grid or (0,)) >= 3 else "a layer with no grid of 3 × 3 or more has no spectrum"
+
+    def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
+        return Footprint(column=8, table=8 * (1 + max(layer.layout.grid or ())) * (len(design.ids) + 1))
+
+    def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
+        return _LogAmplitude(len(design.ids))
+
+    def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
+        accumulator.update(activation.maps(), batch.row)
+
+    def finish(self, sums: Arrays, design: Design) -> Finished:
+        values = sums["mean"] - sums["mean"][0]
+        trouble = "" if np.isfinite(values).all() else "the spectrum is undefined, since activations are not finite."
+        return Finished([(2 * k / int(sums["side"]), value) for k, value in enumerate(values.tolist())], {}, trouble)
+
+
+class _LogAmplitude(Accumulator):
+    """log(|F| + 1e-6) at each frequency of the diagonal, averaged over channels and images."""
+
+    side = 0
+
+    @torch.no_grad()
+    def update(self, maps: torch.Tensor, index: torch.Tensor | None = None) -> None:
+        _, height, width, channels = maps.shape
+        self.side = min(height, width)
+        parts = maps.split(max(1, CHUNK // (2 * height * width)), 3)
+        total = torch.stack([_diagonal(part.double()).abs().add_(1e-6).log_().sum(2) for part in parts]).sum(0)
+        self._record(self._rows(index, maps), *(total / channels).unbind(1))
+
+    def compute(self) -> torch.Tensor:
+        return torch.stack(self._numbers()).mean(1)
+
+    def sums(self) -> dict[str, torch.Tensor]:
+        return super().sums() | {"side": torch.tensor(self.side)}
+
+
+def _diagonal(maps: torch.Tensor) -> torch.Tensor:
+    """(B, H, W, C) to the (B, frequencies, C) diagonal of the 2-D Fourier transform.
+
+    It takes float64: in float32, the rounding noise of a flat map would drown the 1e-6 under the logarithm.
+    """
+    batch, height, width, channels = maps.shape
+    side = min(height, width)
+    k, y, x = (torch.arange(count, device=maps.device) for count in (math.ceil(side / 2), height, width))
+    if height == width:  # the 1-D transform of the sums along the wrapped anti-diagonals
+        sums = maps.new_zeros(batch, side, channels)
+        sums.index_add_(1, ((y[:, None] + x) % side).flatten(), maps.flatten(1, 2))
+        return torch.as_tensor(torch.fft.rfft(sums, dim=1)[:, : len(k)])
+    rows, columns = ((2 * k * length + side) // (2 * side) for length in (height, width))
+    waves = torch.exp(-2j * math.pi / height * (y[:, None] * rows).double())
+    return torch.as_tensor(torch.fft.rfft(maps, dim=2)[:, :, columns] * waves[:, :, None]).sum(1)
