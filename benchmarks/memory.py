@@ -63,7 +63,7 @@ def difference(a, b, matrix):
 
 
 def fixed(root):
-    few, many = (texture_folder(root, count)[0] for count in (16, 256))
+    few, many = (texture_folder(root, count) for count in (16, 256))
     both = {**VGG16, "stimuli": many, "measures": ["invariance", "correlation"]}
     *_, base = run(root, "base", **VGG16, stimuli=few, measures="variance", batch_size=1)
     rounds = [(bare_seconds(256), *run(root, f"2GiB-{n}", **both, memory="2GiB")) for n in range(3)]
@@ -89,7 +89,7 @@ def fixed(root):
 
 def flat(root):
     peaks = [
-        run(root, f"flat{n}", **VGG16, stimuli=texture_folder(root, n)[0], measures="invariance")[2] for n in (320, 32)
+        run(root, f"flat{n}", **VGG16, stimuli=texture_folder(root, n), measures="invariance")[2] for n in (320, 32)
     ]
     yield (
         "invariance alone: the peak at 320 images over that at 32",

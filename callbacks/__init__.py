@@ -2,5 +2,13 @@
 
 from invariscope.callbacks.figures import FigureCallback, FigureLogger
 from invariscope.callbacks.measures import CorrelationCallback, InvarianceCallback, VarianceCallback
+from invariscope.callbacks.tolerance import ToleranceCallback
 
-__all__ = ["CorrelationCallback", "FigureCallback", "FigureLogger", "InvarianceCallback", "VarianceCallback"]
+__all__ = [
+    "CorrelationCallback",
+    "FigureCallback",
+    "FigureLogger",
+    "InvarianceCallback",
+    "ToleranceCallback",
+    "VarianceCallback",
+]

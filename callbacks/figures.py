@@ -15,6 +15,7 @@ from PIL import Image
 
 from invariscope.report.figures.style import render, save
 from invariscope.report.runs import run_figures
+from invariscope.report.shown import Look
 from invariscope.store.saved import SavedRun
 
 
@@ -48,13 +49,13 @@ class FigureLogger(Logger):
 class FigureCallback(Callback):
     """At the end of a test loop, draws a saved run into each FigureLogger and TensorBoardLogger."""
 
-    def __init__(self, results: SavedRun, *, band: str = "ci") -> None:
-        self._results, self._band = results, band
+    def __init__(self, results: SavedRun, *, band: str = "ci", matrix_range: tuple[float, float] | None = None) -> None:
+        self._results, self._look = results, Look(band, matrix_range)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.is_global_zero:
             return
-        for name, figure in run_figures([self._results], self._band):
+        for name, figure in run_figures([self._results], self._look):
             png = None
             for logger in trainer.loggers:
                 if isinstance(logger, FigureLogger):
@@ -76,8 +77,8 @@ class Replay(LightningModule):
         steps = {layer.name: {"depth": layer.depth} for layer in model.layers}
         for name, table in self.run.tables.items():
             names = [column for column in ("model", "features") if column in table]
+            value = name if name in table else table.columns[len(names) + 2]  # the first after `layer` and `depth`
             if not table.duplicated([*names, "layer"]).any():
-                value = table.columns[len(names) + 2]  # the first after `layer` and `depth`
                 for row in table[table["model"] == model.label].to_dict("records"):
                     steps[row["layer"]]["/".join([name, *(row[column] for column in names)])] = row[value]
         for step, metrics in enumerate(steps.values()):

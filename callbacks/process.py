@@ -8,17 +8,13 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 
 class Progress(Callback):
-    """Moves a tqdm bar on by the images of all processes."""
+    """Moves a bar on by so much work for each batch."""
 
-    def __init__(self, bar: Any, n_images: int) -> None:
-        self.bar, self.left = bar, n_images
+    def __init__(self, bar: Any, work: float) -> None:
+        self.bar, self.work = bar, work
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        count = min(self.left, len(batch.row) * trainer.world_size)
-        self.left -= count
-        self.bar.update(count)
+    def on_test_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        self.bar.update(self.work)
 
 
 class Interruptible(Callback):

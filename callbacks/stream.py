@@ -13,7 +13,7 @@ from invariscope.engine.activation import Activation
 from invariscope.errors import InputError
 from invariscope.measures.base import Measure
 from invariscope.models.records import Layer
-from invariscope.models.taps import tap
+from invariscope.models.taps import eager, tap, uncompiled
 from invariscope.stimuli.datamodule import Batch
 from invariscope.store.records import Arrays
 
@@ -37,7 +37,7 @@ class Stream(Callback):
     """Each activation is reduced inside its hook: none is kept, and none leaves the device."""
 
     def __init__(self, network: torch.nn.Module, feeds: Sequence[Feed], token_norm: bool) -> None:
-        self._network, self._feeds, self._token_norm = network, feeds, token_norm
+        self._network, self._feeds, self._token_norm = uncompiled(network), feeds, token_norm
         self._by_layer = {feed.layer: [other for other in feeds if other.layer is feed.layer] for feed in feeds}
         self._hooks = ExitStack()
 
@@ -45,8 +45,17 @@ class Stream(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if not trainer.sanity_checking and dataloader_idx == 0:
-            listeners = [(layer.point, partial(self.feed, layer, batch)) for layer in self._by_layer]
-            self._hooks = tap(self._network, listeners)
+            self._hooks = self.listening(batch)
+
+    def listening(self, batch: Any) -> ExitStack:
+        """For one forward pass of this batch. Only some measures take the views of an image."""
+        is_view = isinstance(batch, Batch) and batch.view is not None
+        layers = [
+            layer for layer, feeds in self._by_layer.items() if not is_view or any(f.measure.sees_views for f in feeds)
+        ]
+        hooks = tap(self._network, [(layer.point, partial(self.feed, layer, batch)) for layer in layers])
+        hooks.enter_context(eager())
+        return hooks
 
     def on_test_batch_end(self, *args: Any, **kwargs: Any) -> None:
         self._hooks.close()
@@ -63,7 +72,8 @@ class Stream(Callback):
             )
         if not isinstance(batch, Batch):  # a user's: (images, categories), in order
             batch = Batch(output, batch[1] if isinstance(batch, tuple | list) and len(batch) > 1 else None, None)
-        with ExitStack() if output.is_meta else torch.autocast(output.device.type, enabled=False):
+        with torch.no_grad(), ExitStack() if output.is_meta else torch.autocast(output.device.type, enabled=False):
             activation = Activation(output, layer.layout, self._token_norm)
             for feed in self._by_layer[layer]:
-                feed.measure.update(feed.accumulator, activation, feed.features, batch)
+                if batch.view is None or feed.measure.sees_views:
+                    feed.measure.update(feed.accumulator, activation, feed.features, batch)

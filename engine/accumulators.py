@@ -6,16 +6,18 @@ batches of the same size, and each must call `compute`.
 """
 
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torchmetrics import Metric
 
 from invariscope.distributed import collectives
-from invariscope.engine import kernels
-from invariscope.engine.sizes import CHUNK, NARROW, exact_depth
+from invariscope.engine import kernels, products
+from invariscope.engine.memory import with_float64
+from invariscope.engine.sizes import CHUNK, DEPTH, NARROW
 from invariscope.errors import InputError, some
 from invariscope.store import statistics
 
@@ -42,6 +44,10 @@ class Accumulator(Metric):
         super().__init__(sync_on_compute=False, compute_with_cache=False)
         self.n_images = n_images
         self.counted = 0
+        self.shape: tuple[int, ...] = ()
+        """Of one image's values."""
+        self.room: torch.Tensor | None = None
+        """Bytes that a run lends for the large state, so that each pass need not touch fresh memory."""
         # An empty default: torchmetrics keeps a copy of it.
         self.add_state("table", torch.empty(0), dist_reduce_fx=None)
 
@@ -55,33 +61,69 @@ class Accumulator(Metric):
 
     def reset(self) -> None:
         super().reset()
-        self.counted = 0
+        self.counted, self.shape, self.room = 0, (), None
 
-    def _rows(self, index: torch.Tensor | None, batch: torch.Tensor) -> torch.Tensor:
-        """Each image's row, which for a filler is `n_images`."""
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:  # type: ignore[override]
+        state = super().state_dict(destination, prefix, keep_vars)
+        if f"{prefix}table" in state:
+            state[f"{prefix}progress"] = torch.tensor([self.counted, *self.shape])
+        return state
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:  # type: ignore[override]
+        if (progress := state_dict.pop(f"{prefix}progress", None)) is not None:
+            self.counted, self.shape = int(progress[0]), tuple(progress[1:].tolist())
+            state_dict |= {prefix + name: state_dict[prefix + name].clone() for name in self.metric_state}
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _apply(self, fn: Callable[..., Any], exclude_state: Any = "") -> Self:
+        """`to` may move the state, and never rounds it."""
+        device = with_float64(fn(torch.empty(0, device=self.table.device)).device)
+        super()._apply(lambda state: state.to(device), exclude_state)
+        return self
+
+    def _taken(self, values: torch.Tensor, index: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor]:
+        """The values as float32, beside the state, and each image's row, which for a filler is `n_images`."""
+        if self.shape not in ((), values.shape[1:]):
+            raise InputError(f"A batch has features of {tuple(values.shape[1:])}, and those before had {self.shape}.")
+        self.shape = tuple(values.shape[1:])
+        device = self.table.device if self.table.numel() else with_float64(values.device)
         if index is None:  # the order of a DistributedSampler that does not shuffle; its repeats become fillers
             rank, world = collectives.rank(), collectives.world_size()
-            if (self.counted + len(batch) - 1) * world >= self.n_images:
+            if (self.counted + len(values) - 1) * world >= self.n_images:
                 raise InputError(f"More than the {self.n_images} images that n_images names have come.")
-            index = torch.arange(self.counted, self.counted + len(batch), device=batch.device) * world + rank
-            self.counted += len(batch)
-        return index.where((index >= 0) & (index < self.n_images), self.n_images).long()
+            index = torch.arange(self.counted, self.counted + len(values), device=device) * world + rank
+            self.counted += len(values)
+        return on(device, values, torch.float32), on(device, index, torch.int32).clamp(-1, self.n_images) % (
+            self.n_images + 1
+        )
 
     def _record(self, rows: torch.Tensor, *columns: torch.Tensor) -> None:
+        """Add (B, …) numbers to the images' rows of the table."""
+        numbers = torch.cat([rows.new_ones(len(rows), 1, dtype=torch.float64), *columns], 1)
         if not self.table.numel():
-            self.table = kernels.zeros((self.n_images + 1, len(columns) + 1), torch.float64, rows.device)
-        self.table.index_add_(0, rows, torch.stack([numbers.double() for numbers in (rows >= 0, *columns)], 1))
+            self.table = kernels.zeros((self.n_images + 1, numbers.shape[1]), torch.float64, rows.device)
+        self.table.index_add_(0, rows, numbers)
 
-    def _numbers(self) -> tuple[torch.Tensor, ...]:
-        """Each column, for all images of all ranks."""
+    def _numbers(self) -> torch.Tensor:
+        """What was recorded, for all images of all ranks."""
         if not self.table.numel():
             raise InputError("No image has come: the layer did not run, or `update` was not called.")
-        seen, *columns = collectives.all_reduce(self.table[:-1].clone()).unbind(1)
-        if wrong := (seen != 1).nonzero().flatten().tolist():
+        table = collectives.all_reduce(self.table[:-1].clone())
+        if wrong := (table[:, 0] != 1).nonzero().flatten().tolist():
             raise InputError(
                 f"Each of the {self.n_images} images must come exactly once; these did not: {some(wrong)}."
             )
-        return tuple(columns)
+        return table[:, 1:]
+
+    def _zeros(self, count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        if self.room is None:
+            return kernels.zeros((count,), dtype, device)
+        return self.room[: count * dtype.itemsize].view(dtype).zero_()
+
+
+def on(device: torch.device, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """`to`, without dispatching an operation where there is nothing to do."""
+    return values if (values.device, values.dtype) == (device, dtype) else values.to(device).to(dtype)
 
 
 class _CentredRows(Accumulator):
@@ -94,8 +136,11 @@ class _CentredRows(Accumulator):
     ) -> None:
         super().__init__(n_images)
         self.slots, self.span, self.sliced, self.store_dtype = slots, span, sliced, dtype
-        self.width = 0
         self.add_state("store", torch.empty(0), dist_reduce_fx=None)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
 
     def partial(self) -> Partial:
         raise NotImplementedError
@@ -105,52 +150,64 @@ class _CentredRows(Accumulator):
 
     def undefined(self) -> list[int]:
         """The images that have no correlation: their features are all equal, or not finite."""
-        return self._numbers()[1].isnan().nonzero().flatten().tolist()
+        return self._moments().norm.isnan().nonzero().flatten().tolist()
 
-    def _scan(self, features: torch.Tensor) -> kernels.Scan:
-        rows = features.flatten(1).float()
-        if self.store.numel() and rows.shape[1] != self.width:
-            raise InputError(f"A batch has {rows.shape[1]} features an image, and those before had {self.width}.")
-        self.width = rows.shape[1]
-        return kernels.Scan(rows, padding=self._parts())
+    def _moments(self) -> kernels.Moments:
+        return kernels.moments(self._numbers(), self.width)
 
-    def _chunks(self, device: torch.device) -> list[tuple[int, int, torch.Tensor]]:
-        """Each chunk's columns in the features, and the block that holds this rank's part of them."""
-        start, stop = self.span or (0, self.width)
-        parts = self._parts()
-        step = CHUNK // parts * parts
-        ranges = [(left, min(left + step, stop)) for left in range(start, stop, step)]
-        sizes = [(self.slots + 1) * math.ceil((right - left) / parts) for left, right in ranges]
-        if not self.store.numel():
-            self.store = kernels.zeros((sum(sizes),), self.store_dtype, device)
-        blocks = (block.view(self.slots + 1, -1) for block in self.store.split_with_sizes(sizes))
-        return [(left, right, block) for (left, right), block in zip(ranges, blocks, strict=True)]
+    def _exact(self) -> bool:
+        """Whether the products are float64."""
+        return True
 
     def _parts(self) -> int:
         return collectives.world_size() if self.sliced else 1
 
-    def _add(self, scan: kernels.Scan, slots: torch.Tensor, factor: torch.Tensor | None = None) -> None:
-        """Add each centred row to its slot, on the rank that keeps those columns."""
-        parts = self._parts()
-        # With 32-bit indices a CPU adds whole rows, several times faster than it scatters or copies single values.
-        slots = (collectives.all_gather(slots) if parts > 1 else slots).int()
-        for left, right, block in self._chunks(slots.device):
-            values = scan.centred(left, right, block.shape[1] * parts, factor)
-            block.index_add_(0, slots, (collectives.all_to_all(values) if parts > 1 else values).to(block.dtype))
+    def _blocks(self, device: torch.device) -> list[tuple[int, int, torch.Tensor]]:
+        """Ranges of the features, each with the (slots, panels, columns) view that holds this rank's part of it.
 
-    def _products(self, offset: torch.Tensor, exact: bool, gain: torch.Tensor | None = None) -> torch.Tensor:
+        For float32 products, a panel is DEPTH columns of all rows, in one piece.
+        """
+        start, stop = self.span or (0, self.width)
+        parts, rows = self._parts(), self.slots + 1
+        unit = parts * (1 if self._exact() else DEPTH)
+        whole = stop - (stop - start) % unit
+        step = self.width if parts == 1 and self.store_dtype == torch.float32 else max(1, CHUNK // unit) * unit
+        if not self.store.numel():
+            self.store = self._zeros(rows * math.ceil((stop - start) / parts), self.store_dtype, device)
+        blocks, offset = [], self.store.storage_offset()
+        for left, right in pairwise(dict.fromkeys([*range(start, whole, step), whole, stop])):
+            columns = math.ceil((right - left) / parts)
+            depth = columns if self._exact() or right > whole else DEPTH
+            view = self.store.as_strided((rows, columns // depth, depth), (depth, rows * depth, 1), offset)
+            blocks.append((left, right, view))
+            offset += rows * columns
+        return blocks
+
+    def _add(self, values: torch.Tensor, slots: torch.Tensor) -> None:
+        """Add each row to its slot, on the rank that keeps those columns.
+
+        With 32-bit slots a CPU adds whole rows, twice as fast as it scatters or copies single values.
+        """
+        parts = self._parts()
+        slots = collectives.all_gather(slots) if parts > 1 else slots
+        for left, right, block in self._blocks(values.device):
+            own = values if right - left == self.width else values[:, left:right]
+            if parts > 1:
+                own = collectives.all_to_all(torch.nn.functional.pad(own, (0, (left - right) % parts)))
+            block.index_add_(0, slots, on(own.device, own, block.dtype).reshape(-1, *block.shape[1:]))
+
+    def _products(self, offset: torch.Tensor, gain: torch.Tensor | None = None) -> torch.Tensor:
         """`gain` brings a slot to its true length, and `offset` is then what is left in each of its columns."""
-        blocks: Iterable[torch.Tensor] = [block[:-1] for _, _, block in self._chunks(offset.device)]
+        blocks: Iterable[torch.Tensor] = [block[:-1].transpose(0, 1) for *_, block in self._blocks(offset.device)]
         rank, world = collectives.rank(), collectives.world_size()
         if self._parts() < world:  # each rank has sums of its own images: add them up, and share the multiplying
-            parts = (part for block in blocks for part in block.split(exact_depth(self.slots), 1))
-            sums = (collectives.all_reduce(part.to(torch.float64, copy=True).contiguous()) for part in parts)
-            blocks = (part for position, part in enumerate(sums) if position % world == rank)
-        total = collectives.all_reduce(kernels.inner_products(blocks, self.slots, exact, offset.device))
+            sums = map(collectives.all_reduce, products.in_float64(blocks))
+            blocks = (part[None] for position, part in enumerate(sums) if position % world == rank)
+        total = collectives.all_reduce(products.inner_products(blocks, self.slots, self._exact(), offset.device))
         if gain is not None:
             total.mul_(gain).mul_(gain[:, None])
         start, stop = self.span or (0, self.width)
-        return kernels.mirror(total.addr_(offset, offset, alpha=start - stop))
+        return products.mirror(total.addr_(offset, offset, alpha=start - stop))
 
 
 class PearsonMatrix(_CentredRows):
@@ -172,19 +229,22 @@ class PearsonMatrix(_CentredRows):
     @torch.no_grad()
     def update(self, features: torch.Tensor, index: torch.Tensor | None = None) -> None:
         """Add (B, …) features. `index` is each image's row, or −1 for a filler; by default they come in order."""
-        scan, rows = self._scan(features), self._rows(index, features)
-        self._add(scan, rows)
-        moments = scan.moments()
-        self._record(rows, *moments, 1 / (scan.scale[:, 0] * moments.norm))
+        features, rows = self._taken(features.flatten(1), index)
+        values, numbers = kernels.centred(features)
+        self._add(values, rows)
+        self._record(rows, *numbers)
+
+    def _exact(self) -> bool:
+        return self.width <= NARROW
 
     def partial(self) -> Partial:
-        mean, norm, offset, gain = self._numbers()
-        return Partial(self._products(offset, self.width <= NARROW, gain), mean, norm)
+        mean, norm, gain, offset = self._moments()
+        return Partial(self._products(offset, gain), mean, norm)
 
     def compute(self) -> torch.Tensor:
         """(N, N), float64. An image whose features are all equal, or not finite, has NaN in its row and column."""
-        products = self.partial().products.numpy(force=True)
-        return torch.from_numpy(statistics.to_correlation(products)).to(self.table.device)
+        sums = self.partial().products.numpy(force=True)
+        return torch.from_numpy(statistics.to_correlation(sums)).to(self.table.device)
 
 
 class PairInvariance(_CentredRows):
@@ -217,27 +277,32 @@ class PairInvariance(_CentredRows):
     @torch.no_grad()
     def update(self, features: torch.Tensor, category: torch.Tensor, index: torch.Tensor | None = None) -> None:
         """Add (B, …) features and their (B,) categories. `index` is as for `PearsonMatrix`."""
-        scan, rows = self._scan(features), self._rows(index, features)
-        moments = scan.moments()
-        self._record(rows, *moments, category)
-        counts = (rows < self.n_images) & ~moments.norm.isnan() & (category >= 0) & (category < self.slots)
-        self._add(scan, category.long().where(counts, self.slots), moments.norm.reciprocal().float()[:, None])
+        features, rows = self._taken(features.flatten(1), index)
+        category = on(rows.device, category, torch.int32)
+        values, numbers = kernels.centred(features)
+        gain = kernels.unit_gain(numbers, self.width)
+        self._record(rows, *numbers, category[:, None])
+        counts = (rows < self.n_images) & (gain[:, 0] < math.inf)
+        self._add(values.mul_(gain), category.clamp(0, self.slots).masked_fill_(~counts, self.slots))
+
+    def _moments(self) -> kernels.Moments:
+        return kernels.moments(self._numbers()[:, :-1], self.width)
 
     def partial(self) -> Partial:
         """The sums leave out the images that have no correlation."""
-        mean, norm, offset, category = self._numbers()
+        (mean, norm, _, offset), category = self._moments(), self._numbers()[:, -1].long()
         if bool(((category < 0) | (category >= self.slots)).any()):
             raise InputError(f"With n_categories={self.slots}, categories must lie from 0 to {self.slots - 1}.")
-        offsets = offset.new_zeros(self.slots).index_add_(0, category.long(), offset.nan_to_num(0))
-        return Partial(self._products(offsets, exact=True), mean, norm)
+        offsets = offset.new_zeros(self.slots).index_add_(0, category, offset.nan_to_num(0))
+        return Partial(self._products(offsets), mean, norm)
 
     def sums(self) -> dict[str, torch.Tensor]:
-        return super().sums() | {"category": self._numbers()[-1].long()}
+        return super().sums() | {"category": self._numbers()[:, -1].long()}
 
     def compute(self) -> torch.Tensor:
         """(K, K), float64. NaN for a category of fewer than two images, or with one that has no correlation."""
-        products, _, norm, codes = (values.numpy(force=True) for values in self.sums().values())
-        means, _ = statistics.category_means(products, codes, np.isfinite(norm), omit=False)
+        sums, _, norm, codes = (values.numpy(force=True) for values in self.sums().values())
+        means, _ = statistics.category_means(sums, codes, np.isfinite(norm), omit=False)
         return torch.from_numpy(statistics.pair_invariance(means)).to(self.table.device)
 
 
@@ -258,7 +323,8 @@ class FeatureMapVariance(Accumulator):
         """Add (B, positions, channels) values. `index` is as for `PearsonMatrix`."""
         if values.ndim != 3 or values.shape[1] < 2:
             raise InputError(f"Variance takes (batch, at least 2 positions, channels), not {tuple(values.shape)}.")
-        self._record(self._rows(index, values), kernels.position_variance(values.float()))
+        values, rows = self._taken(values, index)
+        self._record(rows, *kernels.spread(values))
 
     def compute(self) -> torch.Tensor:
-        return self._numbers()[0].mean()
+        return kernels.variance(self._numbers(), *self.shape).mean()

@@ -4,12 +4,14 @@ import ctypes
 import os
 import platform
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import torch
+
+from invariscope.engine.kernels import empty
 
 # A limit, the use, and the name under which memory.stat counts the cache that can be dropped.
 _CGROUP_V2 = ("memory.max", "memory.current", "")
@@ -83,4 +85,25 @@ def _free_in_cgroups(root: Path) -> Iterator[int]:
 
 
 def has_gpu(device: torch.device) -> bool:
-    return torch.cuda.is_available() and device.index < torch.cuda.device_count()
+    return device.type == "cuda" and torch.cuda.is_available() and device.index < torch.cuda.device_count()
+
+
+def with_float64(device: torch.device) -> torch.device:
+    """Where the sums of this device's activations are kept. Apple's GPUs have no float64, so on the CPU."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+class Arena:
+    """Memory that the passes of a run use in turn. Touching fresh memory takes up to 1.3 s a GiB."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._bytes = torch.empty(0, dtype=torch.uint8, device=device)
+
+    def lend(self, sizes: Sequence[int], wanted: int, allowed: int) -> Sequence[torch.Tensor]:
+        """A part of each size. Where the arena is too small, or larger than `allowed`, it becomes `wanted` bytes."""
+        aligned, device = [-(-size // 64) * 64 for size in sizes], self._bytes.device
+        slack = 64 * len(sizes)
+        if not sum(aligned) <= len(self._bytes) <= allowed + slack:
+            del self._bytes
+            self._bytes = empty((min(wanted, allowed) + slack,), torch.uint8, device)
+        return self._bytes[: sum(aligned)].split_with_sizes(aligned)

@@ -25,6 +25,10 @@ class Footprint:
     """Of its partial sums."""
     slicing: Literal["never", "optional", "always"] = "never"
     """Whether each rank keeps a slice of the columns for all images, and not all columns for its own."""
+    flops: float = 0
+    """Of the products at the end of the pass, for each column."""
+    views: int = 0
+    """How many more times each image must go through the network."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,10 @@ class Piece:
     reach: float
     """The share of a forward pass that it takes to get to the layer."""
     footprint: Footprint
+
+    @property
+    def cost(self) -> float:
+        return self.reach * (1 + self.footprint.views)
 
 
 @dataclass(frozen=True)
@@ -61,11 +69,19 @@ class Plan:
     """Whether the ranks slice the pieces for which that is optional."""
     passes: tuple[tuple[Piece, ...], ...]
     peak_bytes: int
+    room: int
+    """What the budget leaves for the accumulators of a pass."""
 
     @property
     def cost(self) -> float:
         """In forward passes."""
-        return sum(max(piece.reach for piece in pieces) for pieces in self.passes)
+        return sum(map(pass_cost, self.passes))
+
+
+def pass_cost(pieces: Iterable[Piece]) -> float:
+    """In forward passes. The views go only as deep as the pieces that take them."""
+    pieces = list(pieces)
+    return max(piece.reach for piece in pieces) + max(piece.cost - piece.reach for piece in pieces)
 
 
 def make_plan(work: Work, budget: int, batch_size: int | None = None) -> Plan | None:
@@ -110,16 +126,20 @@ def state_bytes(work: Work, piece: Piece, sliced: bool) -> int:
 
 
 def _fixed_bytes(work: Work, batch: int) -> int:
-    """All but the kept columns: a batch, its scratch space, the per-image tables, and one result in the making."""
-    scratch = 5 * 4 * min(CHUNK, max((piece.width for piece in work.pieces), default=0) + work.world_size)
+    """All but the accumulators: a batch, its scratch space, and one result in the making."""
+    scratch = 4 * 4 * min(CHUNK, max((piece.width for piece in work.pieces), default=0) + work.world_size)
     finishing = max((piece.footprint.finishing for piece in work.pieces), default=0)
-    return batch * (work.image_bytes + scratch) + sum(piece.footprint.table for piece in work.pieces) + finishing
+    return batch * (work.image_bytes + scratch) + finishing
+
+
+def _whole_bytes(work: Work, sliced: bool) -> int:
+    return sum(state_bytes(work, piece, sliced) + piece.footprint.table for piece in work.pieces)
 
 
 def _least_room(work: Work, sliced: bool) -> int:
-    """Every pass but the last is full to within a column, and rounds up one piece's slice."""
-    column = max((piece.footprint.column for piece in work.pieces), default=0)
-    return math.ceil(sum(state_bytes(work, piece, sliced) for piece in work.pieces) / MAX_PASSES) + column
+    """Every pass but the last is full to within a column and a table. It may repeat a table and round up a slice."""
+    waste = max((piece.footprint.column + piece.footprint.table for piece in work.pieces), default=0)
+    return math.ceil(_whole_bytes(work, sliced) / MAX_PASSES) + waste
 
 
 def _batch_size(work: Work, budget: int) -> int:
@@ -127,7 +147,7 @@ def _batch_size(work: Work, budget: int) -> int:
     best = 128 if work.on_gpu else max(1, min(32, _CPU_BATCH_BYTES // work.image_bytes))
     per_image = _fixed_bytes(work, 2) - _fixed_bytes(work, 1)
     room = budget - _fixed_bytes(work, 1)
-    spare = room - sum(state_bytes(work, piece, sliced=True) for piece in work.pieces)
+    spare = room - _whole_bytes(work, sliced=True)
     allowed = min(max(room // (4 if work.on_gpu else 10), spare), room - _least_room(work, sliced=True))
     return min(best, 1 + allowed // per_image)
 
@@ -140,18 +160,18 @@ def _fill(work: Work, budget: int, batch: int, sliced: bool) -> Plan | None:
         return None
     passes: list[list[Piece]] = [[]]
     used = [0]
-    for piece in sorted(work.pieces, key=lambda piece: piece.reach)[::-1]:
+    for piece in sorted(work.pieces, key=lambda piece: piece.cost)[::-1]:
         while piece.start < piece.stop:
-            fitting = (room - used[-1]) // piece.footprint.column * slices(work, piece, sliced)
-            if not fitting:
+            fitting = (room - used[-1] - piece.footprint.table) // piece.footprint.column * slices(work, piece, sliced)
+            if fitting <= 0:
                 passes.append([])
                 used.append(0)
                 continue
             taken = replace(piece, stop=min(piece.stop, piece.start + fitting))
             passes[-1].append(taken)
-            used[-1] += state_bytes(work, taken, sliced)
+            used[-1] += state_bytes(work, taken, sliced) + piece.footprint.table
             piece = replace(piece, start=taken.stop)
-    return Plan(batch, sliced, tuple(tuple(pieces) for pieces in passes if pieces), fixed + max(used))
+    return Plan(batch, sliced, tuple(tuple(pieces) for pieces in passes if pieces), fixed + max(used), room)
 
 
 def without(pieces: Sequence[Piece], done: Sequence[tuple[str, str, str, int, int]]) -> tuple[Piece, ...]:

@@ -1,12 +1,16 @@
 """The block sizes that the kernels use and the plan counts."""
 
+import math
+
 CHUNK = 2**18
-"""Columns of a row that are centred, exchanged and stored together."""
+"""Columns of a row that are exchanged between ranks, or cast to float64, together."""
 DEPTH = 2**7
 """Columns in one float32 product. Equal terms, as from a ReLU's zeros, all round the same way: in the longer
 runs that BLAS takes by itself, they put R up to 1.4e-5 off."""
+RUN = 48
+"""How many such products BLAS adds up in float32, before the sum goes on in float64."""
 NARROW = 2**13
-"""Up to this many features, products are float64: pooled layers correlate at 0.999 and differ beyond."""
+"""Up to this many features, the arithmetic is float64: pooled layers correlate at 0.999 and differ beyond."""
 
 
 def exact_depth(rows: int) -> int:
@@ -15,15 +19,15 @@ def exact_depth(rows: int) -> int:
 
 
 def tiling(rows: int, on_gpu: bool) -> tuple[int, int]:
-    """The side of a tile of the matrix, and how many of its products are made at once: for a CPU, a cache full.
+    """The side of a tile of the matrix, and how many of its products are made at once.
 
-    Tiles below the diagonal are skipped, so a CPU takes about four a side.
+    On a CPU, small tiles are multiplied as a batch that fills the cache, and large ones singly, by BLAS.
     """
-    side = max(1, min(rows, 512 if on_gpu else 64 * min(4, 1 + rows // 512)))
-    return side, min(128, 2 ** (25 if on_gpu else 19) // side**2)
+    side = max(1, math.ceil(rows / max(1, math.ceil(rows / (512 if on_gpu else 1024)))))
+    return side, min(128, 2 ** (25 if on_gpu else 19) // side**2) if on_gpu or side < 160 else 1
 
 
 def product_bytes(rows: int, width: int, on_gpu: bool) -> int:
     """What it takes to multiply kept rows: the matrix, the tiles being added to it, and float64 copies."""
     side, most = tiling(rows, on_gpu)
-    return 8 * rows**2 + 4 * side**2 * (min(most, width // DEPTH) + 16) + 8 * rows * min(width, 2 * exact_depth(rows))
+    return 8 * rows**2 + 4 * side**2 * (min(most, width // DEPTH) + 4) + 8 * rows * min(width, 2 * exact_depth(rows))

@@ -6,7 +6,7 @@ from pathlib import Path as _Path
 if (_Path(__file__).parent / "engine").is_file():
     __path__.append(str(_Path(__file__).parent.parent))
 
-from invariscope.api import load, run
+from invariscope.api import compare, decode, encode, load, run
 from invariscope.errors import InputError, Notice
 
-__all__ = ["InputError", "Notice", "load", "run"]
+__all__ = ["InputError", "Notice", "compare", "decode", "encode", "load", "run"]

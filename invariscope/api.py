@@ -1,11 +1,18 @@
-"""`run` and `load`. Each imports what it needs when it is called, so that `import invariscope` is quick."""
+"""The commands, for Python. Each imports what it needs when it is called, so that `import invariscope` is quick."""
 
 from __future__ import annotations
 
 import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from invariscope.config.options import Checked, CompareOptions, DecodeOptions, EncodeOptions, check
+from invariscope.errors import InputError
+
 if TYPE_CHECKING:
+    from invariscope.analysis.outputs import Tables
     from invariscope.results import Results
 
 
@@ -45,3 +52,65 @@ def load(path: str | os.PathLike[str]) -> Results:
     from invariscope.results import Results
 
     return Results(path)
+
+
+def compare(*runs: Any, **options: Any) -> Tables:
+    """Compare saved runs with brain data, controls or each other, and return the tables that it saves.
+
+    A run is its folder, or its `Results`. The options are those of `invariscope compare`, with `_` for `-`.
+    `brain` may be an array.
+
+    >>> results = run(model="pixels", size=16, no_figures=True, out="a")
+    >>> brain = results.correlation("pixels", "raw", "pixels")
+    >>> compare(results, brain=brain, kind="similarity", no_figures=True).comparison["score"].round(6).tolist()
+    [1.0]
+    """
+    from invariscope.analysis.compare import compare
+
+    return _analyse(compare, CompareOptions, runs, options)
+
+
+def encode(*runs: Any, **options: Any) -> Tables:
+    """Predict each unit's responses from each layer. Arguments are as for `compare`.
+
+    >>> results = run(model="pixels", size=16, no_figures=True, out="a")
+    >>> responses = results.coordinates("pixels", "raw", "pixels")[:, :5]
+    >>> encode(results, brain=responses, no_figures=True).encoding[["layer", "n_units"]]
+        layer  n_units
+    0  pixels        5
+    """
+    from invariscope.analysis.encode import encode
+
+    return _analyse(encode, EncodeOptions, runs, options)
+
+
+def decode(*runs: Any, **options: Any) -> Tables:
+    """Read the images' labels out of each layer. Arguments are as for `compare`.
+
+    >>> results = run(model="pixels", size=16, no_figures=True, out="a")
+    >>> decode(results, folds=4, no_figures=True).decoding[["by", "chance"]]
+             by  chance
+    0  category   0.125
+    """
+    from invariscope.analysis.decode import decode
+
+    return _analyse(decode, DecodeOptions, runs, options)
+
+
+def _analyse(analysis: Callable[..., Tables], kind: type[Checked], runs: Any, options: dict[str, Any]) -> Tables:
+    import numpy as np
+
+    given = [*runs, options.pop("runs", [])]
+    runs = [each for some in given for each in (some if isinstance(some, list | tuple) else [some])]
+    if not runs:
+        raise InputError("Name at least one run: its folder, or its Results.")
+    with tempfile.TemporaryDirectory() as scratch:
+        if hasattr(options.get("brain"), "__array__"):
+            brain, options["brain"] = options["brain"], Path(scratch, "array.npy")
+            if hasattr(brain, "to_csv"):  # a DataFrame's labels count, as a table's do
+                options["brain"] = Path(scratch, "table.csv")
+                brain.to_csv(options["brain"])
+            else:
+                np.save(options["brain"], brain)
+        checked = check(kind, options)
+        return analysis([load(run) if isinstance(run, str | os.PathLike) else run for run in runs], checked)

@@ -1,6 +1,8 @@
 """How the product speaks up: one error for bad input, one warning for what a user should know."""
 
 import difflib
+import re
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +29,11 @@ def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=2)
 
 
+def say(message: str) -> None:
+    """What the work is about to do, for the terminal or the log."""
+    print(message, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def keeping_notices() -> Iterator[list[str]]:
     """Give each notice once, and list them for the record, whatever the caller's warning filters."""
@@ -45,6 +52,17 @@ def some(names: Iterable[object], most: int = 6) -> str:
     return ", ".join(texts[:most]) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 image`, `2 images`."""
+    return f"{count:,} {noun if count == 1 else re.sub('y$', 'ie', noun) + 's'}"
+
+
+def series(items: Iterable[str]) -> str:
+    """`a`, `a and b`, `a, b and c`."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def nearest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid names closest to a wrong one."""
     folded = {choice.casefold(): choice for choice in valid}
@@ -56,7 +74,7 @@ def nearest(name: str, valid: Iterable[str]) -> str:
 
 def brief(error: BaseException) -> str:
     """Another library's error in one line."""
-    lines = str(error).strip().splitlines()
+    lines = re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:240]}" if lines else type(error).__name__
 
 
@@ -69,3 +87,9 @@ def blaming(what: str, advice: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{what} ({brief(error)}).\n{advice}") from error
+
+
+def check_text(what: str, texts: Iterable[str]) -> None:
+    """Refuse what no table or file can hold."""
+    if wrong := next((text for text in texts if re.search("[\0\ud800-\udfff]", text)), ""):
+        raise InputError(f"{what} {wrong!a} holds a NUL, or is not valid Unicode. Rename it.")

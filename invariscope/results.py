@@ -13,8 +13,11 @@ __all__ = ["Results"]
 class Results(SavedRun):
     """A finished run's tables, matrices and figures. See `SavedRun` for all but the figures."""
 
-    def figures(self, band: Literal["ci", "sem"] = "ci") -> dict[str, "Figure"]:
+    def figures(
+        self, band: Literal["ci", "sem"] = "ci", matrix_range: tuple[float, float] | None = None
+    ) -> dict[str, "Figure"]:
         """The run's figures, drawn anew, by the names of their files."""
         from invariscope.report.runs import run_figures
+        from invariscope.report.shown import Look
 
-        return dict(run_figures([self], band))
+        return dict(run_figures([self], Look(band, matrix_range)))

@@ -1,11 +1,13 @@
 """From a spec to a frozen network, with its layers found and its weights checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from invariscope.errors import InputError, blaming, nearest
+from invariscope.errors import InputError, blaming, nearest, notify, some
 from invariscope.io.digests import digest
+from invariscope.io.seeds import seeded
 from invariscope.models.checkpoints import check_fit
 from invariscope.models.custom import from_file, from_module
 from invariscope.models.discovery.layers import Choice, choose
@@ -32,12 +34,12 @@ class BackboneProfile:
     """The weights that are read up to the last layer."""
     weights_digest: str
     """Of those."""
+    source: str
 
 
 def load_backbone(spec: ModelSpec) -> Backbone:
     """Frozen, in float32 and in eval mode. The caller's random state is left alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(spec.seed)
+    with seeded(spec.seed):
         backbone = _build(spec)
     module = backbone.module.float().eval().requires_grad_(False)
     own = backbone.preprocessing
@@ -53,7 +55,25 @@ def in_format(backbone: Backbone, channels_last: bool) -> Backbone:
     return replace(backbone, channels_last=channels_last)
 
 
-def examine(backbone: Backbone, spec: ModelSpec) -> BackboneProfile:
+def examine(backbone: Backbone, spec: ModelSpec, device: torch.device | None = None) -> BackboneProfile:
+    """On the CPU, or else on the run's device: some networks run only there."""
+    try:
+        return _examine(backbone, spec)
+    except InputError as error:
+        if device is None or device.type == "cpu" or error.__cause__ is None:
+            raise
+    try:
+        return _examine(replace(backbone, module=backbone.module.to(device)), spec)
+    finally:
+        backbone.module.cpu()
+
+
+def weights_digest(backbone: Backbone, names: Sequence[str]) -> str:
+    state = backbone.module.state_dict()
+    return digest(state[name].contiguous().numpy(force=True).data for name in names)
+
+
+def _examine(backbone: Backbone, spec: ModelSpec) -> BackboneProfile:
     height, width = backbone.preprocessing.size
     what = f"The model does not run on RGB images of {height}x{width}"
     with blaming(what, "Pass a --size that it takes."):
@@ -71,10 +91,15 @@ def examine(backbone: Backbone, spec: ModelSpec) -> BackboneProfile:
         check_fit(backbone, spec.weights, used)
         with blaming("The model does not run on a single image", "Look for a squeeze() without an axis."):
             trial = try_out(backbone, choice.layers)
+        if trial.repeats and spec.weights == "random":
+            notify(f"Untrained, these layers only repeat the one before: {some(trial.repeats, 60)}.")
     state = backbone.module.state_dict()
     size = sum(value.nbytes for value in state.values() if isinstance(value, torch.Tensor))
-    weights_digest = digest(state[name].contiguous().numpy().data for name in used)
-    return BackboneProfile(backbone.preprocessing, backbone.channels_last, choice, trial, size, used, weights_digest)
+    size += sum(
+        backbone.module.get_submodule(fusion.convolution).get_parameter("weight").nbytes for fusion in trial.fusions
+    )
+    how = backbone.preprocessing, backbone.channels_last
+    return BackboneProfile(*how, choice, trial, size, used, weights_digest(backbone, used), backbone.source)
 
 
 def _probed(backbone: Backbone) -> tuple[Backbone, Trace]:

@@ -3,6 +3,8 @@
 import argparse
 import hashlib
 import pathlib
+import pickle
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -19,15 +21,20 @@ from invariscope.models.records import Backbone
 State = dict[str, torch.Tensor]
 
 FILE_ADVICE = "Download the weights elsewhere and pass the file with --weights, or pass --weights random."
+_SAVE_ADVICE = "Where it was made, save the weights alone: torch.save(model.state_dict(), FILE)."
 # Inert things that training scripts save beside the weights.
 _SCALAR = np.float64(0).__reduce__()[0]
+_REBUILD = np.empty(0).__reduce__()[0]
 _HARMLESS: list[Any] = [
+    np.ndarray,
+    _REBUILD,
+    (_REBUILD, "numpy.core.multiarray._reconstruct"),
     argparse.Namespace,
     type(pathlib.Path()),
     np.dtype,
     _SCALAR,
     (_SCALAR, "numpy.core.multiarray.scalar"),
-    *(type(np.dtype(kind)) for kind in "?ilqfd"),
+    *(type(np.dtype(kind)) for kind in "?bBhHiIlLqQefd"),
 ]
 
 
@@ -112,15 +119,23 @@ def _read(weights: str) -> Any:
     path = _download(weights) if is_url(weights) else Path(weights)
     if not path.is_file():
         raise InputError(f"--weights: there is no file {path}. Give pretrained, random, a file or a URL.")
-    advice = (
-        "It must be whole and hold only tensors and plain values, since no code in it is run.\n"
-        "Where it was made, save the weights alone: torch.save(model.state_dict(), FILE)."
-    )
-    with blaming(f"Cannot read the checkpoint {weights}", advice):
+    with blaming(f"Cannot read the checkpoint {weights}", f"It must be whole.\n{_SAVE_ADVICE}"):
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals(_HARMLESS):
-            return torch.load(path, map_location="cpu", weights_only=True)
+        try:
+            with torch.serialization.safe_globals(_HARMLESS):
+                return torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            with path.open("rb") as file:
+                start = file.read(40)
+            if refused := re.search(r"GLOBAL (\S+)|but got (<.*?>)", str(error)):
+                cause = f"holds {refused[1] or refused[2]}, and no code in it is run.\n{_SAVE_ADVICE}"
+            else:
+                cause = (
+                    f"is no checkpoint of plain tensors: it begins {start!r}.\n"
+                    f"If that is a web page, download it again. {_SAVE_ADVICE}"
+                )
+            raise InputError(f"{weights} {cause}") from None
 
 
 def _download(url: str) -> Path:

@@ -1,36 +1,20 @@
 """The user's own network: `FILE.py:FUNCTION`, or a module from Python."""
 
 import copy
-import importlib.util
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.machinery import PathFinder
-from pathlib import Path
-from types import ModuleType
 
 import torch
 
-from invariscope.errors import InputError, blaming, nearest, notify, some
+from invariscope.errors import InputError, blaming, notify, some
+from invariscope.io.code import users_function
 from invariscope.models.huggingface import keywords
 from invariscope.models.libraries import timm_preprocessing, with_weights
 from invariscope.models.records import Backbone, ModelSpec, Preprocessing
+from invariscope.models.taps import uncompiled
 
 
 def from_file(name: str, spec: ModelSpec) -> Backbone:
-    file, _, function = name.rpartition(":")
-    path = Path(file).resolve()
-    if not path.is_file():
-        raise InputError(f"--model: there is no file {file}.")
-    found = importlib.util.spec_from_file_location(f"_invariscope_user_{path.stem}", path)
-    assert found and found.loader
-    code = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    with _importing_from(path.parent), blaming(f"{name} failed", "Mend it; its arguments go under `args` in a config."):
-        found.loader.exec_module(code)
-        functions = [key for key, value in vars(code).items() if callable(value)]
-        if function not in functions:
-            raise InputError(f"--model: {file} has no function {function!r}. {nearest(function, functions)}")
-        module = getattr(code, function)(**spec.args)
+    with users_function("--model", name, "Mend it; its arguments go under `args` in a config.") as build:
+        module = build(**spec.args)
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"--model: {name} returns {type(module).__name__}, not a torch.nn.Module.")
     own, usual = _own_preprocessing(module), Preprocessing()
@@ -49,7 +33,7 @@ def _own_preprocessing(module: torch.nn.Module) -> Preprocessing:
 
 
 def _finish(module: torch.nn.Module, preprocessing: Preprocessing, spec: ModelSpec) -> Backbone:
-    module = getattr(module, "_orig_mod", module)  # what `torch.compile` wraps
+    module = uncompiled(module)
     if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         module = module.module
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
@@ -81,31 +65,3 @@ def _untrain(module: torch.nn.Module) -> None:
             f"This network cannot be made untrained: its buffers {some(kept)} may hold trained values.\n"
             "Register constants with persistent=False, or build an untrained network and pass that."
         )
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """The file's neighbours come before modules of the same name from elsewhere, and are forgotten after."""
-
-    def is_neighbour(name: str) -> bool:
-        top = name.partition(".")[0]
-        if top == "invariscope" or top in sys.stdlib_module_names:
-            return False
-        found = PathFinder.find_spec(top, [str(folder)])
-        return bool(found and (found.origin or any((folder / top).glob("*.py"))))
-
-    names = {entry.stem for entry in folder.iterdir()}
-
-    def take_neighbours() -> dict[str, ModuleType]:
-        loaded = [name for name in sys.modules if name.partition(".")[0] in names and is_neighbour(name)]
-        return {name: sys.modules.pop(name) for name in loaded}
-
-    path, others = sys.path[:], take_neighbours()
-    # Run from a checkout, our own top-level `models` would win over a neighbour without an __init__.py.
-    sys.path[:] = [str(folder), *(entry for entry in path if not Path(entry, "train_free_eval.py").exists())]
-    try:
-        yield
-    finally:
-        sys.path[:] = path
-        take_neighbours()
-        sys.modules.update(others)

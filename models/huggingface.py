@@ -35,7 +35,8 @@ def from_hub(
         return frozenset(key.removeprefix(path) for key in keys if key.startswith(path))
 
     missing = inside(report.get("missing_keys", ())) | inside(key for key, *_ in report.get("mismatched_keys", ()))
-    return Backbone(module, preprocessing, keywords(module), missing, inside(report.get("unexpected_keys", ())))
+    surplus, source = inside(report.get("unexpected_keys", ())), Path(name).name if Path(name).is_dir() else name
+    return Backbone(module, preprocessing, keywords(module), missing, surplus, source=source)
 
 
 def keywords(module: torch.nn.Module) -> dict[str, bool]:

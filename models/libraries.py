@@ -1,5 +1,10 @@
 """Networks from torchvision and timm, with the preprocessing that their library records."""
 
+import inspect
+from dataclasses import replace
+from functools import partial
+
+import torch
 import torchvision
 
 from invariscope.errors import InputError, blaming, nearest, notify
@@ -42,7 +47,7 @@ def from_torchvision(name: str, spec: ModelSpec) -> Backbone:
     preprocessing = Preprocessing(
         (side, side), recipe.interpolation.value, tuple(recipe.mean), tuple(recipe.std), side / recipe.resize_size[0]
     )
-    return with_weights(Backbone(module, preprocessing), spec)
+    return with_weights(Backbone(module, preprocessing, source=f"torchvision/{name}.{weights.name}"), spec)
 
 
 def from_timm(name: str, spec: ModelSpec) -> Backbone:
@@ -52,11 +57,17 @@ def from_timm(name: str, spec: ModelSpec) -> Backbone:
         raise InputError(f"--model: timm has no {name!r}. {nearest(name, timm.list_models())}")
     pretrained = spec.weights == "pretrained"
     with blaming(f"Cannot get timm's {name}", HUB_ADVICE if pretrained else "Check its tag and args."):
-        module = timm.create_model(name, pretrained=pretrained, **spec.args)
+        build, state = partial(timm.create_model, name, pretrained=pretrained), torch.get_rng_state()
+        module = build(**spec.args)
+        # These families start each residual branch at zero, so an untrained block would do nothing.
+        if spec.weights == "random" and "zero_init_last" in inspect.signature(type(module)).parameters:
+            torch.set_rng_state(state)
+            module = build(**{"zero_init_last": False, **spec.args})
     own = timm_preprocessing(module.pretrained_cfg)
     side = spec.args.get("img_size", own.size)
     built_for = (side, side) if isinstance(side, int) else (side[0], side[1])
     backbone = Backbone(module, Preprocessing(built_for, own.resample, own.mean, own.std, own.crop_fraction))
+    backbone = replace(backbone, source=module.pretrained_cfg.get("hf_hub_id") or f"timm/{name}")
     return resized(with_weights(backbone, spec), spec)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from invariscope.config.hub import HUB_NAMES
 from invariscope.errors import InputError, blaming
 from invariscope.models.cifar_resnet import STAGES, cifar_resnet50
 from invariscope.models.huggingface import from_hub
@@ -64,7 +65,7 @@ def _from_variance_study(build: Callable[..., torch.nn.Module], checkpoint: str,
         spec = replace(spec, weights=_RELEASE + checkpoint)
     with blaming(f"Cannot build {spec.model}", "Check its args."):
         module = build(**spec.args)
-    return resized(with_weights(Backbone(module, _CIFAR), spec), spec)
+    return resized(with_weights(Backbone(module, _CIFAR, source=f"how-do-vits-work/{checkpoint}"), spec), spec)
 
 
 def _pixels(spec: ModelSpec) -> Backbone:
@@ -83,17 +84,15 @@ PRESETS = {
     "vgg16": Preset(partial(from_torchvision, "vgg16.IMAGENET1K_V1"), _vgg16),
     "resnet50": Preset(partial(from_torchvision, "resnet50.IMAGENET1K_V2"), partial(_resnet50, "maxpool")),
     "vit": _transformer(
-        "google/vit-base-patch16-224",
+        HUB_NAMES["vit"],
         replace(_BICUBIC, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5)),
         model_type="vit",
         architectures=["ViTForImageClassification"],
         num_labels=1000,
     ),
-    "dinov1": _transformer("facebook/dino-vitb16", _BICUBIC, model_type="vit"),
-    "dinov1-b8": _transformer("facebook/dino-vitb8", _BICUBIC, model_type="vit", patch_size=8),
-    "dinov3": _transformer(
-        "facebook/dinov3-vitb16-pretrain-lvd1689m", _BICUBIC, model_type="dinov3_vit", num_register_tokens=4
-    ),
+    "dinov1": _transformer(HUB_NAMES["dinov1"], _BICUBIC, model_type="vit"),
+    "dinov1-b8": _transformer(HUB_NAMES["dinov1-b8"], _BICUBIC, model_type="vit", patch_size=8),
+    "dinov3": _transformer(HUB_NAMES["dinov3"], _BICUBIC, model_type="dinov3_vit", num_register_tokens=4),
     "vit-ti-cifar": Preset(partial(_from_variance_study, _cifar_vit, "vit_ti_cifar100_9857b21357.pth.tar")),
     "resnet50-cifar": Preset(
         partial(_from_variance_study, cifar_resnet50, "resnet_50_cifar100_691cc9a9e4.pth.tar"),

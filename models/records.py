@@ -119,6 +119,8 @@ class Backbone:
     named: Callable[[str], dict[str, Point]] | None = None
     """A granularity's layers, where a study names them; otherwise the probe finds them."""
     channels_last: bool = True
+    source: str = ""
+    """The library's name for the network and its pretrained weights."""
 
     def __call__(self, images: torch.Tensor) -> Any:
         memory_format = torch.channels_last if self.channels_last else torch.contiguous_format

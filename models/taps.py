@@ -1,8 +1,8 @@
 """Hooks on the points of a forward pass."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -65,3 +65,25 @@ def run_to(backbone: Backbone, images: torch.Tensor, last: Point) -> None:
 
     with tap(backbone.module, [(last, stop)]), suppress(_LastTap):
         backbone(images)
+
+
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
+    """What `torch.compile` wraps."""
+    return getattr(module, "_orig_mod", module)
+
+
+def eager() -> AbstractContextManager[Any]:
+    """Compiled code does not see hooks that were added later."""
+    return torch.compiler.set_stance("force_eager")
+
+
+@contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Eval mode, and afterwards each part's own mode again."""
+    modes = {part: part.training for part in module.modules()}
+    try:
+        module.eval()
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training

@@ -1,11 +1,16 @@
 """A trial of the chosen layers on noise: what they cost, and whether an image's values are its own."""
 
+import itertools
+import pickle
+import random
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
@@ -13,6 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from invariscope.errors import InputError
 from invariscope.models.discovery.axes import tensors_in
 from invariscope.models.discovery.probe import noise
+from invariscope.models.fusion import Fusion, find_fusions, fused
 from invariscope.models.records import Backbone, Layer
 from invariscope.models.taps import run_to, tap
 
@@ -25,6 +31,12 @@ class Trial:
     """Each layer's share of the arithmetic that it takes to reach the last."""
     fingerprint: dict[str, float]
     """A number from each layer's response, which shows an edit to the network's code."""
+    flops: int = 0
+    """Of one image, up to the last layer."""
+    fusions: Sequence[Fusion] = ()
+    """None, unless they leave every layer's values as they were."""
+    repeats: Sequence[str] = ()
+    """The layers whose values are those of the layer before."""
 
 
 class _LiveBytes(TorchDispatchMode):
@@ -51,25 +63,56 @@ class _LiveBytes(TorchDispatchMode):
 @torch.no_grad()
 def try_out(backbone: Backbone, layers: Sequence[Layer]) -> Trial:
     images = noise(3, backbone.preprocessing.size, backbone.module)
+    state = _random_state(images.device)
     # The same batch size and place, so that only the company differs, and not the rounding.
-    first, second = (_samples(backbone, layers, images[[other, 2]], lambda name: None) for other in (0, 1))
-    for name, values in first.items():
-        tolerance = 1e-4 * float(values.nan_to_num(0, 0, 0).abs().max())
-        if not torch.allclose(values, second[name], rtol=0, atol=tolerance, equal_nan=True):
-            raise InputError(
-                f"The layer {name} answers differently to the same image, by chance or by what else is in the "
-                "batch.\nTurn off what does so in eval mode: dropout, masking, or norms with batch statistics."
-            )
+    first, second = (_samples(backbone, layers, images[[other, 2]]) for other in (0, 1))
+    unsteady = [
+        f"The layer {name} answers differently" for name in first if not _agree(first[name], second[name], 1e-4)
+    ]
+    if unsteady or _random_state(images.device) != state:
+        raise InputError(
+            f"{[*unsteady, 'The network draws random numbers, and so may answer differently'][0]} to the same image, "
+            "by chance or by what else is in the batch.\nTurn off what does so in eval mode: dropout, stochastic "
+            "depth, masking, or norms with batch statistics."
+        )
     flops: dict[str, int] = {}
     with FlopCounterMode(display=False) as counter, _LiveBytes(backbone.module) as memory:
         alone = _samples(backbone, layers, images[2:], lambda name: flops.update({name: counter.get_total_flops()}))
     total = max(flops.values())
-    reach = {name: count / total if total else 1.0 for name, count in flops.items()}
-    return Trial(memory.peak, reach, {name: float(v.nan_to_num(0, 0, 0).abs().mean()) for name, v in alone.items()})
+    return Trial(
+        memory.peak,
+        {name: count / total if total else 1.0 for name, count in flops.items()},
+        {name: float(values.nan_to_num(0, 0, 0).abs().mean()) for name, values in alone.items()},
+        total,
+        _safe_fusions(backbone, layers, images[2:], alone),
+        [b for a, b in itertools.pairwise(alone) if torch.equal(alone[a], alone[b])],
+    )
+
+
+def _safe_fusions(
+    backbone: Backbone, layers: Sequence[Layer], image: torch.Tensor, plain: dict[str, torch.Tensor]
+) -> list[Fusion]:
+    if not all(float(values.abs().max()) < 1e20 for values in plain.values()):  # an overflow is within reach
+        return []
+    fusions = find_fusions(backbone, layers, image)
+    with suppress(RuntimeError), fused(backbone.module, fusions):  # oneDNN does not take every convolution
+        found = _samples(backbone, layers, image) if fusions else plain
+        return fusions if all(_agree(plain[name], found[name], 1e-5) for name in plain) else []
+    return []
+
+
+def _agree(values: torch.Tensor, others: torch.Tensor, share: float) -> bool:
+    tolerance = share * float(values.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(values, others, rtol=0, atol=tolerance, equal_nan=True)
+
+
+def _random_state(device: torch.device) -> bytes:
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return pickle.dumps([random.getstate(), np.random.get_state(), *(state.numpy() for state in states)])
 
 
 def _samples(
-    backbone: Backbone, layers: Sequence[Layer], images: torch.Tensor, reached: Callable[[str], None]
+    backbone: Backbone, layers: Sequence[Layer], images: torch.Tensor, reached: Callable[[str], object] = str
 ) -> dict[str, torch.Tensor]:
     """About a thousand of the last image's values in each layer."""
     samples = {}

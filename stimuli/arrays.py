@@ -1,5 +1,6 @@
 """A stack of images in an array."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, notify
-from invariscope.io.arrays import is_numeric, read_variable
+from invariscope.io.arrays import is_numeric, pick_variable, read_variables
 from invariscope.io.digests import digest, file_digest
-from invariscope.stimuli.pixels import check_size, from_array, value_range
-from invariscope.stimuli.records import Stimuli, check_count
+from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits, notify_if_dark
+from invariscope.stimuli.records import Stimuli, Survey, check_count
 
 CHANNELS = (1, 3, 4)
 
 
-def is_stack(values: NDArray[Any]) -> bool:
-    return is_numeric(values) and values.ndim in (3, 4)
+def is_stack(values: NDArray[Any], stacked: int = 0) -> bool:
+    return is_numeric(values) and values.ndim - max(0, stacked - 1) in (3, 4) and values.ndim - stacked > 1
 
 
 def read_array(
@@ -25,9 +26,15 @@ def read_array(
 ) -> Stimuli:
     """The images, without categories. Their ids count from 0."""
     if isinstance(source, Path):
-        variable = read_variable(source, key, is_stack)
+        variable = pick_variable(
+            source, read_variables(source), key, lambda variable: is_stack(variable.values, variable.stacked)
+        )
         name, values = str(source), variable.values
         matlab = source.suffix.lower() == ".mat" and not variable.stacked
+        if variable.stacked > 1:
+            notify(f"{name} holds a cell array of {values.shape[: variable.stacked]} images, read column by column.")
+            values = values.reshape(-1, *values.shape[variable.stacked :], order="F")
+        axes = axes or ("NHWC"[: values.ndim] if variable.stacked else None)
     else:
         name, values, matlab = "The array", source, False
         if not is_stack(values):
@@ -40,24 +47,35 @@ def read_array(
     whole = _reopener(source, values)
     black, white = _range(name, whole, pixel_range)
 
+    survey = Survey()
+
+    def sealed(image: str) -> NDArray[Any]:
+        pixels = np.array(whole().transpose(order)[int(image)], order="C").reshape(height, width, -1)
+        survey.seal(image, zlib.crc32(pixels.data).to_bytes(4), f"Image {image} of {name}")
+        return pixels
+
+    def picture(image: str) -> Picture:
+        return from_array(sealed(image), black, white)
+
     def content(ids: Sequence[str]) -> str:
+        deep = False
+        for pixels in map(sealed, ids):
+            deep = deep or (
+                (black, white, pixels.dtype) != (0, 255, np.uint8) and not has_8_bits(Deep(pixels, black, white))
+            )
+        survey.note((height, width), values.nbytes // count + 4 * height * width, deep)
         how = f"{key} {axes} {black} {white}".encode()
         if isinstance(source, Path) and isinstance(values, np.memmap):
             return digest([how, file_digest(source)])
         return digest([how, str(values.shape).encode(), *(digest([part.tobytes()]).encode() for part in values)])
 
-    return Stimuli(
-        [str(i) for i in range(count)],
-        [],
-        lambda i: from_array(whole().transpose(order)[int(i)], black, white),
-        content,
-    )
+    return Stimuli([str(i) for i in range(count)], [], picture, content, survey)
 
 
 def _reopener(source: object, values: NDArray[Any]) -> Callable[[], NDArray[Any]]:
     """A map that stayed open would keep every page that was read in this process's resident memory."""
     if isinstance(source, Path) and isinstance(values, np.memmap):
-        return lambda: np.load(source, mmap_mode="r")
+        return lambda: read_variables(source)[0].values
     return lambda: values
 
 
@@ -70,18 +88,10 @@ def _range(name: str, whole: Callable[[], NDArray[Any]], given: tuple[float, flo
     step = max(1, length * 4_000_000 // size)
     parts = (whole().swapaxes(0, axis)[start : start + step] for start in range(0, length, step))
     extremes = np.array([(part.min(), part.max()) for part in parts], float)
-    return checked_range(name, dtype, extremes.min(), extremes.max(), given)
-
-
-def checked_range(
-    name: str, dtype: np.dtype[Any], low: float, high: float, given: tuple[float, float] | None
-) -> tuple[float, float]:
-    if given is None:
-        return value_range(name, dtype, low, high)
-    slack = 1e-6 * (given[1] - given[0])
-    if not given[0] - slack <= low <= high <= given[1] + slack:
-        raise InputError(f"{name} holds values from {low:g} to {high:g}, outside --pixel-range {given}.")
-    return given
+    black, white = checked_range(name, dtype, extremes.min(), extremes.max(), given)
+    if white == 65535 and given is None:
+        notify_if_dark(name, extremes.max())
+    return black, white
 
 
 def _find_axes(name: str, shape: tuple[int, ...], matlab: bool) -> str:

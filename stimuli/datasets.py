@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,27 @@ import torchvision
 from numpy.typing import NDArray
 from PIL import Image
 
-from invariscope.errors import InputError, blaming
-from invariscope.io.arrays import as_name
+from invariscope.errors import InputError, blaming, notify, some
 from invariscope.io.digests import digest
-from invariscope.stimuli.arrays import CHANNELS, checked_range, read_array
-from invariscope.stimuli.pixels import check_size, from_array, to_rgb
-from invariscope.stimuli.records import Stimuli, check_count
+from invariscope.io.tables import as_name
+from invariscope.io.threads import in_parallel
+from invariscope.stimuli.arrays import CHANNELS, read_array
+from invariscope.stimuli.images import Range
+from invariscope.stimuli.pixels import (
+    Deep,
+    Picture,
+    check_size,
+    checked_range,
+    from_array,
+    has_8_bits,
+    notify_if_dark,
+    to_rgb,
+)
+from invariscope.stimuli.records import Stimuli, Survey, check_count
+
+Norm = tuple[tuple[float, ...], tuple[float, ...]]
+Norms = Callable[[], Collection[Norm]]
+"""Gives the distinct means and stds of a run's models."""
 
 
 def read_cifar(name: str) -> Stimuli:
@@ -29,45 +46,94 @@ def read_cifar(name: str) -> Stimuli:
     return replace(read_array(split.data, None, "NHWC", None), labels=[split.classes[k] for k in split.targets])
 
 
-def read_dataset(dataset: Any, axes: str | None, pixel_range: tuple[float, float] | None) -> Stimuli:
+def read_dataset(
+    dataset: Any, axes: str | None, pixel_range: Range, normalised: bool = False, norms: Norms = lambda: ()
+) -> Stimuli:
     """Items are images or (image, label) pairs. Each is read once here, for its label, range and digest."""
     with blaming("The stimuli are no Dataset with a length", "Pass a path, an array or a map-style Dataset."):
         count = len(dataset)
     if not count:
         raise InputError("The Dataset is empty.")
     check_count(count)
-    lock = threading.Lock()  # a Dataset need not be safe for threads
+    safe, survey = _is_safe_for_threads(dataset), Survey()
+    lock = nullcontext() if safe else threading.Lock()
 
     def item(i: int) -> tuple[NDArray[Any], str | None]:
         advice = "Each item must be an image (Pillow, array or tensor), or a pair of an image and one label."
-        with lock, blaming(f"Cannot read item {i} of the Dataset", advice):
+        with blaming(f"Cannot read item {i} of the Dataset", advice), lock:
             value = dataset[i]
-            image, label = value[:2] if isinstance(value, tuple | list) else (value, None)
-            return _pixels(f"Item {i} of the Dataset", image, axes), _label(dataset, label)
+            image, *label = value[:2] if isinstance(value, tuple | list) else [value]
+            return _pixels(f"Item {i} of the Dataset", image, axes), _label(dataset, *label) if label and label[
+                0
+            ] is not None else None
 
-    labels, digests, extremes, dtypes = [], [], [], set()
-    for i in range(count):
+    def summary(i: int) -> tuple[str | None, str, NDArray[Any], np.dtype[Any]]:
         pixels, label = item(i)
-        labels += [] if label is None else [label]
-        digests.append(digest([pixels.tobytes()]))
-        extremes.append((float(pixels.min()), float(pixels.max())))
-        dtypes.add(pixels.dtype)
-    if len(dtypes) > 1 or len(labels) not in (0, count):
-        raise InputError("The Dataset's images must have one dtype, and all or none of them a label.")
-    black, white = checked_range("The Dataset", dtypes.pop(), np.min(extremes), np.max(extremes), pixel_range)
+        plain = pixels.dtype == np.uint8 or any(has_8_bits(Deep(pixels, 0, white)) for white in (1, 255))
+        survey.note(pixels.shape[:2], 3 * pixels.nbytes, not plain)
+        ends = [np.resize([end(pixels[:, :, k]) for k in range(pixels.shape[2])], 4) for end in (np.min, np.max)]
+        return label, digest([pixels.data]), np.array(ends, float), pixels.dtype
 
-    def picture(name: str) -> Image.Image:
+    found, digests, extremes, dtypes = zip(*in_parallel(summary, range(count), 16 if safe else 1), strict=True)
+    labels = [label for label in found if label is not None]
+    if len(set(dtypes)) > 1 or len(labels) not in (0, count):
+        raise InputError("The Dataset's images must have one dtype, and all or none of them a label.")
+    low, high = np.min(extremes, (0, 1)), np.max(extremes, (0, 1))
+    ends = None
+    if normalised or (pixel_range is None and low.min() < 0):
+        ends = _before_normalising(item(0)[0], low[:3], high[:3], norms(), normalised)
+    black, white = ends or checked_range("The Dataset", dtypes[0], low.min(), high.max(), pixel_range)
+    if not ends and white == 65535 and pixel_range is None:
+        notify_if_dark("The Dataset", high.max())
+
+    def picture(name: str) -> Picture:
         pixels, _ = item(int(name))
-        if digest([pixels.tobytes()]) != digests[int(name)]:
+        if digest([pixels.data]) != digests[int(name)]:
             raise InputError(f"Item {name} of the Dataset differs between readings. Remove its random transforms.")
+        survey.seal(name, bytes.fromhex(digests[int(name)]), f"Item {name} of the Dataset")
         return from_array(pixels, black, white)
 
-    return Stimuli(
-        [str(i) for i in range(count)],
-        labels,
-        picture,
-        lambda ids: digest([f"{axes} {black} {white}".encode(), *(digests[int(i)].encode() for i in ids)]),
+    def content(ids: Sequence[str]) -> str:
+        survey.seals |= {name: bytes.fromhex(digests[int(name)])[:8] for name in ids}
+        return digest([f"{axes} {black} {white}".encode(), *(digests[int(i)].encode() for i in ids)])
+
+    return Stimuli([str(i) for i in range(count)], labels, picture, content, survey)
+
+
+def _is_safe_for_threads(dataset: Any) -> bool:
+    """torchvision's are. One of the user's own may share a file or a buffer between its items."""
+    if type(dataset) is torch.utils.data.Subset:
+        return _is_safe_for_threads(dataset.dataset)
+    return (
+        type(dataset).__getitem__.__module__.startswith("torchvision.datasets")
+        or type(dataset) is torch.utils.data.TensorDataset
     )
+
+
+def _before_normalising(
+    first: NDArray[Any], low: NDArray[Any], high: NDArray[Any], norms: Collection[Norm], stated: bool
+) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """Each channel's black and white, in a Dataset that was normalised with one of the models' mean and std.
+
+    Unless the user has `stated` it, undoing that must give back 8-bit levels, which no other mean and std would.
+    """
+    ends = [(-np.divide(mean, std), np.divide(1 - np.array(mean), std)) for mean, std in norms]
+    slack = 0.25 if stated else 1e-4  # a bicubic filter overshoots
+    ends = [
+        (b, w)
+        for b, w in ends
+        if first.shape[2] == 3 and (low >= b - slack * (w - b)).all() and (high <= w + slack * (w - b)).all()
+    ]
+    proven = [each for each in ends if has_8_bits(Deep(first, *each)) and len(np.unique(first)) > 16]
+    if len(proven) == 1 or (stated and len(norms) == len(ends) == 1):
+        notify("The Dataset is already normalised for its model, and is not normalised twice.")
+        return (proven or ends)[0]
+    if stated:
+        raise InputError(
+            f"--normalised: RGB values from {low.min():g} to {high.max():g} do not fit one model's mean and std: "
+            f"{some(norms)}.\nGive the models one `mean` and `std`, or take Normalize out of the Dataset's transform."
+        )
+    return None
 
 
 def as_array(values: Any) -> NDArray[Any]:
@@ -75,8 +141,8 @@ def as_array(values: Any) -> NDArray[Any]:
 
 
 def _pixels(name: str, image: Any, axes: str | None) -> NDArray[Any]:
-    """(H, W) or (H, W, C)."""
-    pixels = as_array(to_rgb(image, name) if isinstance(image, Image.Image) else image)
+    """(H, W, C), and a copy."""
+    pixels = as_array(to_rgb(image) if isinstance(image, Image.Image) and image.mode[0] not in "IF" else image)
     if pixels.ndim == 3 and not isinstance(image, Image.Image):
         fitting = [order for order in ("CHW", "HWC") if pixels.shape[order.index("C")] in CHANNELS]
         if axes is not None:
@@ -89,13 +155,11 @@ def _pixels(name: str, image: Any, axes: str | None) -> NDArray[Any]:
     elif pixels.ndim not in (2, 3):
         raise InputError(f"{name} has the shape {pixels.shape}, which is not that of one image.")
     check_size(name, *pixels.shape[:2])
-    return pixels
+    return np.array(pixels, order="C").reshape(*pixels.shape[:2], -1)
 
 
-def _label(dataset: Any, label: Any) -> str | None:
+def _label(dataset: Any, label: Any) -> str:
     """torchvision's datasets name their integer labels in `classes`."""
-    if label is None:
-        return None
     value = as_array(label).item()
     while isinstance(dataset, torch.utils.data.Subset):
         dataset = dataset.dataset

@@ -1,75 +1,132 @@
-"""A folder of category folders, or a flat folder of images."""
+"""A folder of category folders, a flat folder of images, or a .zip of either."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from pathlib import Path
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
 
-from invariscope.errors import InputError, nearest, notify, some
-from invariscope.io.tables import composed
-from invariscope.stimuli.pixels import SUFFIXES, check_files, read_file
+from invariscope.errors import InputError, blaming, check_text, counted, nearest, notify, some
+from invariscope.io.tables import as_text, composed
+from invariscope.stimuli.images import SUFFIXES, Range, from_files
 from invariscope.stimuli.records import Stimuli, check_count, natural_order
 
+MAX_UNPACKED_BYTES = 700_000_000
+"""Of one image in a .zip: that of the largest picture, uncompressed."""
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__"}
+_UTF8_NAME = 0x800
 
 
-def from_files(folder: Path, ids: Sequence[str], labels: Sequence[str]) -> Stimuli:
-    return Stimuli(ids, labels, lambda name: read_file(folder / name), partial(check_files, folder))
+def read_folder(folder: Path, categories: Sequence[str] | None, pixel_range: Range) -> Stimuli:
+    with blaming(f"Cannot list {folder}", "Check that you may read it and the folders in it."):
+        entries = _visible(folder)
+        groups = {
+            entry.name: (path.relative_to(folder).as_posix() for path in _walk(entry, (folder.resolve(),)))
+            for entry in entries
+            if entry.is_dir()
+        }
+        loose = [entry.name for entry in entries if not entry.is_dir()]
+        return from_files(folder, *_labelled(folder, groups, loose, categories), pixel_range)
 
 
-def read_folder(folder: Path, categories: Sequence[str] | None) -> Stimuli:
-    entries = _visible(folder)
-    groups = {composed(entry.name): entry for entry in entries if entry.is_dir()}
-    loose, skipped = _sort_out(folder, (entry for entry in entries if not entry.is_dir()))
+def read_zip(path: Path, categories: Sequence[str] | None, pixel_range: Range) -> Stimuli:
+    """Read in place. A single folder that holds everything stands for the archive."""
+    with blaming(f"Cannot read {path}", "It must be a whole .zip."):
+        archive = zipfile.ZipFile(path)
+    entries = [(_name_of(entry), entry) for entry in archive.infolist()]
+    entries = [(parts, entry) for parts, entry in entries if parts and all(map(_is_visible, parts))]
+    while len({parts[0] for parts, _ in entries}) == 1 and any(len(parts) > 1 for parts, _ in entries):
+        if entries[-1][0][0] in (categories or ()):
+            break
+        entries = [(parts[1:], entry) for parts, entry in entries if len(parts) > 1]
+    tree: dict[str, Any] = {}
+    for parts, entry in entries:
+        node = tree
+        for part in parts if entry.is_dir() else parts[:-1]:
+            node = node.setdefault(part, {})
+            if not isinstance(node, dict):
+                raise InputError(f"{path} holds {part} as a file and as a folder. Pack it again.")
+        if not entry.is_dir() and node.setdefault(parts[-1], entry) is not entry:
+            raise InputError(f"{path} holds {'/'.join(parts)} twice. Pack it again.")
+
+    def below(name: str, node: Any) -> Iterator[str]:
+        if isinstance(node, dict):
+            yield from (file for part in natural_order(node) for file in below(f"{name}/{part}", node[part]))
+        else:
+            yield name
+
+    groups = {name: below(name, tree[name]) for name in natural_order(tree) if isinstance(tree[name], dict)}
+    ids, labels = _labelled(path, groups, [name for name in natural_order(tree) if name not in groups], categories)
+    files = {"/".join(parts): entry for parts, entry in entries}
+    if large := [name for name in ids if files[name].file_size > MAX_UNPACKED_BYTES]:
+        raise InputError(f"{path / large[0]} unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e6:g} MB.")
+    return from_files(path, ids, labels, pixel_range, lambda name: archive.open(files[name]))
+
+
+def _name_of(entry: zipfile.ZipInfo) -> tuple[str, ...]:
+    """macOS writes UTF-8 without saying so."""
+    name = entry.filename if entry.flag_bits & _UTF8_NAME else as_text(entry.filename.encode("cp437"), "cp437")
+    return PurePosixPath(name.replace("\\", "/").lstrip("/")).parts
+
+
+def _labelled(
+    place: Path, folders: Mapping[str, Iterable[str]], files: Iterable[str], categories: Sequence[str] | None
+) -> tuple[list[str], list[str]]:
+    """The images and their categories, from each folder's files and those outside them."""
+    groups: dict[str, str] = {}
+    for folder in folders:
+        if (twin := groups.setdefault(composed(folder), folder)) != folder:
+            raise InputError(f"{place} has the folders {twin!a} and {folder!a}, which look the same. Merge or rename.")
+    loose, skipped = _sort_out(place, files)
     members: dict[str, list[str]] = {}
     count = 0
     for name in categories or groups:
         if name not in groups:
             choices = nearest(name, groups) if groups else "It has no category folders."
-            raise InputError(f"--categories: {folder} has no folder {name!r}. {choices}")
-        members[name], others = _sort_out(folder, _walk(groups[name], (folder.resolve(),)))
+            raise InputError(f"--categories: {place} has no folder {name!r}. {choices}")
+        members[name], others = _sort_out(place, folders[groups[name]])
         skipped += others
         count += len(members[name])
         check_count(count)
     if not count and not loose:
-        raise InputError(f"{folder} holds no images. Put .png or .jpg files in it, one folder a category.")
+        raise InputError(f"{place} holds no images. Put .png or .jpg files in it, one folder a category.")
     if not count and not categories:
-        stimuli = from_files(folder, loose, [])
+        ids, labels = loose, []
     elif empty := [name for name, images in members.items() if not images]:
         raise InputError(
-            f"These category folders of {folder} hold no images: {some(empty)}.\n"
+            f"These category folders of {place} hold no images: {some(empty)}.\n"
             "Fill or remove them, or name the ones to use with --categories."
         )
     elif loose and not categories:
         raise InputError(
-            f"{folder} holds category folders, and images outside them: {some(loose)}.\n"
+            f"{place} holds category folders, and images outside them: {some(loose)}.\n"
             "Move those images, or name the folders to use with --categories."
         )
     else:
         skipped += loose
         ids = [image for images in members.values() for image in images]
-        stimuli = from_files(folder, ids, [name for name, images in members.items() for _ in images])
+        labels = [name for name, images in members.items() for _ in images]
     if skipped:
-        notify(f"Skipped {len(skipped):,} file(s) in {folder} that are not stimuli: {some(skipped, 3)}.")
-    return stimuli
+        notify(f"Skipped {counted(len(skipped), 'file')} in {place}, as no stimuli: {some(skipped, 3)}.")
+    return ids, labels
 
 
-def _sort_out(folder: Path, files: Iterator[Path]) -> tuple[list[str], list[str]]:
-    """The images and the other files, relative to the folder."""
+def _sort_out(place: Path, names: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The images and the other files."""
     images: list[str] = []
     others: list[str] = []
-    for path in files:
-        name = path.relative_to(folder).as_posix()
-        if any("\ud800" <= character <= "\udfff" for character in name):
-            raise InputError(f"The name {name!a} in {folder} is not valid Unicode. Rename the file.")
-        (images if path.suffix.lower() in SUFFIXES else others).append(name)
+    for name in names:
+        check_text(f"In {place}, the name", [name])
+        (images if PurePosixPath(name).suffix.lower() in SUFFIXES else others).append(name)
         check_count(len(images))
     return images, others
 
 
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _LITTER
+
+
 def _visible(folder: Path) -> list[Path]:
-    names = (entry.name for entry in folder.iterdir())
-    kept = (name for name in names if not name.startswith(".") and name.lower() not in _LITTER)
-    return [folder / name for name in natural_order(kept)]
+    return [folder / name for name in natural_order(filter(_is_visible, (entry.name for entry in folder.iterdir())))]
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:

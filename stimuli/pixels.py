@@ -1,30 +1,61 @@
-"""Any picture to 8-bit RGB, and from there to a model's size."""
+"""Any pixels to a picture, and from there to a model's size."""
 
 import math
-import warnings
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
-from invariscope.errors import InputError, blaming
-from invariscope.io.digests import digest, file_digest
+from invariscope.errors import InputError, notify
 
 MAX_PIXELS = 80_000_000
-BACKGROUND = (128, 128, 128, 255)
-SUFFIXES = frozenset(
-    [".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".ppm", ".pgm", ".avif"]
-)
-_ADVICE = "Replace the file, or take it out of the stimuli."
-_TOO_LARGE = f"passes the limit of {MAX_PIXELS:,} pixels an image. Scale it down."
+BACKGROUND = 128
+"""The grey behind transparent pixels."""
+TOO_LARGE = f"passes the limit of {MAX_PIXELS:,} pixels an image. Scale it down."
+_STRIP_PIXELS = 2**20
+
+
+class Deep(NamedTuple):
+    """A picture with more levels than 8 bits hold."""
+
+    values: NDArray[Any]
+    """(H, W, C): grey or RGB, and perhaps alpha after them."""
+    black: Any
+    white: Any
+    """One value, or one for each channel."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.values.shape[1], self.values.shape[0]
+
+    def part(self, rows: slice) -> NDArray[np.float64]:
+        """In 0…1."""
+        return np.asarray((self.values[rows].astype(np.float64) - self.black) / (self.white - self.black))
+
+
+Picture = Image.Image | Deep
+"""An `Image` is 8-bit RGB."""
+
+
+class Fit(NamedTuple):
+    """How pictures are brought to a model's size: whole, or with a crop fraction their centre."""
+
+    size: tuple[int, int]
+    resample: str
+    crop_fraction: float | None
+
+
+def strips(height: int, width: int) -> Iterator[slice]:
+    """Rows, few enough at a time that converting a large picture needs no large temporary."""
+    step = max(1, _STRIP_PIXELS // max(1, width))
+    return (slice(top, min(top + step, height)) for top in range(0, height, step))
 
 
 def check_size(name: object, height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
-        raise InputError(f"{name} ({height}x{width}) {_TOO_LARGE}")
+        raise InputError(f"{name} ({height}x{width}) {TOO_LARGE}")
 
 
 def value_range(name: object, dtype: np.dtype[Any], low: float, high: float) -> tuple[float, float]:
@@ -34,7 +65,7 @@ def value_range(name: object, dtype: np.dtype[Any], low: float, high: float) -> 
     if dtype == np.uint8:
         return 0, 255
     if low >= 0:
-        if dtype == np.uint16:
+        if (dtype.kind, dtype.itemsize) == ("u", 2):
             if high > 255:
                 return 0, 65535
         elif dtype.kind in "fb" and high <= 1 + 1e-6:
@@ -43,68 +74,93 @@ def value_range(name: object, dtype: np.dtype[Any], low: float, high: float) -> 
             return 0, 255
     raise InputError(
         f"{name} holds {dtype} values from {low:g} to {high:g}, so black and white are in doubt.\n"
-        "Pass pixels that are not normalised, as uint8 or in 0…1. For an array or a Dataset, "
-        "--pixel-range names the two values, such as --pixel-range -1 1."
+        "Pass pixels that are not normalised, as uint8 or in 0…1. Or name the two values, "
+        f"such as --pixel-range {math.floor(low)} {math.ceil(high)}. For a Dataset that is normalised for its "
+        "model, pass --normalised."
     )
 
 
-def from_array(pixels: NDArray[Any], black: float, white: float) -> Image.Image:
-    """(H, W) or (H, W, C) values to 8-bit RGB."""
-    if pixels.dtype != np.uint8 or (black, white) != (0, 255):
-        pixels = np.rint((pixels.astype(np.float64) - black) * (255 / (white - black))).astype(np.uint8)
-    if pixels.ndim == 3 and pixels.shape[2] == 1:
-        pixels = pixels[:, :, 0]
-    return to_rgb(Image.fromarray(np.array(pixels, order="C")), "the array")
+def checked_range(
+    name: object, dtype: np.dtype[Any], low: float, high: float, given: tuple[float, float] | None
+) -> tuple[float, float]:
+    """The `given` black and white, which the values must lie between; or else `value_range`."""
+    if given is None:
+        return value_range(name, dtype, low, high)
+    slack = 1e-6 * (given[1] - given[0])
+    if not given[0] - slack <= low <= high <= given[1] + slack:
+        raise InputError(f"{name} holds values from {low:g} to {high:g}, outside --pixel-range {given}.")
+    return given
 
 
-def to_rgb(image: Image.Image, name: object) -> Image.Image:
-    """Pillow's own `convert` clips deep images to white, and shows what lies under transparent pixels."""
-    if image.mode.startswith("I;16"):
-        return from_array(np.asarray(image), 0, 65535)
-    if image.mode in ("I", "F"):
-        values = np.asarray(image)
-        low, high = float(values.min()), float(values.max())
-        sixteen_bits = image.mode == "I" and low >= 0 and 255 < high <= 65535
-        return from_array(values, *((0, 65535) if sixteen_bits else value_range(name, values.dtype, low, high)))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
-    return image.convert("RGB")
+def notify_if_dark(name: object, high: float) -> None:
+    """Cameras put 10, 12 or 14 bits into 16."""
+    if 0 < high < 2**14:
+        white = 2 ** max(8, 2 * math.ceil(math.log2(high + 1) / 2)) - 1
+        notify(
+            f"{name} is dark: its 16-bit values reach only {high:g}. If white is {white}, pass --pixel-range 0 {white}."
+        )
 
 
-def read_file(path: Path) -> Image.Image:
-    with blaming(f"Cannot read the image {path}", _ADVICE), Image.open(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return to_rgb(image, path)
+def from_array(pixels: NDArray[Any], black: Any, white: Any) -> Picture:
+    """(H, W) or (H, W, C) values. Those that lie on the 256 levels give the same picture as in an 8-bit file."""
+    deep = Deep(pixels.reshape(*pixels.shape[:2], -1), black, white)
+    plain = pixels.dtype == np.uint8 and np.array_equal((black, white), (0, 255))
+    if not plain and not has_8_bits(deep):
+        return deep
+    image = Image.new("RGB", deep.size)
+    for rows in strips(*pixels.shape[:2]):
+        part = deep.values[rows] if plain else np.rint(255 * deep.part(rows)).astype(np.uint8)
+        image.paste(to_rgb(Image.fromarray(part[:, :, 0] if part.shape[2] == 1 else part)), (0, rows.start))
+    return image
 
 
-def check_files(folder: Path, ids: Sequence[str]) -> str:
-    """Refuse what a header shows to be unusable, and digest the rest."""
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        return digest(_checked_digest(folder / name) for name in ids)
+def has_8_bits(deep: Deep) -> bool:
+    levels = (255 * deep.part(rows) for rows in strips(*deep.values.shape[:2]))
+    return all(bool((abs(part - np.rint(part).clip(0, 255)) < 2e-3).all()) for part in levels)
 
 
-def _checked_digest(path: Path) -> bytes:
-    with blaming(f"Cannot read the image {path}", _ADVICE):
-        try:
-            image = Image.open(path)
-        except Image.DecompressionBombError:
-            raise InputError(f"{path} {_TOO_LARGE}") from None
-        with image:
-            check_size(path, image.height, image.width)
-            # A camera's MPO is a JPEG followed by its preview.
-            if image.format != "MPO" and getattr(image, "is_animated", False):
-                raise InputError(f"{path} holds several pages or frames. Save each as a file of its own.")
-            image.verify()
-        return file_digest(path)
+def to_rgb(image: Image.Image) -> Image.Image:
+    """For 8 bits. Pillow's own `convert` shows what lies under transparent pixels."""
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return image
+    result = Image.new("RGB", image.size)
+    for rows in strips(image.height, image.width):
+        part = image.crop((0, rows.start, image.width, rows.stop))
+        if image.has_transparency_data:
+            part = Image.alpha_composite(Image.new("RGBA", part.size, (*[BACKGROUND] * 3, 255)), part.convert("RGBA"))
+        result.paste(part.convert("RGB"), (0, rows.start))
+    return result
 
 
-def fit(image: Image.Image, size: tuple[int, int], resample: str, crop_fraction: float | None) -> NDArray[np.uint8]:
-    """Resize in 8 bits to (H, W, 3): the whole picture, or with a crop fraction its centre."""
-    height, width = size
-    kernel = Image.Resampling[resample.upper()]
-    if crop_fraction is None:
+def fit(picture: Picture, how: Fit) -> NDArray[Any]:
+    """(H, W, 3). An 8-bit picture is resized in 8 bits, as models are trained; a deep one becomes float32 in 0…1."""
+    if isinstance(picture, Image.Image):
+        return _resized(picture, how)
+    colours = 1 if picture.values.shape[2] < 3 else 3
+    planes = np.stack([_resized(_plane(picture, channel), how) for channel in range(colours)], 2)
+    return np.tile(planes if picture.size[::-1] == how.size else planes.clip(0, 1), 3 // colours)
+
+
+def as_8_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    return pixels if pixels.dtype == np.uint8 else np.rint(255 * pixels.clip(0, 1)).astype(np.uint8)
+
+
+def _plane(deep: Deep, channel: int) -> Image.Image:
+    plane = Image.new("F", deep.size)
+    for rows in strips(*deep.values.shape[:2]):
+        part = deep.part(rows)
+        alpha = part[:, :, -1] if part.shape[2] % 2 == 0 else 1
+        shown = alpha * part[:, :, channel] + (1 - alpha) * BACKGROUND / 255
+        plane.paste(Image.fromarray(shown.astype(np.float32)), (0, rows.start))
+    return plane
+
+
+def _resized(image: Image.Image, how: Fit) -> NDArray[Any]:
+    height, width = how.size
+    kernel = Image.Resampling[how.resample.upper()]
+    if how.crop_fraction is None:
         return np.asarray(image.resize((width, height), kernel))
-    tall, wide = (math.floor(side / crop_fraction + 1e-6) for side in size)
+    tall, wide = (math.floor(side / how.crop_fraction + 1e-6) for side in how.size)
     if tall * image.width >= wide * image.height:
         wide = tall * image.width // image.height
     else:

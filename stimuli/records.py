@@ -2,21 +2,48 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from natsort import natsort_keygen, ns
 from numpy.typing import NDArray
-from PIL import Image
 
-from invariscope.errors import InputError, nearest, notify, some
+from invariscope.errors import InputError, check_text, nearest, notify, some
 from invariscope.io.digests import digest
+from invariscope.stimuli.pixels import Picture
 
 MAX_IMAGES = 2_000_000
 MAX_CATEGORIES = 5_000
 
 _natural = natsort_keygen(alg=ns.IGNORECASE)
+
+
+@dataclass
+class Survey:
+    """What the first look at each image has shown. `Stimuli.content` fills it."""
+
+    seals: dict[str, bytes] = field(default_factory=dict)
+    """By id: a digest that every later reading must meet."""
+    sizes: list[tuple[int, int]] = field(default_factory=list)
+    costs: set[int] = field(default_factory=set)
+    """The bytes that decoding an image takes."""
+    deep: bool = False
+    """Whether some image has more than 8 bits."""
+
+    def seal(self, name: str, seal: bytes, source: object) -> bytes:
+        if self.seals.setdefault(name, seal[:8]) != seal[:8]:
+            raise InputError(
+                f"{source} has changed since the run began, or differs between the nodes.\n"
+                "Put it back to go on, or start anew with another --out."
+            )
+        return seal
+
+    def note(self, size: tuple[int, int], cost: int, deep: bool) -> None:
+        self.sizes.append(size)
+        self.costs.add(cost)
+        if deep:
+            self.deep = True
 
 
 @dataclass(frozen=True)
@@ -26,12 +53,15 @@ class Stimuli:
     ids: Sequence[str]
     labels: Sequence[str]
     """Each image's category; empty where there are none."""
-    picture: Callable[[str], Image.Image]
-    """An image by its id, as 8-bit RGB. Called from several threads."""
+    picture: Callable[[str], Picture]
+    """An image by its id. Called from several threads."""
     content: Callable[[Sequence[str]], str]
     """Checks these ids' images as far as is quick, and digests them."""
+    survey: Survey = field(default_factory=Survey)
     categories: Sequence[str] = ()
     synthetic: bool = False
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """A table's further columns, each by id."""
 
     def codes(self) -> NDArray[np.int64]:
         """Each image's position in `categories`; 0 throughout where there are none."""
@@ -42,8 +72,10 @@ class Stimuli:
 
     def digests(self) -> dict[str, str]:
         """`content` ignores the order of the images, so that runs in two orders can be compared."""
-        listing = json.dumps([list(self.ids), list(self.labels), list(self.categories)])
-        return {"content": self.content(sorted(self.ids)), "listing": digest([listing.encode()])}
+        return {"content": self.content(sorted(self.ids)), "listing": self.listing()}
+
+    def listing(self) -> str:
+        return digest([json.dumps([list(self.ids), list(self.labels), list(self.categories)]).encode()])
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
@@ -59,6 +91,7 @@ def check_count(n_images: int) -> None:
 def select(stimuli: Stimuli, categories: Sequence[str] | None, per_category: int | None) -> Stimuli:
     """Keep the chosen categories and the first images of each. Rows keep their order."""
     present = set(stimuli.labels)
+    check_text("The category", present)
     if categories and not present:
         raise InputError("--categories was given, but these stimuli have no categories.")
     for name in categories or ():

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from invariscope.config.options import BUILT_IN
-from invariscope.errors import InputError, blaming, nearest, notify
-from invariscope.io.arrays import ARRAY_SUFFIXES, as_name, read_names
-from invariscope.io.tables import TABLE_SUFFIXES, composed, read_list
+from invariscope.errors import InputError, nearest, notify
+from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
+from invariscope.io.tables import TABLE_SUFFIXES, as_name, composed, read_list
 from invariscope.stimuli.arrays import read_array
-from invariscope.stimuli.datasets import as_array, read_cifar, read_dataset
-from invariscope.stimuli.folders import read_folder
+from invariscope.stimuli.datasets import Norms, as_array, read_cifar, read_dataset
+from invariscope.stimuli.folders import read_folder, read_zip
+from invariscope.stimuli.images import Range
 from invariscope.stimuli.records import Stimuli, select
 from invariscope.stimuli.tables import CATEGORY_NAMES, read_stimulus_table
 from invariscope.stimuli.textures import textures
@@ -27,6 +28,8 @@ def open_stimuli(
     pixel_range: tuple[float, float] | None = None,
     per_category: int | None = None,
     seed: int = 0,
+    normalised: bool = False,
+    norms: Norms = lambda: (),
 ) -> Stimuli:
     """The arguments are the options of `run` with the same names."""
     categories = [composed(name) for name in categories] if categories else None
@@ -34,6 +37,8 @@ def open_stimuli(
         source = Path(source)
     if isinstance(source, str) and Path(source).is_dir():
         notify(f"These stimuli are the built-in {source}, not the folder here. For that, pass --stimuli ./{source}")
+    if normalised and (isinstance(source, str | Path) or hasattr(source, "ndim")):
+        raise InputError("--normalised is for a Dataset. Wrap a tensor in a TensorDataset, or leave it out.")
     if isinstance(source, Path) and not source.exists():
         raise InputError(
             f"--stimuli: there is no file or folder {source}. Built in are {', '.join(BUILT_IN)}.\n"
@@ -42,29 +47,33 @@ def open_stimuli(
     if isinstance(source, Path) and source.suffix.lower() in ARRAY_SUFFIXES and source.is_file():
         stimuli = _label(read_array(source, key, image_axes, pixel_range), labels, categories)
     elif isinstance(source, str | Path):
-        for_arrays = {"labels": labels, "key": key, "image-axes": image_axes, "pixel-range": pixel_range}
+        for_arrays: dict[str, object] = {"labels": labels, "image-axes": image_axes}
+        for_arrays |= {} if str(source).lower().endswith(".xlsx") else {"key": key}
+        for_arrays |= {"pixel-range": pixel_range} if isinstance(source, str) else {}
         for flag, value in for_arrays.items():
             if value is not None:
                 raise InputError(f"--{flag} is for arrays, and {source} is none. Leave it out.")
-        stimuli = _open_listed(source, categories, per_category, seed)
+        if isinstance(source, Path):
+            stimuli = _open_listed(source, categories, key, pixel_range)
+        else:
+            stimuli = textures(categories, per_category or 4, seed) if source == "textures" else read_cifar(source)
     elif hasattr(source, "ndim"):
         stimuli = _label(read_array(as_array(source), None, image_axes, pixel_range), labels, categories)
     else:
-        stimuli = _label(read_dataset(source, image_axes, pixel_range), labels, categories)
+        stimuli = _label(read_dataset(source, image_axes, pixel_range, normalised, norms), labels, categories)
     return select(stimuli, categories, per_category)
 
 
-def _open_listed(source: str | Path, categories: Sequence[str] | None, per_category: int | None, seed: int) -> Stimuli:
-    if isinstance(source, str):
-        return textures(categories, per_category or 4, seed) if source == "textures" else read_cifar(source)
+def _open_listed(source: Path, categories: Sequence[str] | None, key: str | None, pixel_range: Range) -> Stimuli:
     if source.is_dir():
-        with blaming(f"Cannot list {source}", "Check that you may read it and the folders in it."):
-            return read_folder(source, categories)
+        return read_folder(source, categories, pixel_range)
+    if source.suffix.lower() == ".zip":
+        return read_zip(source, categories, pixel_range)
     if source.suffix.lower() in TABLE_SUFFIXES:
-        return read_stimulus_table(source)
+        return read_stimulus_table(source, key, pixel_range)
     raise InputError(
-        f"--stimuli: {source} is no folder, table ({', '.join(TABLE_SUFFIXES)}) or array file "
-        f"({', '.join(ARRAY_SUFFIXES)}). Save a spreadsheet as CSV."
+        f"--stimuli: {source} is no folder, .zip, table ({', '.join(TABLE_SUFFIXES)}) or array file "
+        f"({', '.join(ARRAY_SUFFIXES)})."
     )
 
 

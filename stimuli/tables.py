@@ -1,19 +1,20 @@
 """A table that lists image files and their categories."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from invariscope.errors import InputError, notify, some
-from invariscope.io.tables import Row, cell_of, composed, find_column, read_table
-from invariscope.stimuli.folders import from_files
+from invariscope.io.tables import Row, as_name, cell_of, composed, find_column, find_header, other_columns, read_table
+from invariscope.stimuli.images import Range, from_files
 from invariscope.stimuli.records import Stimuli, check_count
 
 PATH_NAMES = ("path", "paths", "file", "filename", "filepath", "image", "imagepath", "imagefile", "stimulus")
 CATEGORY_NAMES = ("category", "categories", "label", "labels", "class", "condition")
 
 
-def read_stimulus_table(path: Path) -> Stimuli:
-    header, files, rows = _split_header(path, read_table(path))
+def read_stimulus_table(path: Path, sheet: str | None = None, pixel_range: Range = None) -> Stimuli:
+    header, files, rows = _split_header(path, read_table(path, sheet))
     check_count(len(rows))
     if not rows:
         raise InputError(f"{path} lists no images under its header.")
@@ -23,22 +24,23 @@ def read_stimulus_table(path: Path) -> Stimuli:
         file = os.path.normpath(path.parent.absolute() / name)
         if file in first_line:
             raise InputError(f"{path} lists {name} twice, on lines {first_line[file]} and {row.line}.")
-        if not Path(file).is_file():
+        if not os.path.isfile(file):  # noqa: PTH113 (a name that is too long must not raise)
             raise InputError(f"{path}, line {row.line}: there is no file {name}. Paths are relative to the table.")
         first_line[file] = row.line
     column = find_column(path, header, CATEGORY_NAMES)
     if column is None and len(header.cells) > 1:
         notify(f"{path} has no column called 'category' among {some(header.cells)}.")
-    labels = [] if column is None else [composed(cell_of(path, row, column, header)) for row in rows]
-    return from_files(path.parent, ids, labels)
+    labels = [] if column is None else [composed(as_name(cell_of(path, row, column, header))) for row in rows]
+    columns = other_columns(header, rows, (files, column), ("id", "category", "tolerance_group"))
+    by_id = {name: dict(zip(ids, values, strict=True)) for name, values in columns.items()}
+    return replace(from_files(path.parent, ids, labels, pixel_range), columns=by_id)
 
 
 def _split_header(path: Path, rows: list[Row]) -> tuple[Row, int, list[Row]]:
     """The header, its column of paths, and the rows under it. What stands above it is a title."""
     for names in (PATH_NAMES[:1], PATH_NAMES, ("id",)):
-        for position, row in enumerate(rows[:50]):
-            if (column := find_column(path, row, names)) is not None:
-                return row, column, rows[position + 1 :]
+        if found := find_header(path, rows, names):
+            return found
     raise InputError(
         f"{path} has no column called 'path'; its first row is: {some(rows[0].cells)}.\n"
         "Give it the header path,category, with commas, semicolons or tabs between the cells."

@@ -1,54 +1,93 @@
-"""1 − R with its labels, for rsatoolbox and for MATLAB."""
+"""Distances, features or coordinates with their labels, for rsatoolbox, MATLAB and NumPy."""
 
-from collections.abc import Iterator
+import itertools
+import re
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 import scipy.io
+from numpy.typing import NDArray
 
 from invariscope.analysis.scores import upper
 from invariscope.errors import InputError
-from invariscope.io.files import filling
-from invariscope.store.records import Floats, Key
+from invariscope.io.files import filling, writing
+from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
 
 MAX_MAT_BYTES = 2**31 - 2**20
+
 Labels = dict[str, list[str]]
+Matrices = Iterator[NDArray[Any]]
+Writer = Callable[[Path, str, Matrices, Labels, Labels], None]
 
 
-def export(run: SavedRun, target: Path, level: str, overwrite: bool) -> None:
-    writer = {".h5": _for_rsatoolbox, ".hdf5": _for_rsatoolbox, ".mat": _for_matlab}.get(target.suffix.lower())
-    if writer is None:
-        raise InputError(f"--to: {target} must end in .h5, for rsatoolbox, or in .mat, for MATLAB.")
-    if target.resolve() == (run.path / "results.h5").resolve() or (target.exists() and not overwrite):
-        raise InputError(f"--to: {target} exists. Choose another name, or for an earlier export pass --overwrite.")
+def export(run: SavedRun, target: Path, level: str = "image", overwrite: bool = False, what: str = "rdms") -> None:
+    writers: dict[str, Writer] = {
+        ".h5": _for_rsatoolbox,
+        ".hdf5": _for_rsatoolbox,
+        ".mat": _for_matlab,
+        ".npz": _for_numpy,
+    }
+    if target.suffix.lower() not in writers:
+        raise InputError(f"--to: {target} must end in .h5 for rsatoolbox, .mat for MATLAB, or .npz for NumPy.")
+    with writing(target):
+        if target.resolve() == (run.path / "results.h5").resolve() or (target.exists() and not overwrite):
+            raise InputError(f"--to: {target} exists. Choose another name, or for an earlier export pass --overwrite.")
+    if what != "rdms" and level != "image":
+        raise InputError(f"--what {what} has a row for each image. Leave --level out.")
     keys = run.keys()
+    if what == "features":
+        keys = [key for key in keys if key.features in run.config.get("save_features", ())]
     if not keys:
-        raise InputError(f"The run in {run.path} measured variance alone, and has no matrices.")
-    read = run.correlation if level == "image" else run.category_correlation
-    read(*keys[0])  # a run without these matrices is refused before anything is written
+        raise InputError(
+            f"The run in {run.path} kept no {what}. Make it with "
+            f"{'--save-features pooled' if what == 'features' else '--measures correlation'}."
+        )
+    between = run.correlation if level == "image" else run.category_correlation
+    read: Any = {"rdms": lambda *key: 1 - between(*key), "features": run.features, "coordinates": run.coordinates}[what]
+    read(*keys[0])  # a run without these is refused before anything is written
     patterns = {"category": run.categories}
     if level == "image":
-        patterns = {"id": run.ids} | ({"category": run.stimuli["category"].tolist()} if run.categories else {})
+        named = {
+            re.sub(r"\W", "_", str(name), flags=re.ASCII): cells for name, cells in run.stimuli.dropna(axis=1).items()
+        }
+        patterns = {
+            name if name in ("id", "category") else f"stimulus_{name}"[:63]: cells.astype(str).tolist()
+            for name, cells in named.items()
+        }
     layers = {field: [getattr(key, field) for key in keys] for field in Key._fields}
     with filling(target.absolute().parent) as staging:
-        writer(staging / target.name, (1 - read(*key) for key in keys), layers, patterns)
+        writers[target.suffix.lower()](staging / target.name, what, (read(*key) for key in keys), layers, patterns)
 
 
-def _for_rsatoolbox(path: Path, distances: Iterator[Floats], layers: Labels, patterns: Labels) -> None:
+def _for_rsatoolbox(path: Path, what: str, matrices: Matrices, layers: Labels, patterns: Labels) -> None:
+    """RDMs; or one Dataset with every layer's channels side by side, which `split_channel("name")` parts."""
     count, side = len(layers["layer"]), len(next(iter(patterns.values())))
-    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file.attrs["dissimilarity_measure"] = "correlation"
-        table = file.create_dataset("dissimilarities", (count, side * (side - 1) // 2), float)
-        for row, matrix in enumerate(distances):
-            table[row] = upper(matrix)
+    with path.open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         file.create_group("descriptors").attrs["source"] = "invariscope"
-        for name, labels, length in (("rdm_descriptors", layers, count), ("pattern_descriptors", patterns, side)):
+        if what == "rdms":
+            file.attrs["dissimilarity_measure"] = "correlation"
+            table = file.create_dataset("dissimilarities", (count, side * (side - 1) // 2), float)
+            for row, matrix in enumerate(matrices):
+                table[row] = upper(matrix)
+            descriptors = {"rdm_descriptors": layers, "pattern_descriptors": patterns}
+        else:
+            parts = list(matrices)
+            file.attrs["type"], file["measurements"] = "Dataset", np.hstack(parts)
+            names = {**layers, "name": [str(Key(*key)) for key in zip(*layers.values(), strict=True)]}
+            channels = {
+                name: np.repeat(texts, [part.shape[1] for part in parts]).tolist() for name, texts in names.items()
+            }
+            descriptors = {"obs_descriptors": patterns, "channel_descriptors": channels}
+        for name, labels in descriptors.items():
             # rsatoolbox decodes a dataset's text as ASCII, and takes an attribute's as it is. Tracking the order
             # lets an attribute pass 64 kB.
             group = file.create_group(name, track_order=True)
-            group["index"] = np.arange(length)
+            group["index"] = np.arange(len(next(iter(labels.values()))))
             for field, texts in labels.items():
                 if all(text.isascii() for text in texts):
                     group[field] = np.array(texts, "S")
@@ -56,11 +95,25 @@ def _for_rsatoolbox(path: Path, distances: Iterator[Floats], layers: Labels, pat
                     group.attrs.create(field, texts, dtype=h5py.string_dtype())
 
 
-def _for_matlab(path: Path, distances: Iterator[Floats], layers: Labels, patterns: Labels) -> None:
-    count, side = len(layers["layer"]), len(next(iter(patterns.values())))
-    if 8 * count * side**2 > MAX_MAT_BYTES:
-        raise InputError("These matrices pass a .mat file's limit of 2 GB. Export to .h5, which MATLAB's h5read opens.")
-    cells = {name: np.array(texts, object) for name, texts in (layers | patterns).items()}
-    scipy.io.savemat(
-        path, {"dissimilarities": np.stack(list(distances), -1), **cells}, oned_as="column", appendmat=False
-    )
+def _for_matlab(path: Path, what: str, matrices: Matrices, layers: Labels, patterns: Labels) -> None:
+    cells, size = np.empty(len(layers["layer"]), object), 0
+    for position, matrix in enumerate(matrices):
+        cells[position], size = matrix, size + matrix.nbytes
+        if size > MAX_MAT_BYTES:
+            raise InputError(
+                "These arrays pass a .mat file's limit of 2 GB. Export to .h5, which MATLAB's h5read opens."
+            )
+    values = {"dissimilarities": np.stack(cells.tolist(), -1)} if what == "rdms" else {"values": cells}
+    texts = {name: np.array(texts, object) for name, texts in (layers | patterns).items()}
+    scipy.io.savemat(path, values | texts, oned_as="column", appendmat=False, long_field_names=True)
+
+
+def _for_numpy(path: Path, what: str, matrices: Matrices, layers: Labels, patterns: Labels) -> None:
+    """One array in memory at a time, each under a name that `name` lists."""
+    names = [re.sub(r"[^\w+-]+", "_", " ".join(key)) for key in zip(*layers.values(), strict=True)]
+    names = names if len(set(names)) == len(names) else [f"{name}_{n}" for n, name in enumerate(names)]
+    texts = {name: np.array(texts) for name, texts in (layers | patterns | {"name": names}).items()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in itertools.chain(zip(names, matrices, strict=True), texts.items()):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array)

@@ -1,39 +1,48 @@
-"""Layers against each other, and tests and differences of their invariance."""
+"""Layers against each other, and tests of their invariance."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from invariscope.analysis import resampling, scores
-from invariscope.analysis.brain import WHOLE
+from invariscope.analysis.differences import invariance_estimates, tolerance_differences
 from invariscope.analysis.layers import Layers, SavedLayer
 from invariscope.analysis.scores import Mask, Pairs, upper
-from invariscope.analysis.tables import Tables, adjusted, estimate, pairs_of
+from invariscope.analysis.tables import Findings, Row, differences, tests
 from invariscope.config.options import CompareOptions
 from invariscope.errors import InputError, notify, some
+from invariscope.report.charts import WHOLE
 from invariscope.store.records import Floats, Integers, Key
-from invariscope.store.statistics import block_means, summarise
 
 
-def without_brain(layers: Layers, options: CompareOptions, leave_out: str) -> Tables:
-    run = layers.run
-    tables: Tables = {}
-    has_invariance = bool(run.categories) and (np.bincount(run.codes) > 1).sum() > 1
-    if options.against:
-        if not has_invariance:
-            raise InputError("--against needs --brain, or stimuli with at least two categories of two images.")
-        tables["differences"] = list(_invariance_differences(layers, options.against, leave_out, options.seed))
-    if options.against and options.level == "image" and not layers.has_matrices:
-        notify("Without N×N matrices there are differences only. --level category compares the layers too.")
-        return tables
-    tables["similarity"] = list(_similarities(layers, options))
-    if has_invariance and layers.has_matrices:
-        tables["invariance_tests"] = adjusted(_invariance_tests(layers, options))
-    return tables
+def without_brain(found: Findings, layers: Layers, options: CompareOptions) -> None:
+    run, paired = layers.run, bool(options.against or options.against_layer)
+    has_invariance = bool(layers.all and run.categories) and (np.bincount(run.codes) > 1).sum() > 1
+    has_tolerance = any("tolerance" in run.measures for run in layers.runs)
+    if paired and not (has_invariance or has_tolerance or options.by):
+        raise InputError(
+            "--against needs --brain, runs with --transforms, or stimuli with two categories of two images."
+        )
+    if has_tolerance and paired:
+        tolerance_differences(found, layers, options)
+    if paired and has_invariance and not options.by:
+        estimates = invariance_estimates(layers, layers.run.codes, options.leave_out == "categories", options.seed)
+        partners = layers.partners(options, {key: estimate.value for key, estimate in estimates.items()})
+        found.add("differences", differences(estimates, partners, (WHOLE,), 4))
+    if paired and (not layers.all or (options.level == "image" and not layers.has_matrices)):
+        notify(
+            "Without N×N matrices there are differences only."
+            + " --level category compares the layers too." * has_invariance
+        )
+    elif has_tolerance and not layers.all:
+        raise InputError("These runs have no matrices. For differences in tolerance, name a model with --against.")
+    else:
+        found.add("similarity", _similarities(layers, options))
+        if has_invariance and layers.has_matrices:
+            found.add("invariance_tests", _invariance_tests(layers, options))
 
 
-def _similarities(layers: Layers, options: CompareOptions) -> Iterator[tuple[Any, ...]]:
+def _similarities(layers: Layers, options: CompareOptions) -> Iterator[Row]:
     matrices = layers.similarities(options.level, "image", np.arange(len(layers.run.ids)))
     if options.method == "cka":
         table = _cka([layer for layer in layers.all if layer.key in matrices], matrices)
@@ -76,10 +85,10 @@ def invariance_weights(codes: Integers) -> Floats:
     return upper(np.where(codes == codes[:, None], within, between))
 
 
-def _invariance_tests(layers: Layers, options: CompareOptions) -> list[tuple[Any, ...]]:
+def _invariance_tests(layers: Layers, options: CompareOptions) -> list[Row]:
     codes = layers.run.codes
     matrices = {row: layer.correlation() for row, layer in enumerate(layers.all)}
-    results: dict[int, tuple[float, float]] = {}
+    results: dict[int, tuple[float, Floats]] = {}
     for has, rows in _by_images(matrices):
         sizes = np.bincount(codes[has], minlength=codes.max() + 1)
         used = np.flatnonzero(has & (sizes[codes] > 1))
@@ -88,39 +97,9 @@ def _invariance_tests(layers: Layers, options: CompareOptions) -> list[tuple[Any
         if rows:
             weights = invariance_weights(codes[used])
             values = np.array([upper(matrices[row][np.ix_(used, used)]) for row in rows])
-            p = resampling.weighted_test(values, weights, len(used), options.permutations, options.seed)
-            results |= dict(zip(rows, zip(values @ weights, p, strict=True), strict=True))
+            shuffles = resampling.weighted_shuffles(values, weights, len(used), options.permutations, options.seed)
+            results |= dict(zip(rows, zip(values @ weights, shuffles.T, strict=True), strict=True))
     if lost := [layer.key for row, layer in enumerate(layers.all) if row not in results]:
         notify(f"Not tested, since their invariance is undefined: {some(lost)}.")
-    return [(*layers.all[row].key, *results[row]) for row in sorted(results)]
-
-
-def _invariance_differences(layers: Layers, against: str, leave_out: str, seed: int) -> Iterator[tuple[Any, ...]]:
-    codes = layers.run.codes
-    sizes = np.bincount(codes)
-    measured = np.flatnonzero(sizes > 1 if leave_out == "categories" else sizes[codes] > 1)
-    stays = [np.full(len(measured), True), *resampling.leave_out_groups(measured, seed)]
-
-    def estimates(layer: SavedLayer) -> Floats:
-        """The invariance, then the same without each group."""
-        by_category = leave_out == "categories"
-        matrix = (layer.category_correlation() if by_category else layer.correlation())[np.ix_(measured, measured)]
-        if np.isnan(matrix).any() and not layer.omits:
-            return np.full(len(stays), np.nan)
-        parts = ((matrix[np.ix_(stay, stay)], stay) for stay in stays)
-        return np.array(
-            [
-                summarise(pairs_of(part if by_category else block_means(part, codes[measured][stay]))).mean
-                for part, stay in parts
-            ]
-        )
-
-    partners = layers.partners(against, [layer.key for layer in layers.all])
-    wanted = [layer for layer in layers.all if layer.key in partners or layer.key in partners.values()]
-    values = {layer.key: estimates(layer) for layer in resampling.progress(wanted, "Intervals")}
-    for key, partner in partners.items():
-        difference = values[key] - values[partner]
-        if np.isnan(difference[0]):
-            notify(f"No difference for {key}: an invariance is undefined.")
-        else:
-            yield *key, WHOLE, against, *estimate(difference[0], difference[1:])
+    tested = tests(np.transpose([results[row][1] for row in sorted(results)])) if results else []
+    return [(*layers.all[row].key, results[row][0], *p) for row, p in zip(sorted(results), tested, strict=True)]

@@ -1,13 +1,16 @@
 """The layers of one or several runs, with their matrices in one order of stimuli."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from invariscope.analysis.scores import is_constant, upper
+from invariscope.config.options import AnalysisOptions
 from invariscope.errors import InputError, nearest, notify, some
-from invariscope.report.shown import ShownModel, has_matrices, shown_models
+from invariscope.report.answers import best_of
+from invariscope.report.shown import ShownModel, shown_models
 from invariscope.store.records import Floats, Integers, Key
 from invariscope.store.saved import SavedRun
 from invariscope.store.statistics import block_means
@@ -19,6 +22,7 @@ MAX_COMPARED = 5_000
 @dataclass(frozen=True)
 class SavedLayer:
     key: Key
+    depth: float
     model: ShownModel
     images: Integers
     categories: Integers
@@ -26,17 +30,30 @@ class SavedLayer:
 
     @property
     def saved(self) -> Key:
-        return self.key._replace(model=self.model.saved_label)
+        return self.model.saved(self.key)
 
     @property
     def omits(self) -> bool:
         return bool(self.model.results.config["nan"] == "omit")
 
-    def correlation(self) -> Floats:
-        return self.model.results.correlation(*self.saved)[np.ix_(self.images, self.images)]
+    def correlation(self, among: Any = slice(None)) -> Floats:
+        rows = self.images[among]
+        return self.model.results.correlation(*self.saved)[rows].take(rows, 1)
 
     def gram(self) -> Floats:
         return self.model.results.gram(*self.saved)[np.ix_(self.images, self.images)]
+
+    def centred_gram(self) -> Floats | None:
+        """None, with a notice, where there is nothing to read out."""
+        rows = self.model.results.rows(self.saved)
+        gram = rows.centred_gram()[np.ix_(self.images, self.images)]
+        if not rows.finite or not np.trace(gram) > 0:
+            notify(
+                f"{self.key} is left out, since its features are "
+                f"{'the same for all images' if rows.finite else 'not finite'}."
+            )
+            return None
+        return gram
 
     def category_correlation(self) -> Floats:
         return self.model.results.category_correlation(*self.saved)[np.ix_(self.categories, self.categories)]
@@ -51,12 +68,25 @@ class Layers:
             raise InputError("A run is named twice.")
         orders = {run: self._orders(run) for run in runs}
         self.models = shown_models(runs)
-        self.all = [
-            SavedLayer(key, model, *orders[model.results]) for model in self.models for key in model.matrix_keys()
-        ]
-        self.has_matrices = all(has_matrices(run) for run in runs)
-        if not self.all:
-            raise InputError("These runs measured variance alone. Make them with --measures invariance correlation.")
+        self.every = {
+            Key(model.label, kind, layer.name): SavedLayer(
+                Key(model.label, kind, layer.name), layer.depth, model, *orders[model.results]
+            )
+            for model in self.models
+            for kind in model.info.kinds
+            for layer in model.info.layers_with(kind)
+        }
+        self.all = [self.every[key] for model in self.models for key in model.matrix_keys()]
+        """Those that have a matrix of images or of categories."""
+        self.runs, self.has_matrices = runs, all(run.has_matrices for run in runs)
+
+    def need_matrices(self, why: str, most: int = MAX_COMPARED) -> None:
+        if lacking := [run.path for run in self.runs if not run.has_matrices]:
+            raise InputError(
+                f"{why} needs N×N matrices, which {lacking[0]} lacks. Make it with --measures correlation."
+            )
+        if len(self.run.ids) > most:
+            raise InputError(f"{len(self.run.ids):,} images pass the limit of {most:,} for {why}. Run a subset.")
 
     def _orders(self, run: SavedRun) -> tuple[Integers, Integers]:
         first = self.run
@@ -89,12 +119,14 @@ class Layers:
             raise InputError(
                 f"{count} stimuli or categories are too few to compare: it takes 3, and 4 for an interval."
             )
+        if not self.all:
+            self.need_matrices("This comparison")
         found, constant, undefined = {}, [], []
         for layer in self.all:
             if level == "category" and (unit == "category" or len(positions) == len(self.run.ids)):
                 matrix = layer.category_correlation()[np.ix_(np.unique(codes), np.unique(codes))]
             else:
-                matrix = layer.correlation()[np.ix_(positions, positions)]
+                matrix = layer.correlation(positions)
                 spoiled = np.isnan(matrix).any() and not layer.omits
                 matrix = block_means(matrix, codes) if level == "category" and not spoiled else matrix
             if np.isnan(upper(matrix)).any() and not layer.omits:
@@ -111,21 +143,39 @@ class Layers:
             raise InputError("No layer is left to compare: each has a constant R, or an image with no correlation.")
         return found
 
-    def partners(self, against: str, keys: Sequence[Key]) -> dict[Key, Key]:
-        """For each layer of the other models, that model's layer of the same name, or its only layer."""
-        labels = {model.label: model for model in self.models}
-        if against not in labels:
+    def partners(self, options: AnalysisOptions, values: Mapping[Key, float]) -> dict[Key, Key]:
+        """For each layer that has a value, the one that `--against` and `--against-layer` set it against."""
+        against, name, labels = options.against, options.against_layer, {model.label: model for model in self.models}
+        if against is not None and against not in labels:
             raise InputError(f"--against: these runs have no model {against!r}. {nearest(against, labels)}")
-        theirs = [key for key in keys if key.model == against]
-        only = len(labels[against].info.layers) == 1
         partners = {}
-        for key in (key for key in keys if key.model != against):
-            named = [other for other in theirs if only or other.layer == key.layer]
-            alike = [other for other in named if other.features == key.features]
-            if alike or (only and len(named) == 1):
-                partners[key] = (alike or named)[0]
-        if not partners:
-            raise InputError(f"--against: no other model has a layer and features of the same name as {against}'s.")
-        if alone := [key for key in keys if key.model != against and key not in partners]:
+        for label in labels if against or name else ():
+            theirs = [key for key in values if key.model == (against or label)]
+            if name == "best" and not any(key.layer == name for key in theirs):
+                notify(
+                    "--against-layer best names the highest layer, which flatters it: the others seem to fall "
+                    "further short than they would on new data."
+                )
+                theirs = list(filter(None, [best_of(values, against or label)]))
+            elif name:
+                theirs = [key for key in theirs if key.layer == name]
+            only = bool(name) or len(labels[against or label].info.layers) == 1
+            for key in (key for key in values if key.model == label and (name or label != against)):
+                named = [other for other in theirs if only or other.layer == key.layer]
+                alike = [other for other in named if other.features == key.features]
+                if (alike or (only and len(named) == 1)) and key != (alike or named)[0]:
+                    partners[key] = (alike or named)[0]
+        if name and not partners:
+            known = dict.fromkeys(key.layer for key in values if key.model == (against or key.model))
+            raise InputError(
+                f"--against-layer: there is no layer {name!r} with others to set against it. "
+                f"{nearest(name, ['best', *known])}"
+            )
+        if against and not partners:
+            raise InputError(
+                f"--against: no other model has a layer and features of the same name as {against}'s. Name one of "
+                "its layers too, such as --against-layer best."
+            )
+        if alone := [key for key in values if against and key.model != against and key not in partners]:
             notify(f"{against} has no counterpart for: {some(alone)}.")
         return partners

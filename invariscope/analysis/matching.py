@@ -13,6 +13,21 @@ from invariscope.io.tables import composed
 from invariscope.store.records import Integers
 from invariscope.store.saved import SavedRun
 
+ID_NAMES = (
+    "id",
+    "ids",
+    "stimulus",
+    "stimulusid",
+    "stimid",
+    "imageid",
+    "image",
+    "path",
+    "file",
+    "filename",
+    "name",
+    "category",
+)
+
 
 class Rows(NamedTuple):
     unit: str
@@ -66,7 +81,7 @@ def match_by_order(count: int, run: SavedRun, level: str, source: object) -> Row
     groups = f" in {len(run.categories):,} categories" if run.categories else ""
     raise InputError(
         f"{source} has {count:,} rows, and the run {len(run.ids):,} stimuli{groups}.\n"
-        "Name the rows with --ids. Rows of categories need --level category; responses must be stimuli × units."
+        "Name the rows with --ids, or in a column called 'id'. Rows of categories need --level category."
     )
 
 

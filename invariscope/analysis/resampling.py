@@ -1,25 +1,22 @@
 """Leaving stimuli out, and shuffling them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from invariscope.analysis.scores import Mask, Pairs, score, tau_a, upper
+from invariscope.analysis.scores import Mask, Pairs, Ranked, score, tau_a
+from invariscope.io.progress import progress
+from invariscope.io.threads import in_parallel
 from invariscope.store.records import Floats, Integers
 
-T = TypeVar("T")
-
 MOST_GROUPS = 100
-_VALUES_AT_ONCE = 4_000_000
+_VALUES_AT_ONCE = 10_000_000
+_CROSSED_FROM, _CROSSED_BYTES = 300_000_000, 400_000_000
 # A shuffle that changes nothing must count as reaching the observed value, whatever the rounding.
 _TIE = 1e-9
-
-
-def progress(items: Iterable[T], title: str) -> Iterable[T]:
-    """A bar, for work that takes more than two seconds."""
-    return tqdm(items, title, delay=2, mininterval=0.5, leave=False)
 
 
 def leave_out_groups(units: Integers, seed: int) -> list[Mask]:
@@ -32,43 +29,78 @@ def leave_out_groups(units: Integers, seed: int) -> list[Mask]:
 
 def jackknife(layers: Pairs, subjects: Pairs, stays: Sequence[Mask]) -> Floats:
     """(groups, layers): the mean score over subjects without each group."""
-    return np.array(
-        [score(layers, subjects, upper(np.outer(stay, stay))).mean(1) for stay in progress(stays, "Intervals")]
-    )
+    above = np.triu(np.ones((len(stays[0]),) * 2, bool), 1)
+    if layers.method == "kendall" or not (layers.present.all() and subjects.present.all()):
+        return np.array(
+            [score(layers, subjects, np.outer(stay, stay)[above]).mean(1) for stay in progress(stays, "Intervals")]
+        )
+    ours, theirs = ([Ranked.of(row, pairs.method) for row in pairs.values] for pairs in (layers, subjects))
+
+    def without(stay: Mask) -> list[float]:
+        gone = np.flatnonzero(~np.outer(stay, stay)[above])
+        if above.sum() - len(gone) < 3:
+            return [np.nan] * len(ours)
+        # The mean score is one product: with the mean of the subjects' standardised rows.
+        weights = np.mean([row.standardised(gone)[row.place] for row in theirs], 0)
+        return [row.score(weights, gone) for row in ours]
+
+    return np.array(list(progress(in_parallel(without, stays), "Intervals", len(stays)))).clip(-1, 1)
 
 
 def shuffled_pairs(count: int, permutations: int, seed: int, most: int = 1000) -> Iterator[Integers]:
-    """Batches of (shuffles, pairs): where each pair's value comes from, once the stimuli are shuffled."""
+    """Batches of (shuffles, pairs): where each pair's value comes from. The first shuffle changes nothing."""
     first, second = np.triu_indices(count, 1)
-    place = np.zeros((count, count), np.intp)
+    place = np.zeros((count, count), np.int32)
     place[first, second] = place[second, first] = np.arange(len(first))
-    above = first * count + second
+    above = np.triu(np.ones((count, count), bool), 1)
     rng = np.random.default_rng(seed)
+    orders = itertools.chain([np.arange(count)], (rng.permutation(count) for _ in range(permutations)))
     size = max(1, min(most, _VALUES_AT_ONCE // len(first)))
-    for start in progress(range(0, permutations, size), "Permutations"):
-        orders = (rng.permutation(count) for _ in range(min(size, permutations - start)))
-        yield np.array([place[order].take(order, 1).take(above) for order in orders])
+    for _ in progress(range(0, permutations + 1, size), "Permutations"):
+        yield np.array([place[order].take(order, 1)[above] for order in itertools.islice(orders, size)])
 
 
-def p_values(observed: Floats, shuffled: Iterable[Floats]) -> Floats:
-    """One-sided, from batches of (shuffles, rows)."""
-    reached, total = np.ones(len(observed)), 1
-    for batch in shuffled:
-        reached += (~(batch < observed - _TIE)).sum(0)
-        total += len(batch)
-    return np.where(np.isnan(observed), np.nan, reached / total)
+def p_values(shuffles: Floats) -> Floats:
+    """One-sided, from (1 + shuffles, rows) whose first row is what was observed."""
+    return np.where(np.isnan(shuffles[0]), np.nan, (~(shuffles < shuffles[0] - _TIE)).mean(0))
 
 
-def weighted_test(rows: Floats, weights: Floats, count: int, permutations: int, seed: int) -> Floats:
-    """p for each row's weighted sum of pairs. Shuffling the one vector of weights serves all rows."""
-    return p_values(rows @ weights, (weights[source] @ rows.T for source in shuffled_pairs(count, permutations, seed)))
+def family_p_values(shuffles: Floats) -> Floats:
+    """How often the greatest of all rows reaches each (Westfall and Young), each row on its own shuffles' scale."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        spread = np.nanstd(shuffles, 0)
+        scaled = (shuffles - np.nanmean(shuffles, 0)) / np.where(spread > _TIE, spread, np.nan)
+        greatest = np.nanmax(scaled, 1)
+    return np.maximum(p_values(shuffles), (~(greatest[:, None] < scaled[0] - _TIE)).mean(0))
 
 
-def score_test(layers: Floats, subjects: Floats, method: str, count: int, permutations: int, seed: int) -> Floats:
-    """p for each layer's mean score. The layers have every pair of the `count` stimuli; subjects may lack some."""
-    left, right = Pairs(layers, method), Pairs(subjects, method)
+def weighted_shuffles(rows: Floats, weights: Floats, count: int, permutations: int, seed: int) -> Floats:
+    """Each row's weighted sum of pairs, as observed and under each shuffle. The weights add up to 0.
+
+    Shuffling the one vector of weights serves all rows. For many pairs even that is slow, so a few shuffles of the
+    rows are crossed with fewer of the weights. Every crossing is a shuffle, any two are independent, and the observed
+    one is exchangeable with each: so the test is as exact, and its p as precise.
+    """
+    total, ways = permutations + 1, 1
+    if total * len(weights) > _CROSSED_FROM:
+        most = min(math.isqrt(total // len(rows)), _CROSSED_BYTES // (4 * rows.size))
+        ways = max((n for n in range(1, most + 1) if total % n == 0), default=1)
+    if ways > 1:
+        rows, weights = (rows - rows.mean(1, keepdims=True)).astype(np.float32), weights.astype(np.float32)
+        sources = itertools.chain.from_iterable(shuffled_pairs(count, ways - 1, seed + 1))
+        crossed = np.empty((ways, *rows.shape), np.float32)
+        for copy, source in zip(crossed, sources, strict=True):
+            rows.take(source, 1, copy, mode="clip")
+        rows = crossed.reshape(-1, len(weights))
+    sums = [weights.take(source) @ rows.T for source in shuffled_pairs(count, total // ways - 1, seed)]
+    return np.concatenate(sums, dtype=float).reshape(total, -1)
+
+
+def score_shuffles(left: Pairs, right: Pairs, count: int, permutations: int, seed: int) -> Floats:
+    """As `weighted_shuffles`, of the mean score. The layers have every pair; subjects may lack some."""
+    layers, subjects = left.values, right.values
     everything, every_layer = left.present[0], list(range(len(layers)))
-    if method == "kendall":
+    if left.method == "kendall":
 
         def taus(source: Integers) -> list[float]:
             brains = [
@@ -76,10 +108,7 @@ def score_test(layers: Floats, subjects: Floats, method: str, count: int, permut
             ]
             return [float(np.mean([tau_a(own[has], other[has]) for has, other in brains])) for own in left.levels]
 
-        batches = (
-            np.array([taus(source) for source in batch]) for batch in shuffled_pairs(count, permutations, seed, 10)
-        )
-        return p_values(np.array(taus(np.arange(len(everything)))), batches)
+        return np.array([taus(source) for batch in shuffled_pairs(count, permutations, seed, 10) for source in batch])
 
     # Subjects with the same pairs share one vector of weights, and their gaps move with it.
     values = left.standardised(every_layer, everything)
@@ -88,7 +117,7 @@ def score_test(layers: Floats, subjects: Floats, method: str, count: int, permut
         present = right.present[members[0]]
         row[present] = right.standardised(members, present).sum(0) / len(subjects)
     if right.present.all():
-        return weighted_test(values, weights[0], count, permutations, seed)
+        return weighted_shuffles(values, weights[0], count, permutations, seed)
     squares = np.square(values)
 
     def means(sources: Integers) -> Floats:
@@ -99,7 +128,7 @@ def score_test(layers: Floats, subjects: Floats, method: str, count: int, permut
             total += row[sources] @ values.T / np.sqrt(np.where(spread > 0, spread, np.nan))
         return total
 
-    return p_values(means(np.arange(len(everything))[None])[0], map(means, shuffled_pairs(count, permutations, seed)))
+    return np.concatenate([means(sources) for sources in shuffled_pairs(count, permutations, seed)])
 
 
 def holm(p: Floats) -> Floats:

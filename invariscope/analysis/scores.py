@@ -1,11 +1,14 @@
 """How alike two sets of distances are. Each function takes rows of pairs: (rows, pairs)."""
 
-from typing import TypeVar
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import scipy.stats
 from numpy.typing import NDArray
 
+from invariscope.io.threads import in_parallel
 from invariscope.store.records import Floats
 
 Value = TypeVar("Value", bound=np.generic)
@@ -15,7 +18,7 @@ _FLAT = 1e-7
 
 def upper(matrices: NDArray[Value]) -> NDArray[Value]:
     """The pairs above the diagonal, in SciPy's order."""
-    return matrices[..., *np.triu_indices(matrices.shape[-1], 1)]
+    return matrices[..., np.triu(np.ones(matrices.shape[-2:], bool), 1)]
 
 
 def is_constant(pairs: Floats) -> bool:
@@ -30,12 +33,16 @@ class Pairs:
     def __init__(self, values: Floats, method: str) -> None:
         self.values, self.method = values, method
         self.present: Mask = ~np.isnan(values)
-        self.levels = [] if method == "pearson" else [np.unique(row, return_inverse=True)[1] for row in values]
         patterns: dict[bytes, list[int]] = {}
         for row, present in enumerate(self.present):
             patterns.setdefault(np.packbits(present).tobytes(), []).append(row)
         self.alike = list(patterns.values())
         """The rows, grouped by which pairs they have."""
+
+    @cached_property
+    def levels(self) -> list[NDArray[np.intp]]:
+        """Each value's place among its row's distinct values."""
+        return list(in_parallel(lambda row: np.unique(row, return_inverse=True)[1], self.values))
 
     def transformed(self, row: int, keep: Mask) -> Floats:
         """The kept pairs' values, or for a rank method their ranks, ties averaged."""
@@ -52,6 +59,49 @@ class Pairs:
         values -= values.mean(1, keepdims=True)
         values /= np.where(flat, np.nan, np.linalg.norm(values, axis=1))[:, None]
         return values
+
+
+class Ranked(NamedTuple):
+    """A whole row in ascending order, from which a few pairs can be taken without ranking the rest anew."""
+
+    order: NDArray[np.intp]
+    place: NDArray[np.intp]
+    """Each pair's, in that order."""
+    values: Floats
+    """Centred: the ranks, or for `pearson` the values."""
+    are_ranks: bool
+
+    @classmethod
+    def of(cls, row: Floats, method: str) -> Self:
+        order, place = np.argsort(row), np.empty(len(row), np.intp)
+        place[order] = np.arange(len(row))
+        values = row[order]
+        if method != "pearson":
+            values = (np.searchsorted(values, values, "left") + np.searchsorted(values, values, "right")) / 2
+        return cls(order, place, values - values.mean(), method != "pearson")
+
+    def standardised(self, gone: NDArray[np.intp]) -> Floats:
+        """The rest, centred and of length 1, with 0 for the pairs that are gone. NaN if it is constant."""
+        values, length = self._centred(gone)
+        return values / length
+
+    def score(self, weights: Floats, gone: NDArray[np.intp]) -> float:
+        values, length = self._centred(gone)
+        return float(np.einsum("i,i", values, weights.take(self.order, mode="clip")) / length)
+
+    def _centred(self, gone: NDArray[np.intp]) -> tuple[Floats, float]:
+        places, count = np.sort(self.place[gone]), len(self.values)
+        if self.are_ranks:  # a pair that goes lowers the ranks above it by 1, and those tied with it by a half
+            steps = np.sort(
+                np.r_[*(np.searchsorted(self.values, self.values[places], side) for side in ("left", "right"))]
+            )
+            values = np.repeat((len(gone) - np.arange(len(steps) + 1)) / 2, np.diff(steps, prepend=0, append=count))
+            values += self.values
+        else:
+            values = self.values + self.values[places].sum() / (count - len(gone))
+        values[places] = 0
+        length = float(np.einsum("i,i", values, values)) ** 0.5
+        return values, length if length > 1e-9 * (self.values[-1] - self.values[0]) else np.nan
 
 
 def score(left: Pairs, right: Pairs, keep: Mask | None = None) -> Floats:
@@ -100,6 +150,15 @@ def noise_ceiling(subjects: Pairs) -> tuple[float, float]:
         ends.append(score(Pairs(subjects.values[[row]], subjects.method), Pairs(pools, subjects.method))[0])
     low, high = np.mean(ends, 0)
     return float(low), float(high)
+
+
+def repeats_ceiling(halves: Iterable[Floats], method: str) -> float | None:
+    """The root of the Spearman–Brown reliability, from two rows of distances for each halving of the repeats."""
+    found = [float(score(Pairs(one[None], method), Pairs(other[None], method))[0, 0]) for one, other in halves]
+    if not found or np.isnan(found).any():
+        return None
+    agreement = max(0.0, float(np.mean(found)))
+    return float((2 * agreement / (1 + agreement)) ** 0.5)
 
 
 def u_centred(gram: Floats) -> Floats:

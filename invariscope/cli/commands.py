@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
+from invariscope import api
 from invariscope.api import load
-from invariscope.config.options import CompareOptions, check
+from invariscope.config.options import ReportOptions, check
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_BESIDE = ("ci_low", "ci_high", "ceiling_low", "ceiling_high", "ceiling_repeats", "ceiling", "chance", "p_family")
 
 
 def run(values: dict[str, Any]) -> None:
@@ -26,7 +29,9 @@ def run(values: dict[str, Any]) -> None:
             _print_extremes("Invariance at each model's peak", results.invariance, ["model", "features"], "mean")
         elif len(results.variance):
             _print_extremes("Variance at each model's peak", results.variance, ["model"], "variance")
-        print(f"Results: {folder}")
+        from invariscope.report.runs import run_answer
+
+        _finish(run_answer([results]), f"Results: {folder}")
 
 
 def layers(values: dict[str, Any]) -> None:
@@ -40,7 +45,8 @@ def layers(values: dict[str, Any]) -> None:
     from invariscope.pipeline.inputs import spec_of
 
     for entry in (entry for entry in settings.entries if not entry.control_for):
-        wanted = replace(spec_of(entry, 0), weights="pretrained" if ".py:" in entry.model else "random")
+        downloads = entry.weights == "pretrained" and ".py:" not in entry.model
+        wanted = replace(spec_of(entry, 0), weights="random" if downloads else entry.weights)
         profile = examine(load_backbone(wanted), wanted)
         choice = profile.choice
         if not choice.layers:
@@ -58,33 +64,46 @@ def layers(values: dict[str, Any]) -> None:
 
 
 def compare(values: dict[str, Any]) -> None:
-    from invariscope.analysis.compare import compare_runs
-
-    paths = values.pop("runs")
-    options = check(CompareOptions, values)
-    folder, tables = compare_runs([load(path) for path in paths], options)
+    tables = api.compare(**values)
     if "comparison" in tables:
-        _print_extremes("Each model's best layer", tables["comparison"], ["group", "model", "features"], "score")
+        _print_extremes("Each model's best layer", tables.comparison, ["group", "model", "features"], "score")
     elif "invariance_tests" in tables:
-        _print_extremes("Invariance at each model's peak", tables["invariance_tests"], ["model", "features"], "mean")
-    print(f"Comparison: {folder}")
+        _print_extremes("Invariance at each model's peak", tables.invariance_tests, ["model", "features"], "mean")
+    _finish(tables.answer, f"Comparison: {tables.path}")
+
+
+def encode(values: dict[str, Any]) -> None:
+    tables = api.encode(**values)
+    _print_extremes("Each model's best layer", tables.encoding, ["group", "model", "features"], "score")
+    _finish(tables.answer, f"Encoding: {tables.path}")
+
+
+def decode(values: dict[str, Any]) -> None:
+    tables = api.decode(**values)
+    _print_extremes("Each model's best layer", tables.decoding, ["by", "model", "features"], "accuracy")
+    _finish(tables.answer, f"Decoding: {tables.path}")
 
 
 def report(values: dict[str, Any]) -> None:
-    from invariscope.report.runs import report
+    from invariscope.report.runs import report, run_answer
 
-    out = Path(values["out"]).expanduser() if values["out"] else None
-    print(f"Report: {report([load(path) for path in values['runs']], out, values['band']) / 'report.html'}")
+    runs = [load(path) for path in values.pop("runs")]
+    folder = report(runs, check(ReportOptions, values))
+    _finish(run_answer(runs), f"Report: {folder / 'report.html'}")
 
 
 def export(values: dict[str, Any]) -> None:
     from invariscope.analysis.export import export
 
-    export(load(values["run"]), Path(values["to"]).expanduser(), values["level"], values["overwrite"])
+    export(load(values["run"]), Path(values["to"]).expanduser(), values["level"], values["overwrite"], values["what"])
     print(f"Exported: {values['to']}")
+
+
+def _finish(answer: list[str], place: str) -> None:
+    print("", *answer, "", place, sep="\n")
 
 
 def _print_extremes(title: str, table: "pd.DataFrame", by: list[str], value: str) -> None:
     best = table.loc[table[value].fillna(-float("inf")).groupby([table[key] for key in by], sort=False).idxmax()]
-    columns = [*by, "layer", value, *(name for name in ("ci_low", "ci_high", "p_adjusted") if name in table)]
+    columns = [*by, "layer", value, *(name for name in _BESIDE if name in table and table[name].notna().any())]
     print(f"{title}:\n{best[columns].to_string(index=False, float_format='{:.4f}'.format)}")

@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from invariscope.config.options import Checked, CompareOptions, Options
+from invariscope.config.options import Checked, CompareOptions, DecodeOptions, EncodeOptions, Options, ReportOptions
 from invariscope.errors import InputError, Notice, nearest
 
-_LAYER_FLAGS = ("model", "size", "granularity", "layers", "layout", "config")
+_LAYER_FLAGS = ("model", "weights", "state_key", "size", "granularity", "layers", "layout", "config")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -58,8 +58,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         "run": "measure models on stimuli, and save tables, figures and a report",
         "layers": "list a model's layers and their shapes",
         "compare": "compare saved runs with brain data, controls or each other",
+        "encode": "predict units' responses from each layer of saved runs",
+        "decode": "read labels out of each layer of saved runs",
         "report": "make the figures and report.html again from saved runs",
-        "export": "write 1 - R with its labels, for rsatoolbox or MATLAB",
+        "export": "write 1 - R, features or coordinates, for rsatoolbox, MATLAB or NumPy",
     }
     commands = {
         name: group.add_parser(name, help=job, description=job, allow_abbrev=False) for name, job in jobs.items()
@@ -67,16 +69,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     _add_flags(commands["run"], Options, sorted(Options.model_fields, key=lambda name: name != "model"))
     _add_flags(commands["layers"], Options, _LAYER_FLAGS)
     commands["layers"].add_argument("--all", action="store_true", help="also list the module paths that --layers takes")
-    for name in ("compare", "report"):
+    analyses = {"compare": CompareOptions, "encode": EncodeOptions, "decode": DecodeOptions, "report": ReportOptions}
+    for name, options in analyses.items():
         commands[name].add_argument("runs", nargs="+", metavar="RUN", help="a finished run's folder")
-    _add_flags(commands["compare"], CompareOptions, CompareOptions.model_fields)
-    commands["report"].add_argument(
-        "--out", metavar="DIR", help="default: the run's folder; for several, a new one in reports/"
-    )
-    commands["report"].add_argument("--band", choices=["ci", "sem"], help="what figures shade (default: as in the run)")
+        _add_flags(commands[name], options, options.model_fields)
     export = commands["export"].add_argument
     export("run", metavar="RUN", help="a finished run's folder")
-    export("--to", required=True, metavar="FILE", help=".h5 for rsatoolbox, or .mat for MATLAB")
+    export("--to", required=True, metavar="FILE", help=".h5 for rsatoolbox, .mat for MATLAB or .npz for NumPy")
+    export("--what", choices=["rdms", "features", "coordinates"], default="rdms", help="default: rdms")
     export("--level", choices=["image", "category"], default="image", help="default: image")
     export("--overwrite", action="store_true", help="replace FILE if it exists")
     return parser, commands

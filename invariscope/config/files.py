@@ -1,5 +1,6 @@
 """A YAML config, read as its author meant it."""
 
+import os
 import re
 from importlib import resources
 from pathlib import Path
@@ -40,7 +41,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def find_config(name: str) -> Path:
-    if Path(name).expanduser().is_file():
+    if os.path.isfile(Path(name).expanduser()):  # noqa: PTH113 (a name that is too long must not raise)
         return Path(name).expanduser()
     presets = {path.stem: path for path in Path(str(resources.files("invariscope.configs"))).glob("*.yaml")}
     if (stem := name.removesuffix(".yaml")) in presets:

@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 
-from invariscope.errors import InputError, nearest
+from invariscope.config.transforms import TRANSFORMS
+from invariscope.errors import InputError, check_text, nearest
 
 MAX_SIDE = 4096
 BUILT_IN = ("textures", "cifar10", "cifar100")
-MeasureName = Literal["invariance", "correlation", "variance", "spectrum"]
+MeasureName = Literal["invariance", "correlation", "variance", "spectrum", "tolerance"]
 
 
 def _text(value: Any) -> Any:
@@ -72,20 +73,37 @@ def _triple(value: Any) -> Any:
 
 def _rising(values: tuple[float, float]) -> tuple[float, float]:
     if not values[0] < values[1]:
-        raise ValueError("give the value of black, then the greater value of white")
+        raise ValueError("give the lower value first")
     return values
+
+
+def _narrow(value: Any) -> Any:
+    if _lower(value) == "raw":
+        raise ValueError(
+            "raw features never leave the device. Their coordinates lose nothing for a linear method: see "
+            "Results.coordinates, or export --what coordinates"
+        )
+    return _lower(value)
+
+
+def _writable(text: str) -> str:
+    check_text("The text", [text])
+    return text
 
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(_several), Field(min_length=1)]
 Distinct = Annotated[Several[T], AfterValidator(_distinct)]
 Word = Annotated[T, BeforeValidator(_lower)]
-Text = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Text = Annotated[str, BeforeValidator(_text), Field(min_length=1), AfterValidator(_writable)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Size = Annotated[tuple[int, int], BeforeValidator(_size)]
 Triple = Annotated[tuple[T, T, T], BeforeValidator(_triple)]
 Band = Word[Literal["ci", "sem"]]
+Fill = Word[Literal["mirror", "wrap", "grey"]]
+Span = Annotated[tuple[float, float], AfterValidator(_rising)]
+_MATRIX_RANGE = "fix the matrices' colours, such as -1 1 (default: each matrix's own range)"
 
 
 def option(default: Any, metavar: str, description: str, nargs: str | int | None = None) -> Any:
@@ -134,26 +152,38 @@ class RunOptions(Checked):
     """What holds for the whole run."""
 
     stimuli: Any = option(
-        "textures", "S", "textures (default), a folder of category folders, a table, an array file, cifar10 or cifar100"
+        "textures",
+        "S",
+        "textures (default), a folder or .zip of category folders, a table, an array file, cifar10 or cifar100",
     )
     categories: Distinct[Text] | None = option(
         None, "NAME", "which categories, in which order; for an array, names for its equal groups", "+"
     )
     labels: Any = option(None, "FILE", "each image's category, for an array")
-    key: Text | None = option(None, "NAME", "the variable of an array file")
+    key: Text | None = option(None, "NAME", "the variable of an array file, or the sheet of a workbook")
     image_axes: Annotated[str, AfterValidator(str.upper)] | None = option(None, "NHWC", "the order of an array's axes")
-    pixel_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = option(
-        None, "VALUE", "an array's values for black and for white", 2
-    )
+    pixel_range: Span | None = option(None, "VALUE", "black and white, in an array or in files of more than 8 bits", 2)
+    normalised: bool = option(False, "", "a Dataset from Python is already normalised for its model")
     per_category: Count | None = option(None, "N", "images per category (default: 4 textures; otherwise all)")
     measures: Distinct[Word[MeasureName]] | None = option(
         None, "M", f"{', '.join(get_args(MeasureName))} (default: the first three, as far as the stimuli allow)", "+"
+    )
+    transforms: Several[Any] | None = option(
+        None,
+        "T",
+        f"measure tolerance to NAME, NAME:LEVEL,LEVEL, all or FILE.py:FUNCTION; of {', '.join(TRANSFORMS)}",
+        "+",
+    )
+    fill: Fill = option("mirror", "F", "what a warp shows past the edge: mirror (default), wrap or grey")
+    save_features: Distinct[Annotated[Literal["pooled", "cls"], BeforeValidator(_narrow)]] | None = option(
+        None, "F", "also keep these features of every image: pooled, cls", "+"
     )
     nan: Word[Literal["propagate", "omit"]] = option(
         "propagate", "omit", "leave an image that has no correlation out of that layer"
     )
     controls: bool = option(False, "", "also run each model untrained, and pixels")
     band: Band = option("ci", "B", "what figures shade: ci (default) or sem")
+    matrix_range: Span | None = option(None, "R", _MATRIX_RANGE, 2)
     devices: Annotated[Any, BeforeValidator(_devices)] | None = option(None, "N", "processes on each node (default: 1)")
     accelerator: Word[Literal["auto", "cpu", "gpu", "cuda"]] = option("auto", "A", "auto (default), cpu or gpu")
     num_nodes: Count | None = option(None, "N", "under torchrun or SLURM (default: 1, or the launcher's)")
@@ -167,7 +197,7 @@ class RunOptions(Checked):
     no_figures: bool = option(False, "", "skip the figures and the page; `invariscope report` makes them later")
     dry_run: bool = option(False, "", "print the plan and stop")
     config: Text | None = option(None, "FILE", "a YAML file, or a preset such as study")
-    seed: Seed = option(0, "N", "for textures and untrained weights (default: 0)")
+    seed: Seed = option(0, "N", "for textures, untrained weights and views (default: 0)")
     out: Path | None = option(None, "DIR", "default: a new folder in runs/")
 
 
@@ -177,27 +207,66 @@ class Options(RunOptions, ModelOptions):
     models: Annotated[list[Any], Field(min_length=1)] | None = None
 
 
-class CompareOptions(Checked):
+class ReportOptions(Checked):
+    out: Path | None = option(None, "DIR", "default: the run's folder; for several, a new one in reports/")
+    band: Band | None = option(None, "B", "what figures shade: ci or sem (default: as in the run)")
+    matrix_range: Span | None = option(None, "R", _MATRIX_RANGE, 2)
+
+
+class AnalysisOptions(Checked):
+    """What `compare`, `encode` and `decode` share."""
+
+    labels: Path | None = option(None, "FILE", "a table of more columns for the stimuli, matched by id")
+    against: Text | None = option(None, "MODEL", "paired differences from this model")
+    against_layer: Text | None = option(None, "LAYER", "paired differences from this one layer, or from the best")
+    no_figures: bool = option(False, "", "skip the figures and the page")
+    seed: Seed = option(0, "N", "default: 0")
+    out: Path | None = option(None, "DIR", "default: a new folder")
+
+
+class BrainOptions(Checked):
+    """How brain data are read."""
+
     brain: Distinct[Text] | None = option(
         None, "FILE", ".npy, .npz, .mat, a table or rsatoolbox's .h5; several are one subject each", "+"
     )
-    key: Text | None = option(None, "NAME", "the array, or the struct's field")
+    key: Text | None = option(None, "NAME", "the array, the struct's field or the sheet")
     kind: Word[Literal["responses", "similarity", "distance"]] | None = option(
         None, "K", "responses, similarity or distance"
     )
-    axes: Several[Text] | None = option(None, "NAME", "the leading axes: subject, repeat, or such as area=V1,LM", "+")
+    axes: Several[Text] | None = option(
+        None, "NAME", "the leading axes, or all: subject, repeat, area=V1,LM, stimulus, unit, pair", "+"
+    )
     ids: Path | None = option(None, "FILE", "one stimulus id, file stem or category a row of the brain data")
+    units: Several[Text] | None = option(
+        None, "NAME", "the columns that are units: names, wildcards or FIRST:LAST", "+"
+    )
+
+
+class CompareOptions(AnalysisOptions, BrainOptions):
+    by: Distinct[Text] | None = option(None, "COLUMN", "invariance by these columns of the stimuli", "+")
+    zscore: bool = option(False, "", "scale each unit's responses over the stimuli first")
     level: Word[Literal["image", "category"]] = option("image", "L", "image (default) or category")
     method: Word[Literal["spearman", "pearson", "kendall", "cka"]] = option(
         "spearman", "M", "spearman (default), pearson, kendall; cka between layers"
     )
-    against: Text | None = option(None, "MODEL", "paired differences from this model")
-    leave_out: Word[Literal["categories", "images"]] | None = option(
-        None, "UNIT", "what intervals generalise to: categories (default where there are 4) or images"
+    leave_out: Word[Literal["categories", "images", "subjects"]] | None = option(
+        None, "UNIT", "what intervals generalise to: categories (default where there are 4), images, or only subjects"
     )
     permutations: Annotated[int, Field(ge=1, le=10**6)] = option(9999, "N", "shuffles in each test (default: 9999)")
-    seed: Seed = option(0, "N", "default: 0")
-    out: Path | None = option(None, "DIR", "default: a new folder in comparisons/")
+    matrix_range: Span | None = option(None, "R", _MATRIX_RANGE, 2)
+
+
+class ReadoutOptions(AnalysisOptions):
+    folds: Text = option("5", "N", "how many (default: 5), or a column whose values are the folds")
+
+
+class EncodeOptions(ReadoutOptions, BrainOptions):
+    pass
+
+
+class DecodeOptions(ReadoutOptions):
+    by: Distinct[Text] = option(["category"], "COLUMN", "the labels to read out (default: category)", "+")
 
 
 Model = TypeVar("Model", bound=Checked)

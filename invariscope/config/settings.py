@@ -8,8 +8,10 @@ from typing import Any
 
 from invariscope.config.files import find_config, read_config, with_option_names
 from invariscope.config.options import BUILT_IN, ModelOptions, Options, RunOptions, check, given
-from invariscope.errors import InputError
+from invariscope.config.transforms import DEFAULT_TRANSFORMS, views_of
+from invariscope.errors import InputError, blaming, check_text
 
+_LONGEST_NAME = 255
 RANDOM = "+random"
 _FROM_PYTHON = " from Python>"
 
@@ -61,6 +63,8 @@ def resolve(values: Mapping[str, Any]) -> Settings:
     if isinstance(run.stimuli, Path) and run.stimuli.name == "required" and not run.stimuli.exists():
         raise InputError(f"--config {flags.config} has no stimuli of its own. Pass a folder with --stimuli.")
 
+    if run.transforms is None and "tolerance" in (run.measures or ()):
+        run = run.model_copy(update={"transforms": list(DEFAULT_TRANSFORMS)})
     shared, overrides = given(file, ModelOptions), given(flags, ModelOptions)
     labels = overrides.pop("label", None) or (None if "model" in overrides else shared.get("label"))
     shared.pop("label", None)
@@ -157,9 +161,15 @@ def _check_entries(entries: list[ModelConfig], run: RunOptions) -> None:
     for label in labels:
         if labels.count(label) > 1:
             raise InputError(f"Two models would be called {label!r}. Name them with --label, or `label` in the config.")
-    for flag, source in [*(("model", entry.model) for entry in entries), ("stimuli", run.stimuli)]:
+    for flag, source in [
+        *(("model", entry.model) for entry in entries),
+        ("stimuli", run.stimuli),
+        *(("transforms", spec) for spec in run.transforms or ()),
+    ]:
         if isinstance(source, str | Path) and str(source).endswith(_FROM_PYTHON):
             raise InputError(f"This run's {flag} was an object in Python. Pass it again: invariscope.run({flag}=…).")
+    if run.transforms:
+        views_of(run.transforms)
 
 
 def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
@@ -169,6 +179,8 @@ def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
             values[key] = _absolute(value, base)
         elif key == "labels" and value is not None:
             values[key] = value.tolist() if hasattr(value, "tolist") else list(value)
+    if values.get("transforms"):
+        values["transforms"] = [_anchored_model(spec, base) for spec in values["transforms"]]
     return values
 
 
@@ -185,8 +197,12 @@ def _absolute(path: str | os.PathLike[str], base: Path) -> Path:
     """A config from Windows may have backslashes."""
     if not os.fspath(path):
         raise InputError("A path among the options is empty.")
-    plain = base / Path(path).expanduser()
-    return plain if plain.exists() else base / Path(os.fspath(path).replace("\\", "/")).expanduser()
+    with blaming(f"The path {os.fspath(path)[:80]!a} cannot be used", "Choose another."):
+        check_text("The path", [os.fspath(path)])
+        plain = base / Path(path).expanduser()
+        if any(len(os.fsencode(part)) > _LONGEST_NAME for part in plain.parts):
+            raise OSError(f"a name in it is too long: the limit is {_LONGEST_NAME} bytes")
+        return plain if plain.exists() else base / Path(os.fspath(path).replace("\\", "/")).expanduser()
 
 
 def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], measures: list[str]) -> dict[str, Any]:
@@ -198,6 +214,7 @@ def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], mea
         if key not in ("config", "out", "dry_run", "no_figures")
     }
     values |= {"stimuli": describe(run.stimuli), "measures": measures, "memory": run.memory and f"{run.memory}B"}
+    values["transforms"] = run.transforms and [describe(spec) for spec in run.transforms]
     models = []
     for entry in settings.entries:
         own = {key: getattr(entry.options, key) for key in ModelOptions.model_fields} | dict(resolved[entry.label])

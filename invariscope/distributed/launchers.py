@@ -28,6 +28,10 @@ def find_launcher(environment: Mapping[str, str] = os.environ) -> Launcher | Non
     # A batch script is one process, whatever SLURM_NTASKS says: only the steps that srun starts have tasks.
     tasks = get("SLURM_STEP_NUM_TASKS") or (get("SLURM_NTASKS") if get("ENVIRONMENT") != "BATCH" else None)
     if int(tasks or 1) > 1 and "SLURM_PROCID" in environment and get("SLURM_JOB_NAME") != "interactive":
+        if "SLURM_PTY_PORT" in environment:  # `srun --pty bash` gives only its first task a terminal, and a command
+            if environment["SLURM_PROCID"] == "0":
+                return None
+            raise InputError("srun started these tasks within a --pty shell. There, run `unset SLURM_PTY_PORT` first.")
         nodes = int(get("SLURM_STEP_NUM_NODES") or get("SLURM_NNODES") or 1)
         return Launcher("srun", int(environment["SLURM_PROCID"]), int(tasks or 1), nodes)
     return None
@@ -43,5 +47,5 @@ def check_launcher(run: RunOptions, launcher: Launcher | None) -> None:
     if rest or asked not in (None, "auto", each) or run.num_nodes not in (None, launcher.nodes):
         raise InputError(
             f"{launcher.name} started {launcher.world_size} process(es) on {launcher.nodes} node(s). Give each node "
-            "the same number, and make --devices and --num-nodes agree with that, or leave them out."
+            "the same number (--ntasks-per-node, --nproc-per-node), and leave out --devices and --num-nodes."
         )

@@ -1,6 +1,7 @@
 """The ranks of a run, started and joined through Lightning."""
 
 import os
+import threading
 import warnings
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,12 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
+from lightning.fabric.plugins.environments import ClusterEnvironment, LightningEnvironment, TorchElasticEnvironment
 from lightning.fabric.strategies import DDPStrategy as FabricDDP
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.strategies import DDPStrategy
@@ -22,32 +18,36 @@ from lightning.pytorch.strategies import DDPStrategy
 from invariscope.config.options import RunOptions
 from invariscope.distributed import collectives
 from invariscope.distributed.launchers import find_launcher
-from invariscope.errors import InputError, notify
+from invariscope.distributed.slurm import Tasks
+from invariscope.errors import InputError, notify, say
 
 T = TypeVar("T")
 
 # The others wait while rank 0 downloads weights, or draws figures.
 _PATIENCE = timedelta(hours=3)
+_SILENT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class World:
     accelerator: str
     indices: list[int]
-    """The devices of each node."""
+    """The devices that each rank chooses from."""
+    per_node: int
     nodes: int
     rank: int
+    local_rank: int
     environment: ClusterEnvironment
 
     @property
     def world_size(self) -> int:
-        return len(self.indices) * self.nodes
+        return self.per_node * self.nodes
 
     @property
     def device(self) -> torch.device:
         if self.accelerator == "cpu":
             return torch.device("cpu")
-        return torch.device("cuda", self.indices[self.rank % len(self.indices)])
+        return torch.device("cuda", self.indices[self.local_rank % len(self.indices)])
 
     def describe(self) -> str:
         """The devices, in words."""
@@ -58,11 +58,21 @@ class World:
     def join(self) -> None:
         """Start the other ranks, unless a launcher has, and connect: NCCL on GPUs, gloo on CPUs."""
         if self.world_size > 1:
-            Fabric(strategy=FabricDDP(timeout=_PATIENCE), **self._hardware()).launch()
+            waiting = (
+                f"Rank {self.rank} is still waiting for the rest of {self.world_size} ranks to start. For a run of "
+                "one process, unset SLURM_PROCID."
+            )
+            timer = threading.Timer(_SILENT_SECONDS, say, [waiting])
+            timer.daemon = True
+            timer.start()
+            try:
+                Fabric(strategy=FabricDDP(timeout=_PATIENCE), **self._hardware()).launch()
+            finally:
+                timer.cancel()
         if (found := (collectives.rank(), collectives.world_size())) != (self.rank, self.world_size):
             raise InputError(
                 f"This is rank {found[0]} of {found[1]}, where {self.rank} of {self.world_size} was "
-                "expected. Check the launcher's settings; SLURM must place tasks in blocks."
+                "expected. Check the launcher's settings."
             )
 
     def trainer(self, callbacks: list[Callback]) -> Trainer:
@@ -87,7 +97,7 @@ class World:
         return {
             "accelerator": self.accelerator,
             "devices": devices,
-            "num_nodes": self.nodes,
+            "num_nodes": self.world_size // len(self.indices),
             "plugins": [self.environment],
         }
 
@@ -105,18 +115,23 @@ def find_world(run: RunOptions) -> World:
     environment: ClusterEnvironment
     if launcher:
         count, nodes, rank = launcher.world_size // launcher.nodes, launcher.nodes, launcher.rank
-        environment = TorchElasticEnvironment() if launcher.name == "torchrun" else SLURMEnvironment(auto_requeue=False)
+        local = int(os.environ.get("SLURM_LOCALID" if launcher.name == "srun" else "LOCAL_RANK", 0))
+        own_gpu = launcher.name == "srun" and accelerator == "cuda" and gpus == 1
+        tasks = Tasks(rank, launcher.world_size, 0 if own_gpu else local)
+        environment = TorchElasticEnvironment() if launcher.name == "torchrun" else tasks
+        if own_gpu:  # --gpus-per-task=1
+            return World(accelerator, [0], count, nodes, rank, local, environment)
     else:
         count = run.devices if isinstance(run.devices, int) else 1
         count = max(gpus, 1) if run.devices == "auto" and accelerator == "cuda" else count
         nodes, environment = run.num_nodes or 1, LightningEnvironment()
-        rank = int(os.environ.get("LOCAL_RANK", 0)) if run.devices not in (None, 1) else 0
+        rank = local = int(os.environ.get("LOCAL_RANK", 0)) if run.devices not in (None, 1) else 0
     indices = run.devices if isinstance(run.devices, list) else list(range(count))
     if accelerator == "cuda" and max(indices) >= gpus and not run.dry_run:
-        raise InputError(
-            f"GPU {max(indices)} was asked for, and PyTorch sees {gpus}. Lower --devices, or pass --accelerator cpu."
-        )
-    return World(accelerator, indices, nodes, rank, environment)
+        fewer = "Start no more processes a node than it has GPUs" if launcher else f"Pass --devices {gpus}"
+        advice = f"{fewer}, or pass --accelerator cpu." if gpus else "Pass --accelerator cpu."
+        raise InputError(f"GPU {max(indices)} was asked for, and PyTorch sees {gpus}. {advice}")
+    return World(accelerator, indices, len(indices), nodes, rank, local, environment)
 
 
 def _usable_gpus() -> int:

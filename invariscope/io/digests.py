@@ -1,6 +1,7 @@
 """SHA-256 digests, which tell whether two inputs are the same."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,3 +16,12 @@ def digest(parts: Iterable[bytes | memoryview]) -> str:
 def file_digest(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
+
+
+def checksum(path: Path) -> int:
+    """Shows damage, several times faster than a digest."""
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            total = zlib.crc32(block, total)
+    return total

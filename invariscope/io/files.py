@@ -1,6 +1,7 @@
 """Writing files so that they appear whole or not at all, and tables that spreadsheets only read."""
 
 import csv
+import io
 import itertools
 import json
 import math
@@ -88,18 +89,31 @@ def write_json(path: Path, value: Any) -> None:
     path.write_text(json.dumps(value, indent=1, ensure_ascii=False, default=str) + "\n", encoding="utf-8")
 
 
-def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows([cell(value) for value in row] for row in rows)
-
-
 def write_frames(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     """Several parts of one table, with one in memory at a time."""
-    rest = iter(frames)
-    parts = itertools.chain([first := next(rest)], rest)
-    write_table(path, list(first.columns), (row for part in parts for row in part.itertuples(index=False)))
+    with path.open("w", newline="", encoding="utf-8") as file:
+        for position, frame in enumerate(frames):
+            file.write(as_csv(frame, header=not position))
+
+
+def as_csv(frame: pd.DataFrame, header: bool = True) -> str:
+    text = io.StringIO()
+    # Before Python 3.13, `csv` does not quote a carriage return of its own accord.
+    plain, quoted = (csv.writer(text, lineterminator="\n", quoting=how) for how in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL))
+    for row in itertools.chain([frame.columns] * header, frame.itertuples(index=False, name=None)):
+        cells = [cell(value) for value in row]
+        (quoted if "\r" in "".join(cells) else plain).writerow(cells)
+    return text.getvalue()
+
+
+def exact_frame(rows: Iterable[Sequence[Any]], columns: Sequence[str]) -> pd.DataFrame:
+    """A table for writing, in which None stays apart from NaN. `numeric` makes it one for computing."""
+    return pd.DataFrame(list(rows), columns=list(columns), dtype=object)
+
+
+def numeric(frame: pd.DataFrame) -> pd.DataFrame:
+    table = pd.DataFrame(frame.to_numpy().tolist(), columns=frame.columns)
+    return table.astype({column: float for column in table if table[column].isna().all() and len(table)})
 
 
 def cell(value: Any) -> str:

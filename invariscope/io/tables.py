@@ -1,22 +1,28 @@
-"""Text files as people and spreadsheets save them."""
+"""Text files and workbooks, as people and spreadsheets save them."""
 
 import csv
 import io
 import itertools
+import math
 import re
 import unicodedata
+import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bs4.dammit import UnicodeDammit
 
-from invariscope.errors import InputError, blaming
+from invariscope.errors import InputError, blaming, nearest, some
 
 MAX_BYTES, MAX_ROWS = 500_000_000, 2_000_000
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx")
 _SEPARATORS = ",;\t|"
+_SAVETXT = re.compile(r"-?\d\.\d{6,}e[-+]\d\d")
 
 
 class Row(NamedTuple):
@@ -24,23 +30,53 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+def as_text(data: bytes, otherwise: str = "windows-1252") -> str:
+    """UTF-8, UTF-16 with a byte-order mark, or else `otherwise`."""
+    return UnicodeDammit(data, user_encodings=["utf-8", otherwise]).unicode_markup or ""
+
+
+def as_name(value: object) -> str:
+    """A label or an id as text. MATLAB's 3.0 and NumPy's 3.000000e+00 are the label 3."""
+    value = as_text(value) if isinstance(value, bytes) else value
+    value = float(value) if isinstance(value, str) and _SAVETXT.fullmatch(value) else value
+    missing = value is None or type(value).__name__ in ("NAType", "NaTType")
+    if missing or (isinstance(value, float) and not math.isfinite(value)):
+        raise InputError(f"A label or id is missing ({value}). Give every row one.")
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """UTF-8, UTF-16 with a byte-order mark, or Windows-1252."""
     with blaming(f"Cannot read {path}", "Check the path."):
-        if path.stat().st_size > limit:
-            raise InputError(f"{path} passes the limit of {limit / 1e6:g} MB for such a file.")
-        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        _check_bytes(path, path.stat().st_size, limit)
+        return as_text(path.read_bytes())
 
 
-def read_table(path: Path) -> list[Row]:
-    """Rows of trimmed cells, without empty rows and columns. Rows may differ in length."""
+def table_text(path: Path) -> str:
+    """The text of a table that is within the limits."""
     text = read_text(path)
     if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8 text; a table as CSV.")
-    if text.count("\n") > 2 * MAX_ROWS:
-        raise InputError(f"{path} passes the limit of {MAX_ROWS:,} rows.")
-    with blaming(f"Cannot read the table {path}", "Check its quotation marks, or save it again as CSV."):
-        rows = list(_rows(text, _separator(text)))
+        raise InputError(
+            f"{path} holds a NUL, so it is not a text file. Save it as UTF-8 text; a table as CSV or .xlsx."
+        )
+    if max(map(text.count, "\r\n")) >= MAX_ROWS:
+        filled = re.finditer(r"\S[^\r\n]*", text)
+        if next(itertools.islice(filled, MAX_ROWS + 1, None), None):
+            raise InputError(f"{path} passes the limit of {MAX_ROWS:,} rows.")
+    return text
+
+
+def read_table(path: Path, sheet: str | None = None, numbers: bool = False) -> list[Row]:
+    """Rows of trimmed cells, without empty rows and columns. Rows may differ in length.
+
+    In a table of `numbers`, spaces may separate the cells too.
+    """
+    if path.suffix.lower() == ".xlsx":
+        with blaming(f"Cannot read the workbook {path}", "Check the path, or save it again as .xlsx or CSV."):
+            rows = _sheet(path, sheet)
+    else:
+        text = table_text(path)
+        with blaming(f"Cannot read the table {path}", "Check its quotation marks, or save it again as CSV."):
+            rows = list(_rows(text, _separator(text, _SEPARATORS + " " * numbers)))
     if not rows:
         raise InputError(f"{path} is empty.")
     filled = {i for row in rows for i, cell in enumerate(row.cells) if cell}
@@ -66,12 +102,43 @@ def find_column(path: Path, header: Row, names: Collection[str]) -> int | None:
     return found[0] if found else None
 
 
+def find_header(path: Path, rows: list[Row], names: Collection[str]) -> tuple[Row, int, list[Row]] | None:
+    """The first row with a column called by one of `names`, that column, and the rows under it.
+
+    A single word above a wider header, or straight above another such word, is a title.
+    """
+    found: tuple[Row, int, list[Row]] | None = None
+    for position, row in enumerate(rows[:50]):
+        wide = sum(map(bool, row.cells)) > 1
+        may_be = found is None or wide or (found[0] is rows[position - 1] and row.cells != found[0].cells)
+        if may_be and (column := find_column(path, row, names)) is not None:
+            found = row, column, rows[position + 1 :]
+            if wide:
+                break
+    return found
+
+
+def other_columns(
+    header: Row, rows: list[Row], used: Collection[int | None], taken: Collection[str]
+) -> dict[str, list[str]]:
+    """The headed columns that are not `used`. A name that is `taken`, or comes twice, gets its column's number."""
+    columns: dict[str, list[str]] = {}
+    for position, name in enumerate(header.cells):
+        if name and position not in used:
+            name = f"{name}_{position + 1}" if name in taken or name in columns else name
+            columns[name] = [composed(as_name("".join(row.cells[position : position + 1]))) for row in rows]
+    return columns
+
+
 def read_list(path: Path, names: Collection[str]) -> list[str]:
     """One value a line, or a table's column that is called by one of `names`."""
-    rows = read_table(path)
-    for position, header in enumerate(rows[:20]):
-        if (column := find_column(path, header, names)) is not None:
-            return [cell_of(path, row, column, header) for row in rows[position + 1 :]]
+    return [as_name(value) for value in _listed(path, read_table(path), names)]
+
+
+def _listed(path: Path, rows: list[Row], names: Collection[str]) -> list[str]:
+    if found := find_header(path, rows, names):
+        header, column, body = found
+        return [cell_of(path, row, column, header) for row in body]
     if len(rows) == 1:
         return rows[0].cells
     if any(any(row.cells[1:]) for row in rows):
@@ -92,23 +159,63 @@ def cell_of(path: Path, row: Row, column: int, header: Row) -> str:
     return row.cells[column]
 
 
+def _check_bytes(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path} passes the limit of {limit / 1e6:g} MB for such a file.")
+
+
+def _sheet(path: Path, name: str | None) -> list[Row]:
+    """The named sheet, or else the only one that is not empty."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        _check_bytes(path, sum(entry.file_size for entry in archive.infolist()), MAX_BYTES)
+
+    def rows_of(sheet: Any) -> Iterator[Row]:
+        sheet.reset_dimensions()  # some programs state them wrongly
+        for line, values in enumerate(sheet.values, 1):
+            cells = ["" if value is None else as_name(value) for value in values]
+            if any(cells):
+                yield Row(line, cells)
+
+    with (
+        warnings.catch_warnings(action="ignore"),  # of styles and extensions, which are not read
+        closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+    ):
+        sheets = {sheet.title: sheet for sheet in book.worksheets if any(rows_of(sheet))}
+        if name is not None and name not in sheets:
+            raise InputError(f"{path} has no filled sheet {name!r}. {nearest(name, sheets)}")
+        if name is None and len(sheets) > 1:
+            raise InputError(
+                f"{path} has several sheets: {some(sheets)}.\n"
+                "For --stimuli or --brain, pick one with --key. Otherwise save it in a file of its own."
+            )
+        return list(rows_of(sheets[name or next(iter(sheets))])) if sheets else []
+
+
 def _rows(text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         trimmed = [cell.strip() for cell in cells]
+        if separator == " " and trimmed[-1:] == [""]:
+            trimmed.pop()
         if any(trimmed) and not (reader.line_num == 1 and trimmed[0].lower().startswith("sep=")):
             yield Row(reader.line_num, trimmed)
 
 
-def _separator(text: str) -> str:
+def _separator(text: str, separators: str) -> str:
     """The one that splits most rows evenly. A comma loses a tie, since it may be a decimal mark."""
 
+    sample = "".join(itertools.islice(io.StringIO(text, newline=None), 200))
+    lines = [re.sub(" +", " ", line.strip(" ")) for line in re.sub(r'"[^"]*"', "x", sample).split("\n")]
+    if any(separator in "".join(lines[len(lines) // 2 - 1 :]) for separator in _SEPARATORS):
+        separators = _SEPARATORS
+
     def even_rows(separator: str) -> int:
-        sample = "\n".join(itertools.islice(io.StringIO(text, newline=None), 200))
-        widths = Counter(line.count(separator) for line in re.sub(r'"[^"]*"', "", sample).split("\n"))
+        widths = Counter(line.count(separator) for line in lines)
         return max((count for width, count in widths.items() if width), default=0)
 
-    return max(_SEPARATORS, key=lambda separator: (even_rows(separator), separator != ","))
+    return max(separators, key=lambda separator: (even_rows(separator), separator != ","))
 
 
 def composed(text: str) -> str:

@@ -2,8 +2,11 @@
 
 from invariscope.measures.base import Measure
 from invariscope.measures.correlation import Correlation
+from invariscope.measures.dimension import Dimension
+from invariscope.measures.features import Features
 from invariscope.measures.invariance import Invariance
 from invariscope.measures.spectrum import Spectrum
+from invariscope.measures.tolerance import Tolerance
 from invariscope.measures.variance import Variance
 
 MEASURES: dict[str, Measure] = {
@@ -11,4 +14,7 @@ MEASURES: dict[str, Measure] = {
     "correlation": Correlation(),
     "variance": Variance(),
     "spectrum": Spectrum(),
+    "tolerance": Tolerance(),
+    "dimension": Dimension(),
+    "features": Features(),
 }  # fmt: skip

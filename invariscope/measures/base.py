@@ -3,16 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from invariscope.config.transforms import View
 from invariscope.engine.accumulators import Accumulator
 from invariscope.engine.activation import Activation
 from invariscope.engine.plan import Footprint
 from invariscope.models.records import Layer
 from invariscope.stimuli.datamodule import Batch
+from invariscope.stimuli.views import deal_groups
 from invariscope.store.records import Arrays, Integers
 from invariscope.store.saved import SavedRun
 
@@ -29,6 +32,15 @@ class Design:
     omit: bool = False
     """Whether an image that has no correlation is left out, and does not make its values NaN."""
     on_gpu: bool = False
+    seed: int = 0
+    views: Sequence[View] = ()
+    saved: Sequence[str] = ()
+    """The kinds of features that are kept for each image."""
+
+    @cached_property
+    def groups(self) -> Integers:
+        """Each image's, for comparing it with its views."""
+        return deal_groups(len(self.ids), self.seed)
 
     @property
     def sizes(self) -> Integers:
@@ -45,6 +57,8 @@ class Finished:
     """For results.h5."""
     trouble: str = ""
     """What is undefined here, and why. Layers with the same trouble share a notice."""
+    pictured: Sequence[int] = ()
+    """The images that the report shows, if this is the model's last layer."""
 
 
 class Measure(ABC):
@@ -55,6 +69,14 @@ class Measure(ABC):
     of_features: ClassVar[bool] = True
     """Whether it is taken of each kind of features. If not, it is taken of the maps, and `features` is empty."""
     by_default: ClassVar[bool] = True
+    sees_views: ClassVar[bool] = False
+
+    def implied(self, design: Design) -> bool:
+        """Whether other options, or the measures before it, call for it."""
+        return False
+
+    def takes(self, features: str, design: Design) -> bool:
+        return True
 
     def obstacle(self, design: Design, asked: bool) -> str:
         """Why these stimuli do not allow it, if so."""
@@ -83,7 +105,7 @@ class Measure(ABC):
 
     @abstractmethod
     def finish(self, sums: Arrays, design: Design) -> Finished:
-        """From the partial sums of all passes and ranks, which it may overwrite."""
+        """From the partial sums of all passes and ranks, which it may overwrite, and the layer's `width`."""
 
     def more_tables(self, run: SavedRun) -> Iterator[tuple[str, Iterator[pd.DataFrame]]]:
         """Tables that follow from the saved arrays, by name, a layer at a time."""

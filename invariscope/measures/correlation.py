@@ -28,7 +28,7 @@ class Correlation(Measure):
     def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
         count = len(design.ids)
         finishing = product_bytes(count, layer.widths[features], design.on_gpu)
-        return Footprint(4 * (count + 1), 8 * 5 * count, finishing, 8 * count * (count + 2), "always")
+        return Footprint(4 * (count + 1), 8 * 5 * count, finishing, 8 * count * (count + 2), "always", count**2)
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
         return PearsonMatrix(len(design.ids), span=span)

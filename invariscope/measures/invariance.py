@@ -24,7 +24,7 @@ _FLOAT32_SUM_IMAGES = 512
 
 
 class Invariance(Measure):
-    columns = ("mean", "sem", "ci_low", "ci_high", "n_images", "n_categories")
+    columns = statistics.INVARIANCE_COLUMNS
 
     def obstacle(self, design: Design, asked: bool) -> str:
         if (design.sizes > 1).sum() > 1:
@@ -40,7 +40,7 @@ class Invariance(Measure):
     def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
         count, images, width = len(design.categories), len(design.ids), layer.widths[features]
         column, finishing = (count + 1) * _dtype(design, width).itemsize, product_bytes(count, width, design.on_gpu)
-        return Footprint(column, 8 * 5 * images, finishing, 8 * (count**2 + 3 * images), "optional")
+        return Footprint(column, 8 * 6 * images, finishing, 8 * (count**2 + 3 * images), "optional")
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
         dtype = _dtype(design, width)
@@ -57,9 +57,9 @@ class Invariance(Measure):
             trouble = no_correlation(valid, design)
         if single := [design.categories[k] for k in np.flatnonzero(np.bincount(codes) == 1).tolist()]:
             notify(f"These categories have one image, and are left out of invariance: {some(single)}.")
-        used = sums["category_size"] > 1
-        summary = statistics.summarise(statistics.pair_invariance(sums["category_correlation"][np.ix_(used, used)]))
-        return Finished([(*summary, int(sums["category_size"][used].sum()), int(used.sum()))], arrays, trouble)
+        auc = statistics.auc(sums["correlation"], codes, design.omit) if "correlation" in sums else None
+        row = statistics.invariance_row(sums["category_correlation"], sums["category_size"], auc)
+        return Finished([row], arrays, trouble)
 
     def more_tables(self, run: SavedRun) -> Iterator[tuple[str, Iterator[pd.DataFrame]]]:
         if len(run.categories) <= MAX_PAIR_CATEGORIES:

@@ -41,21 +41,19 @@ class Spectrum(Measure):
 class _LogAmplitude(Accumulator):
     """log(|F| + 1e-6) at each frequency of the diagonal, averaged over channels and images."""
 
-    side = 0
-
     @torch.no_grad()
     def update(self, maps: torch.Tensor, index: torch.Tensor | None = None) -> None:
+        maps, rows = self._taken(maps, index)
         _, height, width, channels = maps.shape
-        self.side = min(height, width)
         parts = maps.split(max(1, CHUNK // (2 * height * width)), 3)
         total = torch.stack([_diagonal(part.double()).abs().add_(1e-6).log_().sum(2) for part in parts]).sum(0)
-        self._record(self._rows(index, maps), *(total / channels).unbind(1))
+        self._record(rows, total / channels)
 
     def compute(self) -> torch.Tensor:
-        return torch.stack(self._numbers()).mean(1)
+        return self._numbers().mean(0)
 
     def sums(self) -> dict[str, torch.Tensor]:
-        return super().sums() | {"side": torch.tensor(self.side)}
+        return super().sums() | {"side": torch.tensor(min(self.shape[:2]))}
 
 
 def _diagonal(maps: torch.Tensor) -> torch.Tensor:

@@ -1,8 +1,10 @@
 """A model's work, the memory there is for it, and the plan in words."""
 
 import math
+import os
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import psutil
 from pydantic import ByteSize
@@ -12,55 +14,100 @@ from invariscope.distributed.world import World
 from invariscope.engine import memory, plan
 from invariscope.engine.plan import Piece, Plan, Work
 from invariscope.errors import InputError, notify
+from invariscope.io.threads import MOST_THREADS, cores
 from invariscope.measures import MEASURES
-from invariscope.measures.base import Design
 from invariscope.pipeline.selection import Model
 from invariscope.stimuli.datamodule import BATCHES_AHEAD
+from invariscope.stimuli.pixels import Fit
+from invariscope.stimuli.records import Survey
 
 _DEFAULT_SHARE = 0.8
 # Over the activations that the trial saw: the libraries' workspaces, and what the allocator cannot reuse.
 _HEADROOM = 1.5
+_PIXEL_SHARE = 0.25
+"""Of the memory: for decoding in parallel, and as much again for keeping the resized images."""
 
 
-def work_of(model: Model, design: Design, world: World) -> Work:
-    trial, pieces = model.profile.trial, []
+class Decoding(NamedTuple):
+    threads: int
+    keep: bool
+    """Whether the resized images stay in memory, for later passes and models."""
+
+
+def work_of(model: Model, world: World, deep: bool) -> Work:
+    trial, design, pieces = model.profile.trial, model.design, []
     for name, layer, features in model.targets:
         if not (measure := MEASURES[name]).rides_on(design):
             width, footprint = measure.width(layer, features), measure.footprint(layer, features, design)
             pieces.append(Piece(name, layer.name, features, 0, width, width, trial.reach[layer.name], footprint))
-    # A tap may be copied once to order its values, and tokens once more to standardise them.
-    copies = max(4 * math.prod(layer.shape) * (1 + layer.layout.tokens) for layer in model.layers)
-    pixels = 3 * math.prod(model.profile.preprocessing.size) * (8 + BATCHES_AHEAD + 2)
+    # A tap is copied to centre it, tokens once more to standardise them, and plain maps to order their values.
+    copies = max(
+        4 * math.prod(layer.shape) * (1 + (layer.layout.tokens or not model.profile.channels_last))
+        for layer in model.layers
+    )
+    pixels = pixel_bytes(model.fit, deep) * (BATCHES_AHEAD + 2) + pixel_bytes(model.fit, True) * (
+        6 if design.views else 2
+    )
     image_bytes = int(_HEADROOM * trial.peak_bytes) + copies + pixels
     return Work(tuple(pieces), len(design.ids), image_bytes, world.world_size, design.on_gpu)
+
+
+def pixel_bytes(how: Fit, deep: bool) -> int:
+    return 3 * math.prod(how.size) * (4 if deep else 1)
 
 
 def free_memory(world: World, joined: bool) -> int | None:
     """On this rank's device. None for a GPU that is not here."""
     if world.accelerator == "cuda":
         return memory.free_on_gpu(world.device) if memory.has_gpu(world.device) else None
-    ranks = len(world.indices)
+    ranks = world.per_node
     return memory.free_on_host(ranks) - (0 if joined else psutil.Process().memory_info().rss * (ranks - 1) // ranks)
 
 
-def plan_for(label: str, work: Work, run: RunOptions, free: int | None) -> Plan:
+def make_plans(
+    models: Sequence[Model], works: Sequence[Work], survey: Survey, world: World, run: RunOptions, free: int | None
+) -> tuple[list[Plan], Decoding]:
+    """Each model's plan. On a CPU, decoding and the kept images take their share of the same memory."""
+    budget, source = _budget(run, free)
+
+    def plans(reserved: int) -> list[Plan]:
+        reserved *= world.accelerator == "cpu"
+        made = [plan.make_plan(work, budget - reserved, run.batch_size) for work in works]
+        return [replace(each, peak_bytes=each.peak_bytes + reserved) for each in made if each] if all(made) else []
+
+    for model, work in zip(models, works, strict=True):
+        if (needed := plan.smallest_budget(work, run.batch_size)) > budget:
+            raise InputError(
+                f"{model.info.label} needs at least --memory {math.ceil(needed / 1e6)}MB on each device, and "
+                f"{source}.\n"
+                "Allow more, or lower --batch-size, --size or the number of images, or leave correlation out of "
+                "--measures."
+            )
+    share = int(_PIXEL_SHARE * (budget if world.accelerator == "cpu" else memory.free_on_host(world.per_node)))
+    own_cores = cores() // world.per_node if cores() == os.cpu_count() else cores()  # else srun has shared them out
+    each = max(survey.costs, default=1)
+    threads = max(1, min(MOST_THREADS, max(2, own_cores), share // each))
+    decoding = threads * each
+    if not plans(decoding):
+        threads, decoding = 1, 0
+        notify(f"Decoding the largest image takes {size_text(each)} of memory, beyond what the plan has room for.")
+    made = plans(decoding)
+    kept = sum(pixel_bytes(how, survey.deep) for how in {model.fit for model in models})
+    kept *= math.ceil(works[0].n_images / world.world_size)
+    keep = sum(len(each.passes) for each in made) > 1 and kept <= share and bool(plans(decoding + kept))
+    return plans(decoding + kept * keep), Decoding(threads, keep)
+
+
+def _budget(run: RunOptions, free: int | None) -> tuple[int, str]:
     """A dry run takes --memory on trust, so that it can plan for another machine."""
     if run.memory and (run.dry_run or free is None or run.memory <= free):
-        budget, source = int(run.memory), f"--memory is {size_text(run.memory)}"
-    elif free is None:
+        return int(run.memory), f"--memory is {size_text(run.memory)}"
+    if free is None:
         raise InputError("There is no such GPU here. Name its memory with --memory, such as --memory 70GB.")
-    else:
-        budget = max(0, int(_DEFAULT_SHARE * free))
-        source = f"only {size_text(budget)} is free"
-        if run.memory:
-            notify(f"--memory {size_text(run.memory)} is more than is free; planning with what is.")
-    if made := plan.make_plan(work, budget, run.batch_size):
-        return made
-    needed = math.ceil(plan.smallest_budget(work, run.batch_size) / 1e6)
-    raise InputError(
-        f"{label} needs at least --memory {needed}MB on each device, and {source}.\n"
-        "Allow more, or lower --batch-size, --size or the number of images, or leave correlation out of --measures."
-    )
+    if run.memory:
+        notify(f"--memory {size_text(run.memory)} is more than is free; planning with what is.")
+    budget = max(0, int(_DEFAULT_SHARE * free))
+    return budget, f"only {size_text(budget)} is free"
 
 
 def check_host(works: Sequence[Work]) -> None:

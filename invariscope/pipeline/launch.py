@@ -6,21 +6,19 @@ cannot work in a notebook, so it is given a command line of its own: `invariscop
 
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import cloudpickle
-import numpy as np
 
 from invariscope.config.settings import Settings
 from invariscope.distributed.launchers import check_launcher, find_launcher
 from invariscope.errors import InputError, blaming, notify
+from invariscope.io.tables import TEXT_SUFFIXES, table_text
 
 MARK = "\x1einvariscope:"
 """Among the lines that a worker prints, comes before the name of a file with a message."""
@@ -31,28 +29,22 @@ def launch(settings: Settings) -> Path | None:
     """Do the run. Returns its folder, or None for a dry run."""
     launcher = find_launcher()
     check_launcher(settings.run, launcher)
+    stimuli = settings.run.stimuli
+    if isinstance(stimuli, Path) and stimuli.suffix.lower() in TEXT_SUFFIXES and stimuli.is_file():
+        table_text(stimuli)  # one past the limits is refused before PyTorch takes its seconds to load
     distributed = sys.modules.get("torch.distributed")
     in_callers_group = distributed is not None and distributed.is_available() and distributed.is_initialized()
     if launcher is None and not settings.run.dry_run and (settings.run.devices not in (None, 1) or in_callers_group):
         return _in_workers(settings)
-    with _random_state_kept():
-        from invariscope.pipeline.course import run_course
+    from invariscope.pipeline.course import run_course
 
-        return run_course(settings)
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+    return run_course(settings)
 
 
 def _in_workers(settings: Settings) -> Path:
     """The workers share one standard input, and leave when it closes: so also when this process is killed."""
+    if sys.platform == "win32":
+        raise InputError("Several devices need Linux or macOS; WSL will do. On Windows, pass --devices 1.")
     environment = {key: value for key, value in os.environ.items() if key not in _RANK_VARIABLES}
     environment |= {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path), "PYTHONIOENCODING": "utf-8"}
     kind = text = ""

@@ -2,17 +2,23 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
+from invariscope.config.options import MeasureName
+from invariscope.config.transforms import views_of
 from invariscope.distributed.world import World
+from invariscope.engine import memory
 from invariscope.engine.plan import Plan, Work, without
 from invariscope.errors import notify
 from invariscope.measures import MEASURES
 from invariscope.measures.base import Design
 from invariscope.pipeline import budget, provenance
+from invariscope.pipeline.budget import Decoding
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.selection import Model, choose_measures, examine_models
 from invariscope.store.folder import RunFolder
+
+_PLAINLY = Decoding(threads=1, keep=False)
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,9 @@ class RunPlan:
     identity: dict[str, Any]
     config: dict[str, Any]
     started: float
+    seals: dict[str, bytes]
+    """Of each image, as rank 0 digested it."""
+    decoding: Decoding = _PLAINLY
 
 
 def prepare(inputs: Inputs, world: World, free: int | None, folder: RunFolder | None) -> RunPlan:
@@ -41,26 +50,32 @@ def prepare(inputs: Inputs, world: World, free: int | None, folder: RunFolder | 
     if run.precision == "tf32" and world.accelerator != "cuda":
         notify("--precision tf32 needs a CUDA GPU. This run is plain float32.")
     stimuli = inputs.stimuli
-    design = Design(
-        stimuli.ids, stimuli.categories, stimuli.codes(), (), run.nan == "omit", world.accelerator == "cuda"
-    )
+    views = views_of(run.transforms) if run.transforms else ()
+    options = run.nan == "omit", world.accelerator == "cuda", run.seed, views, run.save_features or ()
+    design = Design(stimuli.ids, stimuli.categories, stimuli.codes(), (), *options)
     design = replace(design, measures=choose_measures(run.measures, design))
     digests = stimuli.digests()
-    examined = examine_models(inputs, design.measures)
+    examined = examine_models(inputs, design, world.device if memory.has_gpu(world.device) else None)
     models = [model for model in examined if model.targets]
-    identity = provenance.identity_of(settings, models, digests, design.measures)
-    plan = RunPlan(design, [], digests, identity, provenance.config_of(settings, examined, design.measures), started)
+    named = [name for name in design.measures if name in get_args(MeasureName)]
+    identity = provenance.identity_of(settings, stimuli, models, digests, named)
+    config = provenance.config_of(settings, examined, named)
+    plan = RunPlan(design, [], digests, identity, config, started, stimuli.survey.seals)
     if folder and folder.holds_finished(identity):
         notify(f"{folder.path} holds this run, finished. Nothing was computed again.")
         return plan
 
-    free = free and free - max(model.profile.weight_bytes for model in models)
-    for model in models:
-        work = budget.work_of(model, design, world)
-        if done := folder.passes(model.position).done() if folder else []:
+    works, left = [budget.work_of(model, world, stimuli.survey.deep) for model in models], []
+    for model, work in zip(models, works, strict=True):
+        if done := folder.passes(model.position, identity).done() if folder else []:
             notify(f"Going on from the passes that {folder and folder.path} holds.")
-        left = replace(work, pieces=without(work.pieces, done))
-        plan.models.append(ModelPlan(**vars(model), work=work, plan=budget.plan_for(model.info.label, left, run, free)))
+        left.append(replace(work, pieces=without(work.pieces, done)))
+    free = free and free - max(model.profile.weight_bytes for model in models)
+    plans, decoding = budget.make_plans(models, left, stimuli.survey, world, run, free)
+    planned = [
+        ModelPlan(**vars(model), work=work, plan=own) for model, work, own in zip(models, works, plans, strict=True)
+    ]
+    plan = replace(plan, models=planned, decoding=decoding)
     if folder:
         budget.check_host([model.work for model in plan.models])
         folder.claim(identity)

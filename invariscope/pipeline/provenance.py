@@ -8,20 +8,16 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from invariscope.config.settings import Settings, as_config
+from invariscope.io.digests import digest
 from invariscope.pipeline.selection import Model
 from invariscope.stimuli.records import Stimuli
-from invariscope.store.records import Gallery
 
 _LIBRARIES = "invariscope torch torchvision lightning torchmetrics transformers timm pillow numpy"
-_SHOWN_CATEGORIES, _SHOWN_EACH, _THUMBNAIL = 12, 8, 256
 
 
 def identity_of(
-    settings: Settings, models: Sequence[Model], digests: dict[str, str], measures: Sequence[str]
+    settings: Settings, stimuli: Stimuli, models: Sequence[Model], digests: dict[str, str], measures: Sequence[str]
 ) -> dict[str, Any]:
     """All that decides the numbers, as JSON would give it back. Memory, batch size and devices do not."""
     run, by_label = settings.run, {}
@@ -38,7 +34,17 @@ def identity_of(
             "features": sorted(model.info.kinds),
             "fingerprint": model.profile.trial.fingerprint,
         }
+        if model.design.views:
+            views = [view[:2] for view in model.design.views]
+            by_label[model.info.label] |= {
+                "transforms": views,
+                "fill": run.fill,
+                "transforms' fingerprint": model.transforms,
+            }
     own = {"labels": list(by_label), "measures": measures, "nan": run.nan, "precision": run.precision, "seed": run.seed}
+    columns = stimuli.columns and digest([json.dumps(stimuli.columns).encode()])
+    optional = {"columns": columns, "deep": stimuli.survey.deep, "save_features": sorted(run.save_features or ())}
+    own |= {key: value for key, value in optional.items() if value}
     return dict(json.loads(json.dumps(digests | own | {"models": by_label})))
 
 
@@ -56,10 +62,19 @@ def record_of(model: Model, settings: Settings) -> dict[str, Any]:
     return {
         "label": config.label,
         "weights": config.weights,
+        "checkpoint": model.profile.source,
         "weights_digest": model.profile.weights_digest,
         "preprocessing": asdict(model.profile.preprocessing),
         "fit": config.options.fit,
         "token_norm": not config.options.no_token_norm,
+        "layers": {
+            layer.name: {
+                "layout": str(layer.layout),
+                "leading_tokens": layer.layout.leading,
+                "patches": layer.positions,
+            }
+            for layer in model.layers
+        },
     }
 
 
@@ -68,18 +83,3 @@ def versions() -> dict[str, str]:
     for name in _LIBRARIES.split():
         found[name] = next((distribution.version for distribution in metadata.distributions(name=name)), "unknown")
     return found
-
-
-def gallery_of(stimuli: Stimuli) -> Gallery:
-    """Thumbnails of the first images of the first categories, so that figures need no stimuli later."""
-    codes = stimuli.codes()
-    each = _SHOWN_EACH if stimuli.categories else _SHOWN_EACH * 4
-    rows = [int(row) for k in range(_SHOWN_CATEGORIES) for row in np.flatnonzero(codes == k)[:each]]
-    thumbnails = {}
-    for row in rows:
-        picture = stimuli.picture(stimuli.ids[row])
-        picture.thumbnail(
-            (_THUMBNAIL * (2 if picture.width > 2 * picture.height else 1), _THUMBNAIL), Image.Resampling.LANCZOS
-        )
-        thumbnails[row] = np.asarray(picture)
-    return thumbnails

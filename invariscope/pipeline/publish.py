@@ -1,8 +1,12 @@
-"""From the passes' partial sums to a finished run, and only then to its figures."""
+"""From the passes' partial sums to a finished run's files."""
 
+import filecmp
+import itertools
 import json
 import time
+import warnings
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,102 +14,144 @@ from typing import Any
 
 import h5py
 import numpy as np
-from lightning.fabric.plugins.environments import LightningEnvironment
+import torch
+import yaml
 
-from invariscope.callbacks.figures import FigureCallback, Replay, loggers_in
-from invariscope.callbacks.process import Interruptible
-from invariscope.distributed.world import World, quiet_trainer
-from invariscope.errors import brief, notify, some
-from invariscope.io.files import filling, write_frames, write_table
+from invariscope.distributed.world import World
+from invariscope.errors import Notice, notify, some
+from invariscope.io.files import filling, write_frames, write_json
 from invariscope.measures import MEASURES
-from invariscope.measures.base import Design
 from invariscope.pipeline import budget, provenance
+from invariscope.pipeline.execute import Executed
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.prepare import ModelPlan, RunPlan
-from invariscope.report.runs import write_run_page
-from invariscope.store.folder import RunFolder
+from invariscope.stimuli.cache import Pixels, Previews
+from invariscope.stimuli.pixels import BACKGROUND, as_8_bits
+from invariscope.stimuli.views import Viewer
+from invariscope.store.folder import RunFolder, is_whole, seal_of
 from invariscope.store.passes import PassStore
-from invariscope.store.records import FORMAT_VERSION, KINDS, Arrays, Gallery
+from invariscope.store.records import FORMAT_VERSION, KINDS, Arrays
 from invariscope.store.saved import SavedRun
 
 Tables = dict[str, list[tuple[Any, ...]]]
 
 
-def publish(
-    plan: RunPlan, inputs: Inputs, world: World, folder: RunFolder, peaks: list[int], notices: list[str]
-) -> None:
+def publish(plan: RunPlan, inputs: Inputs, world: World, folder: RunFolder, done: Executed, notices: list[str]) -> None:
     """Write the numbers. The run is finished when this returns."""
     with folder.publishing() as staging:
-        tables = _write_h5(staging / "results.h5", plan, folder, provenance.gallery_of(inputs.stimuli))
+        _write_h5(staging / "results.h5", plan, folder, done.pixels, inputs.settings.run.fill)
+        stimuli = {"digest": plan.digests["content"], "synthetic": inputs.stimuli.synthetic}
         info = {
             "format_version": FORMAT_VERSION,
             "versions": provenance.versions(),
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(time.monotonic() - plan.started, 2),
             "accelerator": world.accelerator,
-            "devices": len(world.indices),
+            "devices": world.per_node,
             "num_nodes": world.nodes,
-            "world_size": len(peaks),
-            "peak_memory_bytes": peaks,
-            "stimuli": {"digest": plan.digests["content"], "synthetic": inputs.stimuli.synthetic},
+            "world_size": world.world_size,
+            "peak_memory_bytes": done.peaks,
+            "stimuli": stimuli | {"deep": inputs.stimuli.survey.deep, "background": BACKGROUND},
             "models": [provenance.record_of(model, inputs.settings) for model in plan.models],
             "plan": {model.info.label: budget.figures_of(model.work, model.plan) for model in plan.models},
             "notices": notices,
             "identity": plan.identity,
         }
-        folder.describe(plan.config, info)
-        run = SavedRun(staging)
-        write_frames(staging / "stimuli.csv", [run.stimuli])
-        for name in plan.design.measures:
-            if tables.get(name):
-                write_table(staging / f"{name}.csv", _columns(name), tables[name])
-            for other, frames in MEASURES[name].more_tables(run):
-                write_frames(staging / f"{other}.csv", frames)
-        folder.describe(plan.config, info)  # again, with every notice
+        write_json(staging / "run.json", info)
+        _write_text(SavedRun(staging), staging)
+        files = {path.name: seal_of(path) for path in sorted(staging.iterdir()) if path.name != "run.json"}
+        write_json(staging / "run.json", info | {"files": files})  # again, with every notice
 
 
-def draw(path: Path, band: str) -> None:
-    """The figures, logs and page of a finished run. It stays finished whatever happens here."""
-    try:
-        run = SavedRun(path)
-        with filling(path) as staging:
-            callbacks = [Interruptible(), FigureCallback(run, band=band)]
-            hardware = {"accelerator": "cpu", "devices": 1, "plugins": [LightningEnvironment()]}
-            trainer = quiet_trainer(**hardware, logger=loggers_in(staging), callbacks=callbacks)
-            trainer.test(Replay(run), dataloaders=range(len(run.models)), verbose=False)
-            write_run_page([run], staging, band, path.name)
-    except Exception as error:
-        notify(
-            f"The numbers are saved, and the figures failed ({brief(error)}). To try again: invariscope report {path}"
-        )
+def mend(path: Path, config: Mapping[str, Any]) -> None:
+    """Write again the tables and config of a finished run that are not as they were. One that was edited is kept."""
+    info = json.loads((path / "run.json").read_bytes())
+    if "files" in info and all(is_whole(path, name, info) for name in info["files"] if name != "results.h5"):
+        return
+    with filling(path) as staging:
+        if "files" not in info and not is_whole(path, "config.yaml", info):  # format 1 has no other copy
+            _write_config(path, config)
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            _write_text(SavedRun(path), staging)
+        for new in sorted(staging.iterdir()):
+            old = path / new.name
+            if old.exists() and filecmp.cmp(old, new, shallow=False):
+                new.unlink()
+            elif old.exists() and not new.read_bytes().startswith(old.read_bytes()):
+                kept = next(name for n in itertools.count(1) if not (name := path / f"{old.name}.{n}.bak").exists())
+                notify(f"{old} had changed, and is written again. The changed one is {old.replace(kept).name}.")
+            else:
+                notify(f"{old} was cut or missing, and is written again.")
+
+
+def _write_text(run: SavedRun, folder: Path) -> None:
+    """The tables and config.yaml, which results.h5 holds too."""
+    _write_config(folder, run.config)
+    write_frames(folder / "stimuli.csv", [run.stimuli])
+    for name, table in run.exact_tables.items():
+        if len(table):
+            write_frames(folder / f"{name}.csv", [table])
+    for name in run.measures:
+        for other, frames in MEASURES[name].more_tables(run):
+            write_frames(folder / f"{other}.csv", frames)
+
+
+def _write_config(folder: Path, config: Mapping[str, Any]) -> None:
+    plain = json.loads(json.dumps(config, default=str))
+    text = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    (folder / "config.yaml").write_text(text, encoding="utf-8")
 
 
 def _columns(name: str) -> list[str]:
     return ["model", *["features"] * MEASURES[name].of_features, "layer", "depth", *MEASURES[name].columns]
 
 
-def _write_h5(path: Path, plan: RunPlan, folder: RunFolder, gallery: Gallery) -> Tables:
+def _write_h5(path: Path, plan: RunPlan, folder: RunFolder, pixels: Pixels, fill: str) -> None:
     design = plan.design
     tables: Tables = {name: [] for name, measure in MEASURES.items() if measure.columns}
+    columns: dict[str, list[Any]] = {
+        name: [by_id[i] for i in design.ids] for name, by_id in pixels.stimuli.columns.items()
+    }
+    columns |= {"tolerance_group": design.groups.tolist()} if design.views else {}
     # A Python file and no chunk cache make a full disk an ordinary OSError. HDF5 crashes if it cannot flush a cache.
     with path.open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         file.attrs["format_version"] = FORMAT_VERSION
+        file.update(config=json.dumps(plan.config, default=str), columns=json.dumps(columns))
         for name, texts in (("ids", design.ids), ("categories", design.categories)):
             file.create_dataset(name, data=np.array(texts, object), dtype=h5py.string_dtype())
         file["category_of_image"] = design.codes if design.categories else np.full(len(design.ids), -1)
-        for row, thumbnail in gallery.items():
-            file.create_dataset(f"thumbnails/{row}", data=thumbnail, compression="gzip")
+        pictured: list[int] = []
         for number, model in enumerate(plan.models):
-            _finish(model, design, folder.passes(model.position), file.create_group(f"models/{number}"), tables)
+            group = file.create_group(f"models/{number}")
+            pictured += _finish(model, folder.passes(model.position, plan.identity), group, tables)
+            if model.design.views:
+                twin = next(n for n, other in enumerate(plan.models) if other.fit == model.fit)
+                group["views"] = file[f"models/{twin}/views"] if twin < number else _views(model, pixels, fill)
         for name, rows in tables.items():
             file.create_dataset(f"tables/{name}", data=json.dumps(rows)).attrs["columns"] = json.dumps(_columns(name))
-    return tables
+        _write_previews(file, pixels.complete_previews(pictured))
 
 
-def _finish(model: ModelPlan, design: Design, store: PassStore, into: Any, tables: Tables) -> None:
-    """Finish every measure of one model, with one layer's arrays in memory at a time."""
+def _write_previews(file: Any, previews: Previews) -> None:
+    for row, thumbnail in previews.thumbnails.items():
+        file.create_dataset(f"thumbnails/{row}", data=thumbnail, compression="gzip", compression_opts=1)
+    rows, icons = zip(*sorted(previews.icons.items()), strict=True)
+    data = np.frombuffer(b"".join(icons), np.uint8)
+    file.create_group("icons").update(rows=rows, ends=np.cumsum([len(icon) for icon in icons]), bytes=data)
+
+
+def _views(model: ModelPlan, pixels: Pixels, fill: str) -> Any:
+    """The first image, and each view of it."""
+    original, viewer = pixels.get(0, model.fit), Viewer(model.design.views, fill, model.design.seed)
+    image = torch.tensor(original).permute(2, 0, 1)[None] / (255 if original.dtype == np.uint8 else 1)
+    views = [image, *(viewer(image, [0], position) for position in range(len(viewer.views)))]
+    return as_8_bits(torch.cat(views).permute(0, 2, 3, 1).numpy())
+
+
+def _finish(model: ModelPlan, store: PassStore, into: Any, tables: Tables) -> list[int]:
+    """Finish every measure of one model, one layer at a time. Returns the images that its report shows."""
     into["info"] = json.dumps(asdict(model.info))
-    label, troubles = model.info.label, defaultdict(list)
+    label, design, troubles, pictured = model.info.label, model.design, defaultdict(list), {}
     for features in (*KINDS, ""):
         for number, layer in enumerate(model.layers):
             names = [target.measure for target in model.targets if target[1:] == (layer, features)]
@@ -113,11 +159,13 @@ def _finish(model: ModelPlan, design: Design, store: PassStore, into: Any, table
             for name in sorted(names, key=lambda name: bool(MEASURES[name].rides_on(design))):
                 measure, width = MEASURES[name], MEASURES[name].width(layer, features)
                 sums = arrays if measure.rides_on(design) else store.total(name, layer.name, features, width)
-                finished = measure.finish(sums, design)
+                finished = measure.finish(sums | {"width": np.array(width)}, design)
                 arrays |= finished.arrays
+                pictured[name, features] = finished.pictured
                 troubles[features, finished.trouble].append(layer.name)
-                for row in finished.rows:
-                    tables[name].append((label, *filter(None, [features]), layer.name, layer.depth, *row))
+                tables.get(name, []).extend(
+                    (label, *filter(None, [features]), layer.name, layer.depth, *row) for row in finished.rows
+                )
             if arrays:
                 group = into.create_group(f"{features or 'maps'}/{number}")
                 group.attrs.update(model=label, features=features, layer=layer.name)
@@ -125,4 +173,6 @@ def _finish(model: ModelPlan, design: Design, store: PassStore, into: Any, table
                 group.update(arrays)
     for (features, trouble), layers in troubles.items():
         if trouble:
-            notify(f"{label}, {features + ' features' if features else 'maps'} of {some(layers, 60)}: {trouble}")
+            where = f"{features} features" if features else "maps"
+            notify(f"{label}, {where} of {some(dict.fromkeys(layers), 60)}: {trouble}")
+    return [int(row) for rows in pictured.values() for row in rows]

@@ -2,18 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+import torch
+
 from invariscope.config.settings import ModelConfig
+from invariscope.config.transforms import views_of
 from invariscope.errors import InputError, notify, some
 from invariscope.measures import MEASURES
 from invariscope.measures.base import Design
 from invariscope.models.backbone import BackboneProfile, examine
 from invariscope.models.discovery.layers import no_such_layer
 from invariscope.models.records import Layer
-from invariscope.pipeline.inputs import Inputs, spec_of
+from invariscope.pipeline.inputs import Inputs, fit_of, spec_of
+from invariscope.stimuli.pixels import Fit, as_8_bits, fit
+from invariscope.stimuli.views import Viewer
 from invariscope.store.records import KINDS, LayerInfo, ModelInfo
+
+_TRIED = 16
 
 
 class Target(NamedTuple):
@@ -34,6 +42,11 @@ class Model:
     info: ModelInfo
     targets: Sequence[Target]
     """In the order in which their layers run."""
+    design: Design
+    """With the views for this model's size."""
+    fit: Fit
+    transforms: dict[str, float]
+    """A number from each of the user's own transforms, which shows an edit to its code."""
 
     @property
     def layers(self) -> list[Layer]:
@@ -42,11 +55,14 @@ class Model:
 
 def choose_measures(asked: Sequence[str] | None, design: Design) -> list[str]:
     """What was asked for, or else all that the stimuli allow."""
-    chosen = []
+    chosen: list[str] = []
     for name, measure in MEASURES.items():
-        if name in asked if asked else measure.by_default:
+        implied = measure.implied(replace(design, measures=chosen))
+        if implied or (name in asked if asked else measure.by_default):
             if not (obstacle := measure.obstacle(design, bool(asked))):
                 chosen.append(name)
+            elif implied:
+                raise InputError(obstacle)
             elif asked:
                 raise InputError(f"{obstacle}\nLeave {name} out of --measures.")
             else:
@@ -54,15 +70,24 @@ def choose_measures(asked: Sequence[str] | None, design: Design) -> list[str]:
     return chosen
 
 
-def examine_models(inputs: Inputs, measures: Sequence[str]) -> list[Model]:
+def examine_models(inputs: Inputs, design: Design, device: torch.device | None) -> list[Model]:
     """Get every model's weights and layers. A model with nothing to measure has no targets."""
-    configs, models = inputs.settings.entries, []
+    configs, run, measures, models = inputs.settings.entries, inputs.settings.run, design.measures, []
     for position, config in enumerate(configs):
         try:
-            profile = examine(inputs.backbone(position), spec_of(config, inputs.settings.run.seed))
+            how = fit_of(config, inputs.backbone(position).preprocessing)
+            own = replace(design, views=views_of(run.transforms, how.size) if run.transforms else ())
+            transforms = _try_transforms(inputs, own, how)
+            profile = examine(inputs.backbone(position), spec_of(config, run.seed), device)
         except InputError as error:
             raise InputError(f"{config.label}: {error}") from error.__cause__
-        models.append(_select(position, config, profile, measures))
+        models.append(Model(position, profile, *_select(config, profile, own), own, how, transforms))
+        height, width = np.median(inputs.stimuli.survey.sizes or [how.size], 0).astype(int).tolist()
+        if not config.options.size and not config.control_for and max(how.size[0] / height, how.size[1] / width) > 2:
+            notify(
+                f"{config.label} enlarges these images more than twofold, from {height}x{width} to "
+                f"{how.size[0]}x{how.size[1]}, which changes what its layers see. --size sets the size."
+            )
     choices = [model.profile.choice for model in models]
     for pattern in dict.fromkeys(pattern for choice in choices for pattern in choice.unmatched):
         asked = [c for c, config in zip(choices, configs, strict=True) if pattern in (config.options.layers or ())]
@@ -73,24 +98,44 @@ def examine_models(inputs: Inputs, measures: Sequence[str]) -> list[Model]:
     gaps = [gap for model in main for gap in _gaps(model, configs[model.position], measures, of_features)]
     if not any(target.features or not of_features for model in main for target in model.targets):
         raise InputError("\n".join([*gaps[:3], "Choose other --features or --layers."]))
+    for kind in (kind for kind in design.saved if not any(kind in model.info.kinds for model in main)):
+        raise InputError(f"--save-features: these models have no {kind} features. Leave {kind} out.")
     for gap in gaps:
         notify(gap)
     return models
 
 
-def _select(position: int, config: ModelConfig, profile: BackboneProfile, measures: Sequence[str]) -> Model:
-    wanted = [kind for kind in config.options.features or KINDS if kind == "raw" or config.model != "pixels"]
+def _try_transforms(inputs: Inputs, design: Design, how: Fit) -> dict[str, float]:
+    """The user's own, on the first images."""
+    views = [view for view in design.views if view.source is not None]
+    if not views:
+        return {}
+    pixels = np.stack([as_8_bits(fit(inputs.stimuli.picture(name), how)) for name in design.ids[:_TRIED]])
+    images, viewer = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255, Viewer(views, "mirror", design.seed)
+    weights = torch.rand(images.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) - 0.5
+    return {
+        view.transform: float((viewer(images, range(len(images)), n) * weights).sum()) for n, view in enumerate(views)
+    }
+
+
+def _select(config: ModelConfig, profile: BackboneProfile, design: Design) -> tuple[ModelInfo, list[Target]]:
+    wanted = [
+        kind
+        for kind in (*(config.options.features or KINDS), *design.saved)
+        if kind == "raw" or config.model != "pixels"
+    ]
     targets: list[Target] = []
     infos = []
     for layer in profile.choice.layers:
         kinds = [kind for kind in layer.widths if kind in wanted]
-        able = {name: MEASURES[name] for name in measures if not MEASURES[name].gap(layer)}
-        if own := [Target(name, layer, kind) for name in able for kind in (kinds if able[name].of_features else [""])]:
+        able = {name: MEASURES[name] for name in design.measures if not MEASURES[name].gap(layer)}
+        own = [Target(name, layer, kind) for name in able for kind in (kinds if able[name].of_features else [""])]
+        if own := [target for target in own if able[target.measure].takes(target.features, design)]:
             widths = {target.features: layer.widths[target.features] for target in own if target.features}
             infos.append(LayerInfo(layer.name, layer.depth, layer.step, layer.step_from, widths, layer.layout.tokens))
             targets += own
     info = ModelInfo(config.label, config.network, config.untrained, config.control_for, tuple(infos))
-    return Model(position, profile, info, targets)
+    return info, targets
 
 
 def _gaps(model: Model, config: ModelConfig, measures: Sequence[str], of_features: bool) -> list[str]:

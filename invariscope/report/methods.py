@@ -1,10 +1,11 @@
-"""A run's methods paragraph, written from its resolved options."""
+"""What was done, from the runs' resolved options: the facts at the top of a page, and its methods paragraph."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
-from typing import Any
 
-from invariscope.report.sections import SECTIONS
-from invariscope.store.records import ModelInfo
+from invariscope.config.hub import HUB_NAMES
+from invariscope.errors import counted, series
+from invariscope.report.shown import ShownModel
 from invariscope.store.saved import SavedRun
 
 _FEATURES = {
@@ -12,67 +13,81 @@ _FEATURES = {
     "raw": "raw (every value at every position)",
     "cls": "the class token",
 }
+CORRELATION = "Two images' similarity R was the Pearson correlation of their features, with no sampling or projection."
 
 
-def citations_of(run: SavedRun) -> list[str]:
-    cited = [SECTIONS[name].citation for name in run.config["measures"] if name in SECTIONS]
-    return list(dict.fromkeys(cited))
-
-
-def methods_of(run: SavedRun, band: str) -> str:
-    config, versions = run.config, run.info["versions"]
-    kind = "synthetic grey textures" if run.info["stimuli"]["synthetic"] else "images"
-    grouped = f" in {len(run.categories):,} categories" if run.categories else ""
-    sentences = [f"The stimuli were {len(run.ids):,} {kind}{grouped}, read as 8-bit RGB."]
-    sentences += [
-        _model(model, saved, config["seed"]) for model, saved in zip(run.models, run.info["models"], strict=True)
+def facts_of(models: Sequence[ShownModel]) -> list[tuple[str, str]]:
+    runs = _runs(models)
+    facts = [
+        (model.label, "{}; {} × {} pixels".format(_network(model), *model.record["preprocessing"]["size"]))
+        for model in models
     ]
-    if kinds := [text for kind, text in _FEATURES.items() if any(kind in model.kinds for model in run.models)]:
+    facts += [("Stimuli", f"{PurePath(run.config['stimuli']).name}: {_stimuli(run)}") for run in runs]
+    return [*dict.fromkeys(facts), ("Measured", series(dict.fromkeys(run.info["finished"][:10] for run in runs)))]
+
+
+def methods_of(models: Sequence[ShownModel], analysis: Iterable[str]) -> str:
+    """The stimuli, models and features, then the sentences of the `analysis`, each once."""
+    runs = _runs(models)
+    stimuli = series(dict.fromkeys(f"{_stimuli(run)} ({_depth(run)})" for run in runs))
+    sentences = [f"The stimuli were {stimuli}."]
+    alike: dict[str, list[str]] = {}
+    for model in models:
+        named = model.label if model.label == _network(model) else f"{model.label} ({_network(model)})"
+        alike.setdefault(_treatment(model), []).append(named)
+    sentences += [f"For {series(names)}, {treatment}." for treatment, names in alike.items()]
+    if kinds := [text for kind, text in _FEATURES.items() if any(kind in model.info.kinds for model in models)]:
+        sentences.append(f"Features were {series(kinds)}.")
+    sentences += analysis
+    for run in runs:
+        if kinds and run.config["nan"] == "omit":
+            sentences.append("An image whose features were all equal or not finite was left out of that layer.")
+        precision, versions = run.config["precision"], run.info["versions"]
+        plain = precision == "32" or (precision == "tf32" and run.info["accelerator"] != "cuda")
         sentences.append(
-            f"Features were {_series(kinds)}. Two images' similarity R was the Pearson correlation of their "
-            "features, with no sampling or projection."
+            f"Networks were frozen and ran in {'float32' if plain else precision + ' precision'}, with "
+            f"invariscope {versions['invariscope']} and PyTorch {versions['torch']}."
         )
-    sentences += [SECTIONS[name].methods(run, band) for name in config["measures"] if name in SECTIONS]
-    if kinds and config["nan"] == "omit":
-        sentences.append("An image whose features were all equal or not finite was left out of that layer.")
-    plain = config["precision"] == "32" or (config["precision"] == "tf32" and run.info["accelerator"] != "cuda")
-    sentences.append(
-        f"Networks were frozen and ran in {'float32' if plain else config['precision'] + ' precision'}, with "
-        f"invariscope {versions['invariscope']} and PyTorch {versions['torch']}."
-    )
-    return " ".join(sentences)
+    return " ".join(dict.fromkeys(sentences))
 
 
-def _model(model: ModelInfo, saved: dict[str, Any], seed: int) -> str:
+def _runs(models: Sequence[ShownModel]) -> list[SavedRun]:
+    return list(dict.fromkeys(model.results for model in models))
+
+
+def _stimuli(run: SavedRun) -> str:
+    images = counted(len(run.ids), "synthetic grey texture" if run.info["stimuli"]["synthetic"] else "image")
+    return images + (f" in {counted(len(run.categories), 'category')}" if run.categories else "")
+
+
+def _depth(run: SavedRun) -> str:
+    return "RGB at their full bit depth" if run.info["stimuli"].get("deep") else "8-bit RGB"
+
+
+def _network(model: ShownModel) -> str:
+    info, weights = model.info, model.record["weights"]
+    if info.network == "pixels":
+        return "the image itself"
+    name = model.record.get("checkpoint") or HUB_NAMES.get(info.network, info.network)
+    if info.untrained:
+        return f"the architecture of {name}, untrained, seed {model.results.config['seed']}"
+    if weights != "pretrained":
+        return f"the architecture of {name}, weights from {PurePath(weights).name}"
+    return f"{name}, pretrained" if "/" in name else f"{name}, with its own weights"
+
+
+def _treatment(model: ShownModel) -> str:
+    saved, layers = model.record, model.info.layers
     how = saved["preprocessing"]
     fitted = "resized and centre-cropped" if saved["fit"] == "crop" else "resized whole"
-    pixels = f"{fitted} to {how['size'][0]} × {how['size'][1]} pixels ({how['resample']})"
-    if model.network == "pixels":
-        return f"The baseline {model.label} was the image itself, {pixels}."
-    if model.untrained:
-        weights = f"untrained weights, seed {seed}"
-    else:
-        weights = (
-            "pretrained weights"
-            if saved["weights"] == "pretrained"
-            else f"weights from {PurePath(saved['weights']).name}"
-        )
-    about = weights if model.label == model.network else f"{model.network}, {weights}"
+    pixels = f"images were {fitted} to {how['size'][0]} × {how['size'][1]} pixels ({how['resample']})"
+    if model.info.network == "pixels":
+        return pixels
     mean, std = (", ".join(f"{value:g}" for value in how[name]) for name in ("mean", "std"))
-    names = [layer.name for layer in model.layers]
-    layers = _series(names) if len(names) < 4 else f"{len(names)} layers, from {names[0]} to {names[-1]}"
-    sentence = (
-        f"For {model.label} ({about}), images were {pixels} and normalised with mean ({mean}) and std ({std}); "
-        f"we read {layers}"
+    names = [layer.name for layer in layers]
+    read = series(names) if len(names) < 4 else f"{len(names)} layers, from {names[0]} to {names[-1]}"
+    tokens = (
+        ", standardising each token across its channels" if saved["token_norm"] else ", without standardising tokens"
     )
-    if model.kinds and any(layer.tokens for layer in model.layers):
-        sentence += (
-            ", standardising each token across its channels"
-            if saved["token_norm"]
-            else ", without standardising tokens"
-        )
-    return f"{sentence}."
-
-
-def _series(items: list[str]) -> str:
-    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+    has_tokens = bool(model.info.kinds) and any(layer.tokens for layer in layers)
+    return f"{pixels} and normalised with mean ({mean}) and std ({std}); we read {read}{tokens * has_tokens}"

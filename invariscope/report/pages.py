@@ -1,134 +1,106 @@
 """A self-contained HTML page from plain records. Users' text reaches it only through the template's escaping."""
 
-import base64
-import html
-import io
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from PIL import Image
 
-from invariscope.report.shown import Levels, ShownModel
-from invariscope.store.records import KINDS, Floats
+from invariscope.io.files import as_csv, numeric
+from invariscope.report.charts import Chart, Shelf, picture_url
+from invariscope.report.methods import facts_of
+from invariscope.report.shown import KIND_NAMES, ShownModel, checkpoints, differ_in_stimuli, families, gallery_rows
 
-KIND_NAMES = {"pooled": "pooled features", "raw": "raw features", "cls": "class token"}
-MAX_TABLE_ROWS = 1_500
-_SCALE = 10_000
-_MISSING = -32768
+MAX_TABLE_ROWS = 250_000
+"""A longer table, unless a chart needs it, is left to its file."""
 
 
 @dataclass(frozen=True)
 class Page:
     title: str
-    summary: str
-    warnings: Sequence[str]
+    models: Sequence[ShownModel]
+    answer: Sequence[str]
     methods: str
     citations: Sequence[str]
     notices: Sequence[str]
-    galleries: Sequence[dict[str, Any]] = ()
-    charts: Sequence[dict[str, Any]] = ()
-    matrices: Sequence[dict[str, Any]] = ()
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    parts: Sequence[Chart | Shelf]
+    tables: Mapping[str, pd.DataFrame]
+    """Exact, as for their files."""
+    facts: Sequence[tuple[str, str]] = ()
+    warnings: Sequence[str] = ()
+    matrix_range: tuple[float, float] | None = None
 
 
 def write_page(page: Page, folder: Path) -> None:
     from plotly.offline import get_plotlyjs
 
+    needed = {part.table for part in page.parts if isinstance(part, Chart)}
+    tables = {name: _table(t) for name, t in page.tables.items() if len(t) <= MAX_TABLE_ROWS or name in needed}
+    kinds = {
+        kind: name for kind, name in KIND_NAMES.items() if any(kind in m.info.kinds and not m.flat for m in page.models)
+    }
+    first = " ".join(page.answer[:1])
+    data = {
+        "models": _models(page.models),
+        "kinds": kinds,
+        "features": next((kind for kind, name in kinds.items() if f"({name})" in first), next(iter(kinds), "")),
+        "range": page.matrix_range,
+        "parts": [asdict(part) for part in page.parts],
+        "tables": tables,
+    }
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("invariscope.report", "page"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters["shown"] = _shown
-    text = templates.get_template("report.html").render(page=page, plotly=get_plotlyjs(), most_rows=MAX_TABLE_ROWS)
+    templates.policies["json.dumps_kwargs"] = {"allow_nan": False}
+    text = templates.get_template("report.html").render(
+        page=page,
+        data=data,
+        facts=[*facts_of(page.models), *page.facts],
+        warnings=[*_warnings(page.models), *page.warnings],
+        galleries=_galleries(page.models),
+        plotly=get_plotlyjs(),
+    )
     (folder / "report.html").write_text(text, encoding="utf-8")
 
 
-def plain(text: str) -> str:
-    """Plotly reads tags in its labels."""
-    return html.escape(text, quote=False)
+def _table(table: pd.DataFrame) -> dict[str, Any]:
+    return {"csv": as_csv(table), "numeric": list(numeric(table).select_dtypes("number"))}
 
 
-def chart(title: str, measure: str, note: str, views: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Curves, with a control that chooses among the views."""
-    return {
-        "title": title,
-        "measure": measure,
-        "note": note,
-        "views": [{"name": name} | view for name, view in views.items()],
-    }
+def _models(models: Sequence[ShownModel]) -> list[dict[str, Any]]:
+    trainings = {label: epochs for epochs in map(checkpoints, families(models).values()) for label in epochs}
+    return [
+        {
+            "label": model.label,
+            "colour": model.colour,
+            "serves": model.info.control_for,
+            "flat": model.flat,
+            "pixels": model.info.network == "pixels",
+            "depths": [[layer.name, layer.depth] for layer in model.info.layers],
+            "epochs": list(trainings.get(model.label, {}).items()),
+        }
+        for model in models
+    ]
 
 
-def view(table: pd.DataFrame, models: Sequence[ShownModel], levels: Levels | None = None) -> dict[str, Any]:
-    """A curve for each model's rows in the table, over depth. With one list of layers, the axis names them."""
-    lines, axes = [], set()
-    for model in models:
-        rows = table[table["model"] == model.label]
-        if len(rows):
-            flat = model.quiet and model.info.network == "pixels"
-            axes |= set() if flat else {tuple(zip(rows["depth"], rows["layer"], strict=True))}
-            line = {"name": plain(model.label), "colour": model.colour, "quiet": model.quiet, "flat": flat}
-            numbers = {column: _numbers(rows[column]) for column in ("depth", "value", "low", "high")}
-            lines.append(line | numbers | {"layers": [plain(name) for name in rows["layer"]]})
-    ticks = [[depth, plain(name)] for depth, name in axes.pop()] if len(axes) == 1 else []
-    marks = [{"name": plain(name), "range": _numbers(ends)} for name, ends in (levels or {}).items()]
-    return {"lines": lines, "ticks": ticks, "levels": marks}
+def _warnings(models: Sequence[ShownModel]) -> list[str]:
+    warnings = []
+    if untrained := [model.label for model in models if model.info.untrained]:
+        warnings.append(f"Untrained weights: {', '.join(untrained)}. These show the architecture, and nothing learned.")
+    if any(model.results.info["stimuli"]["synthetic"] for model in models):
+        warnings.append("Synthetic stimuli: invariscope drew these textures. They are no published study's images.")
+    if differ_in_stimuli({model.results for model in models}):
+        warnings.append(
+            "These runs used different stimuli or categories, so their curves differ by more than the models."
+        )
+    return warnings
 
 
-def views_by_kind(
-    table: pd.DataFrame, models: Sequence[ShownModel], levels: Levels | None = None
-) -> dict[str, dict[str, Any]]:
-    """`pixels` as a control is the baseline in each."""
-    baseline = table["model"].isin([model.label for model in models if model.quiet and model.info.network == "pixels"])
-    kinds = [kind for kind in KINDS if (table["features"][~baseline] == kind).any()]
-    return {KIND_NAMES[kind]: view(table[(table["features"] == kind) | baseline], models, levels) for kind in kinds}
-
-
-def grid(cells: Sequence[str], edges: Floats, groups: Sequence[str], caption: str) -> dict[str, Any]:
-    """A heat map's rows and columns: each cell's name, and named groups of them where they are few."""
-    few = len(groups) <= 24
-    names = [plain(name) for name in groups] if few else []
-    return {
-        "cells": [plain(cell) for cell in cells],
-        "edges": edges.tolist() if few else [],
-        "categories": names,
-        "caption": caption,
-    }
-
-
-def matrices(
-    title: str,
-    controls: Sequence[str],
-    unit: str,
-    grids: Sequence[dict[str, Any]],
-    items: Iterable[tuple[list[str], int, Floats]],
-) -> dict[str, Any]:
-    """Heat maps, of which the controls choose one. An item is its choices, its grid's position and its values."""
-    listed = [{"choice": choice, "grid": position, "values": _packed(values)} for choice, position, values in items]
-    return {"title": title, "controls": controls, "unit": unit, "grids": grids, "items": listed}
-
-
-def _packed(matrix: Floats) -> str:
-    """Values from −1 to 1, to four decimals, as base64 of 16-bit integers."""
-    values = np.where(np.isnan(matrix), _MISSING, np.rint(matrix.clip(-1, 1) * _SCALE))
-    return base64.b64encode(values.astype("<i2").tobytes()).decode()
-
-
-def picture_url(pixels: NDArray[np.uint8]) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-def _numbers(values: Any) -> list[float | None]:
-    return [float(f"{value:.6g}") if value is not None and np.isfinite(value) else None for value in values]
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, float):
-        return "–" if np.isnan(value) else f"{value:.4f}" if 1e-4 <= abs(value) < 1e4 or value == 0 else f"{value:.2e}"
-    return "" if value is None else str(value)
+def _galleries(models: Sequence[ShownModel]) -> list[dict[str, Any]]:
+    galleries = []
+    for run in {model.results.info["stimuli"]["digest"]: model.results for model in models}.values():
+        rows = [(name, [(image, picture_url(pixels)) for image, pixels in row]) for name, row in gallery_rows(run)]
+        galleries.append({"rows": rows, "shown": sum(len(row) for _, row in rows), "of": len(run.ids)})
+    return galleries

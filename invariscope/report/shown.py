@@ -1,8 +1,11 @@
 """One or several runs as figures, pages and comparisons see them: each model under a label of its own."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,8 +21,16 @@ PALETTE = (
 )
 GREY = "#666666"
 
+KIND_NAMES = {"pooled": "pooled features", "raw": "raw features", "cls": "class token"}
 Levels = Mapping[str, tuple[float, float | None]]
 """Horizontal marks by name: a line, or a band between two values."""
+
+
+class Look(NamedTuple):
+    """The options of figures."""
+
+    band: str = "ci"
+    matrix_range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -40,21 +51,67 @@ class ShownModel:
     def quiet(self) -> bool:
         return bool(self.info.control_for)
 
+    @property
+    def flat(self) -> bool:
+        """`pixels`, as a control, has no depth, and is the baseline for each kind of features."""
+        return self.quiet and self.info.network == "pixels"
+
+    @property
+    def record(self) -> Mapping[str, Any]:
+        """Its entry in run.json."""
+        return next(saved for saved in self.results.info["models"] if saved["label"] == self.saved_label)  # type: ignore[no-any-return]
+
+    @property
+    def epoch(self) -> int | None:
+        """From the name of its checkpoint: the number after `epoch`, or else the last."""
+        stem = PurePath(self.record["weights"]).stem
+        found = re.findall(r"epoch\D?(\d+)", stem, re.IGNORECASE) or re.findall(r"\d+", stem)
+        return int(found[-1]) if found else None
+
     def matrix_keys(self) -> list[Key]:
-        return [Key(self.label, kind, layer.name) for kind in self.info.kinds for layer in self.info.layers_with(kind)]
+        kinds = self.info.kinds if {"correlation", "invariance"} & set(self.results.measures) else []
+        return [Key(self.label, kind, layer.name) for kind in kinds for layer in self.info.layers_with(kind)]
+
+    def saved(self, key: Key) -> Key:
+        return key._replace(model=self.saved_label)
 
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[table["model"] == self.saved_label].assign(model=self.label)
 
 
-def shown_models(runs: Sequence[SavedRun]) -> list[ShownModel]:
-    """Labels that several runs share get their folder's name. A control has its model's colour."""
+def differ_in_stimuli(runs: Iterable[SavedRun]) -> bool:
+    """In the pictures, or in their categories."""
+    return (
+        len(
+            {
+                (
+                    run.info["stimuli"]["digest"],
+                    frozenset(zip(run.ids, run.stimuli["category"].fillna(""), strict=True)),
+                )
+                for run in runs
+            }
+        )
+        > 1
+    )
+
+
+def shown_models(runs: Sequence[SavedRun], side_by_side: bool = False) -> list[ShownModel]:
+    """Labels that several runs share get their folder's name. A control has its model's colour.
+
+    `side_by_side`, one run's control must not pass for another's, so it gets the name too; on other stimuli, all do.
+    """
+    apart = len(runs) > 1 and differ_in_stimuli(runs)
     uses = Counter(model.label for run in runs for model in run.models)
     folders = [run.path.name for run in runs]
     shown: list[ShownModel] = []
     for number, run in enumerate(runs, 1):
         folder = run.path.name if folders.count(run.path.name) == 1 else f"{run.path.name} {number}"
-        names = {m.label: m.label if uses[m.label] == 1 else f"{m.label} ({folder})" for m in run.models}
+        names = {
+            m.label: f"{m.label} ({folder})"
+            if apart or uses[m.label] > 1 or (side_by_side and len(runs) > 1 and m.control_for)
+            else m.label
+            for m in run.models
+        }
         for model in run.models:
             served = tuple(names.get(label, label) for label in model.control_for)
             colour = PALETTE[sum(not other.quiet for other in shown) % len(PALETTE)]
@@ -82,10 +139,28 @@ def families(models: Sequence[ShownModel]) -> dict[str, list[ShownModel]]:
     return named
 
 
+def checkpoints(family: Sequence[ShownModel]) -> dict[str, int]:
+    """The epochs of a family's models, where it has several, each with its own."""
+    epochs = {model.label: model.epoch for model in family if not model.quiet and model.epoch is not None}
+    return epochs if 1 < len(epochs) == len(set(epochs.values())) else {}
+
+
+def epoch_title(family: Sequence[ShownModel]) -> str:
+    names = [PurePath(model.record["weights"]).name.lower() for model in family if model.label in checkpoints(family)]
+    return (
+        "Epoch"
+        if all(re.search(r"epoch|(?<![a-z])ep?[-_]?\d", name) for name in names)
+        else "Checkpoint (epoch or step, as its file is numbered)"
+    )
+
+
 def joined(models: Sequence[ShownModel], table: str) -> pd.DataFrame:
-    """The runs' tables of that measure, as one."""
-    parts = [model.rows(getattr(model.results, table)) for model in models]
-    return pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+    """The runs' tables of that measure, as one, and exact: see `io.files.numeric`."""
+    parts = [
+        model.rows(tables[table]) for model in models if len((tables := model.results.exact_tables).get(table, ()))
+    ]
+    whole = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    return whole.assign(**{name: None for name in whole if not all(name in part for part in parts)})
 
 
 def curves(table: pd.DataFrame, value: str, band: str = "ci") -> pd.DataFrame:
@@ -94,12 +169,16 @@ def curves(table: pd.DataFrame, value: str, band: str = "ci") -> pd.DataFrame:
         (table[value] - table["sem"], table[value] + table["sem"])
         if band == "sem"
         else (table["ci_low"], table["ci_high"])
+        if band
+        else (table[value] * np.nan,) * 2
     )
     return table.assign(value=table[value].astype(float), low=low.astype(float), high=high.astype(float))
 
 
-def has_matrices(run: SavedRun) -> bool:
-    return "correlation" in run.config["measures"]
+def own_range(matrix: Floats) -> tuple[float, float]:
+    """Of the values off the diagonal, whose 1s would flatten the rest."""
+    values = matrix[~np.eye(len(matrix), dtype=bool) & np.isfinite(matrix)]
+    return (float(values.min()), float(values.max())) if len(values) and np.ptp(values) > 1e-9 else (-1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -113,7 +192,7 @@ class Grid:
 
     def matrix(self, model: str, features: str, layer: str) -> Floats:
         """Reads a strip at a time: the whole matrix may be gigabytes."""
-        name = "correlation" if has_matrices(self.run) else "category_correlation"
+        name = "correlation" if self.run.has_matrices else "category_correlation"
         sizes = np.diff(self.starts, append=len(self.order))
         cell = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(self.order)]
         sums = np.zeros((len(sizes), len(sizes)))
@@ -126,19 +205,25 @@ class Grid:
 
     def names(self) -> list[str]:
         """Of each cell: an id or a category, or the first and last of several."""
-        labels = self.run.ids if has_matrices(self.run) else self.run.categories
+        labels = self.run.ids if self.run.has_matrices else self.run.categories
         ends = zip(self.order[self.starts], self.order[np.append(self.starts[1:], 0) - 1], strict=True)
         return [labels[first] if first == last else f"{labels[first]} … {labels[last]}" for first, last in ends]
+
+    def first_among(self, rows: Collection[int]) -> list[int | None]:
+        """For each cell, the first of its images that is among these."""
+        cells = np.split(self.order, self.starts[1:])
+        members = cells if self.run.has_matrices else [np.flatnonzero(np.isin(self.run.codes, cell)) for cell in cells]
+        return [next((row for row in images.tolist() if row in rows), None) for images in members]
 
     def edges(self) -> Floats:
         """The categories' boundaries, in cells."""
         count = len(self.run.categories)
-        sizes = np.bincount(self.run.codes, minlength=count) if count and has_matrices(self.run) else np.ones(count)
+        sizes = np.bincount(self.run.codes, minlength=count) if count and self.run.has_matrices else np.ones(count)
         starts = np.append(self.starts, len(self.order))
         return np.asarray(np.interp(np.append(0, np.cumsum(sizes)), starts, np.arange(len(starts))))
 
     def caption(self) -> str:
-        unit = "images" if has_matrices(self.run) else "categories"
+        unit = "images" if self.run.has_matrices else "categories"
         averaged = (
             f", averaged into {len(self.starts)} × {len(self.starts)} cells"
             if len(self.starts) < len(self.order)
@@ -148,7 +233,7 @@ class Grid:
 
 
 def grid_of(run: SavedRun, side: int) -> Grid:
-    order = np.argsort(run.codes, kind="stable") if has_matrices(run) else np.arange(len(run.categories))
+    order = np.argsort(run.codes, kind="stable") if run.has_matrices else np.arange(len(run.categories))
     return Grid(run, order, np.arange(0, len(order), max(1, -(-len(order) // side))))
 
 

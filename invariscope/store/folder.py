@@ -1,16 +1,17 @@
 """A run's folder: who may write in it, what it keeps while unfinished, and how it becomes finished."""
 
 import json
+import math
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import filelock
-import yaml
 
-from invariscope.errors import InputError, blaming, some
+from invariscope.errors import InputError, blaming, notify, some
+from invariscope.io.digests import checksum
 from invariscope.io.files import check_writable, move_out, staged, write_json, writing
 from invariscope.store.identity import Identity, differences
 from invariscope.store.passes import PassStore
@@ -28,6 +29,7 @@ class RunFolder:
         self._work = path / UNFINISHED
         self._identity = self._work / "identity.json"
         self._staging = self._work / "staging"
+        self._spoiled = False
         self._lock = filelock.FileLock(self._work / "lock", blocking=False)
 
     def __enter__(self) -> Self:
@@ -45,21 +47,30 @@ class RunFolder:
             if (self.path / "run.json").exists():
                 return
         check_writable(self.path)
-        ours = self._identity.exists() or (self._work / "lock").exists()
+        ours = self._identity.exists() or (self._work / "lock").exists() or any(self._work.glob("model-*"))
         names = [*(f"{table}.csv" for table in tables), *_OURS]
         if not ours and (taken := [name for name in names if (self.path / name).exists()]):
-            raise InputError(f"--out: {self.path} holds {some(taken)}, which a run would overwrite. {_ELSEWHERE}")
+            raise InputError(
+                f"--out: {self.path} has no run.json, and holds {some(taken)}, which a run would overwrite. "
+                f"{_ELSEWHERE}"
+            )
 
     def holds_finished(self, identity: Identity) -> bool:
         """Refuses another run's folder, finished or not, and locks one that has passes to go on from."""
         if self._work.is_dir():
             self._acquire()
         if (self.path / "run.json").exists():
-            with blaming(f"--out: {self.path} holds a run.json that is not a run's", _ELSEWHERE):
-                self._refuse_changes(json.loads((self.path / "run.json").read_bytes())["identity"], identity, "another")
-            return True
-        if self._identity.exists() and any(self._work.glob("model-*/pass-*")):  # else there is nothing to lose
-            saved = json.loads(self._identity.read_bytes())
+            with blaming(f"--out: {self.path} holds a run.json that is damaged, or not a run's", _ELSEWHERE):
+                info = json.loads((self.path / "run.json").read_bytes())
+                self._refuse_changes(info["identity"], identity, "another")
+            self._spoiled = not is_whole(self.path, "results.h5", info)
+            if self._spoiled:
+                notify(f"{self.path / 'results.h5'} is damaged or missing, so the run is computed again.")
+            return not self._spoiled
+        saved = {}
+        with suppress(OSError, ValueError, TypeError):  # each pass says too whose it is
+            saved = dict(json.loads(self._identity.read_bytes()))
+        if saved and any(self._work.glob("model-*/pass-*")):  # else there is nothing to lose
             if "the format" in saved:
                 raise InputError(
                     f"{self.path} holds a run that an earlier release left unfinished, whose passes this one cannot "
@@ -72,11 +83,12 @@ class RunFolder:
         """Make the folder this run's."""
         if not self._lock.is_locked:
             self._acquire()
-            if any(self._work.glob("model-*")) or (self.path / "run.json").exists():
+            if any(self._work.glob("model-*")) or (self.path / "run.json").exists() > self._spoiled:
                 raise InputError(f"Another run has just written in {self.path}. {_ELSEWHERE}")
         with writing(self.path), staged(self._staging) as staging:
             write_json(staging / self._identity.name, identity)
             move_out(staging, self._work)
+            (self.path / "run.json").unlink(missing_ok=True)
 
     def check_room(self, needed: int) -> None:
         if (free := shutil.disk_usage(self.path).free) < needed:
@@ -85,8 +97,8 @@ class RunFolder:
                 "Make room, choose another --out, or leave correlation out of --measures."
             )
 
-    def passes(self, model: int) -> PassStore:
-        return PassStore(self._work / f"model-{model}")
+    def passes(self, model: int, identity: Identity) -> PassStore:
+        return PassStore(self._work / f"model-{model}", identity)
 
     @contextmanager
     def publishing(self) -> Iterator[Path]:
@@ -94,12 +106,6 @@ class RunFolder:
         with writing(self.path), staged(self._staging) as staging:
             yield staging
             move_out(staging, self.path, last="run.json")
-
-    def describe(self, config: Mapping[str, Any], info: Mapping[str, Any]) -> None:
-        plain = json.loads(json.dumps(config, default=str))
-        text = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None)
-        (self._staging / "config.yaml").write_text(text, encoding="utf-8")
-        write_json(self._staging / "run.json", info)
 
     def _acquire(self) -> None:
         with writing(self.path):
@@ -112,3 +118,16 @@ class RunFolder:
     def _refuse_changes(self, saved: Identity, identity: Identity, which: str) -> None:
         if changes := differences(saved, identity):
             raise InputError(f"{self.path} holds {which} run. It differs in: {'; '.join(changes[:4])}.\n{_ELSEWHERE}")
+
+
+def seal_of(path: Path) -> dict[str, int]:
+    """What run.json notes of a file, under `files`."""
+    return {"bytes": path.stat().st_size, "crc32": checksum(path)}
+
+
+def is_whole(folder: Path, name: str, info: Mapping[str, Any], most: float = math.inf) -> bool:
+    """Whether a file is as it was written. Past `most` bytes only its size counts, and in format 1 that it has one."""
+    path, seal = folder / name, info.get("files", {}).get(name)
+    if not path.is_file() or seal is None:
+        return path.is_file() and path.stat().st_size > 0
+    return bool(path.stat().st_size == seal["bytes"] and (seal["bytes"] > most or seal_of(path) == seal))

@@ -14,6 +14,8 @@ _WORDS = {
     "labels": "the models",
     **{name: f"--{name}" for name in ("measures", "nan", "precision", "seed")},
     "preprocessing": "mean, std or resizing",
+    "columns": "the stimuli's further columns",
+    "deep": "the stimuli's bit depth",
     "token_norm": "token norm",
     "fingerprint": "response to a test image",
 }
@@ -21,7 +23,9 @@ _WORDS = {
 
 def differences(saved: Identity, identity: Identity) -> list[str]:
     """In words. A key that one side lacks is a difference."""
-    found = list(_differences("", _from_format_1(saved) if "the format" in saved else saved, identity))
+    if "the format" in saved:  # it kept no further columns
+        saved = {**_from_format_1(saved), **{key: identity[key] for key in identity.keys() & {"columns"}}}
+    found = list(_differences("", saved, identity))
     # A new size or new weights change the response too: name it only where it is the one sign.
     return [change for change in found if _WORDS["fingerprint"] not in change] or found
 
@@ -39,7 +43,7 @@ def _differences(owner: str, saved: Identity, identity: Identity) -> Iterator[st
 
 def _same(key: str, there: Any, here: Any) -> bool:
     """Another processor rounds the response to the test image differently."""
-    if key == "fingerprint" and there.keys() == here.keys():
+    if key.endswith("fingerprint") and there.keys() == here.keys():
         return all(math.isclose(there[layer], here[layer], rel_tol=1e-4) for layer in there)
     return bool(there == here)
 

@@ -4,7 +4,8 @@ import itertools
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -12,13 +13,18 @@ import h5py
 import numpy as np
 import pandas as pd
 import yaml
+from numpy.typing import NDArray
 
 from invariscope.config.options import MeasureName
-from invariscope.errors import InputError, blaming, nearest
-from invariscope.store.folder import UNFINISHED
+from invariscope.errors import InputError, blaming, nearest, notify, some
+from invariscope.io.files import exact_frame, numeric
+from invariscope.store import geometry
+from invariscope.store.folder import UNFINISHED, is_whole
 from invariscope.store.records import FORMAT_VERSION, Floats, Gallery, Integers, Key, LayerInfo, ModelInfo
 from invariscope.store.statistics import pair_invariance
 
+_CHECKED_BYTES = 500_000_000
+"""A larger results.h5 is opened without reading all of it for its checksum."""
 PAIR_COLUMNS = [*Key._fields, "category_a", "category_b", "invariance"]
 # Later formats save each table's columns with it.
 _FORMAT_1_COLUMNS = {
@@ -42,28 +48,38 @@ class SavedRun:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
-        if not (self.path / "run.json").is_file():
+        with blaming(f"Cannot open {str(path)[:200]}", "Check the path."):
+            is_finished = (self.path / "run.json").is_file()
+        if not is_finished:
             if (self.path / UNFINISHED).is_dir():
                 raise InputError(
                     f"The run in {path} did not finish. Its command, with the same --out, goes on from there."
                 )
             raise InputError(f"{path} holds no finished run: it has no run.json. Name the folder that `run` printed.")
-        with blaming(f"Cannot open the run in {path}", "Its files are damaged or missing: copy the whole folder."):
+        with self._reading("run.json"):
             self.info: dict[str, Any] = json.loads((self.path / "run.json").read_bytes())
             if self.info["format_version"] > FORMAT_VERSION:
                 raise InputError(
                     f"The run in {path} has format {self.info['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade invariscope."
                 )
-            self.config: dict[str, Any] = yaml.safe_load((self.path / "config.yaml").read_bytes())
-            with h5py.File(self.path / "results.h5") as file:
-                self.ids: list[str] = file["ids"].asstr()[()].tolist()
-                self.categories: list[str] = file["categories"].asstr()[()].tolist()
-                self.codes: Integers = file["category_of_image"][()]
-                self.models = [_model(file[f"models/{n}/info"][()]) for n in range(len(file["models"]))]
-                self.tables = {name: _table(name, node) for name, node in file["tables"].items()}
+        with self._h5() as file:
+            if not is_whole(self.path, "results.h5", self.info, _CHECKED_BYTES):
+                raise ValueError("it has changed since it was written")
+            self.ids: list[str] = file["ids"].asstr()[()].tolist()
+            self.categories: list[str] = file["categories"].asstr()[()].tolist()
+            self.codes: Integers = file["category_of_image"][()]
+            self.models = [_model(file[f"models/{n}/info"][()]) for n in range(len(file["models"]))]
+            self.exact_tables = {name: _table(name, node) for name, node in file["tables"].items()}
+            columns, config = (json.loads(file[name][()]) if name in file else {} for name in ("columns", "config"))
+        with self._reading("config.yaml"):
+            self.config: dict[str, Any] = config or yaml.safe_load((self.path / "config.yaml").read_bytes())
+            self.measures: list[str] = self.config["models"] and self.config["measures"]
+        if changed := [name for name in self.info.get("files", ()) if not is_whole(self.path, name, self.info, 0)]:
+            notify(f"{some(changed)} in {self.path}: changed or missing. The run's own command writes them again.")
+        self.tables = {name: numeric(table) for name, table in self.exact_tables.items()}
         self.stimuli = pd.DataFrame(
-            {"id": self.ids, "category": np.array([*self.categories, None], object)[self.codes]}
+            {"id": self.ids, "category": np.array([*self.categories, None], object)[self.codes], **columns}
         )
         self._groups = {
             Key(model.label, kind, layer.name): f"models/{position}/{kind}/{model.layers.index(layer)}"
@@ -101,10 +117,44 @@ class SavedRun:
 
     def gram(self, model: str, features: str, layer: str) -> Floats:
         """The N×N inner products of the features themselves, not centred."""
-        key = Key(model, features, layer)
-        gram, mean, norm = (self._read(key, name) for name in ("correlation", "image_mean", "image_norm"))
-        with self.group(key) as group:
-            return gram * np.outer(norm, norm) + int(group.attrs["n_features"]) * np.outer(mean, mean)
+        correlation, mean, norm, width = self.rows(Key(model, features, layer))
+        return np.asarray(np.nan_to_num(correlation * np.outer(norm, norm)) + width * np.outer(mean, mean))
+
+    def coordinates(self, model: str, features: str, layer: str) -> Floats:
+        """N × (at most N − 1) principal-component scores, whose inner products are those of the centred features.
+
+        They lose nothing for a method that does not mind a rotation, such as ridge regression.
+        """
+        rows = self.rows(Key(model, features, layer))
+        if not rows.finite:
+            raise InputError(f"{Key(model, features, layer)} has no coordinates, since some features are not finite.")
+        return geometry.coordinates(rows)
+
+    def features(self, model: str, features: str, layer: str) -> NDArray[np.float32]:
+        """N × C, in the order of `ids`, for a run that was made with `save_features`."""
+        with self.group(Key(model, features, layer), "features") as group:
+            return np.asarray(group["features"])
+
+    @cached_property
+    def dimension(self) -> pd.DataFrame:
+        """Each layer's participation ratio; empty without N×N matrices. Format 1 did not save it."""
+        if len(self.tables.get("dimension", ())):
+            return self.tables["dimension"]
+        depths = {(model.label, layer.name): layer.depth for model in self.models for layer in model.layers}
+        rows = [
+            (*key, depths[key.model, key.layer], *geometry.dimension(self.rows(key), self.config["nan"] == "omit"))
+            for key in (self._groups if self.has_matrices else ())
+        ]
+        return numeric(exact_frame(rows, [*Key._fields, "depth", *geometry.DIMENSION_COLUMNS]))
+
+    @property
+    def has_matrices(self) -> bool:
+        return "correlation" in self.measures
+
+    def rows(self, key: Key) -> geometry.Rows:
+        with self.group(key, "correlation") as group:
+            correlation, mean, norm = (group[name][()] for name in ("correlation", "image_mean", "image_norm"))
+            return geometry.Rows(correlation, mean, norm, int(group.attrs["n_features"]))
 
     def pairs(self, model: str, features: str, layer: str) -> pd.DataFrame:
         """One layer's rows of pairs.csv, for any number of categories."""
@@ -131,17 +181,44 @@ class SavedRun:
             valid = dict.fromkeys(known[depth] for known in self._groups if known[:depth] == key[:depth])
             if value not in valid:
                 raise InputError(f"This run has no {name} {value!r} there. {nearest(str(value), valid)}")
-        with h5py.File(self.path / "results.h5") as file:
+        with self._h5() as file:
             group = file[self._groups[key]]
-            if holding == "category_correlation" and holding not in group:
+            if holding == "category_correlation" and not self.categories:
                 raise InputError(f"The stimuli of the run in {self.path} have no categories.")
+            if holding == "features" and holding not in group:
+                raise InputError(
+                    f"The run in {self.path} did not keep these features. Make it with --save-features pooled or cls. "
+                    "For raw features, take their coordinates."
+                )
             if holding and holding not in group:
                 raise InputError(f"The run in {self.path} has no N×N matrices. Make it with --measures correlation.")
             yield group
 
     def gallery(self) -> Gallery:
-        with h5py.File(self.path / "results.h5") as file:
+        with self._h5() as file:
             return {row: file[f"thumbnails/{row}"][()] for row in sorted(map(int, file["thumbnails"]))}
+
+    def icons(self) -> dict[int, bytes]:
+        """Small JPEG files of the images, by row. Format 1 has none."""
+        with self._h5() as file:
+            if "icons" not in file:
+                return {}
+            files = np.split(file["icons/bytes"][()], file["icons/ends"][:-1])
+            return {row: data.tobytes() for row, data in zip(file["icons/rows"][()].tolist(), files, strict=True)}
+
+    def views(self, model: str) -> NDArray[np.uint8]:
+        """The first image as that model saw it, and then under each view: (1 + views, H, W, 3)."""
+        with self._h5() as file:
+            return np.asarray(file[f"models/{[info.label for info in self.models].index(model)}/views"])
+
+    def _reading(self, name: str) -> AbstractContextManager[None]:
+        advice = "It is damaged or missing. Copy the whole folder, or repeat the run's command."
+        return blaming(f"Cannot read {self.path / name}", advice)
+
+    @contextmanager
+    def _h5(self) -> Iterator[Any]:
+        with self._reading("results.h5"), h5py.File(self.path / "results.h5") as file:
+            yield file
 
 
 def _model(text: bytes) -> ModelInfo:
@@ -152,5 +229,4 @@ def _model(text: bytes) -> ModelInfo:
 
 def _table(name: str, node: Any) -> pd.DataFrame:
     columns = json.loads(node.attrs["columns"]) if "columns" in node.attrs else _FORMAT_1_COLUMNS[name]
-    table = pd.DataFrame(json.loads(node[()]), columns=columns)
-    return table.astype({column: float for column in table if table[column].isna().all() and len(table)})
+    return exact_frame(json.loads(node[()]), columns)

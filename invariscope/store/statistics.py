@@ -1,5 +1,6 @@
 """Pair invariance and its interval, from the small matrices."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,50 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from invariscope.store.records import Floats, Integers
+
+INVARIANCE_COLUMNS = ("mean", "sem", "ci_low", "ci_high", "n_images", "n_categories", "within", "between", "auc")
+_STRIP_VALUES = 2**20
+
+
+class Estimate(NamedTuple):
+    """A value, with what its interval is made from."""
+
+    value: float
+    left_out: Floats | None
+    """The jackknife's values; None where the interval is not to generalise over stimuli."""
+    subjects: Floats | None = None
+    units: NDArray[np.bool] | None = None
+    """Which images or categories were there to leave out, if not all."""
+    at_least: tuple[float, float] = (np.inf, -np.inf)
+    """What the interval must hold, where the jackknife sees no variance."""
+
+    def among(self, units: NDArray[np.bool]) -> "Estimate":
+        return self._replace(units=units)
+
+    def for_every_unit(self) -> Floats:
+        """`left_out`, with the value itself for an image or a category that it never had."""
+        assert self.left_out is not None
+        if self.units is None:
+            return self.left_out
+        values = np.full(len(self.units), self.value)
+        values[self.units] = self.left_out if len(self.left_out) else np.nan
+        return values
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """The paired difference."""
+        left_out = None
+        if self.left_out is not None and other.left_out is not None:
+            alike = np.array_equal(self.units, other.units)  # type: ignore[arg-type]
+            left_out = self.left_out - other.left_out if alike else self.for_every_unit() - other.for_every_unit()
+        subjects = None if self.subjects is None or other.subjects is None else self.subjects - other.subjects
+        return Estimate(self.value - other.value, left_out, subjects)
+
+    def with_interval(self, low: float = -np.inf, high: float = np.inf) -> tuple[float, float | None, float | None]:
+        """The value and its 95% interval, which ends where the statistic's range does. None for too few stimuli."""
+        if self.left_out is not None and (len(self.left_out) < 3 or not np.isfinite(self.left_out).all()):
+            return self.value, *[np.nan if np.isnan(self.value) and len(self.left_out) > 2 else None] * 2  # type: ignore[return-value]
+        start, end = interval(*self[:3])
+        return self.value, max(min(start, self.at_least[0]), low), min(max(end, self.at_least[1]), high)
 
 
 class Summary(NamedTuple):
@@ -69,23 +114,59 @@ def pair_invariance(categories: Floats) -> Floats:
     return half + half[:, None] - categories
 
 
-def summarise(pairs: Floats) -> Summary:
-    """A layer's value from its K×K pair invariances, whose diagonal is 0."""
+def mean_invariance(pairs: Floats) -> Estimate:
+    """From K×K pair invariances, whose diagonal is 0, leaving out each category."""
     count = len(pairs)
-    if count < 2:
+    total, n_pairs = pairs.sum() / 2, count * (count - 1) / 2
+    without_each = (total - pairs.sum(1)) / (n_pairs - (count - 1)) if count > 2 else np.empty(0)
+    return Estimate(float(total / n_pairs) if count > 1 else np.nan, without_each)
+
+
+def summarise(pairs: Floats, bounded: bool = True) -> Summary:
+    """A layer's value from its K×K pair invariances, which are `bounded` if they come from correlations."""
+    if len(pairs) < 2:
         return Summary(np.nan, np.nan, None, None)
-    n_pairs = count * (count - 1) / 2
     values = pairs[np.triu(np.ones(pairs.shape, bool), 1)]
-    mean, sem = float(values.mean()), float(values.std() / np.sqrt(n_pairs))
-    if count < 3:
-        return Summary(mean, sem, None, None)
-    without_each = (values.sum() - pairs.sum(1)) / (n_pairs - (count - 1))
-    return Summary(mean, sem, *interval(mean, without_each))
+    mean, low, high = mean_invariance(pairs).with_interval(*(-2, 2) * bounded)
+    return Summary(mean, float(values.std() / np.sqrt(len(values))), low, high)
 
 
-def interval(value: float, left_out: Floats, subjects: Floats | None = None) -> tuple[float, float]:
+def invariance_row(means: Floats, sizes: Integers, auc: float | None) -> tuple[float | None, ...]:
+    """INVARIANCE_COLUMNS, from the K×K means. Categories of one image are left out."""
+    used = sizes > 1
+    means = means[np.ix_(used, used)]
+    summary = summarise(pair_invariance(means))
+    within = float(np.diagonal(means).mean()) if len(means) > 1 else np.nan
+    return *summary, int(sizes[used].sum()), int(used.sum()), within, within - summary.mean, auc
+
+
+def auc(matrix: Floats, codes: Integers, omit: bool) -> float:
+    """The chance that a pair within a category is more alike than a pair between two; ties count half."""
+    has = ~np.isnan(np.diagonal(matrix))
+    counted = has if omit else np.full(len(codes), True)
+    rows = np.flatnonzero(counted & (np.bincount(codes, counted)[codes] > 1))
+    if not has[rows].all() or len(np.unique(codes[rows])) < 2:
+        return np.nan
+
+    def pairs(within: bool) -> Iterator[Floats]:
+        step = max(1, _STRIP_VALUES // len(rows))
+        for start in range(0, len(rows), step):
+            down, across = rows[start : start + step, None], rows[start:]
+            wanted = (down < across) & ((codes[down] == codes[across]) == within)
+            yield matrix[down[:, 0]][:, across][wanted].round(12)
+
+    inside = np.concatenate(list(pairs(within=True)))
+    inside.sort()
+    below, count = 0, 0
+    for between in map(np.sort, pairs(within=False)):
+        below += int(np.searchsorted(inside, between, "left").sum() + np.searchsorted(inside, between, "right").sum())
+        count += len(between)
+    return 1 - below / (2 * count * len(inside))
+
+
+def interval(value: float, left_out: Floats | None, subjects: Floats | None = None) -> tuple[float, float]:
     """A 95% interval from the jackknife's estimates, and from the subjects' own values where there are several."""
-    parts = [((len(left_out) - 1) * float(np.var(left_out)), len(left_out) - 1)]
+    parts = [] if left_out is None else [((len(left_out) - 1) * float(np.var(left_out)), len(left_out) - 1)]
     if subjects is not None and len(subjects) > 1:
         parts.append((float(np.var(subjects, ddof=1)) / len(subjects), len(subjects) - 1))
     variance = sum(part for part, _ in parts)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
+from invariscope.errors import notify
 from invariscope.models.discovery.layouts import Layouts
 from invariscope.models.discovery.probe import Call, Seen, Trace
 from invariscope.models.records import Layout, Point
@@ -141,6 +142,10 @@ class Blocks:
             for call, after in itertools.pairwise(stages)
             if _output(call).shape != _output(after).shape or not (many or (_only_follows(after) and not call.children))
         ]
+        if many and not kept:  # one long row of equal blocks has no stages to stand for them
+            return self._found_stages(coarse=False)
+        if many:
+            notify("Only the last block of each size is listed. --granularity subblock lists all.")
         return [*kept, stages[-1]]
 
     def _parts(self, call: Call) -> list[Call]:

@@ -12,6 +12,7 @@ from invariscope.models.discovery.blocks import Blocks
 from invariscope.models.discovery.layouts import EXAMPLES, Layouts
 from invariscope.models.discovery.probe import Seen, Trace, probe
 from invariscope.models.records import Backbone, Layer, Layout, Point
+from invariscope.models.taps import eager, evaluating, uncompiled
 
 GRANULARITIES = ("block", "subblock", "layer")
 
@@ -51,15 +52,10 @@ def find_layers(
     """
     if granularity not in GRANULARITIES:
         raise InputError(f"There is no granularity {granularity!r}. {nearest(granularity, GRANULARITIES)}")
-    backbone = Backbone(module, channels_last=False)
-    modes = {part: part.training for part in module.modules()}
-    try:
-        module.eval()
-        with blaming(f"The module does not run on images of {size[0]}x{size[1]}", "Check the size."):
-            trace = probe(backbone, size)
-    finally:
-        for part, training in modes.items():
-            part.training = training
+    backbone = Backbone(uncompiled(module), channels_last=False)
+    what = f"The module does not run on images of {size[0]}x{size[1]}"
+    with evaluating(module), eager(), blaming(what, "Check the size."):
+        trace = probe(backbone, size)
     choice = choose(backbone, trace, granularity, [layers] if isinstance(layers, str) else layers, layout)
     if choice.unmatched:
         raise no_such_layer(choice.unmatched[0], choice.names)
@@ -138,7 +134,7 @@ def _layout(blocks: Blocks, name: str, seen: Seen, first: Seen) -> Layout:
         )
         raise InputError(
             f"The layer {name} (module {seen.point.path!r}) has the shape ({shape}), and {layout}.\n"
-            f"{advice} other --layers."
+            f"{advice} other --layers: `invariscope layers --all` lists the modules."
         )
     tokens = blocks.holds_tokens(layout, seen)
     return replace(

@@ -47,7 +47,6 @@ def rdms(saved):
 @pytest.fixture
 def compare(cli, tmp_path, saved, monkeypatch):
     """Returns the tables by name, and what was printed. Figures and the page have tests of their own."""
-    monkeypatch.setattr("invariscope.analysis.compare.present", lambda *arguments: None)
     folders = (tmp_path / f"compared{n}" for n in itertools.count())
 
     def call(*arguments, brain=None, runs=None, status=0):
@@ -55,7 +54,17 @@ def compare(cli, tmp_path, saved, monkeypatch):
             np.save(tmp_path / "brain.npy", brain)
             arguments = ("--brain", tmp_path / "brain.npy", *arguments)
         out = next(folders)
-        printed = cli("compare", *(runs or [saved.path]), "--out", out, "--permutations", 19, *arguments, status=status)
+        printed = cli(
+            "compare",
+            *(runs or [saved.path]),
+            "--out",
+            out,
+            "--permutations",
+            19,
+            "--no-figures",
+            *arguments,
+            status=status,
+        )
         return {path.stem: pd.read_csv(path) for path in out.glob("*.csv")} | {"printed": printed}
 
     return call
@@ -167,7 +176,11 @@ def test_the_score_tests_p_against_every_shuffle(method, gaps):
     matrix, subjects = squareform(layer[0]), scores.Pairs(brain, method)
     shuffles = np.array([scores.upper(matrix[np.ix_(order, order)]) for order in itertools.permutations(range(5))])
     values = scores.score(scores.Pairs(shuffles, method), subjects).mean(1)
-    close(resampling.score_test(layer, brain, method, 5, 1500, 0), (values >= values[0] - 1e-12).mean(), 0.05)
+    close(
+        resampling.p_values(resampling.score_shuffles(scores.Pairs(layer, method), subjects, 5, 1500, 0)),
+        (values >= values[0] - 1e-12).mean(),
+        0.05,
+    )
 
 
 def test_holm_and_groups():
@@ -220,7 +233,7 @@ def test_subjects_with_nan_in_different_places(compare, saved, rdms):
         1e-9,
     )
     assert row(tables["subjects"])["n_pairs"].tolist() == [4086, 4146, 4186]
-    assert tables["comparison"].notna().all(axis=None)
+    assert tables["comparison"].drop(columns="ceiling_repeats").notna().all(axis=None)
 
 
 def test_91_rows(compare, saved, rdms, tmp_path):
@@ -331,7 +344,7 @@ def test_constant_and_undefined_layers_are_left_out_unless_the_run_omits(compare
         tables = compare("--kind", "distance", brain=brain, runs=runs)
         assert "R is constant: VisionTransformer embed (cls)" in tables["printed"]
         assert tables["subjects"].query("model == 'pixels'")["n_pairs"].tolist() == ([55, 55] if nan else [])
-        assert tables["comparison"].notna().all(axis=None)
+        assert tables["comparison"].drop(columns="ceiling_repeats").notna().all(axis=None)
         between = compare("--method", "cka", runs=runs)
         assert between["similarity"]["score"].notna().all()
         assert ("pixels" in set(between["invariance_tests"]["model"])) == bool(nan)

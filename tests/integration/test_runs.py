@@ -29,7 +29,8 @@ def test_the_command_writes_the_whole_folder(cli, photos, tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     assert "100%" in printed and "ci_high" in printed and str(folder) in printed
     headers = {
-        "invariance": "model,features,layer,depth,mean,sem,ci_low,ci_high,n_images,n_categories",
+        "invariance": "model,features,layer,depth,mean,sem,ci_low,ci_high,n_images,n_categories,within,between,auc",
+        "dimension": "model,features,layer,depth,plain,corrected",
         "pairs": "model,features,layer,category_a,category_b,invariance",
         "variance": "model,layer,depth,variance",
         "stimuli": "id,category",
@@ -45,6 +46,7 @@ def test_the_command_writes_the_whole_folder(cli, photos, tmp_path):
         "pooled-and-raw-net",
         "all-models",
         "variance",
+        "dimension",
     }
     assert {path.name for path in (folder / "figures").iterdir()} == {
         f"{n}.{kind}" for n in figures for kind in ("png", "pdf")

@@ -1,7 +1,8 @@
 """Curves over layers and over depth. Tables have `value`, `low` and `high`: see `shown.curves`."""
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from invariscope.report.figures.style import short, styled
-from invariscope.report.shown import Levels, ShownModel, caveats, families
+from invariscope.report.shown import GREY, Levels, ShownModel, caveats, checkpoints, epoch_title, families
 
 Legend = dict[str, Any]
 DEPTH_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.92, 256)))
@@ -103,12 +105,53 @@ def step_figure(
     return _finish(figure, measure, models, legend, "")
 
 
-def panel_grid(count: int, most: int = 3) -> tuple[Figure, list[Axes]]:
-    """So many panels, in rows of at most `most`."""
+@styled
+def panels_figure(
+    tables: Mapping[str, pd.DataFrame],
+    kind: str,
+    models: Sequence[ShownModel],
+    measure: str,
+    levels: Levels,
+    band: str,
+    title: str,
+) -> Figure:
+    """All models over depth, with a panel for each table."""
+    figure, panels = panel_grid(len(tables), 4, measure)
+    legend: Legend = {}
+    for panel, (name, table) in zip(panels, tables.items(), strict=True):
+        panel.set(title=short(name), xlabel="Relative depth", xlim=(-0.03, 1.03))
+        _levels(panel, levels, legend)
+        for model in models:
+            _curve(panel, _rows(table, model, kind), model, None, legend, model.label, crowd=len(models))
+    return _finish(figure, title, models, legend, band)
+
+
+@styled
+def epoch_figure(table: pd.DataFrame, family: Sequence[ShownModel], measure: str, title: str) -> Figure:
+    """A training's checkpoints, with a curve for each layer."""
+    epochs = checkpoints(family)
+    rows = table[table["model"].isin(epochs)].assign(epoch=table["model"].map(epochs))
+    kinds = dict(iter(rows.sort_values("epoch", kind="stable").groupby("features", sort=False)))
+    figure, panels = panel_grid(len(kinds), shared=measure)
+    for panel, (kind, own) in zip(panels, kinds.items(), strict=True):
+        panel.set(title=_TITLES[str(kind)], xlabel=epoch_title(family))
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        by_depth(panel, own, "epoch", "value")
+    return titled(figure, title, family, depth_bar=True)
+
+
+def panel_grid(count: int, most: int = 3, shared: str = "") -> tuple[Figure, list[Axes]]:
+    """So many panels, in rows of at most `most`. `shared` names a vertical axis that they have in common."""
     columns = max(1, min(most, count))
     rows = max(1, math.ceil(count / columns))
-    figure = Figure(figsize=(0.6 + 3.2 * columns, 0.4 + 2.4 * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
+    width, height = (2.3, 1.9) if shared and count > 2 else (3.2, 2.4)
+    figure = Figure(figsize=(max(4.6, 0.9 + width * columns), 0.4 + height * rows), layout="constrained")
+    panels = list(figure.subplots(rows, columns, sharey=bool(shared), squeeze=False).flat)
+    for panel in panels[::columns]:
+        panel.set_ylabel(shared)
+    for panel in panels[count:]:
+        panel.remove()
+    return figure, panels[:count]
 
 
 def by_depth(panel: Axes, rows: pd.DataFrame, x: str, y: str) -> None:
@@ -121,7 +164,8 @@ def by_depth(panel: Axes, rows: pd.DataFrame, x: str, y: str) -> None:
 def titled(figure: Figure, title: str, models: Sequence[ShownModel], depth_bar: bool = False) -> Figure:
     """With what a reader must know of these models, and on request the key to `by_depth`."""
     notes = caveats(models)
-    figure.suptitle(short(title, 70) + (f" ({', '.join(notes)})" if notes else ""), wrap=False, size=9 if notes else 10)
+    text = short(title, 110) + (f" ({', '.join(notes)})" if notes else "")
+    figure.suptitle(textwrap.fill(text, int(13 * figure.get_figwidth())), wrap=False, size=9.5)
     if depth_bar:
         shrink = min(1, 2.4 / figure.get_figheight())
         figure.colorbar(ScalarMappable(cmap=DEPTH_COLOURS), ax=figure.axes, label="Relative depth", shrink=shrink)
@@ -135,7 +179,7 @@ def _panels(table: pd.DataFrame, models: Sequence[ShownModel]) -> list[str]:
 
 def _rows(table: pd.DataFrame, model: ShownModel, kind: str) -> pd.DataFrame:
     """`pixels` has raw features only, and is the baseline for each kind."""
-    kind = "raw" if model.info.network == "pixels" and model.quiet else kind
+    kind = "raw" if model.flat else kind
     return table[(table["model"] == model.label) & (table["features"] == kind)]
 
 
@@ -167,14 +211,16 @@ def _curve(
     line: str = "-",
     crowd: int = 1,
 ) -> None:
-    """Over `layers`, or else over depth. Controls are thin, pale and without a band."""
+    """Over `layers`, or else over depth. Controls are thin and pale."""
     if rows.empty:
         return
     style: dict[str, Any] = {"color": model.colour, "linestyle": line, "linewidth": 1.3}
     if model.quiet:
-        style |= {"linewidth": 0.9, "alpha": 0.55, "zorder": 1}
-        if model.info.network == "pixels":
+        style |= {"linewidth": 0.9, "alpha": 0.6, "zorder": 1}
+        if model.flat:
             style["linestyle"] = ":"
+            if rows["low"].notna().any():
+                panel.axhspan(rows["low"].iloc[0], rows["high"].iloc[0], color=model.colour, alpha=0.06, linewidth=0)
             legend[model.label] = panel.axhline(rows["value"].iloc[0], **style)
             return
     x = rows["depth"] if layers is None else [layers.index(name) for name in rows["layer"]]
@@ -183,13 +229,12 @@ def _curve(
     (legend[label],) = panel.plot(
         x, rows["value"], marker="o", markersize=size, markerfacecolor=face, markeredgewidth=0.8, **style
     )
-    if not model.quiet and rows["low"].notna().any():
-        legend.setdefault(_BAND, Patch(color=model.colour, alpha=0.2, linewidth=0))
+    if rows["low"].notna().any():
+        legend.setdefault(_BAND, Patch(color=GREY, alpha=0.2, linewidth=0))
         if len(rows) == 1:
             panel.vlines(x, rows["low"], rows["high"], color=model.colour, alpha=0.25, linewidth=8)
-        panel.fill_between(
-            x, rows["low"], rows["high"], color=model.colour, alpha=0.16 if crowd < 5 else 0.07, linewidth=0
-        )
+        alpha = (0.16 if crowd < 5 else 0.09) * (0.4 if model.quiet else 1)
+        panel.fill_between(x, rows["low"], rows["high"], color=model.colour, alpha=alpha, linewidth=0)
 
 
 def _levels(panel: Axes, levels: Levels, legend: Legend) -> None:
@@ -197,7 +242,13 @@ def _levels(panel: Axes, levels: Levels, legend: Legend) -> None:
         if high is None:
             legend[name] = panel.axhline(low, color="black", linewidth=1, linestyle=(0, (6, 2, *[1, 2] * position)))
         else:
-            legend[name] = panel.axhspan(low, high, color="black", alpha=0.1, linewidth=0)
+            hatched = {
+                "facecolor": "none",
+                "edgecolor": "#999999",
+                "hatch": "///",
+                "linewidth": 0.6,
+            }  # unlike an interval
+            legend[name] = panel.axhspan(low, high, **hatched)  # type: ignore[arg-type]
 
 
 def _finish(figure: Figure, title: str, models: Sequence[ShownModel], legend: Legend, band: str) -> Figure:
@@ -206,7 +257,7 @@ def _finish(figure: Figure, title: str, models: Sequence[ShownModel], legend: Le
         legend[band] = legend.pop(_BAND)
     legend = dict(sorted(legend.items(), key=lambda entry: -entry[1].get_zorder()))  # models before their controls
     if legend:
-        labels = [short(label, 48) for label in legend]
+        labels = [short(label, 64) for label in legend]
         width, height = figure.get_size_inches()
         columns = max(1, min(len(labels), int(width / (0.6 + 0.062 * max(map(len, labels))))))
         figure.set_size_inches(width, height + 0.17 * math.ceil(len(labels) / columns))

@@ -2,19 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
+from invariscope.report.figures.curves import titled
 from invariscope.report.figures.style import short, styled
-from invariscope.report.shown import ShownModel, caveats, gallery_rows, grid_of
+from invariscope.report.shown import ShownModel, caveats, gallery_rows, grid_of, own_range
 from invariscope.store.records import Floats, Key
 from invariscope.store.saved import SavedRun
 
 DIVERGING = mpl.colormaps["RdBu_r"].with_extremes(bad="#777777")
+SEQUENTIAL = mpl.colormaps["viridis"].with_extremes(bad="#bbbbbb")
 _MOST_NAMED = 16
 _LETTER = 0.062
 """Inches, at the size of tick labels."""
@@ -26,32 +33,43 @@ def _place(figure: Figure, left: float, top: float, width: float, height: float)
     return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
 
 
-@styled
 def stimulus_figure(run: SavedRun) -> Figure:
     rows = gallery_rows(run)
+    count = sum(len(row) for _, row in rows)
+    shown = f"{count} of {len(run.ids):,}" if count < len(run.ids) else count
+    kind = "Synthetic stimuli" if run.info["stimuli"]["synthetic"] else "Stimuli"
+    return sheet_figure(rows, f"{kind} ({shown} images)", captions=False)
+
+
+@styled
+def sheet_figure(
+    rows: Sequence[tuple[str, Sequence[tuple[str, NDArray[np.uint8]]]]], title: str, captions: bool
+) -> Figure:
+    """Named rows of named pictures."""
     pictures = [picture for _, row in rows for _, picture in row]
     aspect = float(np.clip(np.median([p.shape[1] / p.shape[0] for p in pictures]), 0.25, 4))
     height, width, gap = 0.85 / aspect**0.5, 0.85 * aspect**0.5, 0.05
     left = 0.25 + 0.075 * max(len(short(name)) for name, _ in rows)
-    across = max(3.6, left + max(len(row) for _, row in rows) * (width + gap) + 0.1)
-    figure = Figure(figsize=(across, 0.5 + len(rows) * (height + gap)))
+    across = max(3.6, 0.08 * len(title), left + max(len(row) for _, row in rows) * (width + gap) + 0.1)
+    step = height + gap + 0.16 * captions
+    figure = Figure(figsize=(across, 0.5 + len(rows) * step))
     sheet = figure.add_axes((0, 0, 1, 1), xlim=(0, across), ylim=(figure.get_figheight(), 0), autoscale_on=False)
     sheet.set_axis_off()
     for r, (name, row) in enumerate(rows):
-        y = 0.42 + r * (height + gap) + height / 2
+        y = 0.42 + r * step + height / 2
         sheet.text(left - 0.08, y, short(name), ha="right", va="center")
-        for c, (_, picture) in enumerate(row):
+        for c, (caption, picture) in enumerate(row):
             x = left + c * (width + gap) + width / 2
             dy, dx = np.multiply(picture.shape[:2], min(height / picture.shape[0], width / picture.shape[1]) / 2)
             sheet.imshow(picture, aspect="auto", extent=(x - dx, x + dx, y + dy, y - dy))
-    shown = f"{len(pictures)} of {len(run.ids):,}" if len(pictures) < len(run.ids) else len(pictures)
-    kind = "Synthetic stimuli" if run.info["stimuli"]["synthetic"] else "Stimuli"
-    figure.suptitle(f"{kind} ({shown} images)", y=1 - 0.12 / figure.get_figheight())
+            if captions:
+                sheet.text(x, y + dy + 0.03, short(caption, 14), ha="center", va="top", size=7)
+    figure.suptitle(title, y=1 - 0.12 / figure.get_figheight())
     return figure
 
 
 @styled
-def matrix_figure(model: ShownModel, kind: str) -> Figure:
+def matrix_figure(model: ShownModel, kind: str, fixed: tuple[float, float] | None = None) -> Figure:
     """A panel a layer. For a transformer, the class token's row lies under each row of patches."""
     run, layers = model.results, model.info.layers_with(kind)
     kinds = [kind, "cls"] if kind != "cls" and "cls" in model.info.kinds else [kind]
@@ -60,8 +78,8 @@ def matrix_figure(model: ShownModel, kind: str) -> Figure:
     names = [short(name, 20) for name in run.categories] if len(run.categories) <= _MOST_NAMED else []
     side = 2.8 if len(layers) == 1 else max(1.25, 0.11 * len(names))
     grid = grid_of(run, int(200 * side))
-    margin, gap, head = 0.3 + _LETTER * max(map(len, names), default=0), 0.1, 0.26
-    across = max(4.6, margin + columns * (side + gap) + 0.85)
+    margin, gap, head = 0.3 + _LETTER * max(map(len, names), default=0), 0.1, 0.26 if fixed else 0.38
+    across = max(4.6, margin + columns * (side + gap) + 0.95)
     figure = Figure(figsize=(across, 0.5 + bands * len(kinds) * (side + head) + margin - 0.1))
     edges = grid.edges()
     for position, layer in enumerate(layers):
@@ -70,19 +88,19 @@ def matrix_figure(model: ShownModel, kind: str) -> Figure:
             if shown in layer.widths:
                 top = 0.5 + head + (band * len(kinds) + offset) * (side + head)
                 panel = _place(figure, margin + column * (side + gap), top, side, side)
-                image = panel.imshow(
-                    grid.matrix(model.saved_label, shown, layer.name),
-                    DIVERGING,
-                    vmin=-1,
-                    vmax=1,
-                    interpolation="nearest",
-                )
+                matrix = grid.matrix(model.saved_label, shown, layer.name)
+                low, high = fixed or own_range(matrix)
+                image = panel.imshow(matrix, colours_for(fixed), vmin=low, vmax=high, interpolation="nearest")
+                digits = max(2, 1 - math.floor(math.log10(high - low)))
+                ends = "" if fixed else f"\n{low:.{digits}f} to {high:.{digits}f}".replace("-", "−")
                 part = "" if len(kinds) == 1 else ", class token" if shown == "cls" else ", patches"
-                panel.set_title(short(layer.name, 24 - len(part)) + part, size=7.5, pad=3, y=1)
+                panel.set_title(short(layer.name, 24 - len(part)) + part + ends, size=7.5, pad=3, y=1)
                 at_foot = band == bands - 1 and offset == len(kinds) - 1
                 _mark_categories(panel, edges, names, left=column == 0, foot=at_foot)
     bar = _place(figure, margin + columns * (side + gap) + 0.05, 0.5 + head, 0.1, side)
-    figure.colorbar(image, bar, label="Pearson r", ticks=[-1, 0, 1])
+    scale = figure.colorbar(image if fixed else ScalarMappable(cmap=SEQUENTIAL), bar, label="Pearson r")
+    if not fixed:
+        scale.set_ticks([0, 1], labels=["panel's\nlowest", "panel's\nhighest"])
     features = "class token" if kind == "cls" else f"{kind} features"
     title = f"{short(model.label, 40)}, {features}\n" + ", ".join([grid.caption(), *caveats([model])])
     figure.suptitle(title, y=1 - 0.08 / figure.get_figheight(), size=9)
@@ -90,15 +108,18 @@ def matrix_figure(model: ShownModel, kind: str) -> Figure:
 
 
 @styled
-def similarity_figure(keys: Sequence[Key], scores: Floats, measure: str, models: Sequence[ShownModel]) -> Figure:
+def similarity_figure(
+    keys: Sequence[Key], scores: Floats, measure: str, models: Sequence[ShownModel], fixed: tuple[float, float] | None
+) -> Figure:
     """Layer against layer, with a block for each model and kind of features."""
     blocks = [key[:2] for key in keys]
     starts = [position for position, block in enumerate(blocks) if blocks.index(block) == position]
     edges = np.array([*starts, len(keys)]) - 0.5
     side = min(11.0, max(3.0, 0.1 * len(keys)))
-    figure = Figure(figsize=(side + 2.6, side + 1.3), layout="constrained")
+    figure = Figure(figsize=(side + 3.0, side + 2.4), layout="constrained")
     panel = figure.add_subplot()
-    image = panel.imshow(scores, DIVERGING, vmin=-1, vmax=1, interpolation="nearest", aspect="auto")
+    low, high = fixed or (own_range(scores)[0], 1)
+    image = panel.imshow(scores, colours_for(fixed), vmin=low, vmax=high, interpolation="nearest", aspect="auto")
     every = math.ceil(len(keys) / 110)
     names = [short(key.layer, 20) for key in keys[::every]]
     panel.set_xticks(range(0, len(keys), every), names, rotation=90)
@@ -107,12 +128,45 @@ def similarity_figure(keys: Sequence[Key], scores: Floats, measure: str, models:
     panel.spines[:].set(visible=True, linewidth=0.4)
     for rule in (panel.hlines, panel.vlines):
         rule(edges[1:-1], edges[0], edges[-1], color="black", linewidth=0.6)
-    beside = panel.secondary_yaxis("right")
-    beside.set_yticks((edges[1:] + edges[:-1]) / 2, [f"{short(keys[n].model, 24)} {keys[n].features}" for n in starts])
-    beside.tick_params(length=0)
-    figure.colorbar(image, label=measure, shrink=0.4, aspect=18, ticks=[-1, 0, 1])
-    panel.set_title(", ".join(["Layer against layer", *caveats(models)]))
-    return figure
+    centres, owners = (edges[1:] + edges[:-1]) / 2, [f"{short(keys[n].model, 30)} {keys[n].features}" for n in starts]
+    beside, above = panel.secondary_yaxis("right"), panel.secondary_xaxis("top")
+    beside.set_yticks(centres, owners)
+    above.set_xticks(centres, owners, rotation=90)
+    for axis in (beside, above):
+        axis.tick_params(length=0)
+    figure.colorbar(image, label=measure, shrink=0.4, aspect=18)
+    return titled(figure, f"Layer against layer: {measure}", models)
+
+
+@styled
+def map_figure(
+    values: pd.DataFrame,
+    measure: str,
+    title: str,
+    axes: tuple[str, str],
+    models: Sequence[ShownModel],
+    breaks: Sequence[int] = (),
+) -> Figure:
+    """A table of values from 0 to 1, with its labels on the axes, and a rule above each row in `breaks`."""
+    rows, columns = values.shape
+    width, height = min(14, max(2.2, 0.17 * columns)), min(14, max(1.2, 0.15 * rows))
+    figure = Figure(figsize=(width + 2.4, height + 1.6), layout="constrained")
+    panel = figure.add_subplot(xlabel=axes[0], ylabel=axes[1])
+    numbers = values.to_numpy(float)
+    image = panel.imshow(numbers, SEQUENTIAL, vmin=0, vmax=1, interpolation="nearest", aspect="auto")
+    for axis, labels in ((panel.xaxis, values.columns), (panel.yaxis, values.index)):
+        every = math.ceil(len(labels) / 90)
+        axis.set_ticks(range(0, len(labels), every), [short(str(label), 24) for label in labels[::every]])
+    panel.tick_params(length=0)
+    panel.tick_params("x", labelrotation=90)
+    panel.hlines(np.subtract(breaks, 0.5), -0.5, columns - 0.5, color="white", linewidth=1)
+    below: Any = "min" if (numbers < -1e-6).any() else "neither"
+    figure.colorbar(image, label=measure, shrink=min(1, 2.4 / height), aspect=14, extend=below)
+    return titled(figure, title, models)
+
+
+def colours_for(fixed: tuple[float, float] | None) -> Colormap:
+    return DIVERGING if fixed and fixed[0] == -fixed[1] else SEQUENTIAL
 
 
 def _mark_categories(panel: Axes, edges: Floats, names: Sequence[str], left: bool, foot: bool) -> None:

@@ -30,6 +30,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.linewidth": 0.7,
+    "hatch.linewidth": 0.4,
     "image.composite_image": False,  # each picture stays an object of its own in a PDF
     "pdf.fonttype": 42,  # text that journals and editors can select
 }

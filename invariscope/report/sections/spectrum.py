@@ -1,18 +1,15 @@
 """The spectrum in a report."""
 
-from typing import Any
-
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from invariscope.report import pages
+from invariscope.report.charts import Chart, Figures
 from invariscope.report.figures.curves import by_depth, panel_grid, step_figure, titled
 from invariscope.report.figures.style import short, styled
-from invariscope.report.sections.base import Figures, Models, Section
+from invariscope.report.sections.base import Models, Section, peaks
 from invariscope.report.sections.variance import VARIANCE_STUDY
 
-_HIGHEST = "Log amplitude at the highest frequency"
+_HIGHEST = "Log amplitude, highest frequency"
 _METHODS = (
     "The spectrum was log(|F| + 1e-6) along the diagonal of each feature map's 2-D Fourier transform F, averaged "
     "over channels and images, less its value at frequency 0 (Park and Kim, 2022)."
@@ -38,10 +35,14 @@ def _over_frequency(table: pd.DataFrame, models: Models) -> Figure:
     return titled(figure, "Spectrum", models, depth_bar=True)
 
 
-def _charts(table: pd.DataFrame, models: Models, band: str) -> list[dict[str, Any]]:
-    table = _highest(table).assign(value=table["log_amplitude"], low=np.nan, high=np.nan)
+def _parts(table: pd.DataFrame, models: Models, band: str) -> list[Chart]:
     note = "How much of a map is fine detail, relative to its mean. Attention lowers it, and convolutions raise it."
-    return [pages.chart("Spectrum", _HIGHEST, note, {"all models": pages.view(table, models)})]
+    shown = "spectrum", "log_amplitude", "Relative log amplitude"
+    return [Chart("Spectrum", note, *shown, kind="profile", x="frequency", x_title="Frequency (π)")]
 
 
-SECTION = Section(_figures, _charts, lambda run, band: _METHODS, VARIANCE_STUDY)
+def _answer(table: pd.DataFrame, models: Models) -> list[str]:
+    return peaks(_highest(table), "log_amplitude", "log amplitude at the highest frequency", models)
+
+
+SECTION = Section(_figures, _parts, _answer, lambda *_: [_METHODS], VARIANCE_STUDY)

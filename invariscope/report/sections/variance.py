@@ -1,18 +1,18 @@
 """Feature-map variance in a report."""
 
-from typing import Any
-
-import numpy as np
 import pandas as pd
 
-from invariscope.report import pages
+from invariscope.report.charts import Chart, Figures
 from invariscope.report.figures.curves import step_figure
-from invariscope.report.sections.base import Figures, Models, Section
+from invariscope.report.sections.base import Models, Section, peaks
 
 VARIANCE_STUDY = "Park, N. and Kim, S. (2022). How Do Vision Transformers Work? ICLR."
 _METHODS = (
     "Feature-map variance was the unbiased variance over positions, averaged over channels and images, "
     "without standardising tokens (Park and Kim, 2022)."
+)
+_CHART = Chart(
+    "Feature-map variance", "How much a channel varies over positions.", "variance", "variance", "Variance", alone=True
 )
 
 
@@ -20,10 +20,8 @@ def _figures(table: pd.DataFrame, models: Models, band: str) -> Figures:
     yield "variance", step_figure(table, "variance", models, "Feature-map variance", bottom=0)
 
 
-def _charts(table: pd.DataFrame, models: Models, band: str) -> list[dict[str, Any]]:
-    table = table.assign(value=table["variance"], low=np.nan, high=np.nan)
-    views = {model.label: pages.view(table, [model]) for model in models if (table["model"] == model.label).any()}
-    return [pages.chart("Feature-map variance", "Variance", "How much a channel varies over positions.", views)]
+def _answer(table: pd.DataFrame, models: Models) -> list[str]:
+    return peaks(table, "variance", "feature-map variance", models)
 
 
-SECTION = Section(_figures, _charts, lambda run, band: _METHODS, VARIANCE_STUDY)
+SECTION = Section(_figures, lambda *_: [_CHART], _answer, lambda *_: [_METHODS], VARIANCE_STUDY)

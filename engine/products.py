@@ -1,0 +1,83 @@
+"""The inner products of kept rows. Only the upper triangle is computed.
+
+Rows are kept in blocks of (panels, rows, columns), and the result is the sum of `panel @ panel.T`.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from invariscope.engine.kernels import zeros
+from invariscope.engine.precision import float32_precision
+from invariscope.engine.sizes import RUN, exact_depth, tiling
+
+_STRIP = 512
+# A100, H100 and B200 multiply float64 as fast as float32, and then need no short runs.
+_FAST_FLOAT64 = ((8, 0), (9, 0), (10, 0))
+
+
+def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, device: torch.device) -> torch.Tensor:
+    """(size, size), float64; `mirror` fills the lower triangle. Unless `exact`, a panel's product is float32."""
+    total = zeros((size, size), torch.float64, device)
+    on_gpu = device.type == "cuda"
+    side, most = tiling(size, on_gpu)
+    tiles = list(itertools.combinations_with_replacement([slice(n, n + side) for n in range(0, size, side)], 2))
+    with float32_precision("ieee"), torch.autocast(device.type, enabled=False):
+        if exact or (on_gpu and torch.cuda.get_device_capability(device) in _FAST_FLOAT64):
+            for part in in_float64(blocks):
+                for start in range(0, size, _STRIP):
+                    total[start : start + _STRIP, start:].addmm_(part[start : start + _STRIP], part[start:].T)
+        elif most > 1:
+            for part, (rows, columns) in itertools.product((p for block in blocks for p in block.split(most)), tiles):
+                total[rows, columns] += torch.bmm(part[:, rows], part[:, columns].mT).sum(0)
+        else:
+            with _thread_pools().limit(limits=torch.get_num_threads(), user_api="blas"):
+                for block, (rows, columns) in itertools.product(blocks, tiles):
+                    _add_by_blas(total.numpy()[rows, columns], block.numpy(), rows, columns)
+    return total
+
+
+def in_float64(blocks: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """The blocks as (rows, columns) copies, a few columns at a time."""
+    for block in blocks:
+        depth = exact_depth(block.shape[1])
+        for panels in block.split(max(1, depth // block.shape[2])):
+            for part in panels.transpose(0, 1).split(depth, 2):
+                yield part.to(torch.float64, memory_format=torch.contiguous_format, copy=True).flatten(1)
+
+
+def mirror(matrix: torch.Tensor) -> torch.Tensor:
+    """Copy the upper triangle into the lower, in place."""
+    for start in range(0, len(matrix), _STRIP):
+        rows = slice(start, start + _STRIP)
+        matrix[rows, :start] = matrix[:start, rows].T
+        corner = matrix[rows, rows]
+        corner.copy_(corner.triu() + corner.triu(1).T)
+    return matrix
+
+
+def _add_by_blas(tile: Any, block: Any, rows: slice, columns: slice) -> None:
+    """PyTorch has no symmetric product. BLAS takes Fortran's order, so everything is transposed."""
+    from scipy.linalg.blas import sgemm, ssyrk
+
+    sums = np.zeros(tile.shape, np.float32).T
+    for start in range(0, len(block), RUN):
+        for position, panel in enumerate(block[start : start + RUN]):
+            how = {"beta": float(position > 0), "c": sums, "overwrite_c": True}
+            if rows == columns:
+                sums = ssyrk(1, panel[rows].T, trans=1, lower=1, **how)
+            else:
+                sums = sgemm(1, panel[columns].T, panel[rows].T, trans_a=1, **how)
+        tile += sums.T
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401 (loads the BLAS whose threads are to be limited)
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()

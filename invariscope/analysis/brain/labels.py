@@ -1,0 +1,143 @@
+"""The labels that a file of brain data carries: which axis each is about, and the subjects and groups they name."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from invariscope.analysis.brain.axes import LEADING, UNNAMED, Axes, side_of
+from invariscope.analysis.brain.records import BrainFile, Label
+from invariscope.errors import InputError, notify, some
+from invariscope.store.records import Integers
+
+HEADER = "header"
+# Where several axes have a label's length, the order in which they are meant.
+_LIKELY = {
+    "stimulus": ("stimulus", "pair", *LEADING, "unit"),
+    "unit": ("unit", *LEADING, "stimulus", "pair"),
+    "subject": (*LEADING[1::-1], *LEADING[2:], "stimulus", "unit", "pair"),
+    "group": (*LEADING, "unit", "stimulus", "pair"),
+}
+
+
+class Split(NamedTuple):
+    """The group and the subject of each entry along an axis. Empty names do not split."""
+
+    groups: Sequence[str]
+    subjects: Sequence[str]
+
+    def at(self, position: int) -> tuple[str, str]:
+        return self.groups[position], self.subjects[position]
+
+    def parts(self, positions: Integers) -> dict[tuple[str, str], Integers]:
+        found = defaultdict(list)
+        for position in positions.tolist():
+            found[self.at(position)].append(position)
+        return {key: np.array(own) for key, own in found.items()} or {("", ""): positions}
+
+
+def placed_labels(file: BrainFile, axes: Axes) -> dict[int, list[Label]]:
+    """By axis. Those of a condensed matrix's stimuli are under its axis of pairs."""
+    shape = file.values.shape
+    lengths = [side_of(n) if name == "pair" else n for name, n in zip(axes.names, shape, strict=True)]
+    stimuli = next(axis for axis, name in enumerate(axes.names) if name in ("stimulus", "pair"))
+    placed: dict[int, list[Label]] = {axis: [] for axis in range(len(shape))}
+    for label in [*file.labels, *([Label(HEADER, np.array(file.header, object), 1)] if file.header else [])]:
+        if label.closed and not label.values.size:
+            placed[stimuli].append(label)
+            continue
+        if label.values.ndim > 1 and lengths[stimuli] in label.values.shape:
+            label = _one_order(file, label, lengths[stimuli])
+        if label.values.ndim != 1:
+            continue
+        likely = _LIKELY.get(label.role, _LIKELY["stimulus"])
+        fitting = [axis for axis, n in enumerate(lengths) if n == len(label.values) and label.axis in (None, axis)]
+        if fitting:
+            placed[min(fitting, key=lambda axis: likely.index(axes.names[axis]))].append(label)
+        elif "pair" in axes.names and len(label.values) == shape[stimuli] and label.varies and not _counts_up(label):
+            raise InputError(f"{file.path} lists its pairs by {label.name or 'name'}. Save a square matrix, with ids.")
+        elif label.role == "stimulus" and label.varies and not label.closed and label.axis is None:
+            placed[stimuli].append(
+                label._replace(closed=f"as such, since it has {len(label.values):,} entries for {lengths[stimuli]:,}")
+            )
+    return placed
+
+
+def _counts_up(label: Label) -> bool:
+    return label.values.tolist() in ([str(n + start) for n in range(len(label.values))] for start in (0, 1))
+
+
+def _one_order(file: BrainFile, label: Label, count: int) -> Label:
+    """Ids that are given for each subject or repeat."""
+    rows = np.moveaxis(label.values, len(label.values.shape) - 1 - label.values.shape[::-1].index(count), -1).reshape(
+        -1, count
+    )
+    if not label.closed and (rows != rows[0]).any():
+        raise InputError(
+            f"{file.path}: {label.name} gives the stimuli in several orders. Save each subject in a file of its own."
+        )
+    return label._replace(values=rows[0])
+
+
+def split_of(file: BrainFile, axes: Axes, axis: int, labels: Sequence[Label], is_one_of_several: bool) -> Split:
+    name, count = axes.names[axis], file.values.shape[axis]
+    varying = [label for label in labels if label.varies and not label.closed]
+    none, numbers = [""] * count, [str(n + 1) if count > 1 else "" for n in range(count)]
+
+    def named(*roles: str) -> list[str]:
+        columns = [label.values for label in varying if label.role in roles]
+        if blank := [label.name for label in varying if label.role in roles and not all(label.values)]:
+            raise InputError(f"{file.path}: {blank[0]} is empty in some rows. Fill it.")
+        return [" ".join(parts) for parts in zip(*columns, strict=True)] or none
+
+    if name in ("stimulus", "unit"):
+        unused = [label.name for label in varying if label.role in ("", "repeat") and label.name != HEADER]
+        if unused and (file.is_table or name == "stimulus"):
+            notify(
+                f"{file.path}: {some(unused)} are no units, and do not split the data: rows with one id are averaged."
+            )
+        return Split(named("group"), named("subject"))
+    if name == UNNAMED:
+        keys = list(zip(named("group"), named("subject"), named("repeat"), strict=True))
+        unknown = [label for label in labels if label.varies and label.role not in ("group", "subject", "repeat")]
+        unknown = [label for label in unknown if label.closed or not _counts_up(label)]
+        if len(set(keys)) == count:
+            return Split(named("group"), named("subject"))
+        if unknown or is_one_of_several:
+            values = [] if not unknown or unknown[0].closed else unknown[0].values.tolist()
+            told = (
+                f", which {unknown[0].name or 'its first column'} labels {some(values) or unknown[0].closed}"
+                if unknown
+                else ""
+            )
+            areas = f"'area={','.join(values)}'" if 0 < len(set(values)) == count < 20 else "area=NAME,NAME…"
+            raise InputError(
+                f"{file.path} {file.values.shape} has an axis of {count}{told}.\n"
+                f"Say what it is: --axes subject, --axes repeat, or to keep them apart --axes {areas}"
+            )
+        groups = named("group")  # matrices that share their labels are repeats of a named subject, or else subjects
+        counted = [str(groups[: n + 1].count(group)) for n, group in enumerate(groups)]
+        return Split(groups, named("subject") if any(named("subject")) else counted)
+
+    distinct = [
+        label.values.tolist()
+        for label in sorted(varying, key=lambda label: label.role != name)
+        if len(set(label.values)) == count
+    ]
+    if others := [label.name for label in varying if label.role in ("group", "subject") and label.role != name]:
+        notify(
+            f"{file.path}: --axes calls an axis {name}, so its {some(others)} is not used. Without --axes it would be."
+        )
+    if name == "group":
+        groups = axes.groups or (distinct or [[]])[0]
+        if len(groups) != count:
+            raise InputError(
+                f"--axes names {len(groups)} groups, and that axis of {file.path} has {count}. Write area=NAME,NAME…"
+            )
+        if any(sorted(own) == sorted(groups) and own != groups for own in distinct):
+            raise InputError(
+                f"--axes names the groups in another order than {file.path} does: {some(distinct[0], 20)}."
+            )
+        return Split(groups, none)
+    return Split(none, (distinct or [numbers])[0] if name == "subject" else none)

@@ -1,0 +1,218 @@
+"""Brain data in a table: numbers, with or without a header, row numbers, ids and other columns."""
+
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from invariscope.analysis.brain.records import BrainFile, Label, role_of
+from invariscope.errors import InputError, nearest, notify, some
+from invariscope.io.tables import Row, as_name, read_table, table_text
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
+_NUMBER = re.compile(r"[-+−]?([\d.,]*\d[.,]?(e[-+]?\d+)?|inf)", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"\s*(?:[^\d\r\n]+[\r\n]+)?(?:-?\d+(?:,\d+)?(?:e-?\d+)?\s+){3,}+", re.IGNORECASE)
+_DESCRIBES = re.compile(
+    r"(?<![a-z])(rt|reaction|latency|onset|offset|duration|time|timestamp|date|correct|accuracy|contrast|luminance|pupil|"
+    r"speed|reward|trial|session|run|block|order|age)(?![a-z\d])"
+)
+
+
+def from_table(path: Path, sheet: str | None, kind: str | None) -> BrainFile:
+    rows = _without_titles(read_table(path, sheet, numbers=True))
+    width = max(len(row.cells) for row in rows)
+    if (
+        width == 2
+        and path.suffix.lower() != ".xlsx"
+        and _DECIMAL_COMMA.fullmatch(table_text(path) + "\n")
+        and not role_of(rows[0].cells[0])
+    ):
+        raise InputError(
+            f"{path}: its commas may be decimal marks in one column, or separate two.\n"
+            "Save numbers with a decimal point; for two columns, put semicolons between them."
+        )
+    if len(rows) > 1 and len(rows[0].cells) == width - 1 and {len(row.cells) for row in rows[1:]} == {width}:
+        rows[0] = Row(rows[0].line, ["", *rows[0].cells])  # R writes no heading over the row names
+        if not _has_header(rows, kind):
+            rows[0] = Row(rows[0].line, rows[0].cells[1:])
+    header = rows.pop(0).cells if _has_header(rows, kind) else None
+    if not rows:
+        raise InputError(f"{path} has a header and no numbers.")
+    columns = list(zip(*_even(path, rows, header, kind), strict=True))
+    names = header or [f"column {n + 1}" for n in range(len(columns))]
+    labels, numbers = [], []
+    for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
+        if _is_label(position, name if header else None, cells, kind, columns[0]):
+            labels.append(Label(name, np.array([as_name(cell) for cell in cells], object), 0))
+        else:
+            numbers.append(position)
+    if not numbers:
+        raise InputError(f"{path} has no column of numbers. Its first row is: {some(rows[0].cells)}.")
+    values, faults = _numbers(path, [row.line for row in rows], [columns[position] for position in numbers])
+    if kind != "responses" and not header and not labels:
+        values = _with_diagonal(values)
+    own = [names[position] for position in numbers] if header else None
+    return BrainFile(path, values, sheet or "", labels=labels, is_table=True, header=own, faults=faults)
+
+
+def _is_number(cell: str) -> bool:
+    return cell.lower() in _MISSING or bool(_NUMBER.fullmatch(cell))
+
+
+def _without_titles(rows: list[Row]) -> list[Row]:
+    def is_title(row: Row, below: list[Row]) -> bool:
+        filled = [cell for cell in row.cells if cell]
+        narrow = len(row.cells) < len(below[0].cells) - 1 or (
+            len(filled) == 1 and any(sum(map(bool, other.cells)) > 1 for other in below)
+        )
+        return narrow and not all(map(_is_number, filled))
+
+    if rows[0].cells[0].startswith("#"):  # numpy.savetxt's header
+        first, *rest = rows[0].cells
+        rows[0] = Row(rows[0].line, [*filter(None, [first.lstrip("# ")]), *rest] or ["#"])
+    while len(rows) > 1 and is_title(rows[0], rows[1:6]):
+        rows = rows[1:]
+    return rows
+
+
+def _has_header(rows: list[Row], kind: str | None) -> bool:
+    first, body = rows[0].cells, [row.cells for row in rows[1:]]
+    if not body or any(role_of(cell) for cell in first if not _is_number(cell)):
+        return not all(map(_is_number, first))
+    if any(
+        not _is_number(cell) and all(_is_number("".join(row[n : n + 1])) for row in body[:3])
+        for n, cell in enumerate(first)
+    ):
+        return True
+    # An empty corner heads ids, unless it is the first cell of a bare matrix with an empty diagonal.
+    column = [row[0] for row in body]
+    if not first[0] and (not all(map(_is_number, column)) or all(map(str.isdecimal, column))):
+        return True
+    counts = len(first) > 2 and first in ([str(n + start) for n in range(len(first))] for start in (0, 1))
+    return counts and (kind == "responses" or len(rows) != len(first))
+
+
+def _even(path: Path, rows: list[Row], header: list[str] | None, kind: str | None) -> list[list[str]]:
+    """The rows of a lower triangle may each stop at its edge."""
+    width = max(len(header or ()), *(len(row.cells) for row in rows))
+    steps = set(np.diff([len(row.cells) for row in rows]).tolist())
+    if header and len(header) != width:
+        raise InputError(f"{path}: the header has {len(header)} cells, and some rows have {width}. Head each column.")
+    for row in rows:
+        if len(row.cells) != width and (kind == "responses" or steps != {1}) and path.suffix.lower() != ".xlsx":
+            raise InputError(
+                f"{path}, line {row.line}: {len(row.cells)} cells, where other rows have {width}. "
+                "Write NaN for a missing value."
+            )
+    return [row.cells + [""] * (width - len(row.cells)) for row in rows]
+
+
+def _is_label(position: int, name: str | None, cells: Sequence[str], kind: str | None, first: Sequence[str]) -> bool:
+    role = "" if name is None else role_of(name)
+    if role == "counter":
+        return all(map(str.isdecimal, cells)) or (not name and not position) or not all(map(_is_number, cells))
+    if role and (kind == "responses" or name not in first):
+        return True
+    texts = sum(not _is_number(cell) for cell in cells[:100])
+    return texts > (position == 0) and (position == 0 or all(not _NUMBER.fullmatch(cell) for cell in cells))
+
+
+def _numbers(
+    path: Path, lines: list[int], columns: list[tuple[str, ...]]
+) -> tuple[NDArray[np.float64], dict[int, str]]:
+    """A comma is a decimal mark, unless it could as well separate thousands."""
+    commas = [(lines[n], cell) for cells in columns for n, cell in enumerate(cells) if "," in cell and _is_number(cell)]
+    if commas and (
+        any("." in cell for cells in columns for cell in cells)
+        or all(re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", cell) for _, cell in commas)
+    ):
+        raise InputError(
+            f"{path}, line {commas[0][0]}: the comma in {commas[0][1]} may be a decimal mark or separate thousands.\n"
+            "Save numbers with a decimal point and no other separator."
+        )
+    values, faults = np.full((len(lines), len(columns)), np.nan), {}
+    for position, cells in enumerate(columns):
+        try:
+            values[:, position] = [
+                np.nan if c.lower() in _MISSING else float(c.replace(",", ".").replace("−", "-")) for c in cells
+            ]
+        except ValueError:
+            line, wrong = next(
+                ((line, c) for line, c in zip(lines, cells, strict=True) if not _is_number(c)), (lines[0], cells[0])
+            )
+            faults[position] = f"{path}, line {line}: {wrong!r} is not a number. Write NaN for a missing value."
+    return values, faults
+
+
+def _with_diagonal(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A bare triangle without its diagonal has lost its empty row and column."""
+    count = len(values)
+    if values.shape != (count, count) or count < 2 or np.ptp(np.diagonal(values)) == 0:
+        return values
+    for offset, edges in ((1, ((1, 0), (0, 1))), (-1, ((0, 1), (1, 0)))):
+        empty = np.triu_indices(count, 1) if offset > 0 else np.tril_indices(count, -1)
+        if np.isnan(values[empty]).all() and not np.isnan(np.diagonal(values)).all():
+            return np.pad(values, edges, constant_values=np.nan)
+    return values
+
+
+def describing(header: Sequence[str]) -> list[int]:
+    """The columns whose names say that they describe the trial."""
+    return [
+        n
+        for n, name in enumerate(header)
+        if _DESCRIBES.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()) and not re.search(r"\d", name)
+    ]
+
+
+def units_among(path: Path, header: Sequence[str]) -> list[int]:
+    """The columns that are units, where their names leave no doubt: all begin alike."""
+    left_out = describing(header)
+    families: dict[str, list[int]] = defaultdict(list)
+    for position, name in enumerate(header):
+        if position not in left_out:
+            stem = re.match(r"\D*(?=\d)|.*[_ .-](?=.)|.*", name)
+            families[stem[0] if stem else name].append(position)
+    largest = max(families, key=lambda stem: len(families[stem]), default="")
+    if len(families) > 1 and len(families[largest]) > 1:
+        own = families[largest]
+        others = [header[n] for family in families.values() for n in family if family is not own]
+        consecutive = own[-1] - own[0] + 1 == len(own)
+        pattern = (
+            f"{header[own[0]]}:{header[own[-1]]}"
+            if consecutive
+            else f"{largest}[0-9]*"
+            if header[own[0]][len(largest)].isdigit()
+            else f"{largest}*"
+        )
+        raise InputError(
+            f"{path}: the columns {some(others)} are named unlike the {len(own):,} others, and may be no units.\n"
+            f"To leave them out, pass --units '{pattern}'. To count every column of numbers, pass --units '*'."
+        )
+    chosen = sorted(n for family in families.values() for n in family)
+    if len(families) > 1:
+        notify(
+            f"{path}: each of these columns counts as a unit: {some((header[n] for n in chosen), 30)}. --units chooses."
+        )
+    if left_out:
+        notify(f"{path}: left out the columns {some(header[n] for n in left_out)}, as no units. --units chooses.")
+    return chosen
+
+
+def units_named(path: Path, names: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """What `--units` picks."""
+    places, chosen = {name: position for position, name in enumerate(names)}, set[int]()
+    for pattern in patterns:
+        first, _, last = pattern.partition(":")
+        if pattern not in places and first in places and last in places:
+            found = list(range(places[first], places[last] + 1))
+        else:
+            found = [n for n, name in enumerate(names) if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        if not found:
+            raise InputError(f"--units: {path} has no unit {pattern!r}. {nearest(pattern, names[:1000])}")
+        chosen.update(found)
+    return sorted(chosen)

@@ -1,0 +1,96 @@
+"""What `--transforms` names: each transform with its levels."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from invariscope.errors import InputError, nearest
+
+DEFAULT_TRANSFORMS = ("shift", "rotate", "scale", "flip")
+MAX_VIEWS = 1000
+
+
+class Transform(NamedTuple):
+    unit: str = ""
+    """What a level is; empty for a transform without levels."""
+    levels: tuple[float, ...] = ()
+    allows: Callable[[float], bool] = math.isfinite
+    allowed: str = "any number"
+
+
+TRANSFORMS = {
+    "shift": Transform("pixels to the right", (1, 2, 4, 8, 16, 32)),
+    "shift-y": Transform("pixels down", (1, 2, 4, 8, 16, 32)),
+    "rotate": Transform("degrees anticlockwise", (5, 15, 45, 90, 180), lambda a: abs(a) <= 360, "from -360 to 360"),
+    "scale": Transform("factor", (0.5, 0.71, 1.41, 2), lambda s: 0.01 <= s <= 100, "from 0.01 to 100"),
+    "flip": Transform(),
+    "contrast": Transform("factor", (0.5, 0.25, 0.1), lambda c: 0 <= c <= 100, "from 0 to 100"),
+    "blur": Transform("σ in pixels", (1, 2, 4, 8), lambda s: 0 <= s <= 1000, "from 0 to 1000"),  # noqa: RUF001
+    "noise": Transform("standard deviation", (0.05, 0.1, 0.2), lambda s: 0 <= s <= 10, "from 0 to 10"),
+    "grey": Transform(),
+    "scramble": Transform("tiles a side", (2, 4, 8), lambda n: n >= 1 and n % 1 == 0, "a whole number from 1 up"),
+    "phase": Transform("share of a random phase", (0.5, 1), lambda s: 0 <= s <= 1, "from 0 to 1"),
+}
+
+
+class View(NamedTuple):
+    transform: str
+    level: float | None
+    source: Any = None
+    """For a user's own: `FILE.py:FUNCTION`, or the function."""
+
+    def __str__(self) -> str:
+        return self.transform + ("" if self.level is None else f" {self.level:g}")
+
+
+def views_of(transforms: Sequence[Any], size: tuple[int, int] | None = None) -> list[View]:
+    """For images of that size. Without one, it checks what it can. Levels that are named replace those of `all`."""
+    named = [view for spec in transforms if not _is_all(spec) for view in _parse(spec, size)]
+    rest = [name for name in TRANSFORMS if any(map(_is_all, transforms)) and name not in {v.transform for v in named}]
+    views = list(dict.fromkeys([*(view for name in rest for view in _parse(name, size)), *named]))
+    own = [view.transform for view in views if view.source is not None]
+    if twice := [name for name in own if sum(view.transform == name for view in views) > 1]:
+        raise InputError(f"--transforms: two would be called {twice[0]!r}. Rename the function.")
+    if not 0 < len(views) <= MAX_VIEWS:
+        raise InputError(f"--transforms gives {len(views):,} views at this --size. Give from 1 to {MAX_VIEWS:,}.")
+    return views
+
+
+def _is_all(spec: Any) -> bool:
+    return isinstance(spec, str) and spec.strip().lower() == "all"
+
+
+def _parse(spec: Any, size: tuple[int, int] | None) -> Iterator[View]:
+    if callable(spec) or ".py:" in str(spec):
+        name = getattr(spec, "__name__", type(spec).__name__) if callable(spec) else spec.rpartition(":")[2]
+        yield View(name, None, spec)
+        return
+    name, colon, listed = (part.strip() for part in str(spec).lower().partition(":"))
+    if name not in TRANSFORMS:
+        raise InputError(
+            f"--transforms: there is no {name!r}. {nearest(name, TRANSFORMS)}\n"
+            "Write NAME, NAME:LEVEL,LEVEL, all or FILE.py:FUNCTION, with spaces between transforms only."
+        )
+    transform = TRANSFORMS[name]
+    if not transform.unit:
+        if colon:
+            raise InputError(f"--transforms: {name} takes no level. Write {name} alone.")
+        yield View(name, None)
+        return
+    height, width = size or (math.inf, math.inf)
+    side = {"shift": width, "shift-y": height, "scramble": min(height, width) + 1}.get(name, math.inf)
+    if not colon:
+        most = side if name == "scramble" else side / 2
+        yield from (View(name, float(level)) for level in transform.levels if level < most)
+    for text in listed.split(",") if colon else ():
+        try:
+            level = float(text) + 0.0
+        except ValueError:
+            raise InputError(
+                f"--transforms: in {spec}, {text!r} is no number. Write "
+                f"{name}:{transform.levels[0]:g},{transform.levels[1]:g}."
+            ) from None
+        if not transform.allows(level) or abs(level) >= side:
+            allowed = f"less than {side}, for this --size" if transform.allows(level) else transform.allowed
+            raise InputError(f"--transforms: {name}:{text} is out of range. Its level ({transform.unit}) is {allowed}.")
+        yield View(name, level)

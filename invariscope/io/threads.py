@@ -1,0 +1,27 @@
+"""Work on the cores that this process really has."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import psutil
+
+A = TypeVar("A")
+B = TypeVar("B")
+MOST_THREADS = 16
+
+
+def cores() -> int:
+    """A launcher or a container may allow fewer than the machine has. OMP_NUM_THREADS does not count here."""
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def in_parallel(function: Callable[[A], B], items: Iterable[A], threads: int = MOST_THREADS) -> Iterator[B]:
+    """`map` on threads, for work that lets go of the interpreter's lock. Few items are under way at a time."""
+    rest, threads = iter(items), max(1, min(threads, cores()))
+    with ThreadPoolExecutor(threads) as pool:
+        while some := list(itertools.islice(rest, 16 * threads)):
+            yield from pool.map(function, some)

@@ -1,0 +1,21 @@
+"""Dimension: the participation ratio of a layer's features over the images. It comes with the N×N matrices."""
+
+from invariscope.measures.base import Design, Finished
+from invariscope.measures.correlation import Correlation
+from invariscope.store import geometry
+from invariscope.store.records import Arrays
+
+
+class Dimension(Correlation):
+    columns = geometry.DIMENSION_COLUMNS
+    by_default = False
+
+    def implied(self, design: Design) -> bool:
+        return "correlation" in design.measures
+
+    def rides_on(self, design: Design) -> str:
+        return "correlation"
+
+    def finish(self, sums: Arrays, design: Design) -> Finished:
+        rows = geometry.Rows(sums["correlation"], sums["image_mean"], sums["image_norm"], int(sums["width"]))
+        return Finished([geometry.dimension(rows, design.omit)])

@@ -1,0 +1,53 @@
+"""`--save-features`: every image's pooled features or class token, for other tools."""
+
+import torch
+
+from invariscope.distributed import collectives
+from invariscope.engine.accumulators import Accumulator
+from invariscope.engine.plan import Footprint
+from invariscope.measures.base import Design, Finished, Measure
+from invariscope.models.records import Layer
+from invariscope.store.records import Arrays
+
+
+class Features(Measure):
+    by_default = False
+
+    def implied(self, design: Design) -> bool:
+        return bool(design.saved)
+
+    def takes(self, features: str, design: Design) -> bool:
+        return features in design.saved
+
+    def width(self, layer: Layer, features: str) -> int:
+        return 1
+
+    def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
+        size = 4 * (len(design.ids) + 1) * layer.widths[features]
+        return Footprint(column=size, table=8 * len(design.ids), sums=size)
+
+    def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
+        return _Kept(len(design.ids))
+
+    def finish(self, sums: Arrays, design: Design) -> Finished:
+        return Finished(arrays={"features": sums["mean"]})
+
+
+class _Kept(Accumulator):
+    store: torch.Tensor
+
+    def __init__(self, n_images: int) -> None:
+        super().__init__(n_images)
+        self.add_state("store", torch.empty(0), dist_reduce_fx=None)
+
+    @torch.no_grad()
+    def update(self, features: torch.Tensor, index: torch.Tensor | None = None) -> None:
+        features, rows = self._taken(features, index)
+        if not self.store.numel():
+            self.store = self._zeros((self.n_images + 1) * features.shape[1], torch.float32, features.device)
+        self.store.view(self.n_images + 1, -1).index_add_(0, rows, features)
+        self._record(rows)
+
+    def compute(self) -> torch.Tensor:
+        self._numbers()
+        return collectives.all_reduce(self.store.view(self.n_images + 1, -1)[:-1])

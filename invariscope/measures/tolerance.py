@@ -1,0 +1,182 @@
+"""Tolerance: whether an image still looks like itself to a layer, once it is shifted, turned or degraded.
+
+Images are compared within small groups. A group's originals come first, and are kept while each view comes.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from invariscope.distributed import collectives
+from invariscope.engine import kernels
+from invariscope.engine.accumulators import Accumulator
+from invariscope.engine.activation import Activation
+from invariscope.engine.plan import Footprint
+from invariscope.measures.base import Design, Finished, Measure
+from invariscope.measures.correlation import no_correlation
+from invariscope.models.records import Layer
+from invariscope.stimuli.datamodule import Batch, Part
+from invariscope.store.records import Arrays, Floats
+from invariscope.store.tolerances import PerImage
+
+_TIE = 1e-12
+"""Correlations that differ by less are equal."""
+
+
+class Tolerance(Measure):
+    columns = (
+        "transform",
+        "level",
+        "same",
+        "different",
+        "tolerance",
+        "ci_low",
+        "ci_high",
+        "identified",
+        "geometry",
+        "n_images",
+    )
+    by_default = False
+    sees_views = True
+
+    def implied(self, design: Design) -> bool:
+        return bool(design.views)
+
+    def obstacle(self, design: Design, asked: bool) -> str:
+        return f"Tolerance needs at least three images, not {len(design.ids)}." if len(design.ids) < 3 else ""
+
+    def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
+        shape = _shape(design)
+        size, rows = 8 * int(np.prod(shape)), 2 * shape[-1]
+        copy = 8 * rows * min(layer.widths[features], _depth(design.on_gpu))
+        return Footprint(4 * rows, size + 8 * len(design.ids), 2 * copy, size, views=len(design.views))
+
+    def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
+        return _GroupProducts(len(design.ids), _shape(design), span)
+
+    def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
+        accumulator.update(activation.features(features), batch.row, batch.part)
+
+    def finish(self, sums: Arrays, design: Design) -> Finished:
+        products, groups = sums["products"], design.groups
+        order = np.argsort(groups, kind="stable")
+        rows = np.full(products.shape[::2], -1)
+        rows[np.arange(rows.shape[1]) < np.bincount(groups)[:, None]] = order
+        each, table, defined = [], [], np.full(len(groups), True)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            lengths = np.sqrt(np.diagonal(products, axis1=2, axis2=3))
+            originals = _correlation(products[:, 0], lengths[:, 0], lengths[:, 0])
+            alike = not (1 - originals > _TIE).any() and np.isfinite(lengths[:, 0]).all()
+            for position, view in enumerate(design.views):
+                own = lengths[:, 2 * position + 2]
+                valid = (lengths[:, 0] > 0) & (own > 0)
+                defined[rows[(rows >= 0) & ~valid]] = False
+                across = _correlation(products[:, 2 * position + 1], own, lengths[:, 0])
+                views = _correlation(products[:, 2 * position + 2], own, own)
+                valid = valid & (design.omit or (valid == (rows >= 0)).all()) & (not alike)
+                values, geometry = _compare(originals, across, views, valid, rows)
+                each.append(values)
+                table.append((*view[:2], *_row(values, geometry, alike, design.omit)))
+        trouble = (
+            "tolerance is empty, since every image has the same features." if alike else no_correlation(defined, design)
+        )
+        saved = PerImage(*np.stack(each, 1))
+        pictured = [
+            row
+            for views in saved.by_transform([view.transform for view in design.views]).values()
+            for row in np.concatenate(saved.extremes(views))
+        ]
+        return Finished(table, saved.arrays(), trouble, pictured)
+
+
+def _shape(design: Design) -> tuple[int, int, int, int]:
+    """For each group: originals × originals, then for each view, views × originals and views × views."""
+    sizes = np.bincount(design.groups)
+    return len(sizes), 1 + 2 * len(design.views), int(sizes.max()), int(sizes.max())
+
+
+def _depth(on_gpu: bool) -> int:
+    """Columns in one float64 product."""
+    return 2**17 if on_gpu else 2**12
+
+
+def _correlation(products: Floats, down: Floats, across: Floats) -> Floats:
+    return (products / down[:, :, None] / across[:, None]).clip(-1, 1)
+
+
+def _compare(
+    originals: Floats, across: Floats, views: Floats, valid: NDArray[np.bool], rows: NDArray[Any]
+) -> tuple[PerImage, float]:
+    """One view's values for each image, and its geometry. Matrices are (groups, size, size)."""
+    pairs = valid[:, :, None] & valid[:, None] & ~np.eye(valid.shape[1], dtype=bool)
+    others, same = pairs.sum(2), np.diagonal(across, axis1=1, axis2=2)
+    lead = same[:, :, None] - across
+    won = (lead > _TIE) + (abs(lead) <= _TIE) / 2
+    means = [across.sum(2, where=pairs) / others, across.sum(1, where=pairs) / others, won.sum(2, where=pairs) / others]
+    values = np.full((len(PerImage._fields), rows.max() + 1), np.nan)
+    values[:, rows[others > 0]] = np.array([same, *means, others])[:, others > 0]
+    before, after = originals[pairs], views[pairs]
+    varies = len(before) > 2 and min(np.ptp(before), np.ptp(after)) > _TIE
+    return PerImage(*values), float(np.corrcoef(before, after)[0, 1]) if varies else np.nan
+
+
+def _row(values: PerImage, geometry: float, empty: bool, omit: bool) -> tuple[Any, ...]:
+    count = int(np.isfinite(values.same).sum())
+    if empty or count < 3:
+        return *[None if empty else np.nan] * 7, count if omit and not empty else len(values.same)
+    same, different, estimate = values.estimate()
+    return same, different, *estimate.with_interval(high=1), float(np.nanmean(values.identified)), geometry, count
+
+
+class _GroupProducts(Accumulator):
+    """The float64 products of unit rows, for a range of the features. Each rank has whole groups."""
+
+    store: torch.Tensor
+    products: torch.Tensor
+    corrections: torch.Tensor
+
+    def __init__(self, n_images: int, shape: tuple[int, ...], span: tuple[int, int]) -> None:
+        super().__init__(n_images)
+        self.products_shape, self.span = shape, span
+        for name in ("store", "products", "corrections"):
+            self.add_state(name, torch.empty(0), dist_reduce_fx=None)
+
+    @torch.no_grad()
+    def update(self, features: torch.Tensor, index: torch.Tensor, part: Part | None) -> None:
+        features, rows = self._taken(features, index)
+        (left, right), slots, device = self.span, 2 * self.products_shape[-1], features.device
+        if not self.store.numel():
+            self.store = self._zeros(slots * (right - left), torch.float32, device).view(slots, -1)
+            self.products = kernels.zeros(self.products_shape, torch.float64, device)
+            self.corrections = kernels.zeros((2, slots), torch.float64, device)
+        if part is None or part.view is None:
+            self._record(rows)
+        if part:
+            values, numbers = kernels.centred(features[: len(part.rows)])
+            moments = kernels.moments(torch.cat(numbers, 1).double(), features.shape[1])
+            start = part.start + (0 if part.view is None else part.size)
+            self.store[start : start + len(values)] = values[:, left:right]
+            self.corrections[:, start : start + len(values)] = torch.stack([moments.gain, moments.offset])
+            if part.start + len(values) == part.size:
+                self._multiply(part)
+
+    def _multiply(self, part: Part) -> None:
+        """The rows that have just come, with the originals and with themselves."""
+        size, count = part.size, part.size * (1 if part.view is None else 2)
+        total = self.products.new_zeros(size, count)
+        for columns in self.store[:count].split(_depth(self.store.is_cuda), 1):
+            exact = columns.double()
+            total.addmm_(exact[-size:], exact.T)
+        gain, offset = self.corrections[:, :count]
+        total.mul_(gain).mul_(gain[-size:, None]).addr_(offset[-size:], offset, alpha=self.span[0] - self.span[1])
+        first = 0 if part.view is None else 1 + 2 * part.view
+        self.products[part.group, first : first + count // size, :size, :size] = torch.stack(total.split(size, 1))
+
+    def compute(self) -> torch.Tensor:
+        self._numbers()
+        return collectives.all_reduce(self.products)
+
+    def sums(self) -> dict[str, torch.Tensor]:
+        return {"products": self.compute()}

@@ -1,0 +1,72 @@
+"""A layer's features as points in space, from its saved matrix: distances, coordinates and dimension."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from invariscope.store.records import Floats
+
+DIMENSION_COLUMNS = ("plain", "corrected")
+_STRIP_VALUES = 2**20
+_SAME = 1e-12
+"""Squared distances below this share of the squared lengths are rounding."""
+
+
+class Rows(NamedTuple):
+    """What a run saves of each image's features."""
+
+    correlation: Floats
+    mean: Floats
+    norm: Floats
+    width: int
+
+    @property
+    def finite(self) -> bool:
+        """An image whose features are all equal has no correlation, and yet a place."""
+        return bool(np.isfinite(self.mean).all())
+
+    def half_distances(self, rows: slice = slice(None)) -> Floats:
+        """Half the squared distances. Unlike inner products, they lose no digits to a large mean."""
+        norm = np.nan_to_num(self.norm)
+        lengths = np.outer(norm[rows], norm)
+        values = np.subtract(1, np.nan_to_num(self.correlation[rows], nan=1))
+        values *= lengths
+        values += (norm[rows, None] - norm) ** 2 / 2 + self.width / 2 * (self.mean[rows, None] - self.mean) ** 2
+        values[values < _SAME * lengths] = 0
+        return np.asarray(values)
+
+    def centred_gram(self) -> Floats:
+        """The inner products of the features, centred over images."""
+        gram = -self.half_distances()
+        gram -= gram.mean(0)
+        gram -= gram.mean(1, keepdims=True)
+        return gram
+
+
+def coordinates(rows: Rows) -> Floats:
+    """Principal-component scores, largest first, each with its largest value positive."""
+    variances, axes = np.linalg.eigh(rows.centred_gram())
+    count = min(int((variances > _SAME * variances[-1]).sum()), len(variances) - 1, rows.width)
+    scores = axes[:, ::-1][:, :count] * np.sqrt(variances[::-1][:count])
+    return np.asarray(scores * np.sign(scores[abs(scores).argmax(0), np.arange(count)]))
+
+
+def dimension(rows: Rows, omit: bool = False) -> tuple[float | None, float | None]:
+    """The participation ratio, and Chun, Canatar, Chung and Lee's (2026) unbiased one. None where there is none."""
+    if omit and not (has := np.isfinite(rows.norm)).all():
+        rows = Rows(rows.correlation[np.ix_(has, has)], rows.mean[has], rows.norm[has], rows.width)
+    if not rows.finite:
+        return np.nan, np.nan
+    n = len(rows.mean)
+    step, total, squares, by_row = max(1, _STRIP_VALUES // max(1, n)), 0.0, 0.0, 0.0
+    for start in range(0, n, step):
+        half = rows.half_distances(slice(start, start + step))
+        total, squares, by_row = total + half.sum(), squares + np.vdot(half, half), by_row + (half.sum(1) ** 2).sum()
+    if not total:
+        return None, None
+    plain = float((total / n) ** 2 / (squares - 2 * by_row / n + (total / n) ** 2))
+    if n < 4:
+        return plain, None
+    top = (total**2 - 4 * by_row + 2 * squares) / (n * (n - 1) * (n - 2) * (n - 3))
+    bottom = (squares + total**2 / ((n - 1) * (n - 2)) - 2 * by_row / (n - 2)) / (n * (n - 3))
+    return plain, float(top / bottom) if bottom > _SAME * squares / n**2 else None

@@ -1,0 +1,173 @@
+"""Image files, as a viewer shows them."""
+
+import hashlib
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from invariscope.errors import InputError, blaming
+from invariscope.io.digests import digest
+from invariscope.io.threads import in_parallel
+from invariscope.stimuli import pixels
+from invariscope.stimuli.pixels import Picture
+from invariscope.stimuli.records import Stimuli, Survey
+
+SUFFIXES = frozenset(
+    [".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".ppm", ".pgm", ".avif"]
+)
+_ADVICE = "Replace the file, or take it out of the stimuli."
+_BITS, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+Range = tuple[float, float] | None
+
+
+def from_files(
+    place: Path,
+    ids: Sequence[str],
+    labels: Sequence[str],
+    pixel_range: Range,
+    opener: Callable[[str], IO[bytes]] | None = None,
+) -> Stimuli:
+    """`opener` opens an id, which is otherwise a path from `place`."""
+    survey = Survey()
+    opened = opener or (lambda name: (place / name).open("rb"))
+
+    def seal(name: str, file: Any) -> bytes:
+        file.seek(0)
+        return survey.seal(name, hashlib.file_digest(file, "sha256").digest(), place / name)
+
+    def picture(name: str) -> Picture:
+        with blaming(f"Cannot read the image {place / name}", _ADVICE), opened(name) as file:
+            try:
+                return decode(lambda: Image.open(file), place / name, pixel_range)
+            finally:  # afterwards, so that a change while it was read shows too
+                seal(name, file)
+
+    def inspect(name: str) -> tuple[bytes, bool]:
+        with blaming(f"Cannot read the image {place / name}", _ADVICE), opened(name) as file:
+            size, cost, deep = _checked_header(file, place / name)
+            survey.note(size, cost + file.seek(0, 2), deep)
+            return seal(name, file), deep
+
+    def content(names: Sequence[str]) -> str:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            digests, depths = zip(*in_parallel(inspect, names), strict=True)
+        deep = [name for name, is_deep in zip(names, depths, strict=True) if is_deep]
+        if pixel_range and not deep:
+            raise InputError(
+                f"--pixel-range is for arrays and for more than 8 bits, which {place} lacks. Leave it out."
+            )
+        if deep and not pixel_range:
+            brightest = [_brightest_of_16_bits(picture(name)) for name in deep[:: len(deep) // 3 + 1]]
+            pixels.notify_if_dark(f"A sample of {place}", max(brightest))
+        return digest([*digests, *([str(pixel_range).encode()] if pixel_range else [])])
+
+    return Stimuli(ids, labels, picture, content, survey)
+
+
+def decode(opened: Callable[[], Image.Image], name: object, pixel_range: Range = None) -> Picture:
+    """Pillow's `convert` would clip deep grey to white, and its decoders keep only 8 bits of deep colour."""
+    image = opened()
+    if _is_deep_colour(image):
+        values, top = _deep_colour(image, opened)
+    elif image.mode.startswith(("I", "F")):
+        tags, sixteen = getattr(image, "tag_v2", {}), image.mode.startswith("I;16") or image.format == "PPM"
+        top = 2 ** tags.get(_BITS, [16])[0] - 1 if sixteen and image.mode != "F" else 0
+        clear, inverted = image.info.get("transparency"), tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+        values = _upright_values(image, "u2" if top else None)
+        top = top or (65535 if image.mode == "I" and values.min() >= 0 and 255 < values.max() <= 65535 else 0)
+        if clear is not None:
+            values = np.dstack([values, (values != clear) * np.uint16(pixel_range[1] if pixel_range else top)])
+        if inverted:
+            return pixels.from_array(values, *_range(name, values, top, pixel_range)[::-1])
+    else:
+        ImageOps.exif_transpose(image, in_place=True)
+        return pixels.to_rgb(image)
+    return pixels.from_array(values, *_range(name, values, top, pixel_range))
+
+
+def _range(name: object, values: NDArray[Any], top: int, given: Range) -> tuple[float, float]:
+    colours = values[:, :, :3] if values.ndim == 3 else values
+    if top and not given:
+        return 0, top
+    return pixels.checked_range(name, values.dtype, float(colours.min()), float(colours.max()), given)
+
+
+def _upright_values(image: Image.Image, dtype: str | None) -> NDArray[Any]:
+    """The image's own pixels are let go of."""
+    ImageOps.exif_transpose(image, in_place=True)
+    parts = (
+        (rows, np.asarray(image.crop((0, rows.start, image.width, rows.stop))))
+        for rows in pixels.strips(image.height, image.width)
+    )
+    _, first = next(parts)
+    values = np.empty((image.height, *first.shape[1:]), dtype or first.dtype)
+    values[: len(first)] = first
+    for rows, part in parts:
+        values[rows] = part
+    if image.format:
+        image.im = Image.new(image.mode, (0, 0)).im
+    return values
+
+
+def _raw_mode(arguments: Any) -> str:
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _is_deep_colour(image: Any) -> bool:
+    tiles = getattr(image, "tile", None)
+    if not tiles or image.mode not in ("RGB", "RGBA"):
+        return False
+    if tiles[0].codec_name == "ppm":
+        return bool(tiles[0].args[-1] > 255)
+    return _raw_mode(tiles[0].args)[:-1] in ("RGB;16", "RGBA;16", "RGBX;16", "LA;16") and image.format != "BMP"
+
+
+def _deep_colour(image: Any, opened: Callable[[], Any]) -> tuple[NDArray[Any], int]:
+    """The values, and that of white. Pillow keeps each value's high byte: told the other byte order, the low one."""
+    tile = image.tile[0]
+    if tile.codec_name == "ppm":
+        image.fp.seek(tile.offset)
+        data = image.fp.read(6 * image.height * image.width)
+        return np.frombuffer(data, ">u2").reshape(image.height, image.width, 3), tile.args[-1]
+
+    def read_as(image: Any, mode: str, dtype: str) -> NDArray[Any]:
+        image.tile = [t._replace(args=(mode, *t.args[1:]) if isinstance(t.args, tuple) else mode) for t in image.tile]
+        return _upright_values(image, dtype)
+
+    mode = _raw_mode(tile.args)
+    if mode.startswith("LA"):
+        return read_as(image, "RGBA", "u1").view(">u2"), 65535
+    values = read_as(image, mode, "u2")
+    values <<= 8
+    values |= read_as(opened(), mode[:-1] + _OTHER_BYTE[mode[-1]], "u1")
+    return values, 65535
+
+
+def _brightest_of_16_bits(picture: Picture) -> float:
+    if isinstance(picture, pixels.Deep) and picture.white == 65535:
+        return float(picture.values[:, :, :3].max())
+    return 0 if isinstance(picture, Image.Image) and picture.getbbox() is None else 65535
+
+
+def _checked_header(file: IO[bytes], name: Path) -> tuple[tuple[int, int], int, bool]:
+    """Refuses what a header shows to be unusable. Gives the size, the bytes that decoding takes, and the depth."""
+    try:
+        image = Image.open(file)
+    except Image.DecompressionBombError:
+        raise InputError(f"{name} {pixels.TOO_LARGE}") from None
+    pixels.check_size(name, image.height, image.width)
+    # A camera's MPO is a JPEG followed by its preview.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        raise InputError(f"{name} holds several pages or frames. Save each as a file of its own.")
+    colour = _is_deep_colour(image)
+    cost = 16 if colour or image.format in ("WEBP", "AVIF") else 8
+    image.verify()
+    return (image.height, image.width), cost * image.height * image.width, colour or image.mode.startswith(("I", "F"))

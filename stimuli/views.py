@@ -1,0 +1,162 @@
+"""Views of a batch of images: shifted, turned, rescaled or degraded, on the images' own device.
+
+Images are (B, 3, H, W) float32 in 0…1. What is random depends on the seed and the image's row alone.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.ndimage
+import torch
+from numpy.typing import NDArray
+
+from invariscope.config.transforms import TRANSFORMS, View
+from invariscope.errors import InputError, blaming
+from invariscope.io.code import users_function
+from invariscope.io.seeds import seeded
+from invariscope.stimuli.pixels import BACKGROUND
+
+GROUP = 16
+_LUMA = (0.299, 0.587, 0.114)
+_ADVICE = "It must take a (B, 3, H, W) tensor of floats in 0…1, and return one of the same shape."
+
+
+def deal_groups(n_images: int, seed: int) -> NDArray[np.int64]:
+    """Each image's group, within which tolerance compares it. Their sizes differ by at most one."""
+    return np.random.default_rng(seed).permutation(n_images) % max(1, n_images // GROUP)
+
+
+class Viewer:
+    """Makes each of a list of views."""
+
+    def __init__(self, views: Sequence[View], fill: str, seed: int) -> None:
+        self.views, self.fill, self.seed = views, fill, seed
+        self._functions = {view.transform: _loaded(view.source) for view in views if view.source is not None}
+
+    def __call__(self, images: torch.Tensor, rows: Sequence[int], position: int) -> torch.Tensor:
+        name, level, source = self.views[position]
+        if source is not None:
+            return torch.cat([self._users(name, image[None], row) for image, row in zip(images, rows, strict=True)])
+        generators = [np.random.default_rng([self.seed, row, list(TRANSFORMS).index(name)]) for row in rows]
+        level = level or 0.0
+        match name:
+            case "flip":
+                return images.flip(3)
+            case "grey":
+                return sum(map(torch.mul, images.split(1, 1), _LUMA), torch.zeros_like(images))
+            case "contrast":
+                return torch.lerp(images.mean((1, 2, 3), keepdim=True), images, level).clamp_(0, 1)
+            case "blur":
+                return _blur(images, level)
+            case "noise":
+                noise = [rng.standard_normal(images.shape[1:], np.float32) for rng in generators]
+                return images.add(_beside(images, np.stack(noise)), alpha=level).clamp_(0, 1)
+            case "scramble":
+                return _scramble(images, int(level), generators)
+            case "phase":
+                return _phase(images, level, generators)
+        return _warp(
+            _blur(images, (1 / level - 1) / 2) if name == "scale" and level < 1 else images, name, level, self.fill
+        )
+
+    def _users(self, name: str, image: torch.Tensor, row: int) -> torch.Tensor:
+        """One image at a time, each with its own seed, so that no result depends on the batch."""
+        seed = int(np.random.SeedSequence([self.seed, row]).generate_state(1)[0])
+        with seeded(seed, [image.device] * image.is_cuda), blaming(f"The transform {name} failed", _ADVICE):
+            view = self._functions[name](image.clone(memory_format=torch.contiguous_format))
+        if not isinstance(view, torch.Tensor) or view.shape != image.shape or not view.is_floating_point():
+            found = (
+                f"{view.dtype} of the shape {tuple(view.shape)}"
+                if isinstance(view, torch.Tensor)
+                else type(view).__name__
+            )
+            raise InputError(f"The transform {name} returns {found} for {tuple(image.shape)}.\n{_ADVICE}")
+        if not bool(view.isfinite().all()):
+            raise InputError(f"The transform {name} returns NaN or infinite values for image {row}.\n{_ADVICE}")
+        return view.to(image)
+
+
+def _loaded(source: Any) -> Callable[[torch.Tensor], Any]:
+    if callable(source):
+        return source  # type: ignore[no-any-return]
+    with users_function("--transforms", source, _ADVICE) as function:
+        return function
+
+
+def _beside(images: torch.Tensor, values: NDArray[Any]) -> torch.Tensor:
+    tensor = torch.from_numpy(values)
+    return (tensor.pin_memory() if images.is_cuda else tensor).to(images.device, non_blocking=True)
+
+
+def _blur(images: torch.Tensor, sigma: float) -> torch.Tensor:
+    if not sigma:
+        return images
+    down, across = (_beside(images, _gaussian(side, sigma)) for side in images.shape[2:])
+    return down @ images.contiguous() @ across.T
+
+
+@functools.lru_cache(32)
+def _gaussian(side: int, sigma: float) -> NDArray[np.float32]:
+    """SciPy's filter, as a matrix."""
+    return np.asarray(scipy.ndimage.gaussian_filter1d(np.eye(side), sigma, 0, mode="reflect", truncate=4), np.float32)
+
+
+def _warp(images: torch.Tensor, name: str, level: float, fill: str) -> torch.Tensor:
+    """`grid_sample` has no `wrap`, and its float32 coordinates make no shift exact."""
+    batch, _, height, width = images.shape
+    pixels = images.permute(2, 3, 0, 1).reshape(height * width, -1)
+    pixels = torch.cat([pixels, pixels.new_full((1, 3 * batch), BACKGROUND / 255)])
+    view = torch.zeros_like(pixels[:-1])
+    for index, weight in _corners(name, level, fill, height, width):
+        view.addcmul_(pixels.index_select(0, _beside(images, index)), _beside(images, weight))
+    return view.view(height, width, batch, 3).permute(2, 3, 0, 1)
+
+
+@functools.lru_cache(32)
+def _corners(name: str, level: float, fill: str, height: int, width: int) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    """For each corner of a bilinear warp, where every pixel comes from and its weight. One past the end is grey."""
+    centre = np.reshape([height - 1, width - 1], (2, 1)) / 2
+    y, x = np.indices((height, width)).reshape(2, -1) - centre
+    cos, sin = np.round([math.cos(math.radians(level)), math.sin(math.radians(level))], 15)
+    source = centre + {
+        "shift": (y, x - level),
+        "shift-y": (y - level, x),
+        "rotate": (cos * y + sin * x, cos * x - sin * y),
+        "scale": (y / (level or 1), x / (level or 1)),
+    }[name]  # fmt: skip
+    sides, corners = np.array([[height], [width]]), []
+    for step in np.ndindex(2, 2):
+        at = np.floor(source).astype(np.int64) + np.reshape(step, (2, 1))
+        weight = (1 - abs(source - at)).prod(0)
+        folded = np.minimum(at % (2 * sides), (-1 - at) % (2 * sides)) if fill == "mirror" else at % sides
+        outside = (folded != at).any(0) & (fill == "grey")
+        if weight.any():
+            index = np.where(outside, height * width, folded[0] * width + folded[1])
+            corners.append((index.astype(np.int32), weight.astype(np.float32)[:, None]))
+    return corners
+
+
+def _scramble(images: torch.Tensor, count: int, generators: Sequence[np.random.Generator]) -> torch.Tensor:
+    """Where the tiles do not divide a side, the rows or columns that are left over stay at its end."""
+    height, width = (side // count for side in images.shape[2:])
+    tiles = images[:, :, : count * height, : count * width].unflatten(3, (count, width)).unflatten(2, (count, height))
+    orders = _beside(images, np.stack([rng.permutation(count**2) for rng in generators]))
+    each = torch.arange(len(images), device=images.device)[:, None]
+    moved = tiles[each, :, orders // count, :, orders % count].unflatten(1, (count, count))
+    view = images.clone()
+    view[:, :, : count * height, : count * width] = moved.permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
+    return view
+
+
+def _phase(images: torch.Tensor, share: float, generators: Sequence[np.random.Generator]) -> torch.Tensor:
+    """The random phase is that of white noise, whose symmetry keeps the picture real. The mean stays."""
+    height, width = images.shape[2:]
+    phase = torch.fft.rfft2(
+        _beside(images, np.stack([rng.random((1, height, width), np.float32) - 0.5 for rng in generators]))
+    ).angle()
+    phase[..., :: height // 2 if height % 2 == 0 else height, :: width // 2 if width % 2 == 0 else width] = 0
+    turned = torch.fft.rfft2(images) * torch.exp(1j * share * phase)
+    return torch.as_tensor(torch.fft.irfft2(turned, (height, width))).clamp_(0, 1)
