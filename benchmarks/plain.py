@@ -2,7 +2,7 @@
 
     python benchmarks/plain.py MODEL FOLDER [--repeat N] [--store OUT.npy] [--device cuda]
 
-It decodes on a thread and runs the network in channels_last, in batches of 8, as far as the last layer that is measured.
+It decodes on a thread and runs the network in channels_last, in batches of 8, up to the last layer that is measured.
 """
 
 import argparse

@@ -280,10 +280,9 @@ class PairInvariance(_CentredRows):
         features, rows = self._taken(features.flatten(1), index)
         category = on(rows.device, category, torch.int32)
         values, numbers = kernels.centred(features)
-        gain = kernels.unit_gain(numbers, self.width)
         self._record(rows, *numbers, category[:, None])
-        counts = (rows < self.n_images) & (gain[:, 0] < math.inf)
-        self._add(values.mul_(gain), category.clamp(0, self.slots).masked_fill_(~counts, self.slots))
+        left_out = kernels.to_one_length(values, numbers)[:, 0] <= (rows == self.n_images)  # no length, or a filler
+        self._add(values, category.clamp(0, self.slots).masked_fill_(left_out, self.slots))
 
     def _moments(self) -> kernels.Moments:
         return kernels.moments(self._numbers()[:, :-1], self.width)
@@ -294,7 +293,7 @@ class PairInvariance(_CentredRows):
         if bool(((category < 0) | (category >= self.slots)).any()):
             raise InputError(f"With n_categories={self.slots}, categories must lie from 0 to {self.slots - 1}.")
         offsets = offset.new_zeros(self.slots).index_add_(0, category, offset.nan_to_num(0))
-        return Partial(self._products(offsets), mean, norm)
+        return Partial(self._products(offsets, torch.full_like(offsets, self.width**-0.5)), mean, norm)
 
     def sums(self) -> dict[str, torch.Tensor]:
         return super().sums() | {"category": self._numbers()[:, -1].long()}

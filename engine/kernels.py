@@ -63,12 +63,15 @@ def moments(numbers: torch.Tensor, width: int) -> Moments:
     return Moments(mean, length / scale, 1 / length, residual / length)
 
 
-def unit_gain(numbers: list[torch.Tensor], width: int) -> torch.Tensor:
-    """The `gain` of `moments` alone, as (B, 1) float32. It is not finite for a row that is constant or not finite."""
+def to_one_length(values: torch.Tensor, numbers: list[torch.Tensor]) -> torch.Tensor:
+    """Brings `centred` rows to the length √D, in place. Returns which rows have a length, as (B, 1)."""
+    width = values.shape[1]
     if width <= NARROW:
-        return (numbers[1] / numbers[1]).mul_(width**-0.5).float()
+        return numbers[1] > 0
     *_, total, length = numbers
-    return length.square().addcmul_(total, total, value=-1 / width).rsqrt_().float()
+    gain = torch.addcmul(length * length, total, total, value=-1 / width).div_(width).rsqrt_().float()
+    values.mul_(gain)
+    return gain < math.inf
 
 
 def standardise(tokens: torch.Tensor) -> torch.Tensor:

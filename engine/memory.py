@@ -12,6 +12,7 @@ import psutil
 import torch
 
 from invariscope.engine.kernels import empty
+from invariscope.engine.sizes import REUSED_BYTES
 
 # A limit, the use, and the name under which memory.stat counts the cache that can be dropped.
 _CGROUP_V2 = ("memory.max", "memory.current", "")
@@ -42,7 +43,7 @@ def reusing_memory() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+    libc.mallopt(_M_MMAP_THRESHOLD, REUSED_BYTES)
     libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
     try:
         yield

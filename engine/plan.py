@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from invariscope.engine.sizes import CHUNK
+from invariscope.engine.sizes import CHUNK, REUSED_BYTES
 
 MAX_PASSES = 1000
-_CPU_BATCH_BYTES = 128 * 2**20
+_CPU_BATCH_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Work:
     """The most that one image of a batch takes on its way through the network."""
     world_size: int
     on_gpu: bool
+    largest_bytes: int = 1
+    """Of any one of an image's activations."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,11 @@ def _least_room(work: Work, sliced: bool) -> int:
 
 def _batch_size(work: Work, budget: int) -> int:
     """On a CPU, small batches stay in the cache. A batch gets a small share of the room, or all that is spare."""
-    best = 128 if work.on_gpu else max(1, min(32, _CPU_BATCH_BYTES // work.image_bytes))
+    best = (
+        128
+        if work.on_gpu
+        else max(1, min(32, _CPU_BATCH_BYTES // work.image_bytes, REUSED_BYTES // work.largest_bytes))
+    )
     per_image = _fixed_bytes(work, 2) - _fixed_bytes(work, 1)
     room = budget - _fixed_bytes(work, 1)
     spare = room - _whole_bytes(work, sliced=True)

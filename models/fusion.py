@@ -1,4 +1,4 @@
-"""A frozen network's convolutions, made one operation with the batch norm and the ReLU that follow them.
+"""A frozen network's convolutions, made one operation with the batch norm, addition and ReLU that follow them.
 
 Nothing is fused across a measured layer. The weights stay as they are: fused modules only get another `forward`.
 """
@@ -18,6 +18,7 @@ from invariscope.models.discovery.axes import tensors_in
 from invariscope.models.records import Backbone, Layer
 from invariscope.models.taps import run_to, tap
 
+_ONEDNN = torch.ops.mkldnn
 _SHAPE_QUERIES = {"dim", "size", "__len__", "is_contiguous", "numel"}
 # oneDNN's ReLU turns NaN into 0, so it is fused only where nothing before it could have made one.
 _NEVER_NAN = {"conv2d", "batch_norm", "relu", "relu_", "add", "add_", "cat", "max_pool2d", "avg_pool2d", "dropout"}
@@ -29,6 +30,8 @@ class Fusion(NamedTuple):
     convolution: str
     norm: str
     relu: str
+    adds: bool = False
+    """Whether a shortcut is added before the ReLU."""
 
 
 class _Read(NamedTuple):
@@ -92,25 +95,32 @@ def find_fusions(backbone: Backbone, layers: Sequence[Layer], images: torch.Tens
         (reader,) = read.readers if len(read.readers) == 1 else (None,)
         return reader if reader and reader.operation in operations and _is_plain(modules[reader.module], kind) else None
 
-    fusions = []
+    fusions, sums = [], set()
     for convolution in mode.convolutions:
         module = modules[convolution.module]
         if _is_plain(module, nn.Conv2d) and calls[convolution.module] == 1 and module.padding_mode == "zeros":
             norm = only_reader(convolution, ("batch_norm",), nn.BatchNorm2d)
             norm = norm if norm and calls[norm.module] == 1 and modules[norm.module].running_var is not None else None
-            relu = only_reader(norm or convolution, ("relu", "relu_"), nn.ReLU) if convolution.tame else None
+            last = norm or convolution
+            adds = [read.operation for read in last.readers] in (["add"], ["add_"]) and id(last.readers[0]) not in sums
+            if adds:
+                last = last.readers[0]
+                sums.add(id(last))
+            relu = only_reader(last, ("relu", "relu_"), nn.ReLU) if last.tame else None
             if not isinstance(module.padding, str):
-                fusions.append(Fusion(convolution.module, norm.module if norm else "", relu.module if relu else ""))
+                fusions.append(
+                    Fusion(convolution.module, norm.module if norm else "", relu.module if relu else "", adds)
+                )
     return fusions
 
 
 def fused(network: nn.Module, fusions: Sequence[Fusion]) -> ExitStack:
     """The network computes the same with fewer operations, until the stack is closed."""
-    forwards: dict[nn.Module, Callable[[torch.Tensor], torch.Tensor]] = {}
+    forwards: dict[nn.Module, Callable[[torch.Tensor], Any]] = {}
     for paths in fusions:
         convolution: Any = network.get_submodule(paths.convolution)
-        norm, relu = (network.get_submodule(path) if path else None for path in paths[1:])
-        forwards[convolution] = _FusedConvolution(convolution, norm, relu is not None)
+        norm, relu = (network.get_submodule(path) if path else None for path in paths[1:3])
+        forwards[convolution] = _FusedConvolution(convolution, norm, relu is not None, paths.adds)
         if norm is not None:
             forwards[norm] = lambda maps: maps
         if relu is not None:
@@ -131,26 +141,45 @@ def _unless_rectified(forward: Callable[[torch.Tensor], torch.Tensor], maps: tor
     return maps if vars(maps).pop("rectified", False) else forward(maps)
 
 
+class _Pending:
+    """Stands for a convolution's result until the shortcut is added to it."""
+
+    def __init__(self, finish: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._finish = finish
+
+    def __add__(self, shortcut: torch.Tensor) -> torch.Tensor:
+        return self._finish(shortcut)
+
+    __radd__ = __add__
+
+
 class _FusedConvolution:
     """Its weights are made at the first call, so a pass pays only for the layers that it reaches."""
 
-    def __init__(self, convolution: nn.Conv2d, norm: Any, relu: bool) -> None:
-        self.convolution, self.norm, self.relu = convolution, norm, relu
+    def __init__(self, convolution: Any, norm: Any, relu: bool, adds: bool) -> None:
+        self.convolution, self.norm, self.relu, self.adds = convolution, norm, relu, adds
+        self.how = convolution.padding, convolution.stride, convolution.dilation, convolution.groups
         self.weights: tuple[torch.Tensor, torch.Tensor | None] | None = None
 
-    def __call__(self, maps: torch.Tensor) -> torch.Tensor:
-        own, ops = self.convolution, torch.ops.mkldnn
-        how = own.padding, own.stride, own.dilation, own.groups
+    def __call__(self, maps: torch.Tensor) -> torch.Tensor | _Pending:
         if self.weights is None:
             weight, bias = self._folded()
             if maps.is_cpu and torch.backends.mkldnn.is_available() and maps.stride(1) == 1:
-                weight = ops._reorder_convolution_weight(weight, *how, maps.shape)  # noqa: SLF001
+                weight = _ONEDNN._reorder_convolution_weight(weight, *self.how, maps.shape)  # noqa: SLF001
             self.weights = weight, bias
-        if self.weights[0].is_mkldnn:
-            maps = ops._convolution_pointwise(maps, *self.weights, *how, "relu" if self.relu else "none", [], "")  # noqa: SLF001
-            vars(maps)["rectified"] = self.relu
-            return maps
-        return torch.conv2d(maps, *self.weights, own.stride, own.padding, own.dilation, own.groups)  # type: ignore[arg-type]
+        if not self.weights[0].is_mkldnn:
+            return torch.conv2d(maps, *self.weights, self.how[1], self.how[0], *self.how[2:])
+        return _Pending(functools.partial(self._in_onednn, maps)) if self.adds else self._in_onednn(maps)
+
+    def _in_onednn(self, maps: torch.Tensor, shortcut: torch.Tensor | None = None) -> torch.Tensor:
+        assert self.weights
+        convolve, after = _ONEDNN._convolution_pointwise, "relu" if self.relu else None  # noqa: SLF001
+        if shortcut is None:
+            maps = convolve(maps, *self.weights, *self.how, after or "none", [], "")
+        else:
+            maps = convolve.binary(maps, shortcut, *self.weights, *self.how, "add", None, after, [], None)
+        vars(maps)["rectified"] = self.relu
+        return maps
 
     def _folded(self) -> tuple[torch.Tensor, torch.Tensor | None]:
         own, norm = self.convolution, self.norm

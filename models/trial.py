@@ -37,13 +37,15 @@ class Trial:
     """None, unless they leave every layer's values as they were."""
     repeats: Sequence[str] = ()
     """The layers whose values are those of the layer before."""
+    largest_bytes: int = 1
+    """Of any one of an image's activations."""
 
 
 class _LiveBytes(TorchDispatchMode):
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.counted = {value.untyped_storage().data_ptr() for value in tensors_in(module.state_dict())}
-        self.live = self.peak = 0
+        self.live = self.peak = self.largest = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -51,6 +53,7 @@ class _LiveBytes(TorchDispatchMode):
             if storage.data_ptr() not in self.counted:
                 self.counted.add(storage.data_ptr())
                 self.live += storage.nbytes()
+                self.largest = max(self.largest, storage.nbytes())
                 weakref.finalize(storage, self._free, storage.data_ptr(), storage.nbytes())
         self.peak = max(self.peak, self.live)
         return result
@@ -86,6 +89,7 @@ def try_out(backbone: Backbone, layers: Sequence[Layer]) -> Trial:
         total,
         _safe_fusions(backbone, layers, images[2:], alone),
         [b for a, b in itertools.pairwise(alone) if torch.equal(alone[a], alone[b])],
+        max(1, memory.largest),
     )
 
 
@@ -94,10 +98,13 @@ def _safe_fusions(
 ) -> list[Fusion]:
     if not all(float(values.abs().max()) < 1e20 for values in plain.values()):  # an overflow is within reach
         return []
-    fusions = find_fusions(backbone, layers, image)
-    with suppress(RuntimeError), fused(backbone.module, fusions):  # oneDNN does not take every convolution
-        found = _samples(backbone, layers, image) if fusions else plain
-        return fusions if all(_agree(plain[name], found[name], 1e-5) for name in plain) else []
+    most = find_fusions(backbone, layers, image)
+    fewer = [fusion._replace(relu="", adds=False) if fusion.adds else fusion for fusion in most]
+    for fusions in (most, fewer) if most else ():
+        with suppress(Exception), fused(backbone.module, fusions):  # the network's own code may not take a fused result
+            found = _samples(backbone, layers, image)
+            if all(_agree(plain[name], found[name], 1e-5) for name in plain):
+                return fusions
     return []
 
 

@@ -49,7 +49,7 @@ def work_of(model: Model, world: World, deep: bool) -> Work:
         6 if design.views else 2
     )
     image_bytes = int(_HEADROOM * trial.peak_bytes) + copies + pixels
-    return Work(tuple(pieces), len(design.ids), image_bytes, world.world_size, design.on_gpu)
+    return Work(tuple(pieces), len(design.ids), image_bytes, world.world_size, design.on_gpu, trial.largest_bytes)
 
 
 def pixel_bytes(how: Fit, deep: bool) -> int:

@@ -4,13 +4,15 @@ Lightning starts its workers by running the command line again. That would repea
 cannot work in a notebook, so it is given a command line of its own: `invariscope.pipeline.worker`.
 """
 
+import gc
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cloudpickle
@@ -36,9 +38,25 @@ def launch(settings: Settings) -> Path | None:
     in_callers_group = distributed is not None and distributed.is_available() and distributed.is_initialized()
     if launcher is None and not settings.run.dry_run and (settings.run.devices not in (None, 1) or in_callers_group):
         return _in_workers(settings)
-    from invariscope.pipeline.course import run_course
+    with _without_collecting():
+        from invariscope.pipeline.course import run_course
 
     return run_course(settings)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """PyTorch's first import makes a million lasting objects. Collecting them, then and at exit, takes seconds."""
+    is_first = gc.isenabled() and "torch" not in sys.modules
+    if is_first:
+        gc.collect()
+        gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+            gc.enable()
 
 
 def _in_workers(settings: Settings) -> Path:

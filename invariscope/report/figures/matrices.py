@@ -13,9 +13,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from PIL import Image
 
 from invariscope.report.figures.curves import titled
-from invariscope.report.figures.style import short, styled
+from invariscope.report.figures.style import DPI, short, styled
 from invariscope.report.shown import ShownModel, caveats, gallery_rows, grid_of, own_range
 from invariscope.store.records import Floats, Key
 from invariscope.store.saved import SavedRun
@@ -61,7 +62,9 @@ def sheet_figure(
         for c, (caption, picture) in enumerate(row):
             x = left + c * (width + gap) + width / 2
             dy, dx = np.multiply(picture.shape[:2], min(height / picture.shape[0], width / picture.shape[1]) / 2)
-            sheet.imshow(picture, aspect="auto", extent=(x - dx, x + dx, y + dy, y - dy))
+            shown = Image.fromarray(picture)  # Pillow scales it down several times faster than matplotlib
+            shown.thumbnail((round(2 * dx * DPI) + 1, round(2 * dy * DPI) + 1), Image.Resampling.LANCZOS)
+            sheet.imshow(shown, aspect="auto", extent=(x - dx, x + dx, y + dy, y - dy), interpolation="none")
             if captions:
                 sheet.text(x, y + dy + 0.03, short(caption, 14), ha="center", va="top", size=7)
     figure.suptitle(title, y=1 - 0.12 / figure.get_figheight())
@@ -77,7 +80,7 @@ def matrix_figure(model: ShownModel, kind: str, fixed: tuple[float, float] | Non
     columns = math.ceil(len(layers) / bands)
     names = [short(name, 20) for name in run.categories] if len(run.categories) <= _MOST_NAMED else []
     side = 2.8 if len(layers) == 1 else max(1.25, 0.11 * len(names))
-    grid = grid_of(run, int(200 * side))
+    grid = grid_of(run, int(DPI * side))
     margin, gap, head = 0.3 + _LETTER * max(map(len, names), default=0), 0.1, 0.26 if fixed else 0.38
     across = max(4.6, margin + columns * (side + gap) + 0.95)
     figure = Figure(figsize=(across, 0.5 + bands * len(kinds) * (side + head) + margin - 0.1))

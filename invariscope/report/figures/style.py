@@ -16,6 +16,7 @@ from invariscope.errors import notify
 P = ParamSpec("P")
 T = TypeVar("T")
 
+DPI = 200
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # users' text stays text, dollar signs and all
     "text.usetex": False,
@@ -48,8 +49,9 @@ def styled(function: Callable[P, T]) -> Callable[P, T]:
 @styled
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
+    quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
     with warnings.catch_warnings(record=True, action="always") as caught:
-        figure.savefig(buffer, format=kind, dpi=min(200, 8000 / max(figure.get_size_inches())))
+        figure.savefig(buffer, format=kind, dpi=min(DPI, 8000 / max(figure.get_size_inches())), **quick)
     if any("missing from font" in str(warning.message) for warning in caught):
         notify("The figures' font lacks some characters of these names. Set font.family in a matplotlibrc.")
     return buffer.getvalue()
