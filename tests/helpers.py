@@ -1,7 +1,10 @@
 import sys
 from pathlib import Path
 
+import lightning
+import nets
 import numpy as np
+import torch
 from PIL import Image
 
 TESTS = Path(__file__).parent
@@ -49,3 +52,23 @@ def same_results(found, expected, tolerance=5e-6):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class Listened(lightning.LightningModule):
+    """A user's module, whose steps run the network once."""
+
+    def __init__(self, network=None):
+        super().__init__()
+        self.network = nets.cnn() if network is None else network
+
+    def training_step(self, batch):
+        return torch.nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+
+    def test_step(self, batch):
+        self.network(batch[0])
+
+    def validation_step(self, batch):
+        self.network(batch[0])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)

@@ -63,3 +63,20 @@ class _Stall(nn.Module):
 
 def stalling_cnn():
     return nn.Sequential(OrderedDict(stall=_Stall(), **dict(cnn().named_children())))
+
+
+class _Fails(nn.Module):
+    """On a real batch, the second task fails as FAULT says, and the first takes minutes."""
+
+    def forward(self, maps):
+        if len(maps) > 3 and os.environ["SLURM_PROCID"] == "0":
+            time.sleep(200)
+        elif len(maps) > 3 and os.environ["FAULT"] == "kill":
+            os.kill(os.getpid(), 9)
+        elif len(maps) > 3:
+            raise ValueError("the second rank broke")
+        return maps
+
+
+def failing_cnn():
+    return nn.Sequential(OrderedDict(fails=_Fails(), **dict(cnn().named_children())))

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import scipy.ndimage
 import scipy.stats
 import torch
 from PIL import Image
@@ -70,3 +71,51 @@ def cka(x, y):
         return (np.trace(k @ m) + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * (k @ m).sum() / (n - 2)) / (n * (n - 3))
 
     return hsic(x, y) / np.sqrt(hsic(x, x) * hsic(y, y))
+
+
+def view(image, name, level, fill="mirror"):
+    """(3, H, W) in 0…1, by SciPy."""
+    edge = {
+        "mode": {"mirror": "reflect", "wrap": "grid-wrap", "grey": "grid-constant"}[fill],
+        "cval": 128 / 255,
+        "order": 1,
+    }
+    if name in ("shift", "shift-y"):
+        return scipy.ndimage.shift(image, (0, 0, level) if name == "shift" else (0, level, 0), **edge)
+    if name == "rotate":
+        return scipy.ndimage.rotate(image, level, (2, 1), reshape=False, **edge)
+    if name == "scale":
+        centre = (np.array(image.shape[1:]) - 1) / 2
+        image = view(image, "blur", (1 / level - 1) / 2) if level < 1 else image
+        return np.array(
+            [
+                scipy.ndimage.affine_transform(plane, np.eye(2) / level, centre - centre / level, **edge)
+                for plane in image
+            ]
+        )
+    if name == "blur":
+        return scipy.ndimage.gaussian_filter(image, (0, level, level), mode="reflect", truncate=4)
+    if name == "contrast":
+        return (image.mean() + level * (image - image.mean())).clip(0, 1)
+    return {"flip": image[:, :, ::-1], "grey": np.array([np.tensordot([0.299, 0.587, 0.114], image, 1)] * 3)}[name]
+
+
+def tolerance(originals, views, groups):
+    """same, different, tolerance, ci_low, ci_high, identified and geometry, from (N, D) features."""
+    count = len(originals)
+    r = np.corrcoef(np.vstack([originals, views]))
+    pairs = [(i, j) for i, j in itertools.permutations(range(count), 2) if groups[i] == groups[j]]
+
+    def without(out):
+        same = np.mean([r[count + i, i] for i in range(count) if i != out])
+        different = np.mean([r[count + i, j] for i, j in pairs if out not in (i, j)])
+        return same, different, (same - different) / (1 - different)
+
+    half = scipy.stats.t.ppf(0.975, count - 1) * np.sqrt((count - 1) * np.var([without(i)[2] for i in range(count)]))
+    won = [
+        np.mean([(np.sign(r[count + i, i] - r[count + i, j]) + 1) / 2 for k, j in pairs if k == i])
+        for i in range(count)
+    ]
+    geometry = np.corrcoef([[r[i, j], r[count + i, count + j]] for i, j in pairs], rowvar=False)[0, 1]
+    value = without(None)[2]
+    return *without(None), value - half, min(1, value + half), np.mean(won), geometry

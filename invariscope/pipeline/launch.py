@@ -7,6 +7,7 @@ cannot work in a notebook, so it is given a command line of its own: `invariscop
 import gc
 import json
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -61,7 +62,7 @@ def _without_collecting() -> Iterator[None]:
 
 def _in_workers(settings: Settings) -> Path:
     """The workers share one standard input, and leave when it closes: so also when this process is killed."""
-    if sys.platform == "win32":
+    if platform.system() == "Windows":
         raise InputError("Several devices need Linux or macOS; WSL will do. On Windows, pass --devices 1.")
     environment = {key: value for key, value in os.environ.items() if key not in _RANK_VARIABLES}
     environment |= {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path), "PYTHONIOENCODING": "utf-8"}

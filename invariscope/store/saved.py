@@ -151,8 +151,8 @@ class SavedRun:
     def has_matrices(self) -> bool:
         return "correlation" in self.measures
 
-    def rows(self, key: Key) -> geometry.Rows:
-        with self.group(key, "correlation") as group:
+    def rows(self, key: tuple[str, str, str]) -> geometry.Rows:
+        with self.group(Key(*key), "correlation") as group:
             correlation, mean, norm = (group[name][()] for name in ("correlation", "image_mean", "image_norm"))
             return geometry.Rows(correlation, mean, norm, int(group.attrs["n_features"]))
 

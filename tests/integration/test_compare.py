@@ -374,3 +374,16 @@ def test_exports_load_with_their_labels_in_order(cli, run, photos, tmp_path, lev
         assert list(patterns[name]) == list(expected[0].index)
     close(rdms.dissimilarities, scores.upper(1 - np.array(expected)), 0)
     close(np.moveaxis(mat["dissimilarities"], 2, 0), 1 - np.array(expected), 0)
+
+
+def test_differences_from_one_layer_and_the_floor_of_p(compare, rdms):
+    tables = compare("--kind", "distance", "--against", "net", "--against-layer", "best", brain=rdms)
+    scored, best = tables["comparison"], row(tables["comparison"])["score"]
+    close(tables["differences"]["difference"], scored["score"][scored["score"] != best] - best, 1e-9)
+    assert set(tables["differences"]["against_layer"]) == {"relu2"} and "flatters" in tables["printed"]
+    assert (
+        row(scored)["p_family"] == 1 / 20 and "floor" in tables["printed"] and "noise ceiling is" in tables["printed"]
+    )
+    named = compare("--kind", "distance", "--against", "net", "--against-layer", "pool", brain=rdms)["differences"]
+    close(row(named)["difference"], best - row(scored, ("net", "raw", "pool"))["score"], 1e-9)
+    assert "Nearest: pool" in compare("--against", "net", "--against-layer", "poool", status=2)["printed"]

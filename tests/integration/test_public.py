@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from helpers import LABELS, TESTS, close
+from helpers import LABELS, TESTS, Listened, close
 
 import invariscope
 from invariscope import Notice
@@ -70,15 +70,6 @@ def test_the_released_members_of_results():
     members = "invariance variance stimuli ids categories keys correlation category_correlation labelled gram pairs"
     assert all(hasattr(results, name) for name in f"{members} figures path config info".split())
     assert isinstance(results, invariscope.results.Results)
-
-
-class Listened(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.network = nets.cnn()
-
-    def test_step(self, batch):
-        self.network(batch[0])
 
 
 def in_a_trainer(paths, labels, **trainer):

@@ -187,3 +187,40 @@ for n in (1, 2):
     one, two = (invariscope.load(tmp_path / name) for name in "12")
     assert two.info["world_size"] == 2
     same_results(two, one)
+
+
+def under_srun(command, count=2, **more):
+    """As `srun -n 2` starts them, with no --ntasks-per-node."""
+    job = SLURM | {"SLURM_NTASKS": f"{count}", "SLURM_STEP_NUM_TASKS": f"{count}", "MASTER_PORT": free_port()} | more
+    return [start(command, **job | {"SLURM_PROCID": f"{rank}", "SLURM_LOCALID": f"{rank}"}) for rank in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "statuses", "cause"),
+    [("path", [2, 2], "no file or folder"), ("raise", [2, 2], "second rank broke"), ("kill", [1, -9], "rank has gone")],
+)
+def test_a_failure_on_one_rank_under_srun_ends_all_with_the_cause(photos, tmp_path, fault, statuses, cause):
+    """The first rank is in the middle of a forward pass that would take minutes."""
+    stimuli = tmp_path / "mistyped" if fault == "path" else photos
+    options = flags(model=f"{TESTS / 'nets.py'}:failing_cnn", stimuli=stimuli, size=16, out=tmp_path / "out")
+    processes = under_srun([*COMMAND, *options], FAULT=fault)
+    try:
+        printed = [process.communicate(timeout=100)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == statuses, printed
+    assert cause in printed[0] and not any("Traceback" in text for text in printed)
+
+
+def test_a_disk_that_fills_while_drawing_gives_status_2_and_a_finished_run(s4, tmp_path):
+    script = """
+import resource, invariscope.callbacks.figures as figures
+figures.FigureLogger.log_figure = lambda *arguments: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+from invariscope.cli import main; raise SystemExit(main())"""
+    process = start(
+        [sys.executable, "-Bc", script, "run", *flags(model="pixels", size=2, stimuli=s4, out=tmp_path / "out")]
+    )
+    printed = process.communicate(timeout=240)[0]
+    assert process.returncode == 2 and "numbers are saved" in printed and "Traceback" not in printed, printed
+    assert len(invariscope.load(tmp_path / "out").invariance) == 1

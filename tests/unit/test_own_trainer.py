@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import lightning
 import nets
@@ -6,11 +8,13 @@ import numpy as np
 import pytest
 import reference
 import torch
-from helpers import ROOT, close
+from helpers import ROOT, TESTS, Listened, close
 
-from invariscope import InputError
+from invariscope import InputError, Notice
 from invariscope.callbacks import CorrelationCallback, InvarianceCallback, VarianceCallback
-from invariscope.engine import PairInvariance
+from invariscope.engine import FeatureMapVariance, PairInvariance, PearsonMatrix
+from invariscope.engine.memory import with_float64
+from invariscope.engine.precision import float32_precision
 from invariscope.models import find_layers
 
 
@@ -28,17 +32,6 @@ def test_the_example_in_the_docs(tmp_path, monkeypatch):
     close(example["trainer"].callback_metrics["invariance/pooled/3"], expected[0])
 
 
-class Tested(lightning.LightningModule):
-    __test__ = False
-
-    def __init__(self):
-        super().__init__()
-        self.network = nets.cnn()
-
-    def test_step(self, batch):
-        self.network(batch[0])
-
-
 def loop(module, images, callbacks):
     loader = torch.utils.data.DataLoader(
         torch.utils.data.TensorDataset(images, torch.arange(len(images)) % 2), batch_size=4
@@ -47,7 +40,7 @@ def loop(module, images, callbacks):
 
 
 def test_matrices_and_variance_in_a_test_loop():
-    module, images = Tested(), torch.randn(7, 3, 16, 16)
+    module, images = Listened(), torch.randn(7, 3, 16, 16)
     layers = find_layers(module.network, (16, 16), ["conv1", "head"])
     matrices = CorrelationCallback(module.network, layers, n_images=7, features=["raw"])
     variance = VarianceCallback(module.network, layers, n_images=7)
@@ -63,7 +56,7 @@ def test_matrices_and_variance_in_a_test_loop():
 
 @pytest.mark.parametrize(("count", "side", "cause"), [(6, 16, "exactly once"), (8, 16, "More than"), (7, 20, "size")])
 def test_a_loader_that_does_not_match_is_refused(count, side, cause):
-    module = Tested()
+    module = Listened()
     callback = InvarianceCallback(module.network, find_layers(module.network, (16, 16)), n_images=7, n_categories=2)
     with pytest.raises(InputError, match=cause):
         loop(module, torch.randn(count, 3, side, side), [callback])
@@ -81,3 +74,150 @@ def test_a_distributed_samplers_repeats_do_not_count(monkeypatch):
     metrics[0].table += metrics[1].table
     metrics[0].store += metrics[1].store
     close(metrics[0].compute()[0, 1], reference.invariance(np.corrcoef(rows), labels.tolist())[0])
+
+
+IMAGES = torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+LOADER = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(IMAGES, torch.arange(8) % 2), batch_size=4)
+QUIET = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+
+
+def watching(network):
+    return InvarianceCallback(network, find_layers(network, (16, 16), "relu2"), n_images=8, n_categories=2)
+
+
+def last_is_right(callback, network):
+    maps = nets.cnn_activations(network, IMAGES.double())["relu2"]
+    close(
+        callback.history[-1]["mean"],
+        reference.invariance(np.corrcoef(reference.features(maps, "pooled")), [0, 1] * 4)[0],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_compiled_network_or_module(whole):
+    network = nets.cnn()
+    module = (
+        torch.compile(Listened(network), backend="eager")
+        if whole
+        else Listened(torch.compile(network, backend="eager"))
+    )
+    callback = watching(module.network)
+    lightning.Trainer(max_epochs=2, callbacks=[callback], **QUIET).fit(module, LOADER, LOADER)
+    assert [row["epoch"] for row in callback.history] == [0, 1]
+    last_is_right(callback, network)
+
+
+@pytest.mark.parametrize("how", [{"fast_dev_run": True}, {"limit_val_batches": 1}, {"limit_val_batches": 0.5}])
+def test_a_limited_loop_goes_on_with_a_notice(how):
+    module = Listened()
+    callback = watching(module.network)
+    with pytest.warns(Notice, match="4 of 8 images"):
+        lightning.Trainer(max_epochs=1, callbacks=[callback], **QUIET, **how).fit(module, LOADER, LOADER)
+    assert not callback.history
+
+
+def test_a_loop_after_one_that_was_interrupted():
+    def failing():
+        yield next(iter(LOADER))
+        yield torch.zeros(4, 1, 16, 16), torch.zeros(4)
+
+    module = Listened()
+    callback = watching(module.network)
+    with pytest.raises(RuntimeError):
+        lightning.Trainer(callbacks=[callback], **QUIET).validate(module, failing())
+    lightning.Trainer(callbacks=[callback], **QUIET).validate(module, LOADER, verbose=False)
+    last_is_right(callback, module.network)
+
+
+def test_a_resumed_fit_has_every_epoch(tmp_path):
+    for epochs, path in ((2, None), (3, tmp_path / "last.ckpt")):
+        module = Listened()
+        callback = watching(module.network)
+        trainer = lightning.Trainer(max_epochs=epochs, callbacks=[callback], **QUIET)
+        trainer.fit(module, LOADER, LOADER, ckpt_path=path)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+    assert [row["epoch"] for row in callback.history] == [0, 1, 2]
+    last_is_right(callback, module.network)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["ddp_notebook", "ddp_spawn"])
+def test_results_come_back_from_forked_and_spawned_processes(tmp_path, strategy):
+    script = f"""
+from test_own_trainer import *
+if __name__ == "__main__":
+    module = Listened()
+    callback, layers = watching(module.network), find_layers(module.network, (16, 16), "conv1")
+    matrices = CorrelationCallback(module.network, layers, n_images=8, features=["raw"])
+    trainer = lightning.Trainer(max_epochs=2, devices=2, strategy={strategy!r}, callbacks=[callback, matrices], **QUIET)
+    trainer.fit(module, LOADER, LOADER)
+    assert [row["epoch"] for row in callback.history] == [0, 1]
+    close(matrices.matrices["raw", "conv1"], np.corrcoef(module.network.conv1(IMAGES).detach().flatten(1)))
+    last_is_right(callback, module.network)
+"""
+    (tmp_path / "script.py").write_text(f"import sys; sys.path += {[str(TESTS), str(TESTS / 'unit')]}\n{script}")
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("width", [30, 9000])
+def test_a_metric_after_loading_its_state_and_after_to_float16(width):
+    rows, labels = torch.randn(6, width), torch.arange(6) % 2
+    for build, more in (
+        (lambda: PearsonMatrix(6), ()),
+        (lambda: PairInvariance(6, 2), (labels,)),
+        (lambda: FeatureMapVariance(6), ()),
+    ):
+        whole, first, second = build(), build(), build()
+        values = rows[:, :, None]
+        whole.update(values, *more)
+        first.update(values[:4], *(each[:4] for each in more))
+        first.persistent(True)
+        second.load_state_dict(first.state_dict())
+        for metric in (second.to(torch.float16), first):
+            metric.update(values[4:], *(each[4:] for each in more))
+            close(metric.compute(), whole.compute(), 1e-7)
+
+
+def test_categories_on_another_device_and_a_device_without_float64(monkeypatch):
+    metric = PairInvariance(4, 2)
+    metric.update(torch.randn(4, 5, device="meta"), torch.arange(4) % 2, torch.arange(4))
+    assert metric.store.is_meta and with_float64(torch.device("mps")) == torch.device("cpu")
+
+    class OnMps(torch.Tensor):
+        """Stands in for a tensor on Apple's GPU, which can only be looked at or moved."""
+
+        device = torch.device("mps")
+
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            if func.__name__ == "to" and args[1] == torch.device("cpu"):
+                return args[0].as_subclass(torch.Tensor)
+            assert func.__name__ in ("__get__", "__len__", "flatten", "as_subclass"), func
+            return super().__torch_function__(func, types, args, kwargs)
+
+    rows, metric = torch.randn(4, 5), PearsonMatrix(4)
+    metric.update(rows.as_subclass(OnMps))
+    close(metric.compute(), np.corrcoef(rows), 1e-6)
+
+
+@pytest.mark.parametrize("setting", ["", "cuda.matmul", "cudnn", "cudnn.conv", "mkldnn.matmul", "legacy"])
+def test_the_callers_precision_is_overridden_and_then_restored(setting, run):
+    parts = [eval(f"torch.backends.{name}") for name in ("cuda.matmul", "cudnn.conv", "mkldnn.matmul")]
+    own = eval(f"torch.backends.{setting}".rstrip(".")) if setting != "legacy" else torch.backends
+    with float32_precision("ieee"):  # which also undoes what this test sets
+        before = own.fp32_precision
+        try:
+            if setting == "legacy":
+                torch.set_float32_matmul_precision("medium")
+            else:
+                own.fp32_precision = "bf16" if "mkldnn" in setting else "tf32"
+            callers = [part.fp32_precision for part in parts]
+            with float32_precision("ieee"):
+                assert [part.fp32_precision for part in parts] == ["ieee"] * 3
+            assert len(run(model=nets.cnn(), size=16, per_category=2, layers="pool").invariance) == 2
+            assert [part.fp32_precision for part in parts] == callers
+        finally:
+            own.fp32_precision = before
+            torch.backends.cudnn.rnn.fp32_precision = "tf32"

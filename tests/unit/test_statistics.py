@@ -1,0 +1,154 @@
+"""Seeded simulations: intervals cover the truth, and tests reject as often as they say."""
+
+import itertools
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.stats
+from helpers import close
+
+from invariscope.analysis import decode, resampling, scores, units
+from invariscope.analysis.brain.matrices import Matrices
+from invariscope.analysis.brain.recordings import Recording
+from invariscope.analysis.scores import Pairs, upper
+from invariscope.store import statistics
+from invariscope.store.statistics import Estimate
+from invariscope.store.tolerances import PerImage
+
+
+def coverage(estimates, truth=None, limits=()):
+    values, low, high = np.array([estimate.with_interval(*limits) for estimate in estimates]).T
+    truth = values.mean() if truth is None else truth
+    return np.mean((low <= truth) & (truth <= high))
+
+
+def distances(points):
+    unit = points - points.mean(-1, keepdims=True)
+    unit /= np.linalg.norm(unit, axis=-1, keepdims=True)
+    return upper(1 - unit @ unit.swapaxes(-1, -2))
+
+
+def test_tolerance_intervals_and_paired_differences_cover():
+    rng, groups, found = np.random.default_rng(0), np.arange(48) % 3, []
+    pairs, shared = (groups[:, None] == groups) & ~np.eye(48, dtype=bool), rng.normal(size=40)
+    for _ in range(600):
+        x, noise, both = (
+            shared + rng.normal(size=(48, 40)),
+            rng.normal(size=(48, 40)) * rng.uniform(0.5, 1.5, (48, 1)),
+            [],
+        )
+        for strength in (0.7, 1):
+            r = np.corrcoef(x + strength * noise + 0.3 * rng.normal(size=x.shape), x)[:48, 48:]
+            both.append(
+                PerImage(np.diagonal(r), r.mean(1, where=pairs), r.mean(0, where=pairs), r[0], pairs.sum(1)).estimate()[
+                    2
+                ]
+            )
+        found.append((both[0], both[0].minus(both[1])))
+    assert all(0.92 <= coverage(estimates) <= 0.98 for estimates in zip(*found, strict=True))
+
+
+def test_encoding_and_decoding_intervals_cover():
+    rng, encoded, decoded = np.random.default_rng(0), [], []
+    weights, labels, folds = rng.normal(size=(6, 8)) / 2, np.arange(100) % 2, np.arange(100) // 2 % 5
+    stays = np.vstack([np.full(100, True), resampling.leave_out_groups(np.arange(100), 0)])
+    for _ in range(200):
+        x = rng.normal(size=(100, 6))
+        subject = SimpleNamespace(units=range(8), blocks=[x @ weights + rng.normal(size=(100, 8))].copy)
+        (own,) = units.score_subjects(x @ x.T, [subject], folds, stays)
+        encoded.append(Estimate(own.units.mean(), own.left_out))
+        x[:, 0] += 1.8 * labels
+        decoded.append(decode.accuracy((decode.classify(x @ x.T, labels, folds) == labels).astype(float), labels, 0))
+    assert 0.9 <= coverage(encoded) <= 0.99 and 0.9 <= coverage(decoded) <= 0.99
+
+
+def test_intervals_of_few_images_stay_within_one_and_still_cover():
+    rng, stays, estimates = np.random.default_rng(0), resampling.leave_out_groups(np.arange(5), 0), []
+    for _ in range(300):
+        own = distances(rng.normal(size=(5, 20)))
+        layer, subjects = Pairs(own[None], "spearman"), Pairs(own + rng.normal(0, 0.12, (2, 10)), "spearman")
+        each = scores.score(layer, subjects)[0]
+        estimates.append(Estimate(each.mean(), resampling.jackknife(layer, subjects, stays)[:, 0], each))
+    assert (
+        max(estimate.with_interval(-1, 1)[2] for estimate in estimates) == 1
+        and coverage(estimates, None, (-1, 1)) >= 0.9
+    )
+
+
+@pytest.mark.parametrize("crossed", [False, True])
+def test_p_family_holds_its_level_and_finds_more_than_holm(monkeypatch, crossed):
+    if crossed:
+        monkeypatch.setattr(resampling, "_CROSSED_FROM", 0)
+    rng = np.random.default_rng(1)
+
+    def rejects(effect):
+        steps = np.cumsum(rng.normal(size=(50, 12, 10)) * np.r_[1, [0.15] * 49][:, None, None], 0)
+        brain = distances(effect * steps[25] + rng.normal(size=(12, 10)))
+        shuffles = resampling.score_shuffles(
+            Pairs(distances(steps), "pearson"),
+            Pairs(brain[None], "pearson"),
+            12,
+            199 if crossed else 119 + 880 * bool(effect),
+            rng.integers(2**31),
+        )
+        p = resampling.p_values(shuffles)
+        assert (resampling.family_p_values(shuffles) >= p).all()
+        return resampling.family_p_values(shuffles).min() <= 0.05, resampling.holm(p).min() <= 0.05
+
+    assert 0.03 <= np.mean([rejects(0)[0] for _ in range(600)]) <= 0.07
+    if not crossed:
+        family, holm = np.mean([rejects(0.6) for _ in range(80)], 0)
+        assert family > holm + 0.1
+
+
+def test_crossed_shuffles_give_the_p_of_plain_ones(monkeypatch):
+    rng = np.random.default_rng(0)
+    pairs = [Pairs(distances(rng.normal(size=(count, 15, 8))), "spearman") for count in (3, 2)]
+    plain = resampling.score_shuffles(*pairs, 15, 4999, 0)
+    monkeypatch.setattr(resampling, "_CROSSED_FROM", 0)
+    crossed = resampling.score_shuffles(*pairs, 15, 4999, 0)
+    close(crossed[0], scores.score(*pairs).mean(1), 1e-6)
+    close(resampling.p_values(crossed), resampling.p_values(plain), 0.03)
+    assert not np.allclose(crossed, plain, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["spearman", "pearson"])
+def test_the_quick_jackknife_equals_ranking_anew(method):
+    rng, stays = np.random.default_rng(0), resampling.leave_out_groups(np.arange(14) % 5, 0)
+    layers, subjects = (rng.integers(0, levels, (3, 91)) / 7 for levels in (1000, 4))
+    correlate = scipy.stats.spearmanr if method == "spearman" else scipy.stats.pearsonr
+    kept = [upper(np.outer(stay, stay)) for stay in stays]
+    expected = [[np.mean([correlate(a[keep], b[keep]).statistic for b in subjects]) for a in layers] for keep in kept]
+    close(resampling.jackknife(Pairs(layers, method), Pairs(subjects, method), stays), expected, 1e-12)
+
+
+@pytest.mark.parametrize("noise", [1, 2.5])
+def test_the_ceiling_from_repeats_recovers_a_planted_reliability(noise):
+    rng, rows = np.random.default_rng(0), np.arange(80)
+    signal = rng.normal(size=(80, 6)) @ rng.normal(size=(6, 60)) / 6**0.5
+    trials = signal + noise * rng.normal(size=(8, 80, 60))
+    own = Matrices(Recording(Path(), "", "", list(trials), rows, rows, np.arange(60), []), "responses", rows, False)
+    found = scores.repeats_ceiling((upper(1 - np.array(both)) for both in own.halves(0)), "pearson")
+    close(found, np.corrcoef(distances(signal), distances(trials.mean(0)))[0, 1], 0.04)
+
+
+def test_auc_within_and_between():
+    rng, codes = np.random.default_rng(0), np.array([0, 0, 0, 1, 1, 2, 2, 2, 2, 3])
+    matrix = np.corrcoef(rng.normal(size=(10, 5)) + np.eye(5)[codes]).round(1)
+    within, between = (
+        [matrix[i, j] for i, j in itertools.combinations(range(9), 2) if (codes[i] == codes[j]) == same]
+        for same in (True, False)
+    )
+    close(
+        statistics.auc(matrix, codes, False),
+        scipy.stats.mannwhitneyu(within, between).statistic / len(within) / len(between),
+        1e-12,
+    )
+    means, sizes = statistics.category_means(statistics.block_sums(matrix, codes, 4), codes, np.full(10, True), False)
+    close(
+        statistics.invariance_row(means, sizes, None)[6:8],
+        [np.diagonal(means)[:3].mean(), upper(means[:3, :3]).mean()],
+        1e-12,
+    )
