@@ -69,7 +69,7 @@ class Accumulator(Metric):
             state[f"{prefix}progress"] = torch.tensor([self.counted, *self.shape])
         return state
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         if (progress := state_dict.pop(f"{prefix}progress", None)) is not None:
             self.counted, self.shape = int(progress[0]), tuple(progress[1:].tolist())
             state_dict |= {prefix + name: state_dict[prefix + name].clone() for name in self.metric_state}

@@ -168,7 +168,8 @@ class _FusedConvolution:
                 weight = _ONEDNN._reorder_convolution_weight(weight, *self.how, maps.shape)  # noqa: SLF001
             self.weights = weight, bias
         if not self.weights[0].is_mkldnn:
-            return torch.conv2d(maps, *self.weights, self.how[1], self.how[0], *self.how[2:])
+            padding, stride, dilation, groups = self.how
+            return torch.conv2d(maps, *self.weights, stride, padding, dilation, groups)
         return _Pending(functools.partial(self._in_onednn, maps)) if self.adds else self._in_onednn(maps)
 
     def _in_onednn(self, maps: torch.Tensor, shortcut: torch.Tensor | None = None) -> torch.Tensor:

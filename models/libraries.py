@@ -67,7 +67,7 @@ def from_timm(name: str, spec: ModelSpec) -> Backbone:
     side = spec.args.get("img_size", own.size)
     built_for = (side, side) if isinstance(side, int) else (side[0], side[1])
     backbone = Backbone(module, Preprocessing(built_for, own.resample, own.mean, own.std, own.crop_fraction))
-    backbone = replace(backbone, source=module.pretrained_cfg.get("hf_hub_id") or f"timm/{name}")
+    backbone = replace(backbone, source=vars(module)["pretrained_cfg"].get("hf_hub_id") or f"timm/{name}")
     return resized(with_weights(backbone, spec), spec)
 
 

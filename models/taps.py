@@ -74,7 +74,8 @@ def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
 
 def eager() -> AbstractContextManager[Any]:
     """Compiled code does not see hooks that were added later."""
-    return torch.compiler.set_stance("force_eager")
+    stance: AbstractContextManager[Any] = torch.compiler.set_stance("force_eager")
+    return stance
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def read_array(
         deep = False
         for pixels in map(sealed, ids):
             deep = deep or (
-                (black, white, pixels.dtype) != (0, 255, np.uint8) and not has_8_bits(Deep(pixels, black, white))
+                (pixels.dtype != np.uint8 or (black, white) != (0, 255)) and not has_8_bits(Deep(pixels, black, white))
             )
         survey.note((height, width), values.nbytes // count + 4 * height * width, deep)
         how = f"{key} {axes} {black} {white}".encode()

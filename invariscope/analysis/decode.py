@@ -161,7 +161,7 @@ def _present(
         Item(*key[:2], by, packed(shares.to_numpy(float), n, (0, 1))) for n, (key, by, shares) in enumerate(confusions)
     ]
     note = "The share of held-out images whose label a linear read-out gets right, averaged over the labels."
-    parts = [
+    parts: list[Chart | Shelf] = [
         Chart(
             "Reading out the label",
             note,

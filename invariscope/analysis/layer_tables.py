@@ -17,7 +17,7 @@ from invariscope.store.records import Floats, Integers, Key
 
 def without_brain(found: Findings, layers: Layers, options: CompareOptions) -> None:
     run, paired = layers.run, bool(options.against or options.against_layer)
-    has_invariance = bool(layers.all and run.categories) and (np.bincount(run.codes) > 1).sum() > 1
+    has_invariance = bool(layers.all and run.categories and (np.bincount(run.codes) > 1).sum() > 1)
     has_tolerance = any("tolerance" in run.measures for run in layers.runs)
     if paired and not (has_invariance or has_tolerance or options.by):
         raise InputError(

@@ -38,7 +38,7 @@ class SavedLayer:
 
     def correlation(self, among: Any = slice(None)) -> Floats:
         rows = self.images[among]
-        return self.model.results.correlation(*self.saved)[rows].take(rows, 1)
+        return np.asarray(self.model.results.correlation(*self.saved)[rows].take(rows, 1))
 
     def gram(self) -> Floats:
         return self.model.results.gram(*self.saved)[np.ix_(self.images, self.images)]

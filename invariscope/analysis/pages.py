@@ -83,7 +83,7 @@ def publish(
         methods=methods_of(models, methods),
         citations=citations,
         notices=outputs.notices,
-        parts=[each for part in parts for each in (with_epochs(part, models) if part in curves[:1] else [part])],  # type: ignore[arg-type]
+        parts=[each for part in parts for each in (with_epochs(part, models) if part in curves[:1] else [part])],
         tables=frames,
         facts=[*(brain.facts() if brain else ()), ("Analysed", f"{datetime.now(UTC):%Y-%m-%d}")],
         warnings=["The brain data have no ids: rows follow stimuli.csv."] * bool(brain and brain.by_order),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def answer_without_brain(found: Findings, layers: Layers, options: CompareOption
     if "invariance_by" not in frames and len(table := joined(layers.models, "invariance")):
         sentences += SECTIONS["invariance"].answer(numeric(table), layers.models)
     if "invariance_tests" in frames and len(own := frames["invariance_tests"].query("model in @main")):
-        best = own.loc[own["mean"].idxmax()].to_dict()
+        best = own.nlargest(1, "mean").to_dict("records")[0]
         sentences.append(
             f"The highest invariance is {best['model']}'s {number(best['mean'])}. "
             f"{test_sentence(best['p_family'], options.permutations)}"
@@ -130,7 +131,9 @@ def present(
     shows_invariance = "brain_invariance" in frames or (not brain and "invariance_by" not in frames)
     if shows_invariance and len(table := joined(models, "invariance")):
         frames = {**frames, "invariance": table}
-        own_means = numeric(frames["brain_invariance"]).groupby("group", sort=False)["mean"].mean() if brain else {}
+        own_means: Any = (
+            numeric(frames["brain_invariance"]).groupby("group", sort=False)["mean"].mean() if brain else {}
+        )
         marks = {"Brain" if group == WHOLE else f"Brain, {group}": (mean, None) for group, mean in own_means.items()}
         parts.append(replace(invariance.chart("ci"), levels={"": marks}))
     if "similarity" in frames:

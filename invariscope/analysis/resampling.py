@@ -71,7 +71,7 @@ def family_p_values(shuffles: Floats) -> Floats:
         spread = np.nanstd(shuffles, 0)
         scaled = (shuffles - np.nanmean(shuffles, 0)) / np.where(spread > _TIE, spread, np.nan)
         greatest = np.nanmax(scaled, 1)
-    return np.maximum(p_values(shuffles), (~(greatest[:, None] < scaled[0] - _TIE)).mean(0))
+    return np.asarray(np.maximum(p_values(shuffles), (~(greatest[:, None] < scaled[0] - _TIE)).mean(0)))
 
 
 def weighted_shuffles(rows: Floats, weights: Floats, count: int, permutations: int, seed: int) -> Floats:

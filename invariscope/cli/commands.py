@@ -27,7 +27,7 @@ def run(values: dict[str, Any]) -> None:
         results = load(folder)
         if len(results.invariance):
             _print_extremes("Invariance at each model's peak", results.invariance, ["model", "features"], "mean")
-        elif len(results.variance):
+        elif len(results.variance) and not len(results.tolerance):
             _print_extremes("Variance at each model's peak", results.variance, ["model"], "variance")
         from invariscope.report.runs import run_answer
 

@@ -69,7 +69,12 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     _add_flags(commands["run"], Options, sorted(Options.model_fields, key=lambda name: name != "model"))
     _add_flags(commands["layers"], Options, _LAYER_FLAGS)
     commands["layers"].add_argument("--all", action="store_true", help="also list the module paths that --layers takes")
-    analyses = {"compare": CompareOptions, "encode": EncodeOptions, "decode": DecodeOptions, "report": ReportOptions}
+    analyses: dict[str, type[Checked]] = {
+        "compare": CompareOptions,
+        "encode": EncodeOptions,
+        "decode": DecodeOptions,
+        "report": ReportOptions,
+    }
     for name, options in analyses.items():
         commands[name].add_argument("runs", nargs="+", metavar="RUN", help="a finished run's folder")
         _add_flags(commands[name], options, options.model_fields)

@@ -100,7 +100,7 @@ def as_csv(frame: pd.DataFrame, header: bool = True) -> str:
     text = io.StringIO()
     # Before Python 3.13, `csv` does not quote a carriage return of its own accord.
     plain, quoted = (csv.writer(text, lineterminator="\n", quoting=how) for how in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL))
-    for row in itertools.chain([frame.columns] * header, frame.itertuples(index=False, name=None)):
+    for row in itertools.chain([tuple(frame.columns)] * header, frame.itertuples(index=False, name=None)):
         cells = [cell(value) for value in row]
         (quoted if "\r" in "".join(cells) else plain).writerow(cells)
     return text.getvalue()

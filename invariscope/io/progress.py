@@ -32,7 +32,7 @@ class _Nowhere:
 def bar(items: Iterable[Any] | None = None, **how: Any) -> Any:
     if "ipykernel" in sys.modules or sys.stderr.isatty():
         return tqdm.auto.tqdm(items, **how)
-    return _Log(items, **how, file=_Nowhere(), ascii=True, mininterval=1)  # type: ignore[call-overload]
+    return _Log(items, **how, file=_Nowhere(), ascii=True, mininterval=1)
 
 
 def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:

@@ -62,8 +62,8 @@ class Tolerance(Measure):
     def finish(self, sums: Arrays, design: Design) -> Finished:
         products, groups = sums["products"], design.groups
         order = np.argsort(groups, kind="stable")
-        rows = np.full(products.shape[::2], -1)
-        rows[np.arange(rows.shape[1]) < np.bincount(groups)[:, None]] = order
+        rows = np.full((len(products), products.shape[-1]), -1)
+        rows[np.arange(products.shape[-1]) < np.bincount(groups)[:, None]] = order
         each, table, defined = [], [], np.full(len(groups), True)
         with np.errstate(invalid="ignore", divide="ignore"):
             lengths = np.sqrt(np.diagonal(products, axis1=2, axis2=3))

@@ -61,7 +61,7 @@ def answer(
             for other in models
             if other.label in best and _is_control(other, model)
         ]
-        sentences.append(" ".join(filter(None, [text, more(key), verdicts and f"It {series(verdicts)}."])))
+        sentences.append(" ".join(filter(None, [text, more(key), f"It {series(verdicts)}." if verdicts else ""])))
     if len(main) > _MOST_MODELS:
         sentences.append(f"The other {len(main) - _MOST_MODELS} models reach less.")
     return sentences or [f"No layer has a defined {question.measure}: see the notices."]

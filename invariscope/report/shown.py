@@ -160,7 +160,7 @@ def joined(models: Sequence[ShownModel], table: str) -> pd.DataFrame:
         model.rows(tables[table]) for model in models if len((tables := model.results.exact_tables).get(table, ()))
     ]
     whole = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-    return whole.assign(**{name: None for name in whole if not all(name in part for part in parts)})
+    return whole.assign(**{str(name): None for name in whole if not all(name in part for part in parts)})
 
 
 def curves(table: pd.DataFrame, value: str, band: str = "ci") -> pd.DataFrame:

@@ -71,7 +71,7 @@ class SavedRun:
             self.codes: Integers = file["category_of_image"][()]
             self.models = [_model(file[f"models/{n}/info"][()]) for n in range(len(file["models"]))]
             self.exact_tables = {name: _table(name, node) for name, node in file["tables"].items()}
-            columns, config = (json.loads(file[name][()]) if name in file else {} for name in ("columns", "config"))
+            columns, config = (json.loads(file[name][()] if name in file else "{}") for name in ("columns", "config"))
         with self._reading("config.yaml"):
             self.config: dict[str, Any] = config or yaml.safe_load((self.path / "config.yaml").read_bytes())
             self.measures: list[str] = self.config["models"] and self.config["measures"]

@@ -40,9 +40,9 @@ def each_harmed(folder, tmp_path):
 def test_each_file_of_an_unfinished_run_harmed_in_turn(pixels, photos, tmp_path, monkeypatch):
     options = {
         "model": "pixels",
-        "size": 64,
+        "size": 160,
         "stimuli": photos,
-        "memory": "1MB",
+        "memory": "6MB",
         "no_figures": True,
         "measures": "correlation",
     }

@@ -78,7 +78,7 @@ OPTIONS = {
     "model": CNN,
     "stimuli": IMAGES,
     "labels": np.arange(35) % 3,
-    "size": 48,
+    "size": 64,
     "layers": ["conv1", "relu2"],
     "no_figures": True,
 }
@@ -89,8 +89,8 @@ OPTIONS |= {"transforms": ["shift:2", "noise:0.1", "phase:1", "scramble:2"], "sa
     "how",
     [
         {"batch_size": 5},
-        {"memory": "4MB"},
-        *(pytest.param({"devices": n, "memory": "4MB"}, marks=pytest.mark.slow) for n in (2, 3)),
+        {"memory": "8MB"},
+        *(pytest.param({"devices": n, "memory": "8MB"}, marks=pytest.mark.slow) for n in (2, 3)),
     ],
 )
 def test_batches_passes_and_processes_change_nothing(run, how):

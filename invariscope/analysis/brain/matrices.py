@@ -71,7 +71,7 @@ class Matrices:
         if means.shape[1] < 3:
             return self._placed(np.full((len(means),) * 2, np.nan))
         means[np.ptp(means, axis=1) == 0] = np.nan
-        return self._placed(np.corrcoef(means))
+        return self._placed(np.asarray(np.corrcoef(means)))
 
     def _placed(self, matrix: Floats) -> Floats:
         if len(self._places) == self._count:

@@ -155,8 +155,13 @@ def _shelf(title: str, note: str, menu: str, items: Iterator[tuple[str, str, str
     """Each picture is in the page once."""
     urls: dict[str, int] = {}
     shelved = [
-        Item(*names, [(name, [(text, urls.setdefault(url, len(urls))) for text, url in row]) for name, row in rows])
-        for *names, rows in items
+        Item(
+            model,
+            kind,
+            pick,
+            [(name, [(text, urls.setdefault(url, len(urls))) for text, url in row]) for name, row in rows],
+        )
+        for model, kind, pick, rows in items
     ]
     return Shelf("pictures", title, note, menu, shelved, list(urls))
 
@@ -200,14 +205,14 @@ def _answer(table: pd.DataFrame, models: Models) -> list[str]:
         return Estimate(values[key], np.mean([one.for_every_unit() for one in each], 0))
 
     def more(key: Key) -> str:
-        own = rows[(rows[list(Key._fields)] == key).all(axis=1)].sort_values("tolerance")
+        own = rows[(rows[list(Key._fields)] == list(key)).all(axis=1)].sort_values("tolerance")
         least, most = (f"{row['view']} ({number(row['tolerance'])})" for row in (own.iloc[0], own.iloc[-1]))
         return f"There it tolerates {most} best, and {least} least." if len(common) > 1 else ""
 
     measure = (
         f"mean tolerance over {len(common)} views"
         if len(common) > 1
-        else f"tolerance to {series(map(str, common or ['views']))}"
+        else f"tolerance to {common[0] if common else 'a view that all models had'}"
     )
     return answer(Question("is most tolerant at", measure, "new images", (-np.inf, 1)), values, estimate, models, more)
 
