@@ -1,34 +1,45 @@
-"""`invariscope compare` beside rsatoolbox's bootstrap over subjects and stimuli, with 1,000 samples.
+"""The default `invariscope compare` on monkey V4 with 21 layers, beside the first release's, as whole commands.
 
-    python benchmarks/compare_speed.py RUN BRAIN.npy
+    python benchmarks/compare_speed.py
 
-BRAIN.npy holds (subjects, N, N) distances. Our time is the whole command's, with its tests, figures and report.
+The first release is taken from git, and needs `pip install charset-normalizer`.
 """
 
 import subprocess
-import sys
 import tempfile
-import time
+from pathlib import Path
 
 import numpy as np
-import rsatoolbox
-from work import machine
+import pandas as pd
+from work import V4, command, machine, timed
 
-import invariscope
+FIRST = "91c9ca2"
 
-run, brain = sys.argv[1:]
-with tempfile.TemporaryDirectory() as out:
-    start = time.perf_counter()
-    command = ["-m", "invariscope", "compare", run, "--brain", brain, "--kind", "distance", "--out", out]
-    subprocess.run([sys.executable, *command], check=True)
-    ours = time.perf_counter() - start
-
-results = invariscope.load(run)
-matrices = {str(key): 1 - results.correlation(*key) for key in results.keys()}  # noqa: SIM118
-layers = [
-    rsatoolbox.model.ModelFixed(name, rsatoolbox.rdm.RDMs(m[None])) for name, m in matrices.items() if m.max() > 1e-9
-]
-start = time.perf_counter()
-rsatoolbox.inference.eval_bootstrap(layers, rsatoolbox.rdm.RDMs(np.load(brain)), method="spearman", N=1000)
-theirs = time.perf_counter() - start
-print(f"{machine()}, {len(layers)} layers: {ours:.1f} s against {theirs:.1f} s, a ratio of {ours / theirs:.2f}")
+with tempfile.TemporaryDirectory() as name:
+    root = Path(name)
+    subprocess.run(
+        f"mkdir first; git -C '{Path(__file__).parents[1]}' archive {FIRST} | tar -x -C first",
+        shell=True,
+        cwd=root,
+        check=True,
+    )
+    subprocess.run(["python3", "-m", "zipfile", "-e", V4 / "images.zip", root / "images"], check=True)
+    first = {"PYTHONPATH": str(root / "first"), "PYTHONSAFEPATH": "1"}
+    timed(
+        "the run",
+        command(
+            "run", "--controls", model="timm/resnet18.a1_in1k", size=112, stimuli=root / "images", out=root / "run"
+        ),
+        **first,
+    )
+    np.save(root / "brain.npy", np.load(V4 / "responses.npy").T)
+    brain = {"brain": root / "brain.npy", "kind": "responses", "axes": "repeat"}
+    before, now = (
+        timed(out, command("compare", root / "run", **brain, out=root / out), **how)[0]
+        for out, how in (("before", first), ("now", {}))
+    )
+    old, new = (
+        pd.read_csv(root / out / "comparison.csv")[["score", "ci_low", "ci_high", "p"]] for out in ("before", "now")
+    )
+print(f"{machine()}, {len(new)} layers: {now:.1f} s against {before:.1f} s, {before / now:.1f} times as fast.")
+print(f"Largest differences:\n{(new - old).abs().max().to_string()}")

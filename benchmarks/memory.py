@@ -1,10 +1,9 @@
-"""Peak resident memory and time under --memory, on one and two processes, and for many images. Linux only.
+"""Peak resident memory under --memory, on one and two processes, for many images and large ones. Linux only.
 
-    python benchmarks/memory.py [fixed] [flat] [many]
+    python benchmarks/memory.py [fixed] [flat] [many] [large]
 
 Each run is the real command in a new process. Peaks are each process's own high-water mark, sampled until it
-ends. The base is a run with `--measures variance --batch-size 1`. Times are the best of three. The whole
-command has its imports and figures, and the bare pass has none.
+ends. The base is a run with `--measures variance --batch-size 1`.
 """
 
 import contextlib
@@ -17,21 +16,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from PIL import Image
 from work import VGG16, machine, texture_folder
 
 import invariscope
-
-BARE = """
-import sys, time, torch, torchvision
-network = torchvision.models.vgg16().features.eval().to(memory_format=torch.channels_last)
-images = torch.randn(8, 3, 224, 224).contiguous(memory_format=torch.channels_last)
-with torch.inference_mode():
-    network(images)
-    start = time.perf_counter()
-    for _ in range(int(sys.argv[1]) // 8):
-        network(images)
-print(time.perf_counter() - start)
-"""
 
 
 def run(root, name, **options):
@@ -52,12 +40,6 @@ def run(root, name, **options):
     return results, seconds, peak / 2**20
 
 
-def bare_seconds(count):
-    seconds = float(subprocess.check_output([sys.executable, "-c", BARE, str(count)]))
-    print(f"  bare: {seconds:.1f} s", flush=True)
-    return seconds
-
-
 def difference(a, b, matrix):
     return max(np.abs(getattr(a, matrix)(*key) - getattr(b, matrix)(*key)).max() for key in a.keys())  # noqa: SIM118
 
@@ -66,17 +48,11 @@ def fixed(root):
     few, many = (texture_folder(root, count) for count in (16, 256))
     both = {**VGG16, "stimuli": many, "measures": ["invariance", "correlation"]}
     *_, base = run(root, "base", **VGG16, stimuli=few, measures="variance", batch_size=1)
-    rounds = [(bare_seconds(256), *run(root, f"2GiB-{n}", **both, memory="2GiB")) for n in range(3)]
-    bares, (tight, *_), times, peaks = zip(*rounds, strict=True)
-    bare, seconds, peak = min(bares), min(times), max(peaks)
-    added = seconds - min(run(root, f"few-{n}", **both | {"stimuli": few}, memory="2GiB")[1] for n in range(3))
-    bare_added = bare * (256 - 16) / 256
+    tight, _, peak = run(root, "2GiB", **both, memory="2GiB")
     whole, _, alone = run(root, "unlimited", **both)
     sums, _, small = run(root, "200MB", **both | {"measures": "invariance"}, memory="200MB")
     two, _, each = run(root, "two", **both, devices=2)
     yield "256 images, `--memory 2GiB`: above the base", f"{peak - base:.2f} GiB"
-    yield "the time that they add over 16, over the bare pass's", f"{added / bare_added:.2f}"
-    yield "the whole command's time, over the bare pass's", f"{seconds:.0f} s / {bare:.0f} s = {seconds / bare:.2f}"
     yield "its largest difference from an unlimited run", f"{difference(tight, whole, 'correlation'):.0e}"
     yield "invariance alone, `--memory 200MB`: above the base", f"{small - base:.2f} GiB"
     yield "its largest difference", f"{difference(sums, whole, 'category_correlation'):.0e}"
@@ -98,28 +74,45 @@ def flat(root):
 
 
 def many(root):
-    rng = np.random.default_rng(0)
-    labels = np.arange(10_000) // 10
-    images = rng.integers(0, 100, (1000, 32, 32, 3))[labels] + rng.integers(0, 156, (10_000, 32, 32, 3))
-    np.save(Path(root, "images.npy"), images.astype(np.uint8))
-    np.save(Path(root, "labels.npy"), labels)
-    work = {"model": "torchvision/resnet18", "weights": "random", "size": 32, "layers": ["relu", "layer1", "layer2"]}
-    work |= {"stimuli": Path(root, "images.npy"), "labels": Path(root, "labels.npy"), "features": "raw"}
-    *_, base = run(root, "small base", **work, measures="variance", batch_size=1, categories=["0", "1"])
-    for name, options in (
-        ("`--memory 200MB`", {"memory": "200MB"}),
-        ("with matrices, `--memory 1.5GB`", {"memory": "1.5GB", "measures": ["invariance", "correlation"]}),
-    ):
-        _, seconds, peak = run(root, options["memory"], **work, **options)
-        yield (
-            f"10,000 images in 1,000 categories, {name}",
-            f"{(peak - base) * 2**30 / 1e6:.0f} MB above the base, {seconds:.0f} s",
-        )
+    """Time and memory beyond the forward pass and the products, which grow as N and N²."""
+    rng, found = np.random.default_rng(0), {}
+    work = {
+        "model": "torchvision/resnet18",
+        "weights": "random",
+        "size": 32,
+        "layers": ["relu", "layer1"],
+        "features": "raw",
+    }
+    for count in (2_500, 10_000):
+        np.save(Path(root, "images.npy"), rng.integers(0, 256, (count, 32, 32, 3), np.uint8))
+        np.save(Path(root, "labels.npy"), np.arange(count) % 10)
+        work |= {"stimuli": Path(root, "images.npy"), "labels": Path(root, "labels.npy")}
+        _, base_seconds, base = run(root, f"sums{count}", **work, measures="invariance")
+        _, seconds, peak = run(root, f"matrices{count}", **work, measures=["invariance", "correlation"], memory="1.5GB")
+        found[count] = np.array([seconds - base_seconds, peak - base])
+    yield (
+        "what the matrices of 10,000 small images add, `--memory 1.5GB`",
+        "{:.0f} s, {:.2f} GiB".format(*found[10_000]),
+    )
+    yield "over what those of 2,500 add (N² gives 16)", "{:.1f} and {:.1f}".format(*found[10_000] / found[2_500])
+
+
+def large(root):
+    """Sixteen images at the pixel limit, of the kinds that take most to decode."""
+    *_, base = run(root, "small", model="pixels")
+    ramp = np.add.outer(np.arange(8_000, dtype="u2"), np.arange(10_000, dtype="u2"))
+    Path(root, "large").mkdir()
+    Image.fromarray(ramp).save(Path(root, "large/0.png"), compress_level=1)
+    Image.fromarray((ramp // 80).astype("u1")).convert("RGBA").save(Path(root, "large/1.png"), compress_level=1)
+    for n in range(2, 16):
+        Path(root, f"large/{n}.png").hardlink_to(Path(root, f"large/{n % 2}.png"))
+    *_, peak = run(root, "large-run", model="pixels", stimuli=Path(root, "large"), memory="1GiB")
+    yield "sixteen images of 80 million pixels, `--memory 1GiB`: above the base", f"{peak - base:.2f} GiB"
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        parts = [part for part in (fixed, flat, many) if part.__name__ in sys.argv[1:] or not sys.argv[1:]]
+        parts = [part for part in (fixed, flat, many, large) if part.__name__ in sys.argv[1:] or not sys.argv[1:]]
         rows = [row for part in parts for row in part(folder)]
     print(
         f"\n{machine()}\n\n| | measured |\n| --- | --- |", *(f"| {name} | {value} |" for name, value in rows), sep="\n"

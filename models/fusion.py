@@ -176,11 +176,11 @@ class _FusedConvolution:
         assert self.weights
         convolve, after = _ONEDNN._convolution_pointwise, "relu" if self.relu else None  # noqa: SLF001
         if shortcut is None:
-            maps = convolve(maps, *self.weights, *self.how, after or "none", [], "")
+            result: torch.Tensor = convolve(maps, *self.weights, *self.how, after or "none", [], "")
         else:
-            maps = convolve.binary(maps, shortcut, *self.weights, *self.how, "add", None, after, [], None)
-        vars(maps)["rectified"] = self.relu
-        return maps
+            result = convolve.binary(maps, shortcut, *self.weights, *self.how, "add", None, after, [], None)
+        vars(result)["rectified"] = self.relu
+        return result
 
     def _folded(self) -> tuple[torch.Tensor, torch.Tensor | None]:
         own, norm = self.convolution, self.norm

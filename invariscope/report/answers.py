@@ -69,7 +69,9 @@ def answer(
 
 def closing(models: Sequence[ShownModel]) -> list[str]:
     """What holds for every answer above it."""
-    notes = ["The best of several layers is flattered by being chosen."] * any(len(m.info.layers) > 1 for m in models)
+    notes = ["The best layer was picked on these same data, which flatters its value."] * any(
+        len(m.info.layers) > 1 for m in models
+    )
     if not any(_is_control(other, model) for model in models for other in models):
         notes.append("No controls were run: --controls adds the untrained network and the pixels.")
     return [" ".join(notes)] if notes else []

@@ -33,7 +33,7 @@ def methods_of(models: Sequence[ShownModel], analysis: Iterable[str]) -> str:
     sentences = [f"The stimuli were {stimuli}."]
     alike: dict[str, list[str]] = {}
     for model in models:
-        named = model.label if model.label == _network(model) else f"{model.label} ({_network(model)})"
+        named = f"{model.label} ({_network(model).removeprefix(f'{model.label}, ')})"
         alike.setdefault(_treatment(model), []).append(named)
     sentences += [f"For {series(names)}, {treatment}." for treatment, names in alike.items()]
     if kinds := [text for kind, text in _FEATURES.items() if any(kind in model.info.kinds for model in models)]:

@@ -184,7 +184,7 @@ def test_charts_and_tables_show_their_files_after_each_control_back_and_reload(b
             path = path if path.exists() else run.path / path.name
             details.evaluate("details => details.open = true")
             details.locator("tbody tr").first.wait_for()
-            check_table(details, pd.read_csv(path, float_precision="round_trip"))
+            check_table(details, pd.read_csv(path))
         details = page.locator("details").first
         path = folder / f"{details.get_attribute('data-table')}.csv"
         table = pd.read_csv(path)

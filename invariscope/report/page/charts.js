@@ -158,7 +158,7 @@ function matrix(part, content, { fixed, width }) {
 function complete({ traces, layout }) {
   for (const axis of [layout.xaxis, layout.yaxis]) Object.assign(axis, { fixedrange: true, automargin: true });
   const font = { family: "system-ui, Arial, sans-serif", size: 12, color: "#1c2329" };
-  return { data: traces, layout: { font, dragmode: false, hovermode: "closest", margin: { l: 45, r: 10, t: 20, b: 40 }, ...layout } };
+  return { data: traces, layout: { font, dragmode: false, hovermode: "closest", margin: { l: 45, r: 25, t: 20, b: 40 }, ...layout } };
 }
 
 const DRAW = { curves, profile, map, pairs, matrix };

@@ -58,10 +58,11 @@ def _answer(table: pd.DataFrame, models: Models) -> list[str]:
 
 def _methods(models: Models, band: str) -> list[str]:
     spread = (
-        "Its bands are the standard deviation over pairs divided by the root of their number, which understates "
+        "Bands of invariance are the standard deviation over pairs divided by the root of their number, which "
+        "understates "
         "the uncertainty, since pairs share categories."
         if band == "sem"
-        else "Its bands are 95% jackknife intervals, leaving out one category at a time; they need three categories."
+        else "Bands of invariance are 95% jackknife intervals, leaving out one category at a time; they need three categories."
     )
     return [
         "The invariance of categories A and B was (R_AA + R_BB) / 2 − R_AB, with R_AA the mean over pairs of "

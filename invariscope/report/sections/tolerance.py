@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from invariscope.config.transforms import TRANSFORMS, View
-from invariscope.errors import counted, series
+from invariscope.errors import series
 from invariscope.report.answers import Question, answer, number
 from invariscope.report.charts import Chart, Figures, Item, Shelf, icons_of, picture_url
 from invariscope.report.figures.curves import by_depth, panel_grid, panels_figure, titled
@@ -207,7 +207,17 @@ def _answer(table: pd.DataFrame, models: Models) -> list[str]:
     def more(key: Key) -> str:
         own = rows[(rows[list(Key._fields)] == list(key)).all(axis=1)].sort_values("tolerance")
         least, most = (f"{row['view']} ({number(row['tolerance'])})" for row in (own.iloc[0], own.iloc[-1]))
-        return f"There it tolerates {most} best, and {least} least." if len(common) > 1 else ""
+        last = by_label[key.model].info.layers[-1].name
+        ends = [
+            f"{number(value)} for {KIND_NAMES[other.features]}"
+            for other, value in values.items()
+            if other[::2] == (key.model, last)
+        ]
+        sentences = [f"There it tolerates {most} best, and {least} least."] * (len(common) > 1)
+        return " ".join(
+            sentences
+            + [f"At its last layer, {last}, the tolerance is {series(ends)}."] * (len(ends) > (key.layer == last))
+        )
 
     measure = (
         f"mean tolerance over {len(common)} views"
@@ -227,18 +237,20 @@ def _methods(models: Models, band: str) -> list[str]:
             else str(name)
             for name, own in levels.items()
         ]
+        groups = run.stimuli["tolerance_group"].nunique()
         warps = bool({"shift", "shift-y", "rotate", "scale"} & set(levels.index))
         sentences += [
             f"Views were made from the resized images, before normalisation, by {series(listed)}.",
             *[f"Warps were bilinear, and what lay past the edge was {_FILLS[run.config['fill']]}."] * warps,
-            f"Images were dealt at random (seed {run.config['seed']}) into "
-            f"{counted(run.stimuli['tolerance_group'].nunique(), 'group')}.",
+            f"The images were dealt at random (seed {run.config['seed']}) into {groups} groups."
+            if groups > 1
+            else "All images formed one group.",
         ]
     return [
         *sentences,
         "With same the mean correlation of a view with its own image, and different that with the other images of "
         "its group, tolerance was (same − different) / (1 − different) (after Biscione and Bowers, 2021).",
-        "Its bands are 95% jackknife intervals, leaving out one image at a time.",
+        "Bands of tolerance are 95% jackknife intervals, leaving out one image at a time.",
         "Geometry was the correlation of the originals' similarities with those of their views.",
     ]
 
