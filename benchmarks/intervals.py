@@ -57,11 +57,15 @@ def rejections(rng, design):
     """With labels that mean nothing, and with a brain that is unrelated to the layer."""
     codes, layers, brain = draw(rng, *design, related=False)
     seed, count = int(rng.integers(2**32)), len(codes)
-    invariance = resampling.weighted_test(
-        upper(layers[:1]), invariance_weights(rng.permutation(codes)), count, SHUFFLES, seed
+    weights, pairs = (
+        invariance_weights(rng.permutation(codes)),
+        (Pairs(upper(1 - each), "spearman") for each in (layers[:1], brain)),
     )
-    match = resampling.score_test(upper(1 - layers[:1]), upper(1 - brain), "spearman", count, SHUFFLES, seed)
-    return invariance[0] <= 0.05, match[0] <= 0.05
+    tests = (
+        resampling.weighted_shuffles(upper(layers[:1]), weights, count, SHUFFLES, seed),
+        resampling.score_shuffles(*pairs, count, SHUFFLES, seed),
+    )
+    return tuple(resampling.p_values(shuffles)[0] <= 0.05 for shuffles in tests)
 
 
 def main():

@@ -150,7 +150,10 @@ def check_chart(spec, traces, table, entry, model, first, features, run):
     for label, n in curves.items():
         rows = table[table["model"] == label]
         close(traces[n]["y"][: len(rows)], rows[spec["y"]], 0)
-        if spec["band"]:
+        if "error_y" in traces[n]:
+            bar, (y,) = traces[n]["error_y"], traces[n]["y"]
+            close([[y - bar["arrayminus"][0], y + bar["array"][0]]], rows[["ci_low", "ci_high"]], 1e-12)
+        elif spec["band"]:
             close([traces[n - k]["y"][: len(rows)] for k in (2, 1)], rows[["ci_low", "ci_high"]].dropna().T, 0)
 
 

@@ -62,7 +62,7 @@ def _methods(models: Models, band: str) -> list[str]:
         "understates "
         "the uncertainty, since pairs share categories."
         if band == "sem"
-        else "Bands of invariance are 95% jackknife intervals, leaving out one category at a time; they need three categories."
+        else "Bands of invariance are 95% jackknife intervals, leaving out one category at a time."
     )
     return [
         "The invariance of categories A and B was (R_AA + R_BB) / 2 − R_AB, with R_AA the mean over pairs of "
