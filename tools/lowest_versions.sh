@@ -14,4 +14,4 @@ END
 "$place/bin/pip" install -q uv
 "$place/bin/uv" pip install -q --python "$place/bin/python" -r "$place/lowest.txt" -e ".[dev]"
 # Old libraries warn of each other's ways.
-"$place/bin/pytest" -q -n 2 -m "not slow" -W "ignore::DeprecationWarning" -W "ignore::FutureWarning" "$@"
+"$place/bin/pytest" -q -n 2 -m "not slow" -o filterwarnings=ignore "$@"

@@ -282,3 +282,18 @@ def test_a_run_of_format_1_opens_whole(cli, tmp_path):
     (folder / "run.json").write_text(json.dumps(results.info | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         invariscope.load(folder)
+
+
+def test_a_run_of_format_2_opens_whole(cli, tmp_path):
+    folder = shutil.copytree(TESTS / "fixtures/run-format-2", tmp_path / "run")
+    results = invariscope.load(folder)
+    assert results.info["format_version"] == 2 and len(results.ids) == len(results.icons()) == 6
+    for name in ("invariance", "variance", "spectrum", "tolerance", "dimension", "stimuli"):
+        saved = pd.read_csv(folder / f"{name}.csv", dtype={"id": str})
+        pd.testing.assert_frame_equal(getattr(results, name), saved, check_dtype=False, atol=1e-9)
+    key = ("tiny-vit", "pooled", "B1")
+    close(np.corrcoef(results.features(*key)), results.correlation(*key))
+    close(results.gram(*key), results.features(*key) @ results.features(*key).T)
+    assert results.views("tiny-vit").shape == (3, 16, 16, 3)
+    cli("report", folder)
+    assert (folder / "figures/views-tiny-vit.pdf").exists() and (folder / "report.html").exists()
