@@ -1,5 +1,6 @@
 """Which stimulus or category each row of brain data belongs to."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -49,7 +50,7 @@ def match_ids(names: Sequence[str], run: SavedRun, level: str, source: object) -
     # Numbers can be both an array's ids and its categories. They are categories if there is one for each.
     as_categories = level == "category" and len(set(names)) <= len(run.categories)
     attempts = []
-    for fold in (_spelled, lambda name: _spelled(name).casefold()):
+    for fold in (_spelled, _loosely):
         for unit, labels in by_category + by_image if as_categories else by_image + by_category:
             places = defaultdict(set)
             for position, label in enumerate(labels):
@@ -87,3 +88,8 @@ def match_by_order(count: int, run: SavedRun, level: str, source: object) -> Row
 
 def _spelled(name: str) -> str:
     return composed(name).replace("\\", "/").removeprefix("./")
+
+
+def _loosely(name: str) -> str:
+    """In any letter case, and with a whole number as pandas may write it."""
+    return re.sub(r"^(\d+)\.0$", r"\1", _spelled(name).casefold())

@@ -47,5 +47,6 @@ def check_launcher(run: RunOptions, launcher: Launcher | None) -> None:
     if rest or asked not in (None, "auto", each) or run.num_nodes not in (None, launcher.nodes):
         raise InputError(
             f"{launcher.name} started {launcher.world_size} process(es) on {launcher.nodes} node(s). Give each node "
-            "the same number (--ntasks-per-node, --nproc-per-node), and leave out --devices and --num-nodes."
+            "the same number (--ntasks-per-node, --nproc-per-node), and make --devices and --num-nodes agree with "
+            "that, or leave them out."
         )

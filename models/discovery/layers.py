@@ -135,10 +135,11 @@ def _layout(blocks: Blocks, name: str, seen: Seen, first: Seen) -> Layout:
         layouts = ((call, blocks.layouts.find(call.output), call.output.shape) for call in blocks.calls if call.output)
         clear = [call for call, own, shape in layouts if isinstance(own, Layout) and own.patches(shape) > 1]
         outer = min(reversed(clear), key=lambda call: (not call.children, call.path.count(".")), default=None)
+        example = f", such as --layers {blocks.name(outer)}" if outer else ""
         raise InputError(
-            f"The layer {name} (module {seen.point.path!r}) has the shape ({shape}), and {layout}. A network with "
-            f"several streams, such as CrossViT, has no one list of layers.\n{advice} modules whose axes are clear"
-            + (f", such as --layers {blocks.name(outer)}" if outer else ", with --layers.")
+            f"The layer {name} (module {seen.point.path!r}) has the shape ({shape}), and {layout}.\n"
+            f"{advice} other --layers. A network with several streams, such as CrossViT, has no one list of layers: "
+            f"name modules whose axes are clear{example}"
         )
     tokens = blocks.holds_tokens(layout, seen)
     return replace(

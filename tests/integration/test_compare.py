@@ -216,7 +216,7 @@ def test_cka_within_and_between_runs_in_another_order(compare, run, saved):
 def test_s4_with_ids_in_reversed_order(compare, pixels, s4, tmp_path):
     runs, brain = [pixels(s4).path], 1 - S4_R[::-1, ::-1]
     options = ("--kind", "distance", "--method", "pearson", "--ids", tmp_path / "ids.txt")
-    for names in (list(S4)[::-1], ["b2", "b1", "a2", "a1"]):
+    for names in (list(S4)[::-1], ["b2", "b1", "a2", "a1"], ["B2", "B1", "A2", "A1"]):
         lines(tmp_path / "ids.txt", names)
         close(compare(*options, brain=brain, runs=runs)["comparison"]["score"], 1)
     lines(tmp_path / "ids.txt", ["b2", "b7", "a2", "a1"])

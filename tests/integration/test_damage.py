@@ -200,4 +200,4 @@ def test_a_long_plain_cnn_lists_every_block_and_crossvit_says_what_to_do():
     with pytest.raises(InputError, match="--layers") as refusal:
         find_layers(network, (240, 240))
     suggested = str(refusal.value).rpartition("--layers ")[2].rstrip(".")
-    assert find_layers(network, (240, 240), suggested)[0].layout.leading == 1
+    assert find_layers(network, (240, 240), suggested)[0].layout.grid == (14, 14)
