@@ -96,6 +96,7 @@ def test_the_92_images(compare, run, shared, request, model):
     struct = compare("--brain", shared / "it92/92_brainRDMs.mat", "--axes", "subject", "repeat", runs=runs)[
         "comparison"
     ]
+    assert struct.pop("ceiling_repeats").between(0.4, 0.7).all() and found.pop("ceiling_repeats").isna().all()
     pd.testing.assert_frame_equal(struct, found, atol=1e-6)
 
 
