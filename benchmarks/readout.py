@@ -3,6 +3,7 @@
     python benchmarks/readout.py
 
 One raw layer of 200,704 features, 1,000 images, five folds, and 1,000 simulated units; then 100,000 units.
+A peer is stopped at ten times our time.
 """
 
 import tempfile
@@ -54,12 +55,11 @@ with tempfile.TemporaryDirectory() as name:
     ours, peak, _ = timed("encode", command("encode", root / "run", brain=root / "1000.npy", out=root / "few"))
     score = pd.read_csv(root / "few/encoding.csv")["score"][0]
     files = root / "x.npy", root / "1000.npy", root / "few/folds.csv"
-    peers = {peer: timed(peer, ["-c", PEER, peer, *files]) for peer in ("RidgeCV", "himalaya")}
+    peers = {peer: timed(peer, ["-c", PEER, peer, *files], most=10 * ours) for peer in ("RidgeCV", "himalaya")}
     _, most, _ = timed("100,000 units", command("encode", root / "run", brain=root / "100000.npy", out=root / "many"))
 print(f"{machine()}: encode takes {ours:.1f} s and {peak:.2f} GiB, and scores {score:.4f}.")
 for peer, (seconds, memory, printed) in peers.items():
     print(
-        f"{peer}: {seconds / ours:.1f} times the time, {memory / peak:.1f} times the memory; it scores "
-        f"{float(printed.split()[-1]):.4f}."
+        f"{peer}: {seconds / ours:.1f} times the time, {memory / peak:.1f} times the memory; it scores {printed[:7]}."
     )
 print(f"With 100,000 units the peak is {most - 4e8 / 2**30:.2f} GiB beyond the data.")

@@ -50,21 +50,26 @@ def command(name, *words, **options):
     return ["-m", "invariscope", name, *words, *(word for flag in flags for word in flag)]
 
 
-def timed(name, arguments, **environment):
-    """Seconds from start to exit, the process's peak memory in GiB, and what it printed."""
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        env=os.environ | environment,
-    ) as process:
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds, peak = time.perf_counter() - start, usage.ru_maxrss / 2**20
-    if status:
-        raise SystemExit(printed)
+# A child's peak memory starts at its parent's, so a small process stands between.
+_STARTER = """
+import resource, subprocess, sys
+try:
+    status = subprocess.run([sys.executable, *sys.argv[2:]], timeout=float(sys.argv[1])).returncode
+except subprocess.TimeoutExpired:
+    status = print("stopped")
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
+
+
+def timed(name, arguments, most=10**5, **environment):
+    """Seconds from start to exit, the peak memory in GiB, and what it printed: `stopped`, after `most` seconds."""
+    start, words = time.perf_counter(), [sys.executable, "-c", _STARTER, *map(str, [most, *arguments])]
+    done = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    printed, _, kilobytes = done.stdout.strip().rpartition("\n")
+    seconds, peak = time.perf_counter() - start, int(kilobytes) / 2**20
     print(f"  {name}: {seconds:.1f} s, {peak:.2f} GiB", flush=True)
     return seconds, peak, printed
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -34,7 +35,9 @@ def jackknife(layers: Pairs, subjects: Pairs, stays: Sequence[Mask]) -> Floats:
         return np.array(
             [score(layers, subjects, np.outer(stay, stay)[above]).mean(1) for stay in progress(stays, "Intervals")]
         )
-    ours, theirs = ([Ranked.of(row, pairs.method) for row in pairs.values] for pairs in (layers, subjects))
+    ours, theirs = (
+        list(in_parallel(partial(Ranked.of, method=layers.method), pairs.values)) for pairs in (layers, subjects)
+    )
 
     def without(stay: Mask) -> list[float]:
         gone = np.flatnonzero(~np.outer(stay, stay)[above])

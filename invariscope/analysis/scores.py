@@ -115,7 +115,8 @@ def score(left: Pairs, right: Pairs, keep: Mask | None = None) -> Floats:
             if left.method == "kendall":
                 block = np.array([[tau_a(left.levels[a][both], right.levels[b][both]) for b in columns] for a in rows])
             else:
-                block = left.standardised(rows, both) @ right.standardised(columns, both).T
+                own = left.standardised(rows, both)
+                block = own @ (own if rows is columns else right.standardised(columns, both)).T
             scores[np.ix_(rows, columns)] = block
     return scores.clip(-1, 1)
 
@@ -154,7 +155,7 @@ def noise_ceiling(subjects: Pairs) -> tuple[float, float]:
 
 def repeats_ceiling(halves: Iterable[Floats], method: str) -> float | None:
     """The root of the Spearman–Brown reliability, from two rows of distances for each halving of the repeats."""
-    found = [float(score(Pairs(one[None], method), Pairs(other[None], method))[0, 0]) for one, other in halves]
+    found = [float(score(both, both)[0, 1]) for both in (Pairs(rows, method) for rows in halves)]
     if not found or np.isnan(found).any():
         return None
     agreement = max(0.0, float(np.mean(found)))
