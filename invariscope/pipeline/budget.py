@@ -75,6 +75,13 @@ def make_plans(
         made = [plan.make_plan(work, budget - reserved, run.batch_size) for work in works]
         return [replace(each, peak_bytes=each.peak_bytes + reserved) for each in made if each] if all(made) else []
 
+    def passes(reserved: int) -> float:
+        return sum(len(each.passes) for each in made) if (made := plans(reserved)) else math.inf
+
+    def affords(reserved: int, more: int) -> bool:
+        """What only saves decoding time must not starve the accumulators, and so multiply the passes."""
+        return passes(reserved + more) < 1.5 * passes(reserved) + len(works)
+
     for model, work in zip(models, works, strict=True):
         if (needed := plan.smallest_budget(work, run.batch_size)) > budget:
             raise InputError(
@@ -87,14 +94,14 @@ def make_plans(
     own_cores = cores() // world.per_node if cores() == os.cpu_count() else cores()  # else srun has shared them out
     each = max(survey.costs, default=1)
     threads = max(1, min(MOST_THREADS, max(2, own_cores), share // each))
+    threads = threads if affords(each, (threads - 1) * each) else 1
     decoding = threads * each
     if not plans(decoding):
-        threads, decoding = 1, 0
+        decoding = 0
         notify(f"Decoding the largest image takes {size_text(each)} of memory, beyond what the plan has room for.")
-    made = plans(decoding)
     kept = sum(pixel_bytes(how, survey.deep) for how in {model.fit for model in models})
     kept *= math.ceil(works[0].n_images / world.world_size)
-    keep = sum(len(each.passes) for each in made) > 1 and kept <= share and bool(plans(decoding + kept))
+    keep = passes(decoding) > 1 and kept <= share and affords(decoding, kept)
     return plans(decoding + kept * keep), Decoding(threads, keep)
 
 

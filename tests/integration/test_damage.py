@@ -42,7 +42,7 @@ def test_each_file_of_an_unfinished_run_harmed_in_turn(pixels, photos, tmp_path,
         "model": "pixels",
         "size": 160,
         "stimuli": photos,
-        "memory": "6MB",
+        "memory": "7.5MB",
         "no_figures": True,
         "measures": "correlation",
     }
@@ -50,7 +50,7 @@ def test_each_file_of_an_unfinished_run_harmed_in_turn(pixels, photos, tmp_path,
         stopped(monkeypatch, **options, out=tmp_path / "first"),
         invariscope.run(**options, out=tmp_path / "whole"),
     )
-    assert len(list(folder.glob("*/*/pass-*"))) > 1
+    assert 1 < len(list(folder.glob("*/*/pass-*"))) < 5
     for copy, _ in each_harmed(folder, tmp_path):
         resumed = invariscope.run(**options, out=copy)
         same_results(resumed, whole, 1e-9)

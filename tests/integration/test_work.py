@@ -1,6 +1,7 @@
 """The work that a run does, counted without a clock."""
 
 import copy
+import re
 from collections import Counter
 
 import nets
@@ -35,6 +36,14 @@ def test_each_file_is_decoded_once_for_all_passes_models_and_pictures(run, photo
     )
     assert results.info["plan"][CNN]["passes"] > 1
     assert len(decoded) == len(results.icons()) == 11 and set(decoded.values()) == {1}
+
+
+def test_kept_pixels_do_not_multiply_the_passes(pixels, photos, capsys):
+    """Between these budgets, the resized images begin to fit."""
+    for kilobytes in range(5800, 6600, 100):
+        pixels(photos, size=160, measures="correlation", memory=f"{kilobytes}kB", dry_run=True)
+    passes = [int(count) for count in re.findall(r"passes +(\d+)", capsys.readouterr().out)]
+    assert len(passes) == 8 and 2 < max(passes) <= 1.5 * passes[0]
 
 
 class Counting(TorchDispatchMode):
