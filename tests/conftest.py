@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import subprocess
@@ -24,6 +25,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "slow" or {"hub", "shared", "chromium"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: item.path.parent.name != "slow")  # so that no worker is left alone with them
+    gc.freeze()  # each full collection would walk the libraries' million objects
 
 
 def absent(reason):

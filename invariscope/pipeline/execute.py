@@ -51,6 +51,7 @@ def execute(plan: RunPlan, inputs: Inputs, world: World, folder: RunFolder | Non
         for model in (model for model in plan.models if model.plan.passes):
             passes.run(model, folder.passes(model.position, plan.identity) if folder else None)
         del passes
+        bar.n = bar.total
     inputs.loaded.clear()
     for previews in world.all_gather(pixels.previews):
         pixels.previews.thumbnails |= previews.thumbnails

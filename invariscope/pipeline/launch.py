@@ -39,6 +39,11 @@ def launch(settings: Settings) -> Path | None:
     in_callers_group = distributed is not None and distributed.is_available() and distributed.is_initialized()
     if launcher is None and not settings.run.dry_run and (settings.run.devices not in (None, 1) or in_callers_group):
         return _in_workers(settings)
+    return run_here(settings)
+
+
+def run_here(settings: Settings) -> Path | None:
+    """The run, or this rank's share of it. PyTorch is imported only now."""
     with _without_collecting():
         from invariscope.pipeline.course import run_course
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from invariscope.errors import InputError, Notice
-from invariscope.pipeline.launch import MARK
+from invariscope.pipeline.launch import MARK, run_here
 
 
 def _send(scratch: Path, kind: str, text: object) -> None:
@@ -47,9 +47,7 @@ def _main(scratch: Path) -> None:
     warnings.simplefilter("always", Notice)
     warnings.showwarning = show
     try:
-        from invariscope.pipeline.course import run_course
-
-        outcome = "finished", str(run_course(pickle.loads((scratch / "settings").read_bytes())))
+        outcome = "finished", str(run_here(pickle.loads((scratch / "settings").read_bytes())))
     except InputError as error:
         outcome = "bad input", str(error)
     except BaseException:
