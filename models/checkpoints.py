@@ -97,7 +97,7 @@ def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) 
         best = [prefix for prefix, count in votes.items() if count and count == max(votes.values())]
         if len(best) > 1:
             choices = some(prefix.rstrip(".") for prefix in best)
-            raise InputError(f"{weights} holds several sets of weights: {choices}. Name one with state_key.")
+            raise InputError(f"{weights} holds several sets of weights: {choices}. Give `state_key` (--state-key).")
         if best:
             return spelled[best[0]]
     raise InputError(

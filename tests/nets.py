@@ -80,3 +80,13 @@ class _Fails(nn.Module):
 
 def failing_cnn():
     return nn.Sequential(OrderedDict(fails=_Fails(), **dict(cnn().named_children())))
+
+
+class _Transposes(nn.Module):
+    def forward(self, maps):
+        return torch.einsum("nchw->nhwc", maps)
+
+
+def hidden_channels():
+    """It moves the channels in a way that the probe cannot follow."""
+    return _Transposes()

@@ -119,9 +119,7 @@ def _usable(
     if not usable.any():
         raise InputError(f"The brain data (group {group}) have no subject with 3 distances that are not all equal.")
     if options.leave_out == "subjects" and usable.sum() < 2:
-        raise InputError(
-            f"--leave-out subjects needs two subjects, and group {group} has one. Pass --leave-out images."
-        )
+        raise InputError(f"--leave-out subjects needs two subjects, and group {group} has one. Leave it out.")
     if lost := [member.recording.subject for member, keep in zip(members, usable, strict=True) if not keep]:
         notify(f"Group {group}: left out subjects with under 3 distances, or all equal: {some(lost)}.")
     if np.isnan(distances[usable]).any():

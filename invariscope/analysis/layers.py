@@ -112,9 +112,9 @@ class Layers:
         codes = self.run.codes[positions] if unit == "image" else positions
         count = len(positions) if level == "image" else len(np.unique(codes))
         if count > MAX_COMPARED:
-            raise InputError(
-                f"{count:,} stimuli pass the limit of {MAX_COMPARED:,} for a comparison. Try --level category."
-            )
+            is_fewer = level == "image" and 3 <= len(np.unique(codes)) <= MAX_COMPARED
+            advice = "Try --level category." if is_fewer else "Run a subset."
+            raise InputError(f"{count:,} stimuli pass the limit of {MAX_COMPARED:,} for a comparison. {advice}")
         if count < 3:
             raise InputError(
                 f"{count} stimuli or categories are too few to compare: it takes 3, and 4 for an interval."

@@ -129,9 +129,8 @@ def _layout(blocks: Blocks, name: str, seen: Seen, first: Seen) -> Layout:
     layout = blocks.layouts.find(seen)
     if isinstance(layout, str):
         shape = ", ".join("N" if axis == seen.batch else str(n) for axis, n in enumerate(seen.shape))
-        advice = (
-            f"Give `layout` ({EXAMPLES}), or choose" if seen.batch is not None and len(seen.shape) < 5 else "Choose"
-        )
+        has_layout = seen.batch is not None and len(seen.shape) < 5
+        advice = f"Give `layout` (--layout {EXAMPLES}), or choose" if has_layout else "Choose"
         layouts = ((call, blocks.layouts.find(call.output), call.output.shape) for call in blocks.calls if call.output)
         clear = [call for call, own, shape in layouts if isinstance(own, Layout) and own.patches(shape) > 1]
         outer = min(reversed(clear), key=lambda call: (not call.children, call.path.count(".")), default=None)
