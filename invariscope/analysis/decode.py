@@ -182,7 +182,7 @@ def _present(
     def figures() -> Figures:
         models = {model.label: model for model in layers.models if not model.quiet}
         for key, by, shares in (each for each in confusions if each[0].model in models):
-            title = f"{by} from {key.model}, {place(key)}"
+            title = f"Confusions of {by}: {key.model}, {place(key)}"
             yield (
                 f"confusions-{by}-{key.model}-{key.features}",
                 map_figure(shares, "Share of images", title, titles[::-1], [models[key.model]]),

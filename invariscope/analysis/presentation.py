@@ -68,10 +68,11 @@ def answer_without_brain(found: Findings, layers: Layers, options: CompareOption
             "model_a in @main and model_b in @main and (model_a != model_b or layer_a != layer_b)"
         )
         rows = rows.query("model_a != model_b") if len(main) > 1 else rows
+        among = "Between the models" if len(main) > 1 else "Within the model"
         for row in rows.dropna().nlargest(1, "score").itertuples(index=False):
             a, b = Key(*row[:3]), Key(*row[3:6])
             sentences.append(
-                f"The layers most alike are {a.model}'s {place(a)} and {b.model}'s {place(b)}: "
+                f"{among}, the layers most alike are {a.model}'s {place(a)} and {b.model}'s {place(b)}: "
                 f"{METHODS[options.method]} {number(row[6])}."
             )
     return sentences
@@ -241,7 +242,7 @@ def _methods(frames: Frames, brain: BrainData | None, subjects: int, options: Co
         left_out += ", plus the variance over subjects, with Welch–Satterthwaite degrees of freedom" * (subjects > 1)
         origin = "the t distribution over subjects" if options.leave_out == "subjects" else left_out
         yield (
-            f"The 95% intervals of {'scores' if brain else 'differences'} come from {origin}, and generalise to "
+            f"The 95% intervals of {'scores' if brain else 'differences in invariance'} come from {origin}, and generalise to "
             f"{generalises_to(options.leave_out, subjects)}{', for this subject only' * (subjects == 1)}."
         )
     if against(options):

@@ -84,7 +84,7 @@ def make_folds(folds: str, columns: Labellings, used: Mask, seed: int, strata: I
 
 def folds_sentence(folds: str, seed: int, stratified: bool) -> str:
     if not folds.isdecimal():
-        return f"Each value of {folds} was held out in turn."
+        return f"The folds were given by the column {folds!r}, and each was held out in turn."
     return (
         f"Images were split at random (seed {seed}) into {folds} folds{', stratified by label' * stratified}, each "
         "held out in turn."

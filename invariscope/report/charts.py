@@ -72,6 +72,8 @@ class Shelf:
     shared: Sequence[Any]
     """What the items point into: the matrices' axes, or the pictures."""
     y_title: str = ""
+    correlations: bool = False
+    """Whether the reader may fix the colours to the range of a correlation."""
 
 
 def with_epochs(chart: Chart, models: Sequence[ShownModel]) -> list[Chart]:
@@ -137,7 +139,7 @@ def correlation_shelf(models: Sequence[ShownModel]) -> list[Shelf]:
         for model, key in keys
     ]
     note = "Point at a cell, or tap it, to see its two images."
-    return [Shelf("matrix", "Correlation matrix", note, "Layer", items, shared, "Pearson r")]
+    return [Shelf("matrix", "Correlation matrix", note, "Layer", items, shared, "Pearson r", correlations=True)]
 
 
 def icons_of(run: SavedRun) -> dict[int, str]:

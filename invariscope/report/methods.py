@@ -16,13 +16,19 @@ _FEATURES = {
 CORRELATION = "Two images' similarity R was the Pearson correlation of their features, with no sampling or projection."
 
 
+def _source(run: SavedRun) -> str:
+    """A file is named with its folder, since many are called stimuli.csv."""
+    path = PurePath(run.config["stimuli"])
+    return PurePath(*path.parts[-2:]).as_posix() if path.suffix else path.name
+
+
 def facts_of(models: Sequence[ShownModel]) -> list[tuple[str, str]]:
     runs = _runs(models)
     facts = [
         (model.label, "{}; {} × {} pixels".format(_network(model), *model.record["preprocessing"]["size"]))
         for model in models
     ]
-    facts += [("Stimuli", f"{PurePath(run.config['stimuli']).name}: {_stimuli(run)}") for run in runs]
+    facts += [("Stimuli", f"{_source(run)}: {_stimuli(run)}") for run in runs]
     return [*dict.fromkeys(facts), ("Measured", series(dict.fromkeys(run.info["finished"][:10] for run in runs)))]
 
 

@@ -153,8 +153,9 @@ def map_figure(
     """A table of values from 0 to 1, with its labels on the axes, and a rule above each row in `breaks`."""
     rows, columns = values.shape
     width, height = min(14, max(2.2, 0.17 * columns)), min(14, max(1.2, 0.15 * rows))
-    figure = Figure(figsize=(width + 2.4, height + 1.6), layout="constrained")
-    panel = figure.add_subplot(xlabel=axes[0], ylabel=axes[1])
+    is_square = values.index.equals(values.columns)
+    figure = Figure(figsize=(width + 2.4, width + 1.9 if is_square else height + 1.6), layout="constrained")
+    panel = figure.add_subplot(xlabel=axes[0], ylabel=axes[1], box_aspect=1 if is_square else None)
     numbers = values.to_numpy(float)
     image = panel.imshow(numbers, SEQUENTIAL, vmin=0, vmax=1, interpolation="nearest", aspect="auto")
     for axis, labels in ((panel.xaxis, values.columns), (panel.yaxis, values.index)):

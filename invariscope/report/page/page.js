@@ -52,7 +52,8 @@ function chartView(section, part, choice) {
   const entry = ownMenu(section, part.kind === "pairs" ? "Against" : "Show", entries, itself);
   if (entries.length) rows = rows.filter((row) => entryOf(part, row) === entry);
   const kind = columns.includes(`features${side}`) && kindName(model.pixels && !together ? "raw" : choice.features);
-  const names = [together ? "all models" : model.label, kind, entry !== "all" && entry && (side ? `against ${entry}` : entry)];
+  const training = part.x === "epoch" && model.epochs.length && `${model.epochs[0][0]} to ${model.epochs.at(-1)[0]}`;
+  const names = [training || (together ? "all models" : model.label), kind, entry !== "all" && entry && (side ? `against ${entry}` : entry)];
   const csv = () => toCsv([columns, ...rows.map((row) => columns.map((name) => row[name]))]);
   return { content: rows.length ? rows : null, names, model, entry, csv, caption: part.band && `Shaded: ${part.band_title}.` };
 }

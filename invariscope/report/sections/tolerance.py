@@ -248,8 +248,8 @@ def _methods(models: Models, band: str) -> list[str]:
         ]
     return [
         *sentences,
-        "With same the mean correlation of a view with its own image, and different that with the other images of "
-        "its group, tolerance was (same − different) / (1 − different) (after Biscione and Bowers, 2021).",
+        "Tolerance was (s − d) / (1 − d), where s is the mean correlation of a view with its own image, and d that "
+        "with the other images of its group (after Biscione and Bowers, 2021).",
         "Bands of tolerance are 95% jackknife intervals, leaving out one image at a time.",
         "Geometry was the correlation of the originals' similarities with those of their views.",
     ]
