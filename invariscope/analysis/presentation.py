@@ -241,8 +241,9 @@ def _methods(frames: Frames, brain: BrainData | None, subjects: int, options: Co
         left_out += f" (in {MOST_GROUPS} seeded groups)" * (count > MOST_GROUPS)
         left_out += ", plus the variance over subjects, with Welch–Satterthwaite degrees of freedom" * (subjects > 1)
         origin = "the t distribution over subjects" if options.leave_out == "subjects" else left_out
+        what = "scores" if brain else "differences in invariance"
         yield (
-            f"The 95% intervals of {'scores' if brain else 'differences in invariance'} come from {origin}, and generalise to "
+            f"The 95% intervals of {what} come from {origin}, and generalise to "
             f"{generalises_to(options.leave_out, subjects)}{', for this subject only' * (subjects == 1)}."
         )
     if against(options):
