@@ -69,39 +69,54 @@ class Ranked(NamedTuple):
     """Each pair's, in that order."""
     values: Floats
     """Centred: the ranks, or for `pearson` the values."""
-    are_ranks: bool
+    before: Floats
+    """The sum of the values before each place, and of all."""
+    squares: float
+    ties: NDArray[np.int32] | None
+    """For ranks: at each place, where its run of equal values starts and stops."""
 
     @classmethod
     def of(cls, row: Floats, method: str) -> Self:
         order, place = np.argsort(row), np.empty(len(row), np.intp)
         place[order] = np.arange(len(row))
-        values = row[order]
+        values, ties = row[order], None
         if method != "pearson":
-            values = (np.searchsorted(values, values, "left") + np.searchsorted(values, values, "right")) / 2
-        return cls(order, place, values - values.mean(), method != "pearson")
+            runs = np.r_[0, np.flatnonzero(np.diff(values)) + 1, len(values)].astype(np.int32)
+            ties = np.repeat(np.c_[runs[:-1], runs[1:]], np.diff(runs), 0)
+            values = (ties[:, 0] + ties[:, 1]) / 2
+        values -= values.mean()
+        return cls(order, place, values, np.append(0, values.cumsum()), float(np.square(values).sum()), ties)
 
     def standardised(self, gone: NDArray[np.intp]) -> Floats:
         """The rest, centred and of length 1, with 0 for the pairs that are gone. NaN if it is constant."""
-        values, length = self._centred(gone)
-        return values / length
+        places = np.sort(self.place[gone])
+        edges, shifts = self._shifts(places)
+        values = self.values + np.repeat(shifts, np.diff(edges))
+        values[places] = 0
+        return values / self._length(float(np.einsum("i,i", values, values)))
 
     def score(self, weights: Floats, gone: NDArray[np.intp]) -> float:
-        values, length = self._centred(gone)
-        return float(np.einsum("i,i", values, weights.take(self.order, mode="clip")) / length)
+        """The inner product of `standardised` with weights that are 0 for the pairs that are gone."""
+        weights, places = weights.take(self.order, mode="clip"), np.sort(self.place[gone])
+        if self.ties is None:  # what is left of raw values may be too small to find by subtraction
+            return float(np.einsum("i,i", self.standardised(gone), weights))
+        edges, shifts = self._shifts(places)
+        lost = self.values[places] + shifts[np.searchsorted(edges, places, "right") - 1]
+        added = shifts * (2 * np.diff(self.before[edges]) + shifts * np.diff(edges))
+        product = np.einsum("i,i", self.values, weights) + (shifts * np.add.reduceat(weights, edges[:-1])).sum()
+        return float(product / self._length(self.squares + added.sum() - np.square(lost).sum()))
 
-    def _centred(self, gone: NDArray[np.intp]) -> tuple[Floats, float]:
-        places, count = np.sort(self.place[gone]), len(self.values)
-        if self.are_ranks:  # a pair that goes lowers the ranks above it by 1, and those tied with it by a half
-            steps = np.sort(
-                np.r_[*(np.searchsorted(self.values, self.values[places], side) for side in ("left", "right"))]
-            )
-            values = np.repeat((len(gone) - np.arange(len(steps) + 1)) / 2, np.diff(steps, prepend=0, append=count))
-            values += self.values
-        else:
-            values = self.values + self.values[places].sum() / (count - len(gone))
-        values[places] = 0
-        length = float(np.einsum("i,i", values, values)) ** 0.5
-        return values, length if length > 1e-9 * (self.values[-1] - self.values[0]) else np.nan
+    def _shifts(self, places: NDArray[np.intp]) -> tuple[NDArray[np.intp], Floats]:
+        """The edges of stretches of the row, and what each must add to be centred without the pairs at `places`."""
+        count = len(self.values)
+        if self.ties is None:
+            return np.array([0, count]), self.values[places].sum(keepdims=True) / (count - len(places))
+        # A pair that goes lowers the ranks above it by 1, and those tied with it by a half.
+        edges, times = np.unique(np.append(self.ties.take(places, 0), [0, count]), return_counts=True)
+        return edges, (len(places) + 1 - times[:-1].cumsum()) / 2
+
+    def _length(self, squares: float) -> float:
+        return float(squares**0.5) if squares > (1e-9 * (self.values[-1] - self.values[0])) ** 2 else np.nan
 
 
 def score(left: Pairs, right: Pairs, keep: Mask | None = None) -> Floats:
