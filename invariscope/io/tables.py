@@ -58,10 +58,8 @@ def table_text(path: Path) -> str:
         raise InputError(
             f"{path} holds a NUL, so it is not a text file. Save it as UTF-8 text; a table as CSV or .xlsx."
         )
-    if max(map(text.count, "\r\n")) >= MAX_ROWS:
-        filled = re.finditer(r"\S[^\r\n]*", text)
-        if next(itertools.islice(filled, MAX_ROWS + 1, None), None):
-            raise InputError(f"{path} passes the limit of {MAX_ROWS:,} rows.")
+    if re.match(rf"(?:\s*+\S[^\r\n]*+){{{MAX_ROWS + 2}}}+", text):  # a header, and a row too many
+        raise InputError(f"{path} passes the limit of {MAX_ROWS:,} rows.")
     return text
 
 
