@@ -171,6 +171,7 @@ def _finish(model: ModelPlan, store: PassStore, into: Any, tables: Tables) -> li
                 group.attrs.update(model=label, features=features, layer=layer.name)
                 group.attrs["n_features"] = layer.widths[features or "raw"]
                 group.update(arrays)
+            sums = {}  # or this layer's matrix would stay while the next one's is read
     for (features, trouble), layers in troubles.items():
         if trouble:
             where = f"{features} features" if features else "maps"
