@@ -1,5 +1,6 @@
 """The LightningModule around a frozen backbone, the accumulators and the memory plan."""
 
-from invariscope.engine.accumulators import FeatureMapVariance, PairInvariance, PearsonMatrix
+from invariscope.engine.accumulators import FeatureMapVariance
+from invariscope.engine.correlations import PairInvariance, PearsonMatrix
 
 __all__ = ["FeatureMapVariance", "PairInvariance", "PearsonMatrix"]

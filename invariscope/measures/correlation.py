@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.engine.accumulators import Accumulator, PearsonMatrix
+from invariscope.engine.accumulators import Accumulator
+from invariscope.engine.correlations import PearsonMatrix
 from invariscope.engine.plan import Footprint
 from invariscope.engine.sizes import product_bytes
 from invariscope.errors import some

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from invariscope.engine.accumulators import Accumulator, PairInvariance
+from invariscope.engine.accumulators import Accumulator
 from invariscope.engine.activation import Activation
+from invariscope.engine.correlations import PairInvariance
 from invariscope.engine.plan import Footprint
 from invariscope.engine.sizes import NARROW, product_bytes
 from invariscope.errors import notify, some
