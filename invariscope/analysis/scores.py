@@ -113,7 +113,7 @@ class Ranked(NamedTuple):
             return np.array([0, count]), self.values[places].sum(keepdims=True) / (count - len(places))
         # A pair that goes lowers the ranks above it by 1, and those tied with it by a half.
         edges, times = np.unique(np.append(self.ties.take(places, 0), [0, count]), return_counts=True)
-        return edges, (len(places) + 1 - times[:-1].cumsum()) / 2
+        return edges.astype(np.intp), (len(places) + 1 - times[:-1].cumsum()) / 2
 
     def _length(self, squares: float) -> float:
         return float(squares**0.5) if squares > (1e-9 * (self.values[-1] - self.values[0])) ** 2 else np.nan
