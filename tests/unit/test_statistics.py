@@ -50,6 +50,7 @@ def test_tolerance_intervals_and_paired_differences_cover():
     assert all(0.92 <= coverage(estimates) <= 0.98 for estimates in zip(*found, strict=True))
 
 
+@pytest.mark.slow
 def test_encoding_and_decoding_intervals_cover():
     rng, encoded, decoded = np.random.default_rng(0), [], []
     weights, labels, folds = rng.normal(size=(6, 8)) / 2, np.arange(100) % 2, np.arange(100) // 2 % 5
@@ -64,6 +65,7 @@ def test_encoding_and_decoding_intervals_cover():
     assert 0.9 <= coverage(encoded) <= 0.99 and 0.9 <= coverage(decoded) <= 0.99
 
 
+@pytest.mark.slow
 def test_intervals_of_few_images_stay_within_one_and_still_cover():
     rng, stays, estimates = np.random.default_rng(0), resampling.leave_out_groups(np.arange(5), 0), []
     for _ in range(300):
@@ -77,6 +79,7 @@ def test_intervals_of_few_images_stay_within_one_and_still_cover():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crossed", [False, True])
 def test_p_family_holds_its_level_and_finds_more_than_holm(monkeypatch, crossed):
     if crossed:
