@@ -9,17 +9,23 @@ import torch
 
 @contextmanager
 def float32_precision(on_cuda: Literal["ieee", "tf32"]) -> Iterator[None]:
-    """A CPU's arithmetic is always plain float32. The caller's settings come back afterwards."""
+    """Use plain float32 (`ieee`) or TF32 on CUDA, and plain float32 on a CPU. Restore the caller's settings after.
+
+    PyTorch has an older switch for a whole library and a newer setting for each kind of operation. Reading the older
+    one, as Lightning and `torch.backends.cudnn.flags` do, raises an error where they disagree. So both are set.
+    """
     backends: Any = torch.backends
-    settings = [(backends.cuda.matmul, on_cuda), (backends.cudnn.conv, on_cuda)]
-    settings += [(backends.mkldnn.matmul, "ieee"), (backends.mkldnn.conv, "ieee")]
+    settings = [(part, on_cuda) for part in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)]
+    settings += [(part, "ieee") for part in (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn)]
     with ExitStack() as undo:
         for setting, _ in settings:
             undo.callback(_restore, setting, setting.fp32_precision)
-        # Lightning reads the older switch, which raises where the two disagree: as they may already, for the caller.
-        with suppress(RuntimeError):
+        with suppress(RuntimeError):  # the caller's own settings may disagree already
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("high" if on_cuda == "tf32" else "highest")
+        with suppress(RuntimeError):
+            undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+            backends.cudnn.allow_tf32 = on_cuda == "tf32"
         for setting, precision in settings:
             setting.fp32_precision = precision
         yield
