@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -124,3 +125,9 @@ def test_many_images_leave_the_room_beside_the_matrix_to_the_features():
     """The matrix takes 800 MB and the features 655 MB; each pass more would write another matrix."""
     work = work_of([16384], 10_000, 1000, True, 10**6, 1, False)
     assert len(make_plan(work, 1_300_000_000).passes) == 2
+
+
+def test_no_activation_of_a_gpus_batch_nears_two_to_the_31_values():
+    vgg16_at_512 = 64 * 512 * 512
+    work = replace(work_of([512], 1000, 10, False, 10**8, 1, True), largest_bytes=4 * vgg16_at_512)
+    assert 16 <= make_plan(work, 80 * 10**9).batch_size < 2**31 / vgg16_at_512
