@@ -10,7 +10,7 @@ from torch import nn
 
 def cnn(width=6):
     """With batch norm, dropout and in-place ReLUs, and statistics that are not the initial ones."""
-    with torch.random.fork_rng():
+    with torch.random.fork_rng([]):
         torch.manual_seed(1)
         layers = OrderedDict(
             conv1=nn.Conv2d(3, width, 3, padding=1),
@@ -41,7 +41,7 @@ def vit():
     """A class token and two registers."""
     from timm.models.vision_transformer import VisionTransformer
 
-    with torch.random.fork_rng():
+    with torch.random.fork_rng([]):
         torch.manual_seed(2)
         network = VisionTransformer(16, 4, embed_dim=12, depth=2, num_heads=2, reg_tokens=2, num_classes=5)
         for parameter in network.parameters():

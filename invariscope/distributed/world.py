@@ -2,7 +2,6 @@
 
 import os
 import threading
-import warnings
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -17,6 +16,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from invariscope.config.options import RunOptions
 from invariscope.distributed import collectives
+from invariscope.distributed.gpus import count_gpus, why_unusable
 from invariscope.distributed.launchers import find_launcher
 from invariscope.distributed.slurm import Tasks
 from invariscope.errors import InputError, notify, say
@@ -108,37 +108,41 @@ def quiet_trainer(**arguments: Any) -> Trainer:
 
 
 def find_world(run: RunOptions) -> World:
-    """A dry run may plan for hardware that is not here."""
-    gpus = 0 if run.accelerator == "cpu" else _usable_gpus()
-    accelerator = "cuda" if run.accelerator in ("gpu", "cuda") or (run.accelerator == "auto" and gpus) else "cpu"
+    """Choose this rank's device. Unless a GPU was asked for, one that PyTorch cannot use is passed over."""
+    gpus = 0 if run.accelerator == "cpu" else count_gpus()
+    if run.accelerator == "cpu" or (run.accelerator == "auto" and not gpus):
+        return _arrange(run, "cpu", 0)
+    world = _arrange(run, "cuda", gpus)
+    if max(world.indices) >= gpus:
+        if run.dry_run:  # it may plan for hardware that is not here
+            return world
+        fewer = "Start no more processes a node than it has GPUs" if find_launcher() else f"Pass --devices {gpus}"
+        advice = f"{fewer}, or pass --accelerator cpu." if gpus else "Pass --accelerator cpu."
+        raise InputError(f"GPU {max(world.indices)} was asked for, and PyTorch sees {gpus}. {advice}")
+    if not (trouble := why_unusable(world.device.index, world.indices)):
+        return world
+    if run.accelerator != "auto":
+        raise InputError(f"{trouble}\nOr pass --accelerator cpu.")
+    if world.rank == 0:
+        notify(f"This run uses the CPU. {trouble}")
+    return _arrange(run, "cpu", 0)
+
+
+def _arrange(run: RunOptions, accelerator: str, gpus: int) -> World:
+    """Place this process among the ranks that the launcher, or else the options, call for."""
     launcher = find_launcher()
     environment: ClusterEnvironment
     if launcher:
         count, nodes, rank = launcher.world_size // launcher.nodes, launcher.nodes, launcher.rank
         local = int(os.environ.get("SLURM_LOCALID" if launcher.name == "srun" else "LOCAL_RANK", 0))
-        own_gpu = launcher.name == "srun" and accelerator == "cuda" and gpus == 1
+        own_gpu = launcher.name == "srun" and gpus == 1
         tasks = Tasks(rank, launcher.world_size, 0 if own_gpu else local)
         environment = TorchElasticEnvironment() if launcher.name == "torchrun" else tasks
         if own_gpu:  # --gpus-per-task=1
             return World(accelerator, [0], count, nodes, rank, local, environment)
     else:
-        count = run.devices if isinstance(run.devices, int) else 1
-        count = max(gpus, 1) if run.devices == "auto" and accelerator == "cuda" else count
+        count = run.devices if isinstance(run.devices, int) else max(gpus, 1) if run.devices == "auto" else 1
         nodes, environment = run.num_nodes or 1, LightningEnvironment()
         rank = local = int(os.environ.get("LOCAL_RANK", 0)) if run.devices not in (None, 1) else 0
     indices = run.devices if isinstance(run.devices, list) else list(range(count))
-    if accelerator == "cuda" and max(indices) >= gpus and not run.dry_run:
-        fewer = "Start no more processes a node than it has GPUs" if launcher else f"Pass --devices {gpus}"
-        advice = f"{fewer}, or pass --accelerator cpu." if gpus else "Pass --accelerator cpu."
-        raise InputError(f"GPU {max(indices)} was asked for, and PyTorch sees {gpus}. {advice}")
     return World(accelerator, indices, len(indices), nodes, rank, local, environment)
-
-
-def _usable_gpus() -> int:
-    """PyTorch warns, and reports no GPU, where the driver is too old for it."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        available = torch.cuda.is_available()
-    if not available and (caught or torch.cuda.device_count()):
-        cause = str(caught[0].message).splitlines()[0] if caught else "CUDA did not start."
-        notify(f"PyTorch found a GPU that it cannot use: {cause}")
-    return torch.cuda.device_count() if available else 0

@@ -5,7 +5,6 @@ import importlib
 import json
 import pkgutil
 import shutil
-import warnings
 
 import nets
 import pytest
@@ -34,15 +33,35 @@ def test_no_figures(cli, s4, tmp_path):
     assert not {"figures", "report.html"} & {path.name for path in (tmp_path / "out").iterdir()}
 
 
-def test_a_gpu_that_cannot_be_used_is_named(pixels, s4, monkeypatch):
-    def too_old():
-        warnings.warn("CUDA initialization: The NVIDIA driver on your system is too old", stacklevel=1)
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-        return False
+@pytest.mark.parametrize("cause", ["The NVIDIA driver on your system is too old", "no kernel image is available"])
+def test_a_gpu_that_is_counted_and_cannot_compute_is_passed_over(pixels, s4, monkeypatch, cause):
+    def ones(*shape, device=None, usual=torch.ones, **more):
+        if device is not None and torch.device(device).type == "cuda":
+            raise RuntimeError(cause)
+        return usual(*shape, device=device, **more)
 
-    monkeypatch.setattr(torch.cuda, "is_available", too_old)
-    with pytest.warns(Notice, match="GPU that it cannot use.*too old"):
-        assert pixels(s4, accelerator="auto").info["accelerator"] == "cpu"
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (7, 0))
+    monkeypatch.setattr(torch, "ones", ones)
+    with pytest.warns(Notice, match=f"(?s)GPU that it cannot use.*{cause}.*pip install.*cu126"):
+        results = pixels(s4, accelerator="auto")
+    assert results.info["accelerator"] == "cpu"
+    close(results.correlation(*PIXELS), S4_R)
+    with pytest.raises(InputError, match=f"(?s){cause}.*pip install"):
+        pixels(s4, accelerator="gpu")
+
+
+def test_a_network_may_use_cudnns_flags_and_no_operation_is_left_in_tf32(run, s4):
+    seen = set()
+
+    class Network(torch.nn.Conv2d):
+        def forward(self, images):
+            seen.update(part.fp32_precision for part in (torch.backends.cudnn.conv, torch.backends.cudnn.rnn))
+            with torch.backends.cudnn.flags(enabled=False):
+                return super().forward(images)
+
+    assert len(run(model=Network(3, 4, 1), stimuli=s4, size=2).invariance) == 2
+    assert "tf32" not in seen and torch.backends.cudnn.allow_tf32
 
 
 def test_a_missing_key_is_a_difference(pixels, s4):

@@ -33,7 +33,8 @@ def test_a_shell_from_srun_pty_is_a_plain_run():
 def test_each_task_takes_its_own_gpu_also_where_it_sees_only_that(monkeypatch, visible, local, index):
     for name, value in (TASK | {"SLURM_LOCALID": f"{local}"}).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(world, "_usable_gpus", lambda: visible)
+    monkeypatch.setattr(world, "count_gpus", lambda: visible)
+    monkeypatch.setattr(world, "why_unusable", lambda own, chosen: "")
     found = world.find_world(RunOptions())
     hardware = found._hardware()
     assert (found.world_size, found.rank, found.device) == (4, 1, torch.device("cuda", index))
