@@ -1,5 +1,5 @@
 """The command line: flags to options, and printing."""
 
-from invariscope.cli.parser import main
+from invariscope.cli.parser import main, program
 
-__all__ = ["main"]
+__all__ = ["main", "program"]

@@ -1,6 +1,7 @@
 """The command line. Nothing heavy is imported until the arguments have been read."""
 
 import argparse
+import gc
 import io
 import sys
 import warnings
@@ -43,6 +44,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print("Interrupted.", file=sys.stderr)
             return 130
     return 0
+
+
+def program(*first_words: str) -> int:
+    """Run `main` as a process of its own. Collecting PyTorch's objects at its exit would only cost seconds."""
+    status = main([*first_words, *sys.argv[1:]])
+    gc.freeze()
+    return status
 
 
 def _show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:

@@ -5,6 +5,7 @@ cannot work in a notebook, so it is given a command line of its own: `invariscop
 """
 
 import gc
+import importlib
 import json
 import os
 import platform
@@ -12,8 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import cloudpickle
@@ -44,25 +44,24 @@ def launch(settings: Settings) -> Path | None:
 
 def run_here(settings: Settings) -> Path | None:
     """The run, or this rank's share of it. PyTorch is imported only now."""
-    with _without_collecting():
+    with ExitStack() as undo:
+        # PyTorch's first import makes a million lasting objects, and each full collection would walk them all.
+        if gc.isenabled() and not gc.get_freeze_count() and "torch" not in sys.modules:
+            undo.callback(gc.unfreeze)
+            _import_and_freeze("invariscope.pipeline.course")
         from invariscope.pipeline.course import run_course
 
-    return run_course(settings)
+        return run_course(settings)
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """PyTorch's first import makes a million lasting objects. Collecting them, then and at exit, takes seconds."""
-    is_first = gc.isenabled() and "torch" not in sys.modules
-    if is_first:
-        gc.collect()
-        gc.disable()
+def _import_and_freeze(name: str) -> None:
+    gc.collect()
+    gc.disable()
     try:
-        yield
+        importlib.import_module(name)
+        gc.freeze()
     finally:
-        if is_first:
-            gc.freeze()
-            gc.enable()
+        gc.enable()
 
 
 def _in_workers(settings: Settings) -> Path:

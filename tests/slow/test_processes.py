@@ -224,3 +224,11 @@ from invariscope.cli import main; raise SystemExit(main())"""
     printed = process.communicate(timeout=240)[0]
     assert process.returncode == 2 and "numbers are saved" in printed and "Traceback" not in printed, printed
     assert len(invariscope.load(tmp_path / "out").invariance) == 1
+
+
+def test_a_run_leaves_nothing_frozen_in_the_callers_process(tmp_path):
+    script = (
+        "import gc, invariscope; invariscope.run(model='pixels', size=4, accelerator='cpu', no_figures=True)\n"
+        "assert gc.isenabled() and not gc.get_freeze_count()"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
