@@ -8,10 +8,10 @@ import itertools
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch.linalg import vector_norm
 
+from invariscope import cpu
 from invariscope.engine.sizes import NARROW
 
 _SHORT = 256
@@ -97,10 +97,10 @@ def variance(numbers: torch.Tensor, positions: int, channels: int) -> torch.Tens
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """State that can be changed in and out of inference mode. NumPy asks the system for huge pages."""
+    """State that can be changed in and out of inference mode."""
     with torch.inference_mode(False):
         if device.type == "cpu":
-            return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+            return cpu.empty_in_huge_pages(shape, dtype)
         return torch.empty(shape, dtype=dtype, device=device)
 
 

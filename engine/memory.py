@@ -1,23 +1,18 @@
 """How much memory a process may use, and how much it has used."""
 
-import ctypes
 import os
-import platform
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import torch
 
 from invariscope.engine.kernels import empty
-from invariscope.engine.sizes import REUSED_BYTES
 
 # A limit, the use, and the name under which memory.stat counts the cache that can be dropped.
 _CGROUP_V2 = ("memory.max", "memory.current", "")
 _CGROUP_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def free_on_host(processes: int, root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> int:
@@ -31,25 +26,6 @@ def free_on_host(processes: int, root: Path = Path("/"), environment: Mapping[st
 def free_on_gpu(device: torch.device) -> int:
     free, _ = torch.cuda.mem_get_info(device)
     return int(free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device))
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Have glibc keep what one batch frees for the next, which would otherwise fault its pages in again.
-
-    Afterwards the thresholds are those that glibc settles on by itself, and the kept memory is given back.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, REUSED_BYTES)
-    libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
-    try:
-        yield
-    finally:
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
-        libc.malloc_trim(0)
 
 
 def peak_bytes(device: torch.device) -> int:

@@ -33,7 +33,7 @@ class FrozenBackbone(LightningModule):
         super().__init__()
         self.module = backbone.module
         self.backbone, self.last, self.arithmetic, self.viewer = backbone, last, precision, viewer
-        self.fusions = () if precision in _AUTOCAST else profile.trial.fusions
+        self.fusions = () if precision in _AUTOCAST else profile.trial.fused
         self.undo = ExitStack()
         self.register_buffer("mean", torch.tensor(backbone.preprocessing.mean, dtype=torch.float32).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(backbone.preprocessing.std, dtype=torch.float32).view(3, 1, 1))

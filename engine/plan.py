@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from invariscope.engine.sizes import CHUNK, REUSED_BYTES
+from invariscope import cpu
+from invariscope.engine.sizes import CHUNK
 
 MAX_PASSES = 1000
 _MOST_GPU_VALUES = 2**30
 """In one activation. Several CUDA kernels count in 32 bits, and fail from 2³¹ values up."""
-_CPU_BATCH_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -147,11 +147,11 @@ def _least_room(work: Work, sliced: bool) -> int:
 
 
 def _batch_size(work: Work, budget: int) -> int:
-    """On a CPU, small batches stay in the cache. A batch gets a small share of the room, or all that is spare."""
+    """A batch gets a small share of the room, or all that is spare."""
     if work.on_gpu:
         best = max(1, min(128, _MOST_GPU_VALUES * 4 // work.largest_bytes))
     else:
-        best = max(1, min(32, _CPU_BATCH_BYTES // work.image_bytes, REUSED_BYTES // work.largest_bytes))
+        best = cpu.small_batch_size(work.image_bytes, work.largest_bytes)
     per_image = _fixed_bytes(work, 2) - _fixed_bytes(work, 1)
     room = budget - _fixed_bytes(work, 1)
     spare = room - _whole_bytes(work, sliced=True)

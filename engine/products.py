@@ -3,14 +3,12 @@
 Rows are kept in blocks of (panels, rows, columns), and the result is the sum of `panel @ panel.T`.
 """
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-import numpy as np
 import torch
 
+from invariscope import cpu
 from invariscope.engine.kernels import zeros
 from invariscope.engine.precision import float32_precision
 from invariscope.engine.sizes import RUN, exact_depth, tiling
@@ -31,13 +29,12 @@ def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, devic
             for part in in_float64(blocks):
                 for start in range(0, size, _STRIP):
                     total[start : start + _STRIP, start:].addmm_(part[start : start + _STRIP], part[start:].T)
-        elif most > 1:
+        elif on_gpu or most > 1:
             for part, (rows, columns) in itertools.product((p for block in blocks for p in block.split(most)), tiles):
                 total[rows, columns] += torch.bmm(part[:, rows], part[:, columns].mT).sum(0)
         else:
-            with _thread_pools().limit(limits=torch.get_num_threads(), user_api="blas"):
-                for block, (rows, columns) in itertools.product(blocks, tiles):
-                    _add_by_blas(total.numpy()[rows, columns], block.numpy(), rows, columns)
+            for block, (rows, columns) in itertools.product(blocks, tiles):
+                cpu.add_panel_products(total.numpy()[rows, columns], block.numpy(), rows, columns, RUN)
     return total
 
 
@@ -58,26 +55,3 @@ def mirror(matrix: torch.Tensor) -> torch.Tensor:
         corner = matrix[rows, rows]
         corner.copy_(corner.triu() + corner.triu(1).T)
     return matrix
-
-
-def _add_by_blas(tile: Any, block: Any, rows: slice, columns: slice) -> None:
-    """PyTorch has no symmetric product. BLAS takes Fortran's order, so everything is transposed."""
-    from scipy.linalg.blas import sgemm, ssyrk
-
-    sums = np.zeros(tile.shape, np.float32).T
-    for start in range(0, len(block), RUN):
-        for position, panel in enumerate(block[start : start + RUN]):
-            how = {"beta": float(position > 0), "c": sums, "overwrite_c": True}
-            if rows == columns:
-                sums = ssyrk(1, panel[rows].T, trans=1, lower=1, **how)
-            else:
-                sums = sgemm(1, panel[columns].T, panel[rows].T, trans_a=1, **how)
-        tile += sums.T
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    import scipy.linalg  # noqa: F401 (loads the BLAS whose threads are to be limited)
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController()

@@ -11,8 +11,6 @@ RUN = 48
 """How many such products BLAS adds up in float32, before the sum goes on in float64."""
 NARROW = 2**13
 """Up to this many features, the arithmetic is float64: pooled layers correlate at 0.999 and differ beyond."""
-REUSED_BYTES = 2**25
-"""The largest block that glibc can keep for the next batch. A larger one is fresh memory each time."""
 
 
 def exact_depth(rows: int) -> int:

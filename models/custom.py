@@ -39,10 +39,16 @@ def _finish(module: torch.nn.Module, preprocessing: Preprocessing, spec: ModelSp
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise InputError("A TorchScript module takes no hooks. Pass the torch.nn.Module that it was made from.")
     with blaming("The module cannot be copied", "Remove what `copy.deepcopy` refuses, such as kept activations."):
-        module = copy.deepcopy(module).cpu().float()
+        module = _copied(module).cpu().float()
     if spec.weights == "random":
         _untrain(module)
     return with_weights(Backbone(module, preprocessing, keywords(module)), spec)
+
+
+def _copied(module: torch.nn.Module) -> torch.nn.Module:
+    """Copy it deeply. Pruning and weight norm leave computed weights behind, which `deepcopy` alone would refuse."""
+    plain = (value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor))
+    return copy.deepcopy(module, {id(value): value.detach().clone() for value in plain if not value.is_leaf})
 
 
 @torch.no_grad()

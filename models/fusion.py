@@ -1,190 +1,213 @@
-"""A frozen network's convolutions, made one operation with the batch norm, addition and ReLU that follow them.
+"""On a CPU, a convolution runs as one operation with the batch norm, the shortcut and the ReLU that follow it.
 
-Nothing is fused across a measured layer. The weights stay as they are: fused modules only get another `forward`.
+Nothing here is inferred from watching the network run. These rules make it safe by construction:
+
+- Only a network that is made wholly of the libraries' own modules is fused. A user's code could change any weight
+  or call any layer, so a network that holds some runs exactly as it is.
+- Only blocks whose `forward` is written out below are fused.
+- A module with a hook on it is always called itself. That includes every measured layer.
+- The fused ReLU would turn NaN into 0. So a bound on the values goes along a block, and the plain modules run
+  wherever a value could be NaN or overflow.
 """
 
-import functools
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakTensorKeyDictionary
+from torch.nn.modules import module as torch_module
 
-from invariscope.models.discovery.axes import tensors_in
-from invariscope.models.records import Backbone, Layer
-from invariscope.models.taps import run_to, tap
+from invariscope import cpu
 
-_ONEDNN = torch.ops.mkldnn
-_SHAPE_QUERIES = {"dim", "size", "__len__", "is_contiguous", "numel"}
-# oneDNN's ReLU turns NaN into 0, so it is fused only where nothing before it could have made one.
-_NEVER_NAN = {"conv2d", "batch_norm", "relu", "relu_", "add", "add_", "cat", "max_pool2d", "avg_pool2d", "dropout"}
+_LIBRARIES = (
+    "torch.nn.modules.",
+    "torchvision.models.",
+    "torchvision.ops.",
+    "timm.",
+    "transformers.",
+    "invariscope.models.",
+)
+_SAFE_SIZE = 1e37
+"""No float32 sum overflows while the sum of its terms' sizes stays below this."""
 
-
-class Fusion(NamedTuple):
-    """Module paths. The last two are empty where there is no such module to fuse."""
-
-    convolution: str
-    norm: str
-    relu: str
-    adds: bool = False
-    """Whether a shortcut is added before the ReLU."""
-
-
-class _Read(NamedTuple):
-    operation: str
-    module: str
-    readers: list["_Read"]
-    """Of its result."""
-    tame: bool
+# The submodules that each block calls, in order. At `+` it adds its input, after passing that through `downsample`.
+_BLOCKS = {
+    "torchvision.models.resnet.BasicBlock": "conv1 bn1 relu conv2 bn2 + relu",
+    "torchvision.models.resnet.Bottleneck": "conv1 bn1 relu conv2 bn2 relu conv3 bn3 + relu",
+    "timm.models.resnet.BasicBlock": "conv1 bn1 drop_block act1 aa conv2 bn2 se drop_path + act2",
+    "timm.models.resnet.Bottleneck": "conv1 bn1 act1 conv2 bn2 drop_block act2 aa conv3 bn3 se drop_path + act3",
+    "transformers.models.resnet.modeling_resnet.ResNetConvLayer": "convolution normalization activation",
+    "transformers.models.resnet.modeling_resnet.ResNetShortCut": "convolution normalization",
+}
 
 
-class _Readers(TorchFunctionMode):
-    """Finds, for each convolution's result, every operation that reads it."""
+class _Shortcut(NamedTuple):
+    """The place in a block where its input is added."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.readers = WeakTensorKeyDictionary()
-        self.convolutions: list[_Read] = []
-        self.running, self.tame = [""], True
+    downsample: nn.Module | None
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        name, result = getattr(func, "__name__", ""), func(*args, **(kwargs or {}))
-        outputs = list(tensors_in(result))
-        if name not in _SHAPE_QUERIES and (outputs or name != "__get__"):
-            self.tame &= name in _NEVER_NAN or name == "contiguous"
-            read = self.note(name, (args, kwargs))
-            self.readers.update((output, read.readers) for output in outputs)
-            self.convolutions += [read] if name == "conv2d" else []
-        return result
-
-    def note(self, name: str, inputs: Any) -> _Read:
-        read = _Read(name, self.running[-1], [], self.tame)
-        for tensor in tensors_in(inputs):
-            self.readers.get(tensor, []).append(read)
-        return read
+    def of(self, block_input: torch.Tensor) -> torch.Tensor:
+        return block_input if self.downsample is None else self.downsample(block_input)
 
 
-def find_fusions(backbone: Backbone, layers: Sequence[Layer], images: torch.Tensor) -> list[Fusion]:
-    """The candidates, from a forward pass to the last layer."""
-    modules, calls, mode = dict(backbone.module.named_modules()), Counter[str](), _Readers()
-
-    def enter(path: str, *_: Any) -> None:
-        mode.running.append(path)
-        calls[path] += 1
-
-    def leave(*_: Any) -> None:
-        mode.running.pop()
-
-    def tapped(activation: torch.Tensor) -> None:
-        mode.note("tap", activation)
-
-    with tap(backbone.module, [(layer.point, tapped) for layer in layers]) as hooks, torch.no_grad():
-        for path, module in modules.items():
-            hooks.callback(module.register_forward_pre_hook(functools.partial(enter, path)).remove)
-            hooks.callback(module.register_forward_hook(leave).remove)
-        with mode:
-            run_to(backbone, images, layers[-1].point)
-
-    def only_reader(read: _Read, operations: tuple[str, ...], kind: type[nn.Module]) -> _Read | None:
-        (reader,) = read.readers if len(read.readers) == 1 else (None,)
-        return reader if reader and reader.operation in operations and _is_plain(modules[reader.module], kind) else None
-
-    fusions, sums = [], set()
-    for convolution in mode.convolutions:
-        module = modules[convolution.module]
-        if _is_plain(module, nn.Conv2d) and calls[convolution.module] == 1 and module.padding_mode == "zeros":
-            norm = only_reader(convolution, ("batch_norm",), nn.BatchNorm2d)
-            norm = norm if norm and calls[norm.module] == 1 and modules[norm.module].running_var is not None else None
-            last = norm or convolution
-            adds = [read.operation for read in last.readers] in (["add"], ["add_"]) and id(last.readers[0]) not in sums
-            if adds:
-                last = last.readers[0]
-                sums.add(id(last))
-            relu = only_reader(last, ("relu", "relu_"), nn.ReLU) if last.tame else None
-            if not isinstance(module.padding, str):
-                fusions.append(
-                    Fusion(convolution.module, norm.module if norm else "", relu.module if relu else "", adds)
-                )
-    return fusions
+_Part = nn.Module | _Shortcut
 
 
-def fused(network: nn.Module, fusions: Sequence[Fusion]) -> ExitStack:
-    """The network computes the same with fewer operations, until the stack is closed."""
-    forwards: dict[nn.Module, Callable[[torch.Tensor], Any]] = {}
-    for paths in fusions:
-        convolution: Any = network.get_submodule(paths.convolution)
-        norm, relu = (network.get_submodule(path) if path else None for path in paths[1:3])
-        forwards[convolution] = _FusedConvolution(convolution, norm, relu is not None, paths.adds)
-        if norm is not None:
-            forwards[norm] = lambda maps: maps
-        if relu is not None:
-            forwards[relu] = functools.partial(_unless_rectified, relu.forward)
-    stack = ExitStack()
-    for module, forward in forwards.items():
-        vars(module)["forward"] = forward
-        stack.callback(vars(module).pop, "forward")
-    return stack
+def can_fuse(network: nn.Module) -> bool:
+    """Whether the network has convolutions, and holds nothing but the libraries' own code."""
+    modules = list(network.modules())
+    is_library_code = all(
+        type(module).__module__.startswith(_LIBRARIES)
+        and getattr(module.forward, "__module__", "").startswith(_LIBRARIES)
+        and not _is_hooked(module)
+        for module in modules
+    )
+    has_onednn = bool(torch.backends.mkldnn.is_available())
+    return has_onednn and is_library_code and any(type(module) is nn.Conv2d for module in modules)
 
 
-def _is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
-    return type(module) is kind and "forward" not in vars(module)
+@contextmanager
+def fused(network: nn.Module, allowed: Collection[str] | None = None) -> Iterator[list[str]]:
+    """Give the known blocks a fused `forward` for a while, during which the weights must not change.
+
+    `allowed` has the paths of the convolutions that may be fused; by default all may. The list that is yielded
+    collects the paths of those that have run fused.
+    """
+    paths = {module: path for path, module in network.named_modules() if allowed is None or path in allowed}
+    used: list[str] = []
+    with ExitStack() as undo:
+        for block in network.modules() if paths and can_fuse(network) else ():
+            steps = list(_steps(_parts_of(block), paths))
+            if any(isinstance(step, _FusedStep) for step in steps) and "forward" not in vars(block):
+                vars(block)["forward"] = _FusedBlock(steps, used)
+                undo.callback(vars(block).pop, "forward")
+        yield used
 
 
-def _unless_rectified(forward: Callable[[torch.Tensor], torch.Tensor], maps: torch.Tensor) -> torch.Tensor:
-    """One ReLU module may serve several places, of which only some are fused."""
-    return maps if vars(maps).pop("rectified", False) else forward(maps)
+def _parts_of(block: Any) -> list[_Part]:
+    """What the block's `forward` calls, in order. The list is empty for a block whose code is not known."""
+    kind = type(block)
+    if kind.forward is nn.Sequential.forward:
+        return list(block)
+    names = _BLOCKS.get(f"{kind.__module__}.{kind.__qualname__}", "").split()
+    parts = [_Shortcut(block.downsample) if name == "+" else getattr(block, name, None) for name in names]
+    return [part for part in parts if part is not None]
 
 
-class _Pending:
-    """Stands for a convolution's result until the shortcut is added to it."""
-
-    def __init__(self, finish: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        self._finish = finish
-
-    def __add__(self, shortcut: torch.Tensor) -> torch.Tensor:
-        return self._finish(shortcut)
-
-    __radd__ = __add__
+def _is_hooked(module: nn.Module) -> bool:
+    everywhere = torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks  # noqa: SLF001
+    return bool(everywhere or module._forward_hooks or module._forward_pre_hooks)  # noqa: SLF001
 
 
-class _FusedConvolution:
-    """Its weights are made at the first call, so a pass pays only for the layers that it reaches."""
+def _steps(parts: Sequence[_Part], paths: dict[nn.Module, str]) -> Iterator["_Part | _FusedStep"]:
+    """Join each convolution with the batch norm, shortcut and ReLU that follow it, as far as they do."""
+    rest = list(parts)
+    while rest:
+        first = rest.pop(0)
+        is_plain = type(first) is nn.Conv2d and first.padding_mode == "zeros" and not isinstance(first.padding, str)
+        if not is_plain or isinstance(first, _Shortcut) or first not in paths:
+            yield first
+            continue
+        joined: list[_Part] = [first]
+        for kind in (nn.BatchNorm2d, _Shortcut, nn.ReLU):
+            following = next((n for n, part in enumerate(rest) if type(part) is not nn.Identity), None)
+            if following is not None and type(rest[following]) is kind:
+                joined += rest[: following + 1]
+                del rest[: following + 1]
+        yield _FusedStep(paths[first], joined)
 
-    def __init__(self, convolution: Any, norm: Any, relu: bool, adds: bool) -> None:
-        self.convolution, self.norm, self.relu, self.adds = convolution, norm, relu, adds
-        self.how = convolution.padding, convolution.stride, convolution.dilation, convolution.groups
-        self.weights: tuple[torch.Tensor, torch.Tensor | None] | None = None
 
-    def __call__(self, maps: torch.Tensor) -> torch.Tensor | _Pending:
-        if self.weights is None:
-            weight, bias = self._folded()
-            if maps.is_cpu and torch.backends.mkldnn.is_available() and maps.stride(1) == 1:
-                weight = _ONEDNN._reorder_convolution_weight(weight, *self.how, maps.shape)  # noqa: SLF001
-            self.weights = weight, bias
-        if not self.weights[0].is_mkldnn:
-            padding, stride, dilation, groups = self.how
-            return torch.conv2d(maps, *self.weights, stride, padding, dilation, groups)
-        return _Pending(functools.partial(self._in_onednn, maps)) if self.adds else self._in_onednn(maps)
+def _call(part: _Part, maps: Any, block_input: Any) -> Any:
+    return maps + part.of(block_input) if isinstance(part, _Shortcut) else part(maps)
 
-    def _in_onednn(self, maps: torch.Tensor, shortcut: torch.Tensor | None = None) -> torch.Tensor:
-        assert self.weights
-        convolve, after = _ONEDNN._convolution_pointwise, "relu" if self.relu else None  # noqa: SLF001
-        if shortcut is None:
-            result: torch.Tensor = convolve(maps, *self.weights, *self.how, after or "none", [], "")
-        else:
-            result = convolve.binary(maps, shortcut, *self.weights, *self.how, "add", None, after, [], None)
-        vars(result)["rectified"] = self.relu
-        return result
 
-    def _folded(self) -> tuple[torch.Tensor, torch.Tensor | None]:
-        own, norm = self.convolution, self.norm
-        if norm is None:
-            return own.weight, own.bias
-        statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
-        return nn.utils.fuse_conv_bn_weights(own.weight, own.bias, *statistics)
+def _size_bound(maps: torch.Tensor) -> float:
+    """A number that no value's size passes. It is NaN or infinite where some value is."""
+    values = maps.permute(0, 2, 3, 1).flatten()
+    return math.sqrt(values @ values)
+
+
+class _FusedStep:
+    """A convolution and the parts that were joined to it. The weights are folded when they are first needed."""
+
+    def __init__(self, path: str, parts: Sequence[Any]) -> None:
+        self.path, self.parts, self.convolution = path, parts, parts[0]
+        by_kind = {type(part): part for part in parts}
+        self.norm, self.shortcut, self.relu = by_kind.get(nn.BatchNorm2d), by_kind.get(_Shortcut), nn.ReLU in by_kind
+        self.operation: cpu.FusedConvolution | None = None
+        self.gain = self.offset = math.nan
+        """No output is larger than `gain` times the largest input, plus `offset`."""
+
+    def takes(self, maps: Any) -> bool:
+        """Whether these maps, and the modules as they are now, allow the fused operation."""
+        modules = [part for part in self.parts if isinstance(part, nn.Module)]
+        return (
+            type(maps) is torch.Tensor
+            and (maps.is_cpu, maps.dtype, maps.ndim) == (True, torch.float32, 4)
+            and maps.is_contiguous(memory_format=torch.channels_last)
+            and maps.shape[1] == self.convolution.in_channels
+            and min(self.output_shape(maps)) > 0
+            and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+            and not any(module.training or _is_hooked(module) for module in modules)
+            and (self.norm is None or self.norm.running_var is not None)
+        )
+
+    def output_shape(self, maps: torch.Tensor) -> tuple[int, ...]:
+        own = self.convolution
+        axes = zip(maps.shape[2:], own.padding, own.dilation, own.kernel_size, own.stride, strict=True)
+        sides = [(side + 2 * pad - gap * (kernel - 1) - 1) // stride + 1 for side, pad, gap, kernel, stride in axes]
+        return len(maps), own.out_channels, *sides
+
+    def folded(self, input_shape: torch.Size) -> cpu.FusedConvolution:
+        if self.operation is None:
+            weight, bias, norm = self.convolution.weight, self.convolution.bias, self.norm
+            if norm is not None:
+                statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+                weight, bias = nn.utils.fuse_conv_bn_weights(weight, bias, *statistics)
+            self.gain = float(weight.abs().sum((1, 2, 3)).max())
+            self.offset = 0.0 if bias is None else float(bias.abs().max())
+            self.operation = cpu.FusedConvolution(self.convolution, weight, bias, input_shape)
+        return self.operation
+
+
+class _FusedBlock:
+    """The `forward` of one block. Beside the maps it carries a bound on their size, or None where that is not known."""
+
+    def __init__(self, steps: Sequence[_Part | _FusedStep], used: list[str]) -> None:
+        self._steps, self._used = steps, used
+
+    def __call__(self, block_input: Any) -> Any:
+        maps = block_input
+        bound: float | None = None
+        input_bound: float | None = None
+        for position, step in enumerate(self._steps):
+            if isinstance(step, _FusedStep) and step.takes(maps):
+                if bound is None or not bound < math.sqrt(_SAFE_SIZE):  # it grows much faster than the values do
+                    bound = _size_bound(maps)
+                input_bound = input_bound if position else bound
+                maps, bound = self._run(step, maps, bound, block_input, input_bound)
+            else:
+                for part in step.parts if isinstance(step, _FusedStep) else [step]:
+                    maps, bound = _call(part, maps, block_input), None
+        return maps
+
+    def _run(
+        self, step: _FusedStep, maps: torch.Tensor, bound: float, block_input: Any, input_bound: float | None
+    ) -> tuple[torch.Tensor, float | None]:
+        operation, shortcut = step.folded(maps.shape), None
+        bound = step.gain * bound + step.offset
+        if step.shortcut is not None:
+            shortcut = step.shortcut.of(block_input)
+            if shortcut.shape != step.output_shape(maps):
+                bound = math.nan
+            else:
+                bound += input_bound if shortcut is block_input and input_bound is not None else _size_bound(shortcut)
+        if not bound < _SAFE_SIZE:
+            for part in step.parts:
+                maps = maps + shortcut if isinstance(part, _Shortcut) else part(maps)
+            return maps, None
+        if step.path not in self._used:
+            self._used.append(step.path)
+        return operation(maps, shortcut, step.relu), bound

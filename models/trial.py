@@ -1,6 +1,7 @@
 """A trial of the chosen layers on noise: what they cost, and whether an image's values are its own."""
 
 import itertools
+import math
 import pickle
 import random
 import weakref
@@ -18,9 +19,12 @@ from torch.utils.flop_counter import FlopCounterMode
 from invariscope.errors import InputError
 from invariscope.models.discovery.axes import tensors_in
 from invariscope.models.discovery.probe import noise
-from invariscope.models.fusion import Fusion, find_fusions, fused
+from invariscope.models.fusion import can_fuse, fused
 from invariscope.models.records import Backbone, Layer
 from invariscope.models.taps import run_to, tap
+
+_MOST_COMPARED_BYTES = 2**28
+"""Of one image's layers. A larger network is not fused, since checking it would hold them all."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ class Trial:
     """A number from each layer's response, which shows an edit to the network's code."""
     flops: int = 0
     """Of one image, up to the last layer."""
-    fusions: Sequence[Fusion] = ()
-    """None, unless they leave every layer's values as they were."""
+    fused: Sequence[str] = ()
+    """The paths of the convolutions that may run fused on a CPU."""
     repeats: Sequence[str] = ()
     """The layers whose values are those of the layer before."""
     largest_bytes: int = 1
@@ -87,24 +91,37 @@ def try_out(backbone: Backbone, layers: Sequence[Layer]) -> Trial:
         {name: count / total if total else 1.0 for name, count in flops.items()},
         {name: float(values.nan_to_num(0, 0, 0).abs().mean()) for name, values in alone.items()},
         total,
-        _safe_fusions(backbone, layers, images[2:], alone),
+        _checked_fusion(backbone, layers, images[2:]),
         [b for a, b in itertools.pairwise(alone) if torch.equal(alone[a], alone[b])],
         max(1, memory.largest),
     )
 
 
-def _safe_fusions(
-    backbone: Backbone, layers: Sequence[Layer], image: torch.Tensor, plain: dict[str, torch.Tensor]
-) -> list[Fusion]:
-    if not all(float(values.abs().max()) < 1e20 for values in plain.values()):  # an overflow is within reach
+def _checked_fusion(backbone: Backbone, layers: Sequence[Layer], image: torch.Tensor) -> list[str]:
+    """The convolutions that may run fused: none, unless every value of every layer then stays as it was.
+
+    This is a second guard, against a library whose code has changed, and against PyTorch's private operators.
+    """
+    too_large = sum(4 * math.prod(layer.shape) for layer in layers) > _MOST_COMPARED_BYTES
+    if too_large or not image.is_cpu or not can_fuse(backbone.module):
         return []
-    most = find_fusions(backbone, layers, image)
-    fewer = [fusion._replace(relu="", adds=False) if fusion.adds else fusion for fusion in most]
-    for fusions in (most, fewer) if most else ():
-        with suppress(Exception), fused(backbone.module, fusions):  # the network's own code may not take a fused result
-            found = _samples(backbone, layers, image)
-            if all(_agree(plain[name], found[name], 1e-5) for name in plain):
-                return fusions
+    plain: dict[str, torch.Tensor] = {}
+    agrees: dict[str, bool] = {}
+
+    def keep(name: str, activation: torch.Tensor) -> None:
+        plain[name] = activation.clone()
+
+    def compare(name: str, activation: torch.Tensor) -> None:
+        agrees[name] = _agree(plain.pop(name), activation, 1e-5)
+
+    def run(listener: Callable[[str, torch.Tensor], None]) -> None:
+        with tap(backbone.module, [(layer.point, partial(listener, layer.name)) for layer in layers]):
+            run_to(backbone, image, layers[-1].point)
+
+    run(keep)
+    with suppress(Exception), fused(backbone.module) as used:
+        run(compare)
+        return used if not plain and all(agrees.values()) else []
     return []
 
 

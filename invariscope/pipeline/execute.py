@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from invariscope import cpu
 from invariscope.callbacks.process import Interruptible, Progress
 from invariscope.callbacks.saving import SavePass
 from invariscope.callbacks.stream import Feed, Stream
@@ -108,7 +109,7 @@ class _Passes:
             SavePass(feeds, store, lambda which: self.bar.update(_product_flops(ranges[which]))),
         ]
         module = FrozenBackbone(backbone, model.profile, last, settings.run.precision, viewer)
-        with memory.reusing_memory():
+        with cpu.reusing_memory():
             world.trainer(callbacks).test(module, datamodule=StimulusModule(loader), verbose=False)
 
     def _feeds(self, model: ModelPlan, pieces: Sequence[Piece]) -> list[Feed]:

@@ -9,6 +9,7 @@ from importlib import metadata
 from typing import Any
 
 from invariscope.config.settings import Settings, as_config
+from invariscope.distributed.world import World
 from invariscope.io.digests import digest
 from invariscope.pipeline.selection import Model
 from invariscope.stimuli.records import Stimuli
@@ -56,9 +57,10 @@ def config_of(settings: Settings, models: Sequence[Model], measures: Sequence[st
     return as_config(settings, resolved, list(measures))
 
 
-def record_of(model: Model, settings: Settings) -> dict[str, Any]:
+def record_of(model: Model, settings: Settings, world: World) -> dict[str, Any]:
     """A model's entry in run.json."""
     config = settings.entries[model.position]
+    can_fuse = world.accelerator == "cpu" and not settings.run.precision.endswith("mixed")
     return {
         "label": config.label,
         "weights": config.weights,
@@ -67,6 +69,7 @@ def record_of(model: Model, settings: Settings) -> dict[str, Any]:
         "preprocessing": asdict(model.profile.preprocessing),
         "fit": config.options.fit,
         "token_norm": not config.options.no_token_norm,
+        "fused": list(model.profile.trial.fused) if can_fuse else [],
         "layers": {
             layer.name: {
                 "layout": str(layer.layout),

@@ -52,7 +52,7 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: RunFolder, done
             "world_size": world.world_size,
             "peak_memory_bytes": done.peaks,
             "stimuli": stimuli | {"deep": inputs.stimuli.survey.deep, "background": BACKGROUND},
-            "models": [provenance.record_of(model, inputs.settings) for model in plan.models],
+            "models": [provenance.record_of(model, inputs.settings, world) for model in plan.models],
             "plan": {model.info.label: budget.figures_of(model.work, model.plan) for model in plan.models},
             "notices": notices,
             "identity": plan.identity,

@@ -1,0 +1,146 @@
+"""Whatever is fused, a run gives the values of the user's network as it is."""
+
+import copy
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+from helpers import close
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+
+from invariscope import Notice, cpu
+from invariscope.models.fusion import fused
+
+PICTURES = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), np.uint8)
+PICTURES[1] = 7
+
+
+def with_statistics(network):
+    for norm in (part for part in network.modules() if isinstance(part, nn.BatchNorm2d)):
+        for values in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
+            values += torch.rand_like(values) - 0.4
+    return network.eval()
+
+
+def resnet(library="torchvision", block="BasicBlock"):
+    torch.manual_seed(0)
+    if library == "transformers":
+        import transformers
+
+        config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1])
+        return with_statistics(transformers.ResNetModel(config))
+    code = {"torchvision": torchvision, "timm": timm}[library].models.resnet
+    return with_statistics(code.ResNet(getattr(code, block), [2, 1, 1, 1]))
+
+
+@pytest.fixture
+def fused_in_a_right_run(run):
+    """Compares a run with the plain network's layers, and returns what run.json says was fused."""
+
+    def check(network, layers):
+        how = {"size": 32, "mean": [0.5] * 3, "std": [0.25] * 3, "features": "raw", "measures": "correlation"}
+        results, found = run(model=network, label="net", stimuli=PICTURES, layers=layers, **how), {}
+        assert all("forward" not in vars(part) for part in network.modules())
+        for name in layers:
+            network.get_submodule(name).register_forward_hook(
+                lambda module, x, y, name=name: found.setdefault(name, y.clone()).clone()
+            )
+        with torch.no_grad(), np.errstate(invalid="ignore"):
+            network.eval()((torch.tensor(PICTURES).permute(0, 3, 1, 2) / 255 - 0.5) / 0.25)
+            for name in layers:
+                close(results.correlation("net", "raw", name), np.corrcoef(found[name].flatten(1).double()))
+        return results.info["models"][0]["fused"]
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("library", "block", "layer", "count"),
+    [
+        ("torchvision", "BasicBlock", "layer2", 7),
+        ("torchvision", "Bottleneck", "layer1", 7),
+        ("timm", "BasicBlock", "layer2", 7),
+        ("timm", "Bottleneck", "layer1", 7),
+        ("transformers", "", "encoder.stages.1", 9),
+    ],
+)
+def test_the_libraries_blocks_are_fused(fused_in_a_right_run, library, block, layer, count):
+    assert len(fused_in_a_right_run(resnet(library, block), [layer])) == count
+
+
+def test_nothing_is_fused_across_a_measured_layer(fused_in_a_right_run):
+    layers = ["conv1", "layer1.0.bn1", "layer1.0.bn2", "layer2.0.bn2", "layer2.0.downsample"]
+    expected = ["layer1.1.conv1", "layer1.1.conv2", "layer2.0.conv1", "layer2.0.downsample.0"]
+    assert fused_in_a_right_run(resnet(), layers) == expected
+
+
+class SharedGrid(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.position = nn.Conv2d(3, 8, 3, padding=1), nn.Sequential(nn.Conv2d(2, 8, 1))
+        self.grid, self.out = nn.Parameter(torch.randn(1, 2, 32, 32)), nn.ReLU()
+
+    def forward(self, x):
+        return self.out(self.stem(x) + self.position(self.grid))
+
+
+class ChangesItsWeightsForRealImages(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.out = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
+
+    def forward(self, x):
+        self.out[0].bias.data.fill_(0.5 if x.abs().max() <= 2 else 0)
+        return self.out(x)
+
+
+@pytest.mark.parametrize("network", [SharedGrid, ChangesItsWeightsForRealImages])
+def test_a_hand_written_network_runs_as_it_is(fused_in_a_right_run, network):
+    assert fused_in_a_right_run(network(), ["out"]) == []
+
+
+def hooked(convolution):
+    convolution.register_forward_hook(lambda module, x, y: y.flip(1) if x[0].abs().max() <= 2 else y)
+    return convolution
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [nn.utils.spectral_norm, parametrizations.weight_norm, lambda c: prune.l1_unstructured(c, "weight", 0.5), hooked],
+)
+def test_hooks_and_parametrisations_take_effect(fused_in_a_right_run, wrap):
+    network = nn.Sequential(wrap(nn.Conv2d(3, 8, 3)), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU())
+    assert fused_in_a_right_run(network, ["3"]) == []
+
+
+def test_a_channel_that_is_nan_stays_nan(fused_in_a_right_run):
+    network = nn.Sequential(nn.Conv2d(3, 36, 3), nn.BatchNorm2d(36), nn.ReLU(), nn.MaxPool2d(2))
+    network[1].running_var[1] = torch.nan
+    with pytest.warns(Notice, match="no correlation for 0, 1, 2, 3, 4"):
+        assert fused_in_a_right_run(network, ["3"]) == []
+
+
+@pytest.mark.parametrize("spoiled", [torch.nan, torch.inf, 3e38])
+def test_a_fused_block_hides_no_nan_and_no_overflow(spoiled):
+    block = resnet().layer2.to(memory_format=torch.channels_last)
+    maps = torch.rand(2, 64, 8, 8).contiguous(memory_format=torch.channels_last)
+    maps[1, :, :2, :2] = spoiled
+    with torch.no_grad():
+        plain = copy.deepcopy(block)(maps)
+        with fused(block) as used:
+            block(maps[:1])
+            assert len(used) == 3
+            torch.testing.assert_close(block(maps), plain, equal_nan=True)
+
+
+def test_the_trial_sees_one_wrong_value(fused_in_a_right_run, monkeypatch):
+    def wrong(self, *arguments, right=cpu.FusedConvolution.__call__):
+        result = right(self, *arguments)
+        result[:, 5, 6, 7] += 1
+        return result
+
+    monkeypatch.setattr(cpu.FusedConvolution, "__call__", wrong)
+    assert fused_in_a_right_run(nn.Sequential(nn.Conv2d(3, 36, 3), nn.ReLU(), nn.Identity()), ["2"]) == []
