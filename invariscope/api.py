@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from invariscope.config.options import Checked, CompareOptions, DecodeOptions, EncodeOptions, check
-from invariscope.errors import InputError
+from invariscope.errors import InputError, errors_for_python
 
 if TYPE_CHECKING:
     from invariscope.analysis.outputs import Tables
@@ -38,7 +38,8 @@ def run(*, dry_run: bool | None = None, **options: Any) -> Results | None:
     from invariscope.config.settings import resolve
     from invariscope.pipeline.launch import launch
 
-    folder = launch(resolve({"dry_run": dry_run, **options}))
+    with errors_for_python(keep_flags=True):
+        folder = launch(resolve({"dry_run": dry_run, **options}))
     return load(folder) if folder else None
 
 
@@ -97,6 +98,7 @@ def decode(*runs: Any, **options: Any) -> Tables:
     return _analyse(decode, DecodeOptions, runs, options)
 
 
+@errors_for_python(keep_flags=True)
 def _analyse(analysis: Callable[..., Tables], kind: type[Checked], runs: Any, options: dict[str, Any]) -> Tables:
     import numpy as np
 

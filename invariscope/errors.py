@@ -8,6 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from pydantic import ByteSize
+
+from invariscope.language import arguments_in, in_python
+
 
 class InputError(ValueError):
     """Bad input. The message names the file, row or option, and says what to do."""
@@ -18,6 +22,7 @@ class Notice(UserWarning):
 
 
 _heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
+_is_command: ContextVar[bool] = ContextVar("is_command", default=False)
 
 
 def notify(message: str) -> None:
@@ -26,7 +31,29 @@ def notify(message: str) -> None:
         if message in heard:
             return
         heard.append(message)
-    warnings.warn(message, Notice, stacklevel=2)
+    warnings.warn(message if _is_command.get() else in_python(message), Notice, stacklevel=2)
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Let messages keep their flags, since the caller is the command line and not Python."""
+    token = _is_command.set(True)
+    try:
+        yield
+    finally:
+        _is_command.reset(token)
+
+
+@contextmanager
+def errors_for_python(keep_flags: bool = False) -> Iterator[None]:
+    """Give an error's flags as Python's arguments. A function that mirrors a command can `keep_flags` beside them."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        if not _is_command.get() and (arguments := arguments_in(message)):
+            error.args = (f"{message}\nIn Python: {'; '.join(arguments)}." if keep_flags else in_python(message),)
+        raise
 
 
 def say(message: str) -> None:
@@ -55,6 +82,11 @@ def some(names: Iterable[object], most: int = 6) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 image`, `2 images`."""
     return f"{count:,} {noun if count == 1 else re.sub('y$', 'ie', noun) + 's'}"
+
+
+def size_text(count: int) -> str:
+    """`2.1 GB`."""
+    return ByteSize(count).human_readable(decimal=True, separator=" ")
 
 
 def series(items: Iterable[str]) -> str:

@@ -1,0 +1,74 @@
+"""Messages are written with the command's flags. This puts them into the words of a caller from Python."""
+
+import re
+
+_NUMBER = r"-?\d[\d.]*(?<!\.)"
+_AXIS = r"(?:(?:subject|repeat|stimulus|unit|pair)\b|\w+=[\w,]*\w)"
+_SWITCHES = "controls normalised zscore no-token-norm no-figures dry-run debug"
+_NAME = r"(?=\S*(?:[/_\d]|[.:]\w))[\w./~][^\s,;]*(?<![.:])"
+"""A path or a name from code, which is no word of the sentence."""
+_WITH_NAMES = (
+    "model label features layers state-key stimuli categories labels key transforms fill band matrix-range config out "
+    "logger brain ids by against"
+)
+
+# For each flag, the pattern of the values that a message may put after it. Any other word is part of the sentence.
+VALUES = {
+    **dict.fromkeys(_SWITCHES.split(), "(?!)"),
+    **dict.fromkeys(_WITH_NAMES.split(), _NAME),
+    **dict.fromkeys(["batch-size", "devices", "folds", "num-nodes", "per-category", "permutations", "seed"], r"\d+"),
+    "accelerator": "cpu|gpu",
+    "against-layer": "best",
+    "axes": f"{_AXIS}(?: {_AXIS})*",
+    "fit": "crop|stretch",
+    "granularity": "block|subblock|layer",
+    "image-axes": "[NHWC]{3,4}",
+    "kind": "responses|similarity|distance",
+    "layout": r"[NHWCT]{2,4}(?:\+\w+)*",
+    "leave-out": "categories|images|subjects",
+    "level": "image|category",
+    "measures": "correlation|invariance",
+    "memory": r"\d+[kMGT]i?B",
+    "method": "spearman|pearson|kendall|cka",
+    "nan": "omit",
+    "pixel-range": f"{_NUMBER} {_NUMBER}",
+    "precision": "tf32",
+    "save-features": "pooled|cls",
+    "size": r"\d+x\d+",
+    "units": "'[^']*'",
+    "weights": "random|pretrained",
+}
+_FLAG = re.compile(
+    # Whole commands, in backticks or after `invariscope`, stay as they are.
+    r"`[^`\n]*`|\binvariscope [a-z]+ .*|(?<![^\s(])--(?:"
+    + "|".join(rf"{flag}(?![\w-])(?: (?:{values})(?![\w-]))?" for flag, values in VALUES.items())
+    + ")"
+)
+
+
+def in_python(message: str) -> str:
+    """Replace each flag, and the value after it, by Python's argument.
+
+    >>> in_python("Pass --nan omit, --pixel-range 0 4095, or a smaller --batch-size.")
+    'Pass nan="omit", pixel_range=[0, 4095], or a smaller `batch_size`.'
+    """
+    return _FLAG.sub(lambda found: _argument(found[0]), message)
+
+
+def arguments_in(message: str) -> list[str]:
+    """List, as Python spells them, the flags that the message names."""
+    flags = [found for found in _FLAG.findall(message) if found.startswith("--")]
+    return list(dict.fromkeys(map(_argument, flags)))
+
+
+def _argument(text: str) -> str:
+    if not text.startswith("--"):
+        return text
+    flag, _, value = text.removeprefix("--").partition(" ")
+    name = flag.replace("-", "_")
+    if not value:
+        return f"{name}=True" if flag in _SWITCHES.split() else f"`{name}`"
+    if value.startswith("'"):
+        return f"{name}={value}"
+    words = [word if re.fullmatch(_NUMBER, word) else f'"{word}"' for word in value.split()]
+    return f"{name}={words[0]}" if len(words) == 1 else f"{name}=[{', '.join(words)}]"
