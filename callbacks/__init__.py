@@ -1,14 +1,27 @@
 """Activations to accumulators, results to files, figures to loggers."""
 
-from invariscope.callbacks.figures import FigureCallback, FigureLogger
-from invariscope.callbacks.measures import CorrelationCallback, InvarianceCallback, VarianceCallback
+from invariscope.callbacks.figures import FigureCallback
+from invariscope.callbacks.loggers import FigureLogger
+from invariscope.callbacks.measures import (
+    CorrelationCallback,
+    DimensionCallback,
+    FeaturesCallback,
+    InvarianceCallback,
+    SpectrumCallback,
+    VarianceCallback,
+)
+from invariscope.callbacks.metric import MetricCallback
 from invariscope.callbacks.tolerance import ToleranceCallback
 
 __all__ = [
     "CorrelationCallback",
+    "DimensionCallback",
+    "FeaturesCallback",
     "FigureCallback",
     "FigureLogger",
     "InvarianceCallback",
+    "MetricCallback",
+    "SpectrumCallback",
     "ToleranceCallback",
     "VarianceCallback",
 ]

@@ -1,26 +1,36 @@
-"""Saves a finished pass's small partial sums."""
+"""One pass of a run: it streams as every callback does, and saves the small partial sums instead of finishing them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
-from invariscope.callbacks.stream import Feed
+from invariscope.callbacks.stream import Stream, StreamCallback
 from invariscope.store.passes import PassStore, Range
 
 
-class SavePass(Callback):
-    """Every rank takes part in the all-reduces. Rank 0, which has the store, writes one matrix at a time."""
+class SavePass(StreamCallback):
+    """Every rank takes part in the all-reduces. Rank 0, which has the store, writes one matrix at a time.
 
-    def __init__(self, feeds: Mapping[Range, Feed], store: PassStore | None, saved: Callable[[Range], object]) -> None:
-        self.feeds, self.store, self.saved = feeds, store, saved
+    `ranges` says which features each of the stream's feeds has. `saved` is told of each range once it is written.
+    """
+
+    def __init__(
+        self, stream: Stream, ranges: Sequence[Range], store: PassStore | None, saved: Callable[[Range], object]
+    ) -> None:
+        super().__init__(stream)
+        self.ranges, self.store, self.saved = ranges, store, saved
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert self._stream
+        if self._stream.viewer:
+            self._stream.viewer.check()
         if self.store:
             with self.store.new_pass() as save:
-                for which, feed in self.feeds.items():
+                for which, feed in zip(self.ranges, self._stream.feeds, strict=True):
                     save(which, feed.drain())
                     self.saved(which)
         else:
-            for feed in self.feeds.values():
+            for feed in self._stream.feeds:
                 feed.accumulator.sums()  # they stay on this rank's device
                 feed.accumulator.reset()
+        self._end_stream()

@@ -1,6 +1,6 @@
-"""Streams a network's activations into accumulators, in a validation or test loop."""
+"""Streams a network's activations into accumulators. The command and the public callbacks both work through this."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,13 +8,17 @@ from typing import Any, NamedTuple
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from invariscope.engine.accumulators import Accumulator
+from invariscope.callbacks.watched import Watched
+from invariscope.engine.accumulators import Accumulator, on
 from invariscope.engine.activation import Activation
+from invariscope.engine.memory import with_float64
+from invariscope.engine.precision import float32_precision
 from invariscope.errors import InputError
 from invariscope.measures.base import Measure
 from invariscope.models.records import Layer
-from invariscope.models.taps import eager, tap, uncompiled
-from invariscope.stimuli.datamodule import Batch
+from invariscope.models.taps import eager, tap
+from invariscope.stimuli.batches import Batch
+from invariscope.stimuli.views import Viewer
 from invariscope.store.records import Arrays
 
 
@@ -28,52 +32,123 @@ class Feed(NamedTuple):
 
     def drain(self) -> Arrays:
         """The partial sums, on the host. Every rank must call it. The accumulator starts afresh."""
-        sums = {name: values.numpy(force=True) for name, values in self.accumulator.sums().items()}
+        sums = self.accumulator.on_host()
         self.accumulator.reset()
         return sums
 
 
-class Stream(Callback):
-    """Each activation is reduced inside its hook: none is kept, and none leaves the device."""
+class Stream:
+    """One loop's accumulators. Each activation is reduced inside its hook: none is kept, and none leaves the device.
 
-    def __init__(self, network: torch.nn.Module, feeds: Sequence[Feed], token_norm: bool) -> None:
-        self._network, self._feeds, self._token_norm = uncompiled(network), feeds, token_norm
-        self._by_layer = {feed.layer: [other for other in feeds if other.layer is feed.layer] for feed in feeds}
-        self._hooks = ExitStack()
+    Attributes:
+        seen: how many images this rank has fed, fillers included and views not.
+    """
 
-    def on_test_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    def __init__(
+        self,
+        watched: Watched,
+        feeds: Sequence[Feed],
+        viewer: Viewer | None = None,
+        category_of: Callable[[Any], torch.Tensor] | None = None,
     ) -> None:
-        if not trainer.sanity_checking and dataloader_idx == 0:
-            self._hooks = self.listening(batch)
+        self.watched, self.feeds, self.viewer, self._category_of = watched, feeds, viewer, category_of
+        self._by_layer = {
+            layer: own for layer in watched.layers if (own := [feed for feed in feeds if feed.layer == layer])
+        }
+        self.layers = list(self._by_layer)
+        self._layers_with_views = [
+            layer for layer, own in self._by_layer.items() if any(feed.measure.sees_views for feed in own)
+        ]
+        self._group: list[Batch] = []
+        self.seen = 0
 
     def listening(self, batch: Any) -> ExitStack:
-        """For one forward pass of this batch. Only some measures take the views of an image."""
-        is_view = isinstance(batch, Batch) and batch.view is not None
-        layers = [
-            layer for layer, feeds in self._by_layer.items() if not is_view or any(f.measure.sees_views for f in feeds)
-        ]
-        hooks = tap(self._network, [(layer.point, partial(self.feed, layer, batch)) for layer in layers])
+        """Hook the layers for one forward pass of this batch. Only some measures take the views of an image."""
+        if not isinstance(batch, Batch):  # a user's loader gives its images in order
+            batch = Batch(torch.empty(0), self._category_of(batch) if self._category_of else None, None)
+        layers = self.layers if batch.view is None else self._layers_with_views
+        hooks = tap(self.watched.network, [(layer.point, partial(self.feed, layer, batch)) for layer in layers])
         hooks.enter_context(eager())
         return hooks
 
-    def on_test_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        self._hooks.close()
-
-    on_validation_batch_start = on_test_batch_start
-    on_validation_batch_end = on_exception = on_test_batch_end
-
-    def feed(self, layer: Layer, batch: Any, output: torch.Tensor) -> None:
+    def feed(self, layer: Layer, batch: Batch, output: torch.Tensor) -> None:
         axis = layer.layout.axes.index("N")
         if output.ndim > 1 and (*output.shape[:axis], 1, *output.shape[axis + 1 :]) != layer.shape:
             raise InputError(
                 f"The layer {layer.name} gives {tuple(output.shape)}, and was found with {layer.shape} for one "
                 "image. Find the layers at the size of these images."
             )
-        if not isinstance(batch, Batch):  # a user's: (images, categories), in order
-            batch = Batch(output, batch[1] if isinstance(batch, tuple | list) and len(batch) > 1 else None, None)
         with torch.no_grad(), ExitStack() if output.is_meta else torch.autocast(output.device.type, enabled=False):
-            activation = Activation(output, layer.layout, self._token_norm)
+            values = on(with_float64(output.device), output, torch.float32)
+            activation = Activation(values.detach(), layer.layout, self.watched.token_norm)
+            if batch.view is None and layer is self.layers[0]:
+                self.seen += len(activation)
             for feed in self._by_layer[layer]:
                 if batch.view is None or feed.measure.sees_views:
                     feed.measure.update(feed.accumulator, activation, feed.features, batch)
+
+    def run(self, batch: Batch, trainer: Trainer) -> None:
+        """Feed a batch through a forward pass of our own, in the Trainer's precision."""
+        last = (self.layers if batch.view is None else self._layers_with_views)[-1]
+        with self.listening(batch), trainer.precision_plugin.forward_context():
+            self.watched.run(batch.images, last)
+
+    def run_views(self, batch: Batch, trainer: Trainer) -> None:
+        """Keep a batch whose originals have been fed. Once its tolerance group is whole, feed the group's views."""
+        if self.viewer is None or batch.part is None:
+            return
+        self._group.append(batch)
+        if batch.part.start + len(batch.part.rows) == batch.part.size:
+            group, self._group = self._group, []
+            for view in range(len(self.viewer.views)):
+                for original in group:
+                    assert original.part
+                    with float32_precision("ieee"):
+                        images = self.viewer(
+                            original.images[: len(original.part.rows)].float(), original.part.rows, view
+                        )
+                    self.run(original._replace(images=images, part=original.part._replace(view=view)), trainer)
+
+    def release(self) -> None:
+        """Free the device's memory now. A Trainer holds cycles, so the collector may come much later."""
+        self._group = []
+        for feed in self.feeds:
+            feed.accumulator.reset()
+
+
+class StreamCallback(Callback):
+    """Lets a `Stream` listen to each step of one dataloader, in validation and test loops."""
+
+    def __init__(self, stream: Stream | None = None, dataloader_idx: int = 0) -> None:
+        self._stream, self._dataloader_idx, self._hooks = stream, dataloader_idx, ExitStack()
+
+    def on_test_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if self._stream and dataloader_idx == self._dataloader_idx:
+            self._hooks = self._stream.listening(batch)
+
+    def on_test_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        self._hooks.close()
+        if self._stream and dataloader_idx == self._dataloader_idx and isinstance(batch, Batch):
+            self._stream.run_views(batch, trainer)
+
+    on_validation_batch_start = on_test_batch_start
+    on_validation_batch_end = on_test_batch_end
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._hooks.close()
+        self._end_stream()
+
+    def _end_stream(self) -> None:
+        if self._stream:
+            self._stream.release()
+        self._stream = None

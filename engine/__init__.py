@@ -2,5 +2,6 @@
 
 from invariscope.engine.accumulators import FeatureMapVariance
 from invariscope.engine.correlations import PairInvariance, PearsonMatrix
+from invariscope.engine.module import FrozenBackbone
 
-__all__ = ["FeatureMapVariance", "PairInvariance", "PearsonMatrix"]
+__all__ = ["FeatureMapVariance", "FrozenBackbone", "PairInvariance", "PearsonMatrix"]

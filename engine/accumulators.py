@@ -13,6 +13,7 @@ from invariscope.distributed import collectives
 from invariscope.engine import kernels
 from invariscope.engine.memory import with_float64
 from invariscope.errors import InputError, some
+from invariscope.store.records import Arrays
 
 
 class Accumulator(Metric):
@@ -41,6 +42,10 @@ class Accumulator(Metric):
     def sums(self) -> dict[str, torch.Tensor]:
         """The partial sums, all-reduced. `products` add up over ranges of features; the rest are the same in each."""
         return {"mean": self.compute()}
+
+    def on_host(self) -> Arrays:
+        """The partial sums, as NumPy arrays."""
+        return {name: values.numpy(force=True) for name, values in self.sums().items()}
 
     def reset(self) -> None:
         super().reset()

@@ -1,22 +1,26 @@
-"""One layer's output for a batch, in the forms that measures take."""
+"""One layer's output for a batch, in the forms that measures take. This is the one definition of features."""
 
 from functools import cached_property
 
 import torch
 
-from invariscope.engine.accumulators import on
 from invariscope.engine.kernels import standardise
-from invariscope.engine.memory import with_float64
 from invariscope.models.records import Layout
 
 
 class Activation:
-    """Valid only inside its hook: an in-place ReLU may overwrite it next. Everything it gives is float32."""
+    """What it gives may share memory with the output, which an in-place ReLU can overwrite after the hook.
+
+    Half precision is raised to float32 first. Gradients pass through.
+    """
 
     def __init__(self, output: torch.Tensor, layout: Layout, token_norm: bool) -> None:
         self.layout, self.token_norm = layout, token_norm
-        output = output.detach() if output.requires_grad else output
-        self._values = on(with_float64(output.device), layout.arrange(output), torch.float32)
+        values = layout.arrange(output)
+        self._values = values if values.dtype in (torch.float32, torch.float64) else values.float()
+
+    def __len__(self) -> int:
+        return len(self._values)
 
     def patches(self) -> torch.Tensor:
         """(B, positions, C), without class or register tokens, and not standardised."""

@@ -77,8 +77,8 @@ def to_one_length(values: torch.Tensor, numbers: list[torch.Tensor]) -> torch.Te
 def standardise(tokens: torch.Tensor) -> torch.Tensor:
     """Each token across its channels, the last axis."""
     values = tokens - tokens.mean(-1, keepdim=True)
-    std = vector_norm(values, dim=-1, keepdim=True).div_(tokens.shape[-1] ** 0.5)
-    return values.div_(std.add_(1e-6))
+    std = vector_norm(values, dim=-1, keepdim=True) / tokens.shape[-1] ** 0.5 + 1e-6
+    return values.div(std) if values.requires_grad else values.div_(std)
 
 
 def spread(values: torch.Tensor) -> list[torch.Tensor]:

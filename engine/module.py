@@ -1,80 +1,205 @@
 """The LightningModule around a frozen backbone."""
 
-import traceback
-from contextlib import ExitStack
+import json
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
 
+from invariscope.config.options import ModelOptions, Seed, check
+from invariscope.config.settings import entry_config, resolve
+from invariscope.engine.activation import Activation
 from invariscope.engine.precision import float32_precision
-from invariscope.errors import InputError, brief
-from invariscope.models.backbone import BackboneProfile
-from invariscope.models.fusion import fused
-from invariscope.models.records import Backbone, Layer
-from invariscope.models.taps import run_to
-from invariscope.stimuli.datamodule import Batch
-from invariscope.stimuli.views import Viewer
+from invariscope.errors import InputError, errors_for_python, nearest
+from invariscope.models.backbone import Examined, examine, in_format, load_backbone, spec_of
+from invariscope.models.blame import blaming_network
+from invariscope.models.discovery.layers import no_such_layer
+from invariscope.models.fusion import Fusion
+from invariscope.models.records import Layer
+from invariscope.models.taps import Listener, run_to, tap
+from invariscope.stimuli.batches import Batch
+from invariscope.stimuli.tensors import as_floats, normalise
 
-_AUTOCAST = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+_OVERSHOOT = 0.25
+"""How far a bicubic filter may take an image past 0 or 1."""
+
+
+class _Options(ModelOptions):
+    seed: Seed = 0
 
 
 class FrozenBackbone(LightningModule):
-    """Makes a batch's view, normalises it and runs the network. Callbacks take the activations.
+    """A frozen vision network with its preprocessing and its layers. It stays in evaluation mode.
 
-    `last` has the layer at which the originals stop, and the one for their views.
+    In a Trainer's validation and test loops it runs each batch and keeps nothing: the callbacks take the activations.
+
+    Args:
+        model: anything that `--model` takes, or a torch module, which is copied.
+        **options: a model's options in `invariscope.run`, such as `weights`, `size`, `layers`, `granularity`, `fit`,
+            `mean` and `std`; and `seed`, for untrained weights.
+
+    Attributes:
+        layers: the chosen layers, in the order in which they run. Each has a `name` and a `depth`.
+        preprocessing: the size, the filter, the mean and the std. `StimulusModule` takes it.
+        network: the torch module itself.
+        allow_tf32: set it to let a GPU round float32 products to TF32, as `--precision tf32` does.
+
+    >>> model = FrozenBackbone("alexnet", weights="random", size=64, layers=["C1", "C2"])
+    >>> images = torch.rand(2, 3, 64, 64)
+    >>> {name: tuple(output.shape) for name, output in model(images).items()}
+    {'C1': (2, 64, 7, 7), 'C2': (2, 192, 3, 3)}
+    >>> tuple(model.features(images, "C2", "pooled").shape)
+    (2, 192)
     """
 
-    mean: torch.Tensor
-    std: torch.Tensor
-
-    def __init__(
-        self, backbone: Backbone, profile: BackboneProfile, last: tuple[Layer, Layer], precision: str, viewer: Viewer
-    ) -> None:
+    @errors_for_python()
+    def __init__(self, model: Any, **options: Any) -> None:
         super().__init__()
-        self.module = backbone.module
-        self.backbone, self.last, self.arithmetic, self.viewer = backbone, last, precision, viewer
-        self.fusions = () if precision in _AUTOCAST else profile.trial.fused
-        self.undo = ExitStack()
-        self.register_buffer("mean", torch.tensor(backbone.preprocessing.mean, dtype=torch.float32).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor(backbone.preprocessing.std, dtype=torch.float32).view(3, 1, 1))
-        # Lightning sends rank 0's weights to the others before each pass. Spare it those past the taps.
-        unused = self.module.state_dict().keys() - set(profile.used)
-        self._ddp_params_and_buffers_to_ignore = [f"module.{name}" for name in unused]
+        # A run examines each model once, on rank 0, and passes what it found.
+        self.config, backbone, self.profile = model if isinstance(model, Examined) else _examined(model, options)
+        self.network = backbone.module
+        self._backbone = replace(in_format(backbone, self.profile.channels_last), named=None)
+        self.preprocessing, self.layers = self.profile.preprocessing, list(self.profile.choice.layers)
+        self.token_norm, self.allow_tf32 = not self.config.options.no_token_norm, False
+        self.last_layer = self.layers[-1]
+        """Where a step of a loop stops."""
+        self._streaming_to: Layer | None = None
+        self._fusion: Fusion | None = None
+        # Lightning sends rank 0's weights to the others before each loop. Spare it those past the last layer.
+        unused = self.network.state_dict().keys() - set(self.profile.used)
+        self._ddp_params_and_buffers_to_ignore = [f"network.{name}" for name in unused]
         self.eval()
 
-    def on_test_start(self) -> None:
-        for part in self.module.modules():  # `to` leaves behind a tensor that is no registered buffer
-            plain = {name: value for name, value in vars(part).items() if isinstance(value, torch.Tensor)}
-            vars(part).update({name: value.to(self.device) for name, value in plain.items() if value.ndim})
-            self.undo.callback(vars(part).update, plain)
-        self.undo.enter_context(fused(self.module, self.fusions))
+    @property
+    def default_features(self) -> list[str]:
+        """The kinds of features that a callback measures unless it is told otherwise."""
+        return ["raw"] if self.config.model == "pixels" else list(self.config.options.features or ["pooled"])
 
-    def on_test_epoch_end(self) -> None:
-        self.undo.close()
+    @property
+    def options(self) -> dict[str, Any]:
+        """The resolved options as plain values, for a logger."""
+        resolved = {key: getattr(self.preprocessing, key) for key in ("size", "mean", "std")}
+        return dict(json.loads(json.dumps(entry_config(self.config, resolved), default=str)))
 
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        images = batch.images.permute(0, 3, 1, 2)
-        images = images / 255 if images.dtype == torch.uint8 else images
-        if batch.part and batch.view is not None:
-            images = self.viewer(images, batch.part.rows, batch.view)
-        images = ((images.flip(1) if self.backbone.preprocessing.bgr else images) - self.mean).div_(self.std)
-        last = self.last[batch.view is not None]
-        # Set here and not in the Trainer, which would replace float16 by bfloat16 on a CPU.
-        mixed = torch.autocast(images.device.type, _AUTOCAST.get(self.arithmetic), self.arithmetic in _AUTOCAST)
-        try:
-            with float32_precision("tf32" if self.arithmetic == "tf32" else "ieee"), mixed:
-                run_to(self.backbone, images, last.point)
-        except (InputError, MemoryError, torch.OutOfMemoryError):
-            raise
-        except Exception as error:
+    def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Normalise (B, 3, H, W) images in 0…1, and return a copy of each layer's output by its name.
+
+        The network stops after the last layer. Gradients reach the images, and never the weights.
+        """
+        outputs: dict[str, torch.Tensor] = {}
+
+        def keep(name: str, output: torch.Tensor) -> None:
+            outputs[name] = output.clone()
+
+        kept = [] if self._streaming_to else self.layers
+        self._run(images, self._streaming_to or self.layers[-1], {layer: partial(keep, layer.name) for layer in kept})
+        return outputs
+
+    def features(self, images: torch.Tensor, layer: str | Layer, kind: str = "raw") -> torch.Tensor:
+        """Return the (B, D) features that a run correlates, for (B, 3, H, W) images in 0…1. Gradients reach the images.
+
+        `kind` is `raw`, `pooled` or `cls`. The network stops after that layer.
+        """
+        layer = self.layer(layer)
+        if kind not in layer.widths:
+            raise InputError(f"The layer {layer.name} has no {kind!r} features. It has {', '.join(layer.widths)}.")
+        outputs: list[torch.Tensor] = []
+        self._run(images, layer, {layer: outputs.append})
+        with torch.autocast(images.device.type, enabled=False):
+            return Activation(outputs[0], layer.layout, self.token_norm).features(kind)
+
+    def layer(self, which: str | Layer) -> Layer:
+        """Look up one of `layers` by its name."""
+        name, by_name = which if isinstance(which, str) else which.name, {layer.name: layer for layer in self.layers}
+        if name not in by_name:
             raise InputError(
-                f"The network fails in {self._failing(error)}, on the way to the layer {last.name}, for a batch of "
-                f"{tuple(images.shape)} on {images.device} ({brief(error)}).\n"
-                "It must take any batch size and any picture. Mend it, or try another --batch-size or --accelerator."
-            ) from error
+                f"This FrozenBackbone has no layer {name!r}. {nearest(name, by_name)} Its `layers` adds others."
+            )
+        return by_name[name]
 
-    def _failing(self, error: Exception) -> str:
-        """The innermost module that was running."""
-        paths = {id(part): path for path, part in self.module.named_modules()}
-        running = (paths.get(id(frame.f_locals.get("self"))) for frame, _ in traceback.walk_tb(error.__traceback__))
-        return next((f"its module {path!r}" for path in reversed(list(running)) if path), "its `forward`")
+    @errors_for_python()
+    def stream(self, images: torch.Tensor, last: Layer) -> None:
+        """Run `forward` up to a layer, for the hooks that callbacks have set. No output is kept."""
+        what = f"on the way to the layer {last.name}, for a batch of {tuple(images.shape)} on {images.device}"
+        advice = "It must take any batch size and any picture. Mend it, or try another --batch-size or --accelerator."
+        self._streaming_to = last
+        try:
+            with blaming_network(self.network, what, advice), self._fusion.applied() if self._fusion else nullcontext():
+                self(images)
+        finally:
+            self._streaming_to = None
+
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        images = _images_in(batch)
+        if not isinstance(batch, Batch) and (images.is_cpu or batch_idx == 0):  # looking makes the host wait for a GPU
+            _check_not_normalised(images)
+        self.stream(images, self.last_layer)
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self.test_step(batch, batch_idx, dataloader_idx)
+
+    def on_test_start(self) -> None:
+        self._fusion = Fusion(self.network, self.profile.trial.fused) if self.device.type == "cpu" else None
+
+    def on_test_end(self) -> None:
+        self._fusion = None
+
+    on_validation_start, on_validation_end = on_test_start, on_test_end
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, so that dropout stays off and batch norm keeps its statistics."""
+        return super().train(False)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        """`to` and `double` also convert the tensors that a network keeps without registering them as buffers."""
+        for part in self.network.modules():
+            plain = {name: value for name, value in vars(part).items() if isinstance(value, torch.Tensor)}
+            vars(part).update({name: fn(value) for name, value in plain.items() if value.ndim})
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return self
+
+    def _run(self, images: torch.Tensor, last: Layer, listeners: Mapping[Layer, Listener]) -> None:
+        if images.ndim != 4 or images.shape[1] != 3:
+            raise InputError(f"FrozenBackbone takes images of the shape (B, 3, H, W), not {tuple(images.shape)}.")
+        weight = next((weight for weight in self.network.parameters() if weight.is_floating_point()), None)
+        inputs = normalise(images, self.preprocessing)
+        hooks = tap(self.network, [(layer.point, listener) for layer, listener in listeners.items()])
+        with hooks, float32_precision("tf32" if self.allow_tf32 else "ieee"):
+            run_to(self._backbone, inputs if weight is None else inputs.to(weight.dtype), last.point)
+
+
+def _examined(model: Any, options: dict[str, Any]) -> Examined:
+    seed = check(_Options, options).seed
+    config, *others = resolve(options | {"model": model}).entries
+    if others:
+        raise InputError("A FrozenBackbone has one model with one set of weights. Make one for each.")
+    spec = spec_of(config, seed)
+    backbone = load_backbone(spec)
+    profile = examine(backbone, spec)
+    if profile.choice.unmatched:
+        raise no_such_layer(profile.choice.unmatched[0], profile.choice.names)
+    return Examined(config, backbone, profile)
+
+
+def _images_in(batch: Any) -> torch.Tensor:
+    """The first item of a tuple, or the one tensor of a dict that has the shape of images."""
+    if isinstance(batch, Mapping):
+        found = [value for value in batch.values() if isinstance(value, torch.Tensor) and value.ndim == 4]
+        batch = found[0] if len(found) == 1 else None
+    images = batch[0] if isinstance(batch, tuple | list) else batch
+    if not isinstance(images, torch.Tensor):
+        raise InputError("A batch must be images, a tuple that starts with them, or a dict with one tensor of images.")
+    return images
+
+
+def _check_not_normalised(images: torch.Tensor) -> None:
+    low, high = (float(end) for end in as_floats(images).aminmax())
+    if low < -_OVERSHOOT or high > 1 + _OVERSHOOT:
+        raise InputError(
+            f"FrozenBackbone normalises its images itself, and this batch has values from {low:g} to {high:g}. "
+            "Give it uint8 or 0…1: take Normalize out of the loader's transform."
+        )

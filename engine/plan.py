@@ -64,6 +64,8 @@ class Work:
     on_gpu: bool
     largest_bytes: int = 1
     """Of any one of an image's activations."""
+    group_bytes: int = 0
+    """What a tolerance group's images take, while their views are made."""
 
 
 @dataclass(frozen=True)
@@ -133,17 +135,18 @@ def _fixed_bytes(work: Work, batch: int) -> int:
     """All but the accumulators: a batch, its scratch space, and one result in the making."""
     scratch = 4 * 4 * min(CHUNK, max((piece.width for piece in work.pieces), default=0) + work.world_size)
     finishing = max((piece.footprint.finishing for piece in work.pieces), default=0)
-    return batch * (work.image_bytes + scratch) + finishing
+    return batch * (work.image_bytes + scratch) + finishing + work.group_bytes
 
 
-def _whole_bytes(work: Work, sliced: bool) -> int:
+def whole_bytes(work: Work, sliced: bool) -> int:
+    """What one rank keeps if all pieces share a pass."""
     return sum(state_bytes(work, piece, sliced) + piece.footprint.table for piece in work.pieces)
 
 
 def _least_room(work: Work, sliced: bool) -> int:
     """Every pass but the last is full to within a column and a table. It may repeat a table and round up a slice."""
     waste = max((piece.footprint.column + piece.footprint.table for piece in work.pieces), default=0)
-    return math.ceil(_whole_bytes(work, sliced) / MAX_PASSES) + waste
+    return math.ceil(whole_bytes(work, sliced) / MAX_PASSES) + waste
 
 
 def _batch_size(work: Work, budget: int) -> int:
@@ -154,7 +157,7 @@ def _batch_size(work: Work, budget: int) -> int:
         best = cpu.small_batch_size(work.image_bytes, work.largest_bytes)
     per_image = _fixed_bytes(work, 2) - _fixed_bytes(work, 1)
     room = budget - _fixed_bytes(work, 1)
-    spare = room - _whole_bytes(work, sliced=True)
+    spare = room - whole_bytes(work, sliced=True)
     allowed = min(max(room // (4 if work.on_gpu else 10), spare), room - _least_room(work, sliced=True))
     return min(best, 1 + allowed // per_image)
 

@@ -9,7 +9,7 @@ import functools
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -92,9 +92,8 @@ class FusedConvolution:
     def __call__(self, maps: torch.Tensor, shortcut: torch.Tensor | None, relu: bool) -> torch.Tensor:
         convolve = torch.ops.mkldnn._convolution_pointwise  # noqa: SLF001
         operands = self._weight, self._bias, *self._geometry
-        result: torch.Tensor
         if shortcut is None:
             result = convolve(maps, *operands, "relu" if relu else "none", [], "")
         else:
             result = convolve.binary(maps, shortcut, *operands, "add", None, "relu" if relu else None, [], None)
-        return result
+        return cast(torch.Tensor, result)

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 
-from invariscope.errors import InputError, blaming, nearest, notify, some
+from invariscope.config.preprocessing import Preprocessing
+from invariscope.config.settings import ModelConfig
+from invariscope.errors import InputError, nearest, notify, some
 from invariscope.io.digests import digest
 from invariscope.io.seeds import seeded
+from invariscope.models.blame import blaming_network
 from invariscope.models.checkpoints import check_fit
 from invariscope.models.custom import from_file, from_module
 from invariscope.models.discovery.layers import Choice, choose
@@ -15,7 +19,7 @@ from invariscope.models.discovery.probe import Trace, probe
 from invariscope.models.huggingface import from_hub
 from invariscope.models.libraries import from_timm, from_torchvision
 from invariscope.models.presets import PRESETS
-from invariscope.models.records import Backbone, ModelSpec, Preprocessing
+from invariscope.models.records import Backbone, ModelSpec
 from invariscope.models.trial import Trial, try_out
 
 _LIBRARIES = {"torchvision": from_torchvision, "timm": from_timm, "hf": from_hub}
@@ -37,6 +41,19 @@ class BackboneProfile:
     source: str
 
 
+class Examined(NamedTuple):
+    """A model's options, its loaded network, and what the probe and the trial have shown of it."""
+
+    config: ModelConfig
+    backbone: Backbone
+    profile: BackboneProfile
+
+
+def spec_of(config: ModelConfig, seed: int) -> ModelSpec:
+    names = ("args", "state_key", "size", "fit", "mean", "std", "granularity", "layers", "layout")
+    return ModelSpec(config.model, config.weights, seed=seed, **{name: getattr(config.options, name) for name in names})
+
+
 def load_backbone(spec: ModelSpec) -> Backbone:
     """Frozen, in float32 and in eval mode. The caller's random state is left alone."""
     with seeded(spec.seed):
@@ -44,7 +61,7 @@ def load_backbone(spec: ModelSpec) -> Backbone:
     module = backbone.module.float().eval().requires_grad_(False)
     own = backbone.preprocessing
     size, mean, std = spec.size or own.size, spec.mean or own.mean, spec.std or own.std
-    return replace(backbone, module=module, preprocessing=replace(own, size=size, mean=mean, std=std))
+    return replace(backbone, module=module, preprocessing=replace(own, size=size, mean=mean, std=std, fit=spec.fit))
 
 
 def in_format(backbone: Backbone, channels_last: bool) -> Backbone:
@@ -75,8 +92,7 @@ def weights_digest(backbone: Backbone, names: Sequence[str]) -> str:
 
 def _examine(backbone: Backbone, spec: ModelSpec) -> BackboneProfile:
     height, width = backbone.preprocessing.size
-    what = f"The model does not run on RGB images of {height}x{width}"
-    with blaming(what, "Pass a --size that it takes."):
+    with blaming_network(backbone.module, f"on RGB images of {height}x{width}", "Pass a --size that it takes."):
         backbone, trace = _probed(backbone)
     if trace.patch and (height % trace.patch[0] or width % trace.patch[1]):
         lower = "x".join(str(max(side // p, 1) * p) for side, p in zip((height, width), trace.patch, strict=True))
@@ -89,7 +105,7 @@ def _examine(backbone: Backbone, spec: ModelSpec) -> BackboneProfile:
     if choice.layers:
         used = trace.weights_until(choice.layers[-1].point)
         check_fit(backbone, spec.weights, used)
-        with blaming("The model does not run on a single image", "Look for a squeeze() without an axis."):
+        with blaming_network(backbone.module, "on a single image", "Look for a squeeze() without an axis."):
             trial = try_out(backbone, choice.layers)
         if trial.repeats and spec.weights == "random":
             notify(f"Untrained, these layers only repeat the one before: {some(trial.repeats, 60)}.")

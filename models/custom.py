@@ -4,11 +4,12 @@ import copy
 
 import torch
 
+from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, blaming, notify, some
 from invariscope.io.code import users_function
 from invariscope.models.huggingface import keywords
 from invariscope.models.libraries import timm_preprocessing, with_weights
-from invariscope.models.records import Backbone, ModelSpec, Preprocessing
+from invariscope.models.records import Backbone, ModelSpec
 from invariscope.models.taps import uncompiled
 
 
@@ -17,19 +18,20 @@ def from_file(name: str, spec: ModelSpec) -> Backbone:
         module = build(**spec.args)
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"--model: {name} returns {type(module).__name__}, not a torch.nn.Module.")
-    own, usual = _own_preprocessing(module), Preprocessing()
+    own, usual = own_preprocessing(module) or Preprocessing(), Preprocessing()
     if (own.mean, own.std) != (usual.mean, usual.std) and spec.mean is None:
         notify(f"{name} gets ImageNet's mean and std. Its timm settings are {own.mean} and {own.std}.")
     return _finish(module, usual, spec)
 
 
 def from_module(module: torch.nn.Module, spec: ModelSpec) -> Backbone:
-    return _finish(module, _own_preprocessing(module), spec)
+    return _finish(module, own_preprocessing(module) or Preprocessing(), spec)
 
 
-def _own_preprocessing(module: torch.nn.Module) -> Preprocessing:
+def own_preprocessing(module: torch.nn.Module) -> Preprocessing | None:
+    """The recipe that a timm network carries with it. Other networks have none."""
     recipe = getattr(module, "pretrained_cfg", None)
-    return timm_preprocessing(recipe) if recipe else Preprocessing()
+    return timm_preprocessing(recipe) if recipe else None
 
 
 def _finish(module: torch.nn.Module, preprocessing: Preprocessing, spec: ModelSpec) -> Backbone:

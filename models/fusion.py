@@ -68,22 +68,32 @@ def can_fuse(network: nn.Module) -> bool:
     return has_onednn and is_library_code and any(type(module) is nn.Conv2d for module in modules)
 
 
-@contextmanager
-def fused(network: nn.Module, allowed: Collection[str] | None = None) -> Iterator[list[str]]:
-    """Give the known blocks a fused `forward` for a while, during which the weights must not change.
+class Fusion:
+    """A network's known blocks, each with a fused `forward`. The weights must not change while this is in use.
 
-    `allowed` has the paths of the convolutions that may be fused; by default all may. The list that is yielded
-    collects the paths of those that have run fused.
+    `allowed` has the paths of the convolutions that may be fused; by default all may.
+
+    Attributes:
+        used: the paths of those that have run fused.
     """
-    paths = {module: path for path, module in network.named_modules() if allowed is None or path in allowed}
-    used: list[str] = []
-    with ExitStack() as undo:
+
+    def __init__(self, network: nn.Module, allowed: Collection[str] | None = None) -> None:
+        paths = {module: path for path, module in network.named_modules() if allowed is None or path in allowed}
+        self.used: list[str] = []
+        self._forwards: dict[nn.Module, _FusedBlock] = {}
         for block in network.modules() if paths and can_fuse(network) else ():
             steps = list(_steps(_parts_of(block), paths))
             if any(isinstance(step, _FusedStep) for step in steps) and "forward" not in vars(block):
-                vars(block)["forward"] = _FusedBlock(steps, used)
+                self._forwards[block] = _FusedBlock(steps, self.used)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Within the `with`, the blocks run fused."""
+        with ExitStack() as undo:
+            for block, forward in self._forwards.items():
+                vars(block)["forward"] = forward
                 undo.callback(vars(block).pop, "forward")
-        yield used
+            yield
 
 
 def _parts_of(block: Any) -> list[_Part]:
@@ -206,7 +216,7 @@ class _FusedBlock:
                 bound += input_bound if shortcut is block_input and input_bound is not None else _size_bound(shortcut)
         if not bound < _SAFE_SIZE:
             for part in step.parts:
-                maps = maps + shortcut if isinstance(part, _Shortcut) else part(maps)
+                maps = part(maps) if shortcut is None or part is not step.shortcut else maps + shortcut
             return maps, None
         if step.path not in self._used:
             self._used.append(step.path)

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, blaming, notify
 from invariscope.models.checkpoints import find_state
 from invariscope.models.libraries import HUB_ADVICE
-from invariscope.models.records import Backbone, ModelSpec, Preprocessing
+from invariscope.models.records import Backbone, ModelSpec
 
 
 def from_hub(

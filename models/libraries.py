@@ -7,9 +7,10 @@ from functools import partial
 import torch
 import torchvision
 
+from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, blaming, nearest, notify
 from invariscope.models.checkpoints import FILE_ADVICE, load_into
-from invariscope.models.records import Backbone, ModelSpec, Preprocessing
+from invariscope.models.records import Backbone, ModelSpec
 
 HUB_ADVICE = (
     "Check the name and the connection. For a gated model, accept its terms on huggingface.co and run "

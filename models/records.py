@@ -7,17 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from invariscope.config.preprocessing import Preprocessing
+
 Triple = tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    size: tuple[int, int] = (224, 224)
-    resample: str = "bilinear"
-    mean: Triple = (0.485, 0.456, 0.406)
-    std: Triple = (0.229, 0.224, 0.225)
-    crop_fraction: float = 1.0
-    bgr: bool = False
 
 
 class Point(NamedTuple):
@@ -96,6 +88,7 @@ class ModelSpec:
     args: Mapping[str, Any] = field(default_factory=dict)
     state_key: str | None = None
     size: tuple[int, int] | None = None
+    fit: str = "stretch"
     mean: Triple | None = None
     std: Triple | None = None
     granularity: str = "block"

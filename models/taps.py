@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 import torch
@@ -52,9 +53,18 @@ def _hook(point: Point, listener: Listener) -> Callable[..., None]:
             tensor = first_tensor(output[0] if output else (*args, *kwargs.values()))
             if tensor is None:
                 raise InputError(f"The module {point.path!r} gives a tensor for some images only.")
-            listener(tensor)
+            _call_listener(listener, tensor)
 
     return hook
+
+
+def _call_listener(listener: Listener, tensor: torch.Tensor) -> None:
+    listener(tensor)
+
+
+def is_listener_frame(frame: FrameType) -> bool:
+    """Whether a traceback leaves the network's code at this frame, and enters a listener's."""
+    return frame.f_code is _call_listener.__code__
 
 
 def run_to(backbone: Backbone, images: torch.Tensor, last: Point) -> None:

@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from invariscope.errors import InputError
 from invariscope.models.discovery.axes import tensors_in
 from invariscope.models.discovery.probe import noise
-from invariscope.models.fusion import can_fuse, fused
+from invariscope.models.fusion import Fusion, can_fuse
 from invariscope.models.records import Backbone, Layer
 from invariscope.models.taps import run_to, tap
 
@@ -119,9 +119,10 @@ def _checked_fusion(backbone: Backbone, layers: Sequence[Layer], image: torch.Te
             run_to(backbone, image, layers[-1].point)
 
     run(keep)
-    with suppress(Exception), fused(backbone.module) as used:
+    fusion = Fusion(backbone.module)
+    with suppress(Exception), fusion.applied():
         run(compare)
-        return used if not plain and all(agrees.values()) else []
+        return fusion.used if not plain and all(agrees.values()) else []
     return []
 
 

@@ -1,1 +1,5 @@
-"""Files to labelled images, and their shards. Only `datamodule` and `datasets` need PyTorch."""
+"""Files to labelled images, and `StimulusModule`, which serves them to a Trainer."""
+
+from invariscope.stimuli.datamodule import StimulusModule
+
+__all__ = ["StimulusModule"]

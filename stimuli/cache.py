@@ -28,13 +28,15 @@ class Previews:
 class Pixels:
     """Gives resized images, to several threads at once. The first image stays in memory, and with `keep` all do."""
 
-    def __init__(self, stimuli: Stimuli, fits: Collection[Fit], keep: bool) -> None:
+    def __init__(self, stimuli: Stimuli, fits: Collection[Fit], keep: bool, previews: bool = True) -> None:
         self.stimuli, self.previews, self.keep = stimuli, Previews(), keep
         self.kept: dict[Fit, dict[int, NDArray[Any]]] = {how: {} for how in fits}
         codes, each = stimuli.codes(), _SHOWN_EACH * (1 if stimuli.categories else 4)
         self.thumbnail_rows = {int(row) for k in range(_SHOWN_CATEGORIES) for row in np.flatnonzero(codes == k)[:each]}
         step = 1 if len(codes) <= MAX_ICONS else len(codes) // 512
         self.icon_rows = set(np.argsort(codes, kind="stable")[::step].tolist())
+        if not previews:
+            self.thumbnail_rows, self.icon_rows = set(), set()
 
     def get(self, row: int, how: Fit) -> NDArray[Any]:
         if row in self.kept[how]:

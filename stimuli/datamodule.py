@@ -1,111 +1,140 @@
-"""Each rank's share of the images, decoded ahead of the forward pass."""
+"""The LightningDataModule that gives each rank its share of the stimuli, decoded ahead of the forward pass."""
 
-import itertools
-import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from numpy.typing import NDArray
 
+from invariscope.config.options import Count, Seed, StimulusOptions, check
+from invariscope.config.preprocessing import Preprocessing
+from invariscope.config.settings import describe, with_absolute_paths
+from invariscope.distributed import collectives
+from invariscope.errors import InputError, errors_for_python
+from invariscope.io.threads import MOST_THREADS, cores
+from invariscope.stimuli.batches import FILLER, Batch, Step, shard, shard_groups
 from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.pixels import Fit
+from invariscope.stimuli.sources import open_stimuli_of
+from invariscope.stimuli.tensors import as_floats
 
-FILLER = -1
 BATCHES_AHEAD = 2
 
 
-class Part(NamedTuple):
-    """Which images of a tolerance group a batch holds, and under which view. Fillers may follow them."""
-
-    group: int
-    size: int
-    """Of the whole group."""
-    start: int
-    rows: tuple[int, ...]
-    view: int | None = None
-    """None for the originals."""
+class _Options(StimulusOptions):
+    batch_size: Count = 16
+    seed: Seed = 0
 
 
-class Batch(NamedTuple):
-    images: torch.Tensor
-    """(B, H, W, 3): uint8, or float32 in 0…1."""
-    category: Any
-    row: Any
-    """Each image's row in the matrices, or FILLER. None in a user's Trainer, where images come in order."""
-    part: Part | None = None
+class StimulusModule(LightningDataModule):
+    """Serves a set of stimuli to validation and test loops, and gives each image once on any number of devices.
+
+    A batch is a named tuple. Its `images` are (B, 3, H, W) in 0…1, resized and not normalised. `category` and `row`
+    are each image's position in `categories` and in `ids`. On several devices, fillers with the row −1 pad the shards.
+
+    Args:
+        stimuli: anything that `--stimuli` takes, or a Dataset, an array or a tensor.
+        preprocessing: how to resize the images. Pass a `FrozenBackbone`'s `preprocessing`.
+        **options: `batch_size` (16 a device), and the options of `invariscope.run` for stimuli: `categories`,
+            `labels`, `key`, `image_axes`, `pixel_range`, `normalised`, `per_category` and `seed`.
+
+    >>> data = StimulusModule("textures", Preprocessing(size=(8, 8)), per_category=2, batch_size=5)
+    >>> len(data.ids), len(data.categories), tuple(next(iter(data.test_dataloader())).images.shape)
+    (16, 8, (5, 3, 8, 8))
+    """
+
+    @errors_for_python()
+    def __init__(self, stimuli: Any, preprocessing: Preprocessing, **options: Any) -> None:
+        super().__init__()
+        if not isinstance(preprocessing, Preprocessing):
+            raise InputError(f"Pass a FrozenBackbone's `preprocessing`, not a {type(preprocessing).__name__}.")
+        is_open = isinstance(stimuli, Pixels)  # a run opens its stimuli once, for all its models and passes
+        self._options = with_absolute_paths(check(_Options, options | {"stimuli": None if is_open else stimuli}))
+        self.preprocessing, self.batch_size, self.seed = preprocessing, self._options.batch_size, self._options.seed
+        self.pixels: Pixels = stimuli if is_open else self._open()
+        self.threads = min(MOST_THREADS, max(2, cores()))
+        self.groups: NDArray[np.int64] | None = None
+        """Each image's tolerance group, if batches are to hold whole groups."""
+        self._copies: torch.cuda.Stream | None = None
 
     @property
-    def view(self) -> int | None:
-        return self.part.view if self.part else None
+    def ids(self) -> Sequence[str]:
+        """The images' names, in the order of the matrices' rows."""
+        return self.pixels.stimuli.ids
 
+    @property
+    def categories(self) -> Sequence[str]:
+        """The categories' names. There are none for stimuli without categories."""
+        return self.pixels.stimuli.categories
 
-Step = tuple[list[int], Part | None]
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options as plain values, for a logger."""
+        values = self._options.model_dump(exclude={"stimuli", "labels"}, exclude_none=True)
+        return values | {"stimuli": describe(self._options.stimuli), "n_images": len(self.ids)}
 
+    def test_dataloader(self) -> "Loader":
+        """This is no DataLoader, so that Lightning's sampler does not pad a shard with repeated images."""
+        trainer = self.trainer
+        to_gpu = trainer is not None and not trainer.state.stopped and trainer.strategy.root_device.type == "cuda"
+        return Loader(self, self.groups, to_gpu)
 
-def shard(n_images: int, batch_size: int, rank: int, world_size: int) -> list[list[int]]:
-    """One rank's batches. All ranks get batches of the same sizes, so that collectives line up."""
-    mine = list(range(rank, n_images, world_size))
-    mine += [FILLER] * (math.ceil(n_images / world_size) - len(mine))
-    return [mine[start : start + batch_size] for start in range(0, len(mine), batch_size)]
+    def val_dataloader(self) -> "Loader":
+        return self.test_dataloader()
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """On CUDA, copy on a stream of its own, while the GPU still works on the batch before."""
+        if not isinstance(batch, Batch) or device.type != "cuda":
+            return super().transfer_batch_to_device(batch, device, dataloader_idx)
+        self._copies = self._copies or torch.cuda.Stream(device)
+        with torch.cuda.stream(self._copies):
+            images, category, row = (tensor.to(device, non_blocking=True) for tensor in batch[:3])
+        working = torch.cuda.current_stream(device)
+        working.wait_stream(self._copies)
+        for tensor in (images, category, row):
+            tensor.record_stream(working)
+        return batch._replace(images=as_floats(images), category=category, row=row)
 
-def shard_groups(groups: NDArray[np.int64], batch_size: int, rank: int, world_size: int) -> list[Step]:
-    """As `shard`, with whole groups dealt to the ranks. `groups` has each image's."""
-    members = [
-        rows.tolist() for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-    ]
-    steps: list[Step] = []
-    for first in range(0, len(members), world_size):
-        longest = max(map(len, members[first : first + world_size]))
-        own = members[first + rank] if first + rank < len(members) else []
-        padded, step = own + [FILLER] * (longest - len(own)), math.ceil(longest / math.ceil(longest / batch_size))
-        for start in range(0, longest, step):
-            rows = tuple(own[start : start + step])
-            steps.append((padded[start : start + step], Part(first + rank, len(own), start, rows) if rows else None))
-    return steps
+    def __getstate__(self) -> dict[str, Any]:
+        """Open files cannot go to a spawned process, so it opens the stimuli again."""
+        return vars(self) | {"pixels": None, "_copies": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.pixels = self._open()
 
-def with_views(batches: Iterable[Batch], n_views: int) -> Iterator[Batch]:
-    """After each group's originals, the same images again for each view."""
-    group: list[tuple[Batch, Part]] = []
-    for batch in batches:
-        yield batch
-        if part := batch.part:
-            group.append((batch, part))
-            if part.start + len(part.rows) == part.size:
-                for view, (again, own) in itertools.product(range(n_views), group):
-                    yield again._replace(images=again.images[: len(own.rows)], part=own._replace(view=view))
-                group = []
+    def _open(self) -> Pixels:
+        how = self.preprocessing
+        stimuli = open_stimuli_of(self._options, self.seed, lambda: {(how.mean, how.std)})
+        stimuli.digests()  # which checks every image, so that a bad one is refused before the first batch
+        return Pixels(stimuli, {Fit.of(how)}, keep=False, previews=False)
 
 
 @dataclass(frozen=True)
 class Loader:
-    """Pillow decodes and resizes without the interpreter's lock, so threads serve, and none can be orphaned."""
+    """This rank's batches. The rank is looked up for each loop, so a loader can be made before the ranks have joined.
 
-    pixels: Pixels
-    how: Fit
-    steps: list[Step]
-    n_views: int
-    threads: int
-    pin: bool
+    Pillow decodes and resizes without the interpreter's lock, so threads serve, and no worker can be orphaned.
+    """
+
+    data: StimulusModule
+    groups: NDArray[np.int64] | None = None
+    to_gpu: bool = False
+    """Whether batches are pinned, and keep 8-bit images as bytes until `transfer_batch_to_device`."""
 
     def __len__(self) -> int:
-        return sum(1 + self.n_views * bool(part) for _, part in self.steps)
+        return len(self._steps())
 
     def __iter__(self) -> Iterator[Batch]:
-        return with_views(self._originals(), self.n_views)
-
-    def _originals(self) -> Iterator[Batch]:
-        pool, codes = ThreadPoolExecutor(self.threads, "decode"), self.pixels.stimuli.codes()
+        pool, codes = ThreadPoolExecutor(self.data.threads, "decode"), self.data.pixels.stimuli.codes()
         waiting: deque[tuple[Step, list[Future[NDArray[Any]]]]] = deque()
         try:
-            for step in self.steps:
+            for step in self._steps():
                 waiting.append((step, [pool.submit(self._decode, row) for row in step[0]]))
                 if len(waiting) > BATCHES_AHEAD:
                     yield self._collate(codes, *waiting.popleft())
@@ -114,38 +143,21 @@ class Loader:
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def _steps(self) -> list[Step]:
+        how = self.data.batch_size, collectives.rank(), collectives.world_size()
+        if self.groups is not None:
+            return shard_groups(self.groups, *how)
+        return [(rows, None) for rows in shard(len(self.data.ids), *how)]
+
     def _decode(self, row: int) -> NDArray[Any]:
-        return np.zeros((*self.how.size, 3), np.uint8) if row == FILLER else self.pixels.get(row, self.how)
+        how = Fit.of(self.data.preprocessing)
+        return np.zeros((*how.size, 3), np.uint8) if row == FILLER else self.data.pixels.get(row, how)
 
     def _collate(self, codes: NDArray[np.int64], step: Step, futures: list[Future[NDArray[Any]]]) -> Batch:
-        (rows, part), images = step, [future.result() for future in futures]
-        if any(image.dtype != np.uint8 for image in images):
-            images = [image / np.float32(255) if image.dtype == np.uint8 else image for image in images]
-        tensors = map(torch.from_numpy, (np.stack(images), codes[rows].astype(np.int32), np.array(rows, np.int32)))
-        pixels, categories, indices = (tensor.pin_memory() if self.pin else tensor for tensor in tensors)
-        return Batch(pixels, categories, indices, part)
-
-
-class StimulusModule(LightningDataModule):
-    """Gives one rank's loader as it is: Lightning's own sampler would pad a shard with repeated images."""
-
-    def __init__(self, loader: Loader) -> None:
-        super().__init__()
-        self.loader = loader
-        self.copies: torch.cuda.Stream | None = None
-
-    def test_dataloader(self) -> Loader:
-        return self.loader
-
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        """On CUDA, copy on a stream of its own, while the GPU still works on the batch before."""
-        if device.type != "cuda":
-            return batch
-        self.copies = self.copies or torch.cuda.Stream(device)
-        with torch.cuda.stream(self.copies):
-            images, category, row = (tensor.to(device, non_blocking=True) for tensor in batch[:3])
-        working = torch.cuda.current_stream(device)
-        working.wait_stream(self.copies)
-        for tensor in (images, category, row):
-            tensor.record_stream(working)
-        return Batch(images, category, row, batch.part)
+        (rows, part), pictures = step, [future.result() for future in futures]
+        if any(picture.dtype != np.uint8 for picture in pictures):
+            pictures = [picture / np.float32(255) if picture.dtype == np.uint8 else picture for picture in pictures]
+        tensors = map(torch.from_numpy, (np.stack(pictures), codes[rows], np.array(rows, np.int32)))
+        pixels, category, row = (tensor.pin_memory() if self.to_gpu else tensor for tensor in tensors)
+        images = pixels.permute(0, 3, 1, 2)
+        return Batch(images if self.to_gpu else as_floats(images), category, row, rows.count(FILLER), part)

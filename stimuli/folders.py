@@ -6,9 +6,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from invariscope.errors import InputError, blaming, check_text, counted, nearest, notify, some
+from invariscope.io.order import natural_order
 from invariscope.io.tables import as_text, composed
 from invariscope.stimuli.images import SUFFIXES, Range, from_files
-from invariscope.stimuli.records import Stimuli, check_count, natural_order
+from invariscope.stimuli.records import Stimuli, check_count
 
 MAX_UNPACKED_BYTES = 700_000_000
 """Of one image in a .zip: that of the largest picture, uncompressed."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, notify
 
 MAX_PIXELS = 80_000_000
@@ -45,6 +46,10 @@ class Fit(NamedTuple):
     size: tuple[int, int]
     resample: str
     crop_fraction: float | None
+
+    @classmethod
+    def of(cls, how: Preprocessing) -> "Fit":
+        return cls(how.size, how.resample, how.crop_fraction if how.fit == "crop" else None)
 
 
 def strips(height: int, width: int) -> Iterator[slice]:

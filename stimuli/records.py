@@ -2,21 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from natsort import natsort_keygen, ns
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, check_text, nearest, notify, some
 from invariscope.io.digests import digest
+from invariscope.io.order import natural_order
 from invariscope.stimuli.pixels import Picture
 
 MAX_IMAGES = 2_000_000
 MAX_CATEGORIES = 5_000
-
-_natural = natsort_keygen(alg=ns.IGNORECASE)
 
 
 @dataclass
@@ -76,11 +74,6 @@ class Stimuli:
 
     def listing(self) -> str:
         return digest([json.dumps([list(self.ids), list(self.labels), list(self.categories)]).encode()])
-
-
-def natural_order(names: Iterable[str]) -> list[str]:
-    """2 before 10, whatever the letter case, the locale and the order of listing."""
-    return sorted(names, key=lambda name: (_natural(name), name))
 
 
 def check_count(n_images: int) -> None:

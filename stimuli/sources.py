@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from invariscope.config.options import BUILT_IN
+from invariscope.config.options import BUILT_IN, StimulusOptions
 from invariscope.errors import InputError, nearest, notify
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
 from invariscope.io.tables import TABLE_SUFFIXES, as_name, composed, read_list
@@ -62,6 +62,12 @@ def open_stimuli(
     else:
         stimuli = _label(read_dataset(source, image_axes, pixel_range, normalised, norms), labels, categories)
     return select(stimuli, categories, per_category)
+
+
+def open_stimuli_of(options: StimulusOptions, seed: int, norms: Norms) -> Stimuli:
+    """Open the stimuli that the options name."""
+    others = {name: getattr(options, name) for name in StimulusOptions.model_fields if name != "stimuli"}
+    return open_stimuli(options.stimuli, **others, seed=seed, norms=norms)
 
 
 def _open_listed(source: Path, categories: Sequence[str] | None, key: str | None, pixel_range: Range) -> Stimuli:

@@ -17,7 +17,8 @@ from invariscope.config.transforms import TRANSFORMS, View
 from invariscope.errors import InputError, blaming
 from invariscope.io.code import users_function
 from invariscope.io.seeds import seeded
-from invariscope.stimuli.pixels import BACKGROUND
+from invariscope.stimuli.pixels import BACKGROUND, as_8_bits
+from invariscope.stimuli.tensors import as_floats, on_device_of
 
 GROUP = 16
 _LUMA = (0.299, 0.587, 0.114)
@@ -35,6 +36,7 @@ class Viewer:
     def __init__(self, views: Sequence[View], fill: str, seed: int) -> None:
         self.views, self.fill, self.seed = views, fill, seed
         self._functions = {view.transform: _loaded(view.source) for view in views if view.source is not None}
+        self._unchecked: list[tuple[str, int, torch.Tensor]] = []
 
     def __call__(self, images: torch.Tensor, rows: Sequence[int], position: int) -> torch.Tensor:
         name, level, source = self.views[position]
@@ -53,7 +55,7 @@ class Viewer:
                 return _blur(images, level)
             case "noise":
                 noise = [rng.standard_normal(images.shape[1:], np.float32) for rng in generators]
-                return images.add(_beside(images, np.stack(noise)), alpha=level).clamp_(0, 1)
+                return images.add(on_device_of(images, np.stack(noise)), alpha=level).clamp_(0, 1)
             case "scramble":
                 return _scramble(images, int(level), generators)
             case "phase":
@@ -61,6 +63,19 @@ class Viewer:
         return _warp(
             _blur(images, (1 / level - 1) / 2) if name == "scale" and level < 1 else images, name, level, self.fill
         )
+
+    def check(self) -> None:
+        """Refuse a user's transform that has given NaN. On a GPU this comes after the loop, so that no step waits."""
+        unchecked, self._unchecked = self._unchecked, []
+        for name, row, is_finite in unchecked:
+            if not is_finite:
+                raise InputError(f"The transform {name} returns NaN or infinite values for image {row}.\n{_ADVICE}")
+
+    def sheet(self, image: torch.Tensor) -> NDArray[np.uint8]:
+        """Give the first (3, H, W) image and then each view of it, as (1 + views, H, W, 3), for a figure."""
+        original = as_floats(image[None].cpu()).float()
+        views = [original, *(self(original, [0], position) for position in range(len(self.views)))]
+        return as_8_bits(torch.cat(views).permute(0, 2, 3, 1).numpy())
 
     def _users(self, name: str, image: torch.Tensor, row: int) -> torch.Tensor:
         """One image at a time, each with its own seed, so that no result depends on the batch."""
@@ -74,8 +89,9 @@ class Viewer:
                 else type(view).__name__
             )
             raise InputError(f"The transform {name} returns {found} for {tuple(image.shape)}.\n{_ADVICE}")
-        if not bool(view.isfinite().all()):
-            raise InputError(f"The transform {name} returns NaN or infinite values for image {row}.\n{_ADVICE}")
+        self._unchecked.append((name, row, view.isfinite().all()))
+        if image.is_cpu:
+            self.check()
         return view.to(image)
 
 
@@ -86,15 +102,10 @@ def _loaded(source: Any) -> Callable[[torch.Tensor], Any]:
         return function
 
 
-def _beside(images: torch.Tensor, values: NDArray[Any]) -> torch.Tensor:
-    tensor = torch.from_numpy(values)
-    return (tensor.pin_memory() if images.is_cuda else tensor).to(images.device, non_blocking=True)
-
-
 def _blur(images: torch.Tensor, sigma: float) -> torch.Tensor:
     if not sigma:
         return images
-    down, across = (_beside(images, _gaussian(side, sigma)) for side in images.shape[2:])
+    down, across = (on_device_of(images, _gaussian(side, sigma)) for side in images.shape[2:])
     return down @ images.contiguous() @ across.T
 
 
@@ -111,7 +122,7 @@ def _warp(images: torch.Tensor, name: str, level: float, fill: str) -> torch.Ten
     pixels = torch.cat([pixels, pixels.new_full((1, 3 * batch), BACKGROUND / 255)])
     view = torch.zeros_like(pixels[:-1])
     for index, weight in _corners(name, level, fill, height, width):
-        view.addcmul_(pixels.index_select(0, _beside(images, index)), _beside(images, weight))
+        view.addcmul_(pixels.index_select(0, on_device_of(images, index)), on_device_of(images, weight))
     return view.view(height, width, batch, 3).permute(2, 3, 0, 1)
 
 
@@ -143,7 +154,7 @@ def _scramble(images: torch.Tensor, count: int, generators: Sequence[np.random.G
     """Where the tiles do not divide a side, the rows or columns that are left over stay at its end."""
     height, width = (side // count for side in images.shape[2:])
     tiles = images[:, :, : count * height, : count * width].unflatten(3, (count, width)).unflatten(2, (count, height))
-    orders = _beside(images, np.stack([rng.permutation(count**2) for rng in generators]))
+    orders = on_device_of(images, np.stack([rng.permutation(count**2) for rng in generators]))
     each = torch.arange(len(images), device=images.device)[:, None]
     moved = tiles[each, :, orders // count, :, orders % count].unflatten(1, (count, count))
     view = images.clone()
@@ -155,7 +166,7 @@ def _phase(images: torch.Tensor, share: float, generators: Sequence[np.random.Ge
     """The random phase is that of white noise, whose symmetry keeps the picture real. The mean stays."""
     height, width = images.shape[2:]
     phase = torch.fft.rfft2(
-        _beside(images, np.stack([rng.random((1, height, width), np.float32) - 0.5 for rng in generators]))
+        on_device_of(images, np.stack([rng.random((1, height, width), np.float32) - 0.5 for rng in generators]))
     ).angle()
     phase[..., :: height // 2 if height % 2 == 0 else height, :: width // 2 if width % 2 == 0 else width] = 0
     turned = torch.fft.rfft2(images) * torch.exp(1j * share * phase)

@@ -22,6 +22,7 @@ S4 = {
 _R = 0.5**0.5
 S4_R = np.array([[1, _R, 0, 0], [_R, 1, 0, 0.5], [0, 0, 1, _R], [0, 0.5, _R, 1]])
 S4_INVARIANCE = _R - 0.125
+QUIET = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
 PIXELS = ("pixels", "raw", "pixels")
 
 

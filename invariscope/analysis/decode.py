@@ -18,10 +18,10 @@ from invariscope.config.options import DecodeOptions
 from invariscope.errors import InputError, keeping_notices, series, some
 from invariscope.io import progress
 from invariscope.io.files import numeric
+from invariscope.io.order import natural_order
 from invariscope.report.answers import Question, answer, closing, number, place
 from invariscope.report.charts import Chart, Figures, Item, Shelf, axes, packed
 from invariscope.report.figures.matrices import map_figure
-from invariscope.stimuli.records import natural_order
 from invariscope.store.records import Floats, Integers, Key
 from invariscope.store.saved import SavedRun
 from invariscope.store.statistics import Estimate

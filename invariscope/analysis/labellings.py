@@ -7,8 +7,8 @@ import numpy as np
 
 from invariscope.analysis.matching import ID_NAMES, match_ids
 from invariscope.errors import InputError, counted, nearest, notify, some
+from invariscope.io.order import natural_order
 from invariscope.io.tables import as_name, cell_of, find_header, heading, other_columns, read_table
-from invariscope.stimuli.records import natural_order
 from invariscope.store.records import Integers
 from invariscope.store.saved import SavedRun
 

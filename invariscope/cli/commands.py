@@ -40,9 +40,8 @@ def layers(values: dict[str, Any]) -> None:
     everything = values.pop("all")
     settings = resolve(values | {"stimuli": "textures"})
 
-    from invariscope.models.backbone import examine, load_backbone
+    from invariscope.models.backbone import examine, load_backbone, spec_of
     from invariscope.models.discovery.layers import no_such_layer
-    from invariscope.pipeline.inputs import spec_of
 
     for entry in (entry for entry in settings.entries if not entry.control_for):
         downloads = entry.weights == "pretrained" and ".py:" not in entry.model

@@ -4,12 +4,21 @@ import argparse
 import gc
 import io
 import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from invariscope.config.options import Checked, CompareOptions, DecodeOptions, EncodeOptions, Options, ReportOptions
-from invariscope.errors import InputError, Notice, nearest
+from invariscope.config.options import (
+    DEBUG_HELP,
+    Checked,
+    CompareOptions,
+    DecodeOptions,
+    EncodeOptions,
+    Options,
+    ReportOptions,
+)
+from invariscope.errors import InputError, Notice, as_command, nearest
 
 _LAYER_FLAGS = ("model", "weights", "state_key", "size", "granularity", "layers", "layout", "config")
 
@@ -22,7 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed, unknown = parser.parse_known_args(arguments)
     values = vars(parsed)
     command = values.pop("command")
-    with warnings.catch_warnings():
+    debug = values.get("debug") if command == "run" else values.pop("debug")
+    with warnings.catch_warnings(), as_command():
         warnings.simplefilter("always", Notice)
         warnings.showwarning = _show
         try:
@@ -35,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
             getattr(commands, command)(values)
         except InputError as error:
+            if debug:
+                traceback.print_exc()
             print(f"error: {error}", file=sys.stderr)
             return 2
         except ChildProcessError as error:
@@ -92,6 +104,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     export("--what", choices=["rdms", "features", "coordinates"], default="rdms", help="default: rdms")
     export("--level", choices=["image", "category"], default="image", help="default: image")
     export("--overwrite", action="store_true", help="replace FILE if it exists")
+    for name in commands.keys() - {"run"}:  # a run has it among its options, which reach every rank
+        commands[name].add_argument("--debug", action="store_true", help=DEBUG_HELP)
     return parser, commands
 
 

@@ -86,6 +86,12 @@ def _narrow(value: Any) -> Any:
     return _lower(value)
 
 
+def _logger(value: Any) -> Any:
+    if _lower(value) not in ("wandb", "mlflow") and not hasattr(value, "log_metrics"):
+        raise ValueError("give wandb, mlflow or, from Python, a Lightning logger. TensorBoard and CSV are always on")
+    return _lower(value)
+
+
 def _writable(text: str) -> str:
     check_text("The text", [text])
     return text
@@ -103,6 +109,7 @@ Triple = Annotated[tuple[T, T, T], BeforeValidator(_triple)]
 Band = Word[Literal["ci", "sem"]]
 Fill = Word[Literal["mirror", "wrap", "grey"]]
 Span = Annotated[tuple[float, float], AfterValidator(_rising)]
+DEBUG_HELP = "show the whole chain of an error's causes, and Lightning's own warnings"
 _MATRIX_RANGE = "fix the matrices' colours, such as -1 1 (default: each matrix's own range)"
 
 
@@ -148,8 +155,8 @@ class ModelOptions(Checked):
     std: Triple[Annotated[float, Field(gt=0)]] | None = None
 
 
-class RunOptions(Checked):
-    """What holds for the whole run."""
+class StimulusOptions(Checked):
+    """Which images are meant, and how they are read."""
 
     stimuli: Any = option(
         "textures",
@@ -165,6 +172,11 @@ class RunOptions(Checked):
     pixel_range: Span | None = option(None, "VALUE", "black and white, in an array or in files of more than 8 bits", 2)
     normalised: bool = option(False, "", "a Dataset from Python is already normalised for its model")
     per_category: Count | None = option(None, "N", "images per category (default: 4 textures; otherwise all)")
+
+
+class RunOptions(StimulusOptions):
+    """What holds for the whole run."""
+
     measures: Distinct[Word[MeasureName]] | None = option(
         None, "M", f"{', '.join(get_args(MeasureName))} (default: the first three, as far as the stimuli allow)", "+"
     )
@@ -196,6 +208,10 @@ class RunOptions(Checked):
     )
     no_figures: bool = option(False, "", "skip the figures and the page; `invariscope report` makes them later")
     dry_run: bool = option(False, "", "print the plan and stop")
+    logger: Several[Annotated[Any, AfterValidator(_logger)]] | None = option(
+        None, "NAME", "also send the numbers and figures to wandb or mlflow", "+"
+    )
+    debug: bool = option(False, "", DEBUG_HELP)
     config: Text | None = option(None, "FILE", "a YAML file, or a preset such as study")
     seed: Seed = option(0, "N", "for textures, untrained weights and views (default: 0)")
     out: Path | None = option(None, "DIR", "default: a new folder in runs/")

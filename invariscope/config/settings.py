@@ -4,16 +4,17 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 from invariscope.config.files import find_config, read_config, with_option_names
-from invariscope.config.options import BUILT_IN, ModelOptions, Options, RunOptions, check, given
+from invariscope.config.options import BUILT_IN, ModelOptions, Options, RunOptions, StimulusOptions, check, given
 from invariscope.config.transforms import DEFAULT_TRANSFORMS, views_of
 from invariscope.errors import InputError, blaming, check_text
 
 _LONGEST_NAME = 255
 RANDOM = "+random"
 _FROM_PYTHON = " from Python>"
+Stimuli = TypeVar("Stimuli", bound=StimulusOptions)
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,11 @@ def _check_entries(entries: list[ModelConfig], run: RunOptions) -> None:
         views_of(run.transforms)
 
 
+def with_absolute_paths(options: Stimuli) -> Stimuli:
+    """Make the paths of the stimuli and their labels absolute, as a run's are."""
+    return options.model_copy(update=_anchored(given(options, StimulusOptions), Path.cwd()))
+
+
 def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
     for key in ("stimuli", "labels", "out"):
         value = values.get(key)
@@ -211,17 +217,23 @@ def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], mea
     values = {
         key: getattr(run, key)
         for key in RunOptions.model_fields
-        if key not in ("config", "out", "dry_run", "no_figures")
+        if key not in ("config", "out", "dry_run", "no_figures", "logger", "debug")
     }
     values |= {"stimuli": describe(run.stimuli), "measures": measures, "memory": run.memory and f"{run.memory}B"}
     values["transforms"] = run.transforms and [describe(spec) for spec in run.transforms]
     models = []
     for entry in settings.entries:
-        own = {key: getattr(entry.options, key) for key in ModelOptions.model_fields} | dict(resolved[entry.label])
-        own |= {"model": describe(entry.model), "weights": entry.weights, "label": entry.label}
-        own["size"] = "{}x{}".format(*own["size"])
+        own = entry_config(entry, resolved[entry.label])
         if not entry.control_for:
-            models.append({key: value for key, value in own.items() if value not in (None, {})})
+            models.append(own)
         elif entry.model == "pixels":
             values["size"] = own["size"]
     return {key: value for key, value in values.items() if value is not None} | {"models": models}
+
+
+def entry_config(entry: ModelConfig, resolved: Mapping[str, Any]) -> dict[str, Any]:
+    """One model's options as a config spells them. `resolved` has the values that were left to the model."""
+    own = {key: getattr(entry.options, key) for key in ModelOptions.model_fields} | dict(resolved)
+    own |= {"model": describe(entry.model), "weights": entry.weights, "label": entry.label}
+    own["size"] = "{}x{}".format(*own["size"])
+    return {key: value for key, value in own.items() if value not in (None, {})}

@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ class _End(NamedTuple):
 
 
 @contextmanager
-def ending_together() -> Iterator[None]:
+def ending_together(debug: bool) -> Iterator[None]:
     """A thread on each rank all-gathers how it stands, over a gloo group of its own.
 
     So it hears of a failure while the rank computes or waits in NCCL, and notices a rank that was killed.
@@ -52,6 +53,8 @@ def ending_together() -> Iterator[None]:
         own.append(_End(0))
     except BaseException as error:
         status, cause = (2, str(error)) if isinstance(error, InputError) else (1, brief(error))
+        if debug:  # now, since the launcher may end this rank as soon as another has left
+            say(f"Rank {dist.get_rank()}: {traceback.format_exc()}")
         own.append(_End(status, f"Rank {dist.get_rank()} failed: {cause}"))
         atexit.register(_leave, status)  # it runs before Lightning's handler, which under NCCL waits for the peers
         raise

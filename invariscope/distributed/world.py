@@ -4,7 +4,7 @@ import os
 import threading
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -12,6 +12,7 @@ from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import ClusterEnvironment, LightningEnvironment, TorchElasticEnvironment
 from lightning.fabric.strategies import DDPStrategy as FabricDDP
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import DDPStrategy
 
 from invariscope.config.options import RunOptions
@@ -75,9 +76,15 @@ class World:
                 "expected. Check the launcher's settings."
             )
 
-    def trainer(self, callbacks: list[Callback]) -> Trainer:
-        strategy = DDPStrategy(timeout=_PATIENCE) if self.world_size > 1 else "auto"
-        return quiet_trainer(strategy=strategy, callbacks=callbacks, logger=False, **self._hardware())
+    def trainer(self, callbacks: list[Callback], precision: str) -> Trainer:
+        """Mixed precision is given as a plugin, since by name Lightning would replace float16 by bfloat16 on a CPU."""
+        arguments = self._hardware()
+        arguments["strategy"] = DDPStrategy(timeout=_PATIENCE) if self.world_size > 1 else "auto"
+        if precision in ("bf16-mixed", "16-mixed"):
+            arguments["plugins"].append(MixedPrecision(cast(Any, precision), self.accelerator))
+        off = ("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "use_distributed_sampler")
+        arguments.update(dict.fromkeys(off, False))
+        return Trainer(callbacks=callbacks, logger=False, **arguments)
 
     def broadcast(self, value: T | None) -> T:
         box = [value]
@@ -100,11 +107,6 @@ class World:
             "num_nodes": self.world_size // len(self.indices),
             "plugins": [self.environment],
         }
-
-
-def quiet_trainer(**arguments: Any) -> Trainer:
-    off = ("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "use_distributed_sampler")
-    return Trainer(**dict.fromkeys(off, False), **arguments)  # type: ignore[arg-type]
 
 
 def find_world(run: RunOptions) -> World:

@@ -1,7 +1,7 @@
 """What a measure is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ from invariscope.engine.accumulators import Accumulator
 from invariscope.engine.activation import Activation
 from invariscope.engine.plan import Footprint
 from invariscope.models.records import Layer
-from invariscope.stimuli.datamodule import Batch
+from invariscope.stimuli.batches import Batch
 from invariscope.stimuli.views import deal_groups
 from invariscope.store.records import Arrays, Integers
 from invariscope.store.saved import SavedRun
@@ -106,6 +106,11 @@ class Measure(ABC):
     @abstractmethod
     def finish(self, sums: Arrays, design: Design) -> Finished:
         """From the partial sums of all passes and ranks, which it may overwrite, and the layer's `width`."""
+
+    def logged(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+        """Pick from one layer's rows the numbers that loggers get, each by what follows the layer in its name."""
+        value = rows[0][self.columns[0]] if rows else None
+        return {} if value is None else {"": value}
 
     def more_tables(self, run: SavedRun) -> Iterator[tuple[str, Iterator[pd.DataFrame]]]:
         """Tables that follow from the saved arrays, by name, a layer at a time."""

@@ -15,7 +15,7 @@ from invariscope.errors import notify, some
 from invariscope.measures.base import Design, Finished, Measure
 from invariscope.measures.correlation import category_arrays, no_correlation
 from invariscope.models.records import Layer
-from invariscope.stimuli.datamodule import Batch
+from invariscope.stimuli.batches import Batch
 from invariscope.store import statistics
 from invariscope.store.records import Arrays
 from invariscope.store.saved import SavedRun

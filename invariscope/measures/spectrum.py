@@ -1,6 +1,8 @@
 """The spectrum: the log amplitude of a layer's feature maps over spatial frequency, along the diagonal."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +13,7 @@ from invariscope.engine.plan import Footprint
 from invariscope.engine.sizes import CHUNK
 from invariscope.measures.base import Design, Finished, Measure
 from invariscope.models.records import Layer
-from invariscope.stimuli.datamodule import Batch
+from invariscope.stimuli.batches import Batch
 from invariscope.store.records import Arrays
 
 
@@ -36,6 +38,9 @@ class Spectrum(Measure):
         values = sums["mean"] - sums["mean"][0]
         trouble = "" if np.isfinite(values).all() else "the spectrum is undefined, since activations are not finite."
         return Finished([(2 * k / int(sums["side"]), value) for k, value in enumerate(values.tolist())], {}, trouble)
+
+    def logged(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+        return {"": rows[-1]["log_amplitude"]}
 
 
 class _LogAmplitude(Accumulator):

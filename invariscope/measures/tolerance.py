@@ -3,12 +3,14 @@
 Images are compared within small groups. A group's originals come first, and are kept while each view comes.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from invariscope.config.transforms import View
 from invariscope.distributed import collectives
 from invariscope.engine import kernels
 from invariscope.engine.accumulators import Accumulator
@@ -17,7 +19,7 @@ from invariscope.engine.plan import Footprint
 from invariscope.measures.base import Design, Finished, Measure
 from invariscope.measures.correlation import no_correlation
 from invariscope.models.records import Layer
-from invariscope.stimuli.datamodule import Batch, Part
+from invariscope.stimuli.batches import Batch, Part
 from invariscope.store.records import Arrays, Floats
 from invariscope.store.tolerances import PerImage
 
@@ -89,6 +91,10 @@ class Tolerance(Measure):
             for row in np.concatenate(saved.extremes(views))
         ]
         return Finished(table, saved.arrays(), trouble, pictured)
+
+    def logged(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+        named = {str(View(row["transform"], row["level"])): row["tolerance"] for row in rows}
+        return {view: value for view, value in named.items() if value is not None}
 
 
 def _shape(design: Design) -> tuple[int, int, int, int]:

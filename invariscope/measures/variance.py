@@ -7,7 +7,7 @@ from invariscope.engine.activation import Activation
 from invariscope.engine.plan import Footprint
 from invariscope.measures.base import Design, Finished, Measure
 from invariscope.models.records import Layer
-from invariscope.stimuli.datamodule import Batch
+from invariscope.stimuli.batches import Batch
 from invariscope.store.records import Arrays
 
 

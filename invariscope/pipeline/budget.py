@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
-from pydantic import ByteSize
 
 from invariscope.config.options import RunOptions
 from invariscope.distributed.world import World
 from invariscope.engine import memory, plan
 from invariscope.engine.plan import Piece, Plan, Work
-from invariscope.errors import InputError, notify
+from invariscope.errors import InputError, notify, size_text
 from invariscope.io.threads import MOST_THREADS, cores
 from invariscope.measures import MEASURES
 from invariscope.pipeline.selection import Model
@@ -49,7 +49,9 @@ def work_of(model: Model, world: World, deep: bool) -> Work:
         6 if design.views else 2
     )
     image_bytes = int(_HEADROOM * trial.peak_bytes) + copies + pixels
-    return Work(tuple(pieces), len(design.ids), image_bytes, world.world_size, design.on_gpu, trial.largest_bytes)
+    group_bytes = pixel_bytes(model.fit, True) * int(np.bincount(design.groups).max()) if design.views else 0
+    sizes = trial.largest_bytes, group_bytes
+    return Work(tuple(pieces), len(design.ids), image_bytes, world.world_size, design.on_gpu, *sizes)
 
 
 def pixel_bytes(how: Fit, deep: bool) -> int:
@@ -159,7 +161,3 @@ def in_words(label: str, work: Work, made: Plan) -> str:
     if len(made.passes) > 20:
         lines.append(f"  and {len(made.passes) - 20} more")
     return "\n".join(lines)
-
-
-def size_text(count: int) -> str:
-    return ByteSize(count).human_readable(decimal=True, separator=" ")

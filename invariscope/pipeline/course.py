@@ -28,7 +28,7 @@ from invariscope.store.folder import RunFolder
 
 def run_course(settings: Settings) -> Path | None:
     """Returns the finished run's folder, or None for a dry run."""
-    with _undisturbed(), keeping_notices() as notices:
+    with _undisturbed(settings.run.debug), keeping_notices() as notices:
         run, inputs = settings.run, Inputs(settings)
         world = find_world(run)
         if run.dry_run:
@@ -37,7 +37,7 @@ def run_course(settings: Settings) -> Path | None:
                 print("\n".join(budget.in_words(model.info.label, model.work, model.plan) for model in plan.models))
             return None
         world.join()
-        with ending_together() if find_launcher() and world.world_size > 1 else nullcontext():
+        with ending_together(run.debug) if find_launcher() and world.world_size > 1 else nullcontext():
             known = [free for free in world.all_gather(budget.free_memory(world, joined=True)) if free is not None]
             end = _on_other_ranks(inputs, world) if world.rank else _on_rank_0(inputs, world, min(known), notices)
         if isinstance(end, InputError):
@@ -61,7 +61,7 @@ def _on_rank_0(inputs: Inputs, world: World, free: int, notices: list[str]) -> P
         else:
             mend(folder.path, plan.config)
     if not run.no_figures and (plan.models or not is_drawn(folder.path)):
-        draw(folder.path, Look(run.band, run.matrix_range))
+        draw(folder.path, Look(run.band, run.matrix_range), run.debug)
     return world.broadcast(folder.path)
 
 
@@ -80,14 +80,14 @@ def _on_other_ranks(inputs: Inputs, world: World) -> Path | InputError:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Keep Lightning's advice off the terminal, and the caller's logging and random state as they were."""
+def _undisturbed(debug: bool) -> Iterator[None]:
+    """Keep the caller's logging and random state as they were. Lightning's advice is shown only for `debug`."""
     loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
     try:
         for logger in loggers:
             logger.setLevel(logging.WARNING)
         with warnings.catch_warnings(), seeded(None), float32_precision("ieee"):
-            warnings.filterwarnings("ignore", module="lightning")
+            warnings.filterwarnings("default" if debug else "ignore", module="lightning")
             yield
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise InputError(

@@ -3,18 +3,19 @@
 import json
 import shutil
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
-from invariscope.callbacks.figures import FigureCallback, Replay, loggers_in
-from invariscope.callbacks.process import Interruptible
-from invariscope.distributed.world import quiet_trainer
-from invariscope.errors import InputError, brief, notify
+from invariscope.callbacks.loggers import FigureLogger, log_figures
+from invariscope.errors import InputError, brief, notify, say
 from invariscope.io.files import filling, write_json
-from invariscope.report.runs import write_run_page
+from invariscope.pipeline.logs import log_curves
+from invariscope.report.runs import run_figures, write_run_page
 from invariscope.report.shown import Look
 from invariscope.store.saved import SavedRun
 
@@ -22,15 +23,17 @@ from invariscope.store.saved import SavedRun
 _ENDINGS = {".png": b"IEND", ".pdf": b"%%EOF", ".html": b"</html>"}
 
 
-def draw(path: Path, look: Look) -> None:
+def draw(path: Path, look: Look, debug: bool) -> None:
     again = f"To try again: invariscope report {path}"
     try:
         run = SavedRun(path)
         with filling(path, last="run.json") as staging, _hearing_threads():
-            callbacks = [Interruptible(), FigureCallback(run, band=look.band, matrix_range=look.matrix_range)]
-            hardware = {"accelerator": "cpu", "devices": 1, "plugins": [LightningEnvironment()]}
-            trainer = quiet_trainer(**hardware, logger=loggers_in(staging), callbacks=callbacks)
-            trainer.test(Replay(run), dataloaders=range(len(run.models)), verbose=False)
+            where: dict[str, Any] = {"save_dir": staging / "logs", "name": "", "version": ""}
+            board, table = TensorBoardLogger(**where, default_hp_metric=False), CSVLogger(**where)
+            log_curves(run, [table, board])
+            log_figures([FigureLogger(staging / "figures"), board], run_figures([run], look))
+            for logger in (board, table):
+                logger.finalize("success")
             write_run_page([run], staging, look, path.name)
             drawn = {
                 file.relative_to(staging).as_posix(): file.stat().st_size
@@ -42,6 +45,8 @@ def draw(path: Path, look: Look) -> None:
     except Exception as error:
         if isinstance(error.__cause__, OSError):
             raise InputError(f"The numbers are saved, and the figures are not. {error} {again}") from error
+        if debug:
+            say(traceback.format_exc())
         notify(f"The numbers are saved, and the figures failed ({brief(error)}). {again}")
 
 

@@ -1,6 +1,6 @@
 """The passes over the stimuli, each a `Trainer.test`. Their partial sums go to the run's folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from invariscope import cpu
 from invariscope.callbacks.process import Interruptible, Progress
 from invariscope.callbacks.saving import SavePass
 from invariscope.callbacks.stream import Feed, Stream
+from invariscope.callbacks.watched import Watched
 from invariscope.distributed.world import World
 from invariscope.engine import memory
 from invariscope.engine.module import FrozenBackbone
@@ -15,12 +16,11 @@ from invariscope.engine.plan import Piece, pass_cost, state_bytes
 from invariscope.errors import InputError
 from invariscope.io import progress
 from invariscope.measures import MEASURES
-from invariscope.models.backbone import in_format, weights_digest
-from invariscope.models.records import Backbone
+from invariscope.models.backbone import Examined, weights_digest
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.prepare import ModelPlan, RunPlan
 from invariscope.stimuli.cache import Pixels
-from invariscope.stimuli.datamodule import Loader, Step, StimulusModule, shard, shard_groups
+from invariscope.stimuli.datamodule import StimulusModule
 from invariscope.stimuli.views import Viewer
 from invariscope.store.folder import RunFolder
 from invariscope.store.passes import PassStore, Range
@@ -78,39 +78,49 @@ class _Passes:
     bar: Any
 
     def run(self, model: ModelPlan, store: PassStore | None) -> None:
-        is_reloaded = model.position not in self.inputs.loaded
-        backbone = in_format(self.inputs.backbone(model.position), model.profile.channels_last)
+        settings, is_reloaded = self.inputs.settings, model.position not in self.inputs.loaded
+        backbone = self.inputs.backbone(model.position)
         if store and is_reloaded and weights_digest(backbone, model.profile.used) != model.profile.weights_digest:
             raise InputError(
                 f"The weights of {model.info.label} have changed since the run began.\n"
                 "Put them back to go on, or start anew with another --out."
             )
+        module = FrozenBackbone(Examined(settings.entries[model.position], backbone, model.profile))
+        module.allow_tf32 = settings.run.precision == "tf32"
+        data = StimulusModule(self.pixels, module.preprocessing, batch_size=model.plan.batch_size)
+        data.threads, data.groups = self.plan.decoding.threads, model.design.groups if model.design.views else None
         for number, pieces in enumerate(model.plan.passes, 1):
             self.bar.set_description_str(
                 f"{model.info.label}, pass {number} of {len(model.plan.passes)}", refresh=False
             )
-            self._run_pass(model, backbone, pieces, store)
+            self._run_pass(model, module, data, pieces, store)
 
-    def _run_pass(self, model: ModelPlan, backbone: Backbone, pieces: Sequence[Piece], store: PassStore | None) -> None:
-        settings, world = self.inputs.settings, self.world
+    def _run_pass(
+        self,
+        model: ModelPlan,
+        module: FrozenBackbone,
+        data: StimulusModule,
+        pieces: Sequence[Piece],
+        store: PassStore | None,
+    ) -> None:
+        run = self.inputs.settings.run
         ranges = {Range(piece.measure, piece.layer, piece.features, piece.start, piece.stop): piece for piece in pieces}
-        feeds = dict(zip(ranges, self._feeds(model, pieces), strict=True))
-        viewing = [feed.layer for feed in feeds.values() if feed.measure.sees_views]
-        deepest = max((feed.layer for feed in feeds.values()), key=model.layers.index)
-        last = deepest, max(viewing, key=model.layers.index, default=deepest)
-        viewer = Viewer(model.design.views if viewing else (), settings.run.fill, settings.run.seed)
-        loader = Loader(
-            self.pixels, model.fit, self._steps(model), len(viewer.views), self.plan.decoding.threads, model.work.on_gpu
-        )
+        has_views = any(piece.footprint.views for piece in pieces)
+        viewer = Viewer(model.design.views, run.fill, run.seed) if has_views else None
+        stream = Stream(Watched.of(module), self._feeds(model, pieces), viewer)
+        module.last_layer = stream.layers[-1]
         callbacks = [
+            SavePass(stream, list(ranges), store, self._saved(ranges)),
+            Progress(self.bar, _flops(model, pieces) / len(data.test_dataloader())),
             Interruptible(),
-            Stream(backbone.module, list(feeds.values()), not settings.entries[model.position].options.no_token_norm),
-            Progress(self.bar, _flops(model, pieces) / len(loader)),
-            SavePass(feeds, store, lambda which: self.bar.update(_product_flops(ranges[which]))),
         ]
-        module = FrozenBackbone(backbone, model.profile, last, settings.run.precision, viewer)
         with cpu.reusing_memory():
-            world.trainer(callbacks).test(module, datamodule=StimulusModule(loader), verbose=False)
+            self.world.trainer(callbacks, run.precision).test(module, datamodule=data, verbose=False)
+
+    def _saved(self, ranges: dict[Range, Piece]) -> Callable[[Range], object]:
+        """This must not refer to `self`: the Trainer's cycles would then keep the arena alive."""
+        bar = self.bar
+        return lambda which: bar.update(_product_flops(ranges[which]))
 
     def _feeds(self, model: ModelPlan, pieces: Sequence[Piece]) -> list[Feed]:
         def sizes(pieces: Sequence[Piece]) -> list[int]:
@@ -125,9 +135,3 @@ class _Passes:
             accumulator.room = room
             feeds.append(Feed(measure, layers[piece.layer], piece.features, accumulator))
         return feeds
-
-    def _steps(self, model: ModelPlan) -> list[Step]:
-        how = model.plan.batch_size, self.world.rank, self.world.world_size
-        if model.design.views:
-            return shard_groups(model.design.groups, *how)
-        return [(rows, None) for rows in shard(model.work.n_images, *how)]

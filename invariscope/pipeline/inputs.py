@@ -2,13 +2,12 @@
 
 from functools import cached_property
 
-from invariscope.config.settings import ModelConfig, Settings
-from invariscope.models.backbone import load_backbone
-from invariscope.models.records import Backbone, ModelSpec, Preprocessing
+from invariscope.config.settings import Settings
+from invariscope.models.backbone import load_backbone, spec_of
+from invariscope.models.records import Backbone
 from invariscope.stimuli.datasets import Norm
-from invariscope.stimuli.pixels import Fit
 from invariscope.stimuli.records import Stimuli
-from invariscope.stimuli.sources import open_stimuli
+from invariscope.stimuli.sources import open_stimuli_of
 
 
 class Inputs:
@@ -18,9 +17,7 @@ class Inputs:
 
     @cached_property
     def stimuli(self) -> Stimuli:
-        names = ("categories", "labels", "key", "image_axes", "pixel_range", "per_category", "seed", "normalised")
-        run = self.settings.run
-        return open_stimuli(run.stimuli, **{name: getattr(run, name) for name in names}, norms=self._norms)
+        return open_stimuli_of(self.settings.run, self.settings.run.seed, self._norms)
 
     def _norms(self) -> set[Norm]:
         networks = (
@@ -34,12 +31,3 @@ class Inputs:
             self.loaded.clear()
             self.loaded[position] = load_backbone(spec_of(self.settings.entries[position], self.settings.run.seed))
         return self.loaded[position]
-
-
-def spec_of(config: ModelConfig, seed: int) -> ModelSpec:
-    names = ("args", "state_key", "size", "mean", "std", "granularity", "layers", "layout")
-    return ModelSpec(config.model, config.weights, seed=seed, **{name: getattr(config.options, name) for name in names})
-
-
-def fit_of(config: ModelConfig, how: Preprocessing) -> Fit:
-    return Fit(how.size, how.resample, how.crop_fraction if config.options.fit == "crop" else None)

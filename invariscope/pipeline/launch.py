@@ -5,7 +5,7 @@ cannot work in a notebook, so it is given a command line of its own: `invariscop
 """
 
 import gc
-import importlib
+import importlib.util
 import json
 import os
 import platform
@@ -14,12 +14,13 @@ import sys
 import tempfile
 import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import cloudpickle
 
 from invariscope.config.settings import Settings
-from invariscope.distributed.launchers import check_launcher, find_launcher
+from invariscope.distributed.launchers import Launcher, check_launcher, find_launcher
 from invariscope.errors import InputError, blaming, notify
 from invariscope.io.tables import TEXT_SUFFIXES, table_text
 
@@ -29,9 +30,20 @@ _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE"
 
 
 def launch(settings: Settings) -> Path | None:
-    """Do the run. Returns its folder, or None for a dry run."""
-    launcher = find_launcher()
-    check_launcher(settings.run, launcher)
+    """Do the run, and send it to the user's loggers. Returns its folder, or None for a dry run."""
+    run, launcher = settings.run, find_launcher()
+    check_launcher(run, launcher)
+    for name in (name for name in run.logger or () if isinstance(name, str) and not importlib.util.find_spec(name)):
+        raise InputError(f"--logger {name} needs a package that is not installed: pip install {name}")
+    folder = _compute(replace(settings, run=run.model_copy(update={"logger": None})), launcher)
+    if folder and run.logger and not (launcher and launcher.rank):
+        from invariscope.pipeline.logs import send_to_users_loggers
+
+        send_to_users_loggers(folder, run)
+    return folder
+
+
+def _compute(settings: Settings, launcher: Launcher | None) -> Path | None:
     stimuli = settings.run.stimuli
     if isinstance(stimuli, Path) and stimuli.suffix.lower() in TEXT_SUFFIXES and stimuli.is_file():
         table_text(stimuli)  # one past the limits is refused before PyTorch takes its seconds to load
@@ -70,7 +82,7 @@ def _in_workers(settings: Settings) -> Path:
         raise InputError("Several devices need Linux or macOS; WSL will do. On Windows, pass --devices 1.")
     environment = {key: value for key, value in os.environ.items() if key not in _RANK_VARIABLES}
     environment |= {"PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path), "PYTHONIOENCODING": "utf-8"}
-    kind = text = ""
+    kind = text = causes = ""
     with tempfile.TemporaryDirectory(prefix="invariscope-", ignore_cleanup_errors=True) as scratch:
         with blaming("The model or the stimuli cannot be sent to other processes", "Use one device, or pass files."):
             Path(scratch, "settings").write_bytes(cloudpickle.dumps(settings))
@@ -87,7 +99,7 @@ def _in_workers(settings: Settings) -> Path:
                 print(printed, end="")
                 if name and not first.stdin.closed:
                     with suppress(FileNotFoundError):  # the first worker has just died, and the rest tidied up
-                        kind, text = json.loads(Path(scratch, name.strip()).read_bytes())
+                        kind, text, causes = json.loads(Path(scratch, name.strip()).read_bytes())
                     if kind == "notice":
                         notify(text)
                     else:
@@ -95,6 +107,6 @@ def _in_workers(settings: Settings) -> Path:
     if kind == "finished":
         return Path(text)
     if kind == "bad input":
-        raise InputError(text)
+        raise InputError(text) from ChildProcessError(causes)
     cause = text if kind == "crashed" else f"Status {first.returncode}: the system may have run out of memory."
     raise ChildProcessError(f"{cause}\nA process failed. The same command, with the same --out, keeps finished passes.")

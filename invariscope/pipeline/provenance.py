@@ -23,7 +23,7 @@ def identity_of(
     """All that decides the numbers, as JSON would give it back. Memory, batch size and devices do not."""
     run, by_label = settings.run, {}
     for model in models:
-        options, preprocessing = settings.entries[model.position].options, asdict(model.profile.preprocessing)
+        options, preprocessing = settings.entries[model.position].options, _recipe(model)
         by_label[model.info.label] = {
             "size": "{}x{}".format(*preprocessing.pop("size")),
             "weights": model.profile.weights_digest,
@@ -66,7 +66,7 @@ def record_of(model: Model, settings: Settings, world: World) -> dict[str, Any]:
         "weights": config.weights,
         "checkpoint": model.profile.source,
         "weights_digest": model.profile.weights_digest,
-        "preprocessing": asdict(model.profile.preprocessing),
+        "preprocessing": _recipe(model),
         "fit": config.options.fit,
         "token_norm": not config.options.no_token_norm,
         "fused": list(model.profile.trial.fused) if can_fuse else [],
@@ -79,6 +79,11 @@ def record_of(model: Model, settings: Settings, world: World) -> dict[str, Any]:
             for layer in model.layers
         },
     }
+
+
+def _recipe(model: Model) -> dict[str, Any]:
+    """The preprocessing, without `fit`, which has a key of its own."""
+    return {key: value for key, value in asdict(model.profile.preprocessing).items() if key != "fit"}
 
 
 def versions() -> dict[str, str]:

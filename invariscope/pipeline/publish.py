@@ -26,7 +26,7 @@ from invariscope.pipeline.execute import Executed
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.prepare import ModelPlan, RunPlan
 from invariscope.stimuli.cache import Pixels, Previews
-from invariscope.stimuli.pixels import BACKGROUND, as_8_bits
+from invariscope.stimuli.pixels import BACKGROUND
 from invariscope.stimuli.views import Viewer
 from invariscope.store.folder import RunFolder, is_whole, seal_of
 from invariscope.store.passes import PassStore
@@ -142,10 +142,8 @@ def _write_previews(file: Any, previews: Previews) -> None:
 
 def _views(model: ModelPlan, pixels: Pixels, fill: str) -> Any:
     """The first image, and each view of it."""
-    original, viewer = pixels.get(0, model.fit), Viewer(model.design.views, fill, model.design.seed)
-    image = torch.tensor(original).permute(2, 0, 1)[None] / (255 if original.dtype == np.uint8 else 1)
-    views = [image, *(viewer(image, [0], position) for position in range(len(viewer.views)))]
-    return as_8_bits(torch.cat(views).permute(0, 2, 3, 1).numpy())
+    viewer = Viewer(model.design.views, fill, model.design.seed)
+    return viewer.sheet(torch.tensor(pixels.get(0, model.fit)).permute(2, 0, 1))
 
 
 def _finish(model: ModelPlan, store: PassStore, into: Any, tables: Tables) -> list[int]:

@@ -13,10 +13,10 @@ from invariscope.config.transforms import views_of
 from invariscope.errors import InputError, notify, some
 from invariscope.measures import MEASURES
 from invariscope.measures.base import Design
-from invariscope.models.backbone import BackboneProfile, examine
+from invariscope.models.backbone import BackboneProfile, examine, spec_of
 from invariscope.models.discovery.layers import no_such_layer
 from invariscope.models.records import Layer
-from invariscope.pipeline.inputs import Inputs, fit_of, spec_of
+from invariscope.pipeline.inputs import Inputs
 from invariscope.stimuli.pixels import Fit, as_8_bits, fit
 from invariscope.stimuli.views import Viewer
 from invariscope.store.records import KINDS, LayerInfo, ModelInfo
@@ -75,7 +75,7 @@ def examine_models(inputs: Inputs, design: Design, device: torch.device | None) 
     configs, run, measures, models = inputs.settings.entries, inputs.settings.run, design.measures, []
     for position, config in enumerate(configs):
         try:
-            how = fit_of(config, inputs.backbone(position).preprocessing)
+            how = Fit.of(inputs.backbone(position).preprocessing)
             own = replace(design, views=views_of(run.transforms, how.size) if run.transforms else ())
             transforms = _try_transforms(inputs, own, how)
             profile = examine(inputs.backbone(position), spec_of(config, run.seed), device)

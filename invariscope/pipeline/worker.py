@@ -13,14 +13,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from invariscope.errors import InputError, Notice
+from invariscope.errors import InputError, Notice, as_command
 from invariscope.pipeline.launch import MARK, run_here
 
 
-def _send(scratch: Path, kind: str, text: object) -> None:
+def _send(scratch: Path, kind: str, text: object, causes: str = "") -> None:
     """The text goes through a file: only a short write to the shared pipe is sure to arrive in one piece."""
     name = secrets.token_hex(8)
-    (scratch / name).write_text(json.dumps([kind, str(text)]))
+    (scratch / name).write_text(json.dumps([kind, str(text), causes]))
     sys.stdout.flush()
     os.write(sys.stdout.fileno(), f"{MARK}{name}\n".encode())
 
@@ -29,6 +29,10 @@ def _leave_when_dismissed(scratch: Path) -> None:
     os.read(sys.stdin.fileno(), 1)
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
+
+
+def _causes() -> str:
+    return f"In the process of rank {os.environ.get('LOCAL_RANK', 0)}:\n{traceback.format_exc()}"
 
 
 def _main(scratch: Path) -> None:
@@ -47,11 +51,12 @@ def _main(scratch: Path) -> None:
     warnings.simplefilter("always", Notice)
     warnings.showwarning = show
     try:
-        outcome = "finished", str(run_here(pickle.loads((scratch / "settings").read_bytes())))
+        with as_command():  # the caller's process puts the messages into its own words
+            outcome = "finished", str(run_here(pickle.loads((scratch / "settings").read_bytes()))), ""
     except InputError as error:
-        outcome = "bad input", str(error)
+        outcome = "bad input", str(error), _causes()
     except BaseException:
-        outcome = "crashed", traceback.format_exc()
+        outcome = "crashed", _causes(), ""
     try:
         _send(scratch, *outcome)
     except OSError:  # dismissed meanwhile, or the disk is full

@@ -42,9 +42,19 @@ def _figures(runs: Sequence[SavedRun], look: Look) -> Figures:
     for run in {run.info["stimuli"]["digest"]: run for run in runs}.values():
         yield "stimuli", stimulus_figure(run)
     models = shown_models(runs, side_by_side=True)
+    yield from matrix_figures(models, look)
+    yield from measure_figures(models, look)
+
+
+def matrix_figures(models: Sequence[ShownModel], look: Look) -> Figures:
+    """For each model and kind of features, the matrices of its layers."""
     for model in (model for model in models if model.matrix_keys()):
         for kind in [kind for kind in model.info.kinds if kind != "cls"] or model.info.kinds:
             yield f"matrices-{model.label}-{kind}", matrix_figure(model, kind, look.matrix_range)
+
+
+def measure_figures(models: Sequence[ShownModel], look: Look) -> Figures:
+    """The figures of each measure that has a table."""
     for name, table in _tables(models).items():
         yield from SECTIONS[name].figures(numeric(table), models, look.band)
 

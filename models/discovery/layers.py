@@ -7,7 +7,8 @@ from typing import Literal
 
 import torch
 
-from invariscope.errors import InputError, blaming, nearest, some
+from invariscope.errors import InputError, errors_for_python, nearest, some
+from invariscope.models.blame import blaming_network
 from invariscope.models.discovery.blocks import Blocks
 from invariscope.models.discovery.layouts import EXAMPLES, Layouts
 from invariscope.models.discovery.probe import Seen, Trace, probe
@@ -30,6 +31,7 @@ class Choice:
     """Everything that a pattern could have named."""
 
 
+@errors_for_python(keep_flags=True)
 def find_layers(
     module: torch.nn.Module,
     size: tuple[int, int],
@@ -53,8 +55,8 @@ def find_layers(
     if granularity not in GRANULARITIES:
         raise InputError(f"There is no granularity {granularity!r}. {nearest(granularity, GRANULARITIES)}")
     backbone = Backbone(uncompiled(module), channels_last=False)
-    what = f"The module does not run on images of {size[0]}x{size[1]}"
-    with evaluating(module), eager(), blaming(what, "Check the size."):
+    what = f"on images of {size[0]}x{size[1]}"
+    with evaluating(module), eager(), blaming_network(backbone.module, what, "Check the size."):
         trace = probe(backbone, size)
     choice = choose(backbone, trace, granularity, [layers] if isinstance(layers, str) else layers, layout)
     if choice.unmatched:

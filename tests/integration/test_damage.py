@@ -199,5 +199,5 @@ def test_a_long_plain_cnn_lists_every_block_and_crossvit_says_what_to_do():
     network = timm.create_model("crossvit_tiny_240", depth=[[1, 1, 0]])
     with pytest.raises(InputError, match="--layers") as refusal:
         find_layers(network, (240, 240))
-    suggested = str(refusal.value).rpartition("--layers ")[2].rstrip(".")
+    suggested = str(refusal.value).rpartition("--layers ")[2].splitlines()[0]
     assert find_layers(network, (240, 240), suggested)[0].layout.grid == (14, 14)

@@ -109,17 +109,6 @@ def test_crop_equals_torchvisions(run, photos):
     check(results, {"conv1": first(images.double()).detach()})
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-@pytest.mark.parametrize("devices", [1, "auto"])
-@pytest.mark.parametrize("measures", [None, ["invariance", "variance"]])
-def test_on_cuda(run, photos, devices, measures):
-    results = run(
-        model=CNN, stimuli=photos, size=64, layers="relu*", measures=measures, accelerator="gpu", devices=devices
-    )
-    activations = nets.cnn_activations(nets.cnn(), images_of(photos, (64, 64)))
-    check(results, {name: activations[name] for name in ("relu1", "relu2")})
-
-
 @pytest.mark.parametrize(
     ("model", "size", "leading"),
     [

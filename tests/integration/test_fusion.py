@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from invariscope import Notice, cpu
-from invariscope.models.fusion import fused
+from invariscope.models.fusion import Fusion
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), np.uint8)
 PICTURES[1] = 7
@@ -130,9 +130,9 @@ def test_a_fused_block_hides_no_nan_and_no_overflow(spoiled):
     maps[1, :, :2, :2] = spoiled
     with torch.no_grad():
         plain = copy.deepcopy(block)(maps)
-        with fused(block) as used:
+        with (fusion := Fusion(block)).applied():
             block(maps[:1])
-            assert len(used) == 3
+            assert len(fusion.used) == 3
             torch.testing.assert_close(block(maps), plain, equal_nan=True)
 
 

@@ -54,7 +54,7 @@ class Tokens(nn.Module):
 
 def features_of(network, patches, **how):
     layer = find_layers(network, (2, 2), **how)[-1]
-    activation = network(torch.tensor(patches, dtype=torch.float32).view(1, 1, 2, 2).repeat(1, 3, 1, 1))
+    activation = network(torch.tensor(patches, dtype=torch.float32).view(1, 1, 2, 2).repeat(1, 3, 1, 1)).detach()
     return {kind: float(Activation(activation, layer.layout, False).features(kind)[0, 0]) for kind in layer.widths}
 
 

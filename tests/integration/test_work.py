@@ -22,7 +22,7 @@ def test_each_file_is_decoded_once_for_all_passes_models_and_pictures(run, photo
     results = run(
         models=[{"model": CNN, "size": 96}, {"model": nets.vit(), "size": 16}],
         stimuli=photos,
-        memory="6MB",
+        memory="7MB",
         transforms="flip",
     )
     assert results.info["plan"][CNN]["passes"] > 1

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from invariscope import InputError
 from invariscope.callbacks.stream import Feed, Stream
+from invariscope.callbacks.watched import Watched
 from invariscope.engine import FeatureMapVariance, PairInvariance, PearsonMatrix
 from invariscope.engine.sizes import CHUNK
 from invariscope.measures import MEASURES
 from invariscope.models.records import Layer, Layout, Point
-from invariscope.stimuli.datamodule import Batch, shard
+from invariscope.stimuli.batches import Batch, shard
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
@@ -172,7 +173,7 @@ def stream_one_batch(device):
     metrics = {"correlation": lambda: PearsonMatrix(4), "invariance": lambda: PairInvariance(4, 2)}
     fed = [Feed(MEASURES[name], layer, kind, metrics[name]()) for kind in ("pooled", "raw", "cls") for name in metrics]
     fed.append(Feed(MEASURES["variance"], layer, "", FeatureMapVariance(4)))
-    stream, index = Stream(network, fed, token_norm=True), torch.arange(4, device=device)
+    stream, index = Stream(Watched(network, [layer], token_norm=True), fed), torch.arange(4, device=device)
     stream.feed(layer, Batch(index, index // 2, index), torch.randn(4, 700, 400, device=device))
     return [state for feed in fed for state in feed.accumulator.metric_state.values()]
 

@@ -7,7 +7,8 @@ import torch
 
 from invariscope import InputError
 from invariscope.callbacks.saving import SavePass
-from invariscope.callbacks.stream import Feed
+from invariscope.callbacks.stream import Feed, Stream
+from invariscope.callbacks.watched import Watched
 from invariscope.config.options import RunOptions
 from invariscope.distributed import world
 from invariscope.distributed.launchers import find_launcher
@@ -61,7 +62,9 @@ def test_only_rank_0_copies_matrices_to_the_host(monkeypatch):
     metric = PearsonMatrix(2)
     metric.update(torch.randn(2, 5))
     monkeypatch.setattr(torch.Tensor, "numpy", lambda *arguments, **more: pytest.fail("copied"))
-    SavePass({"range": Feed(None, None, "", metric)}, None, print).on_test_end(None, None)
+    SavePass(Stream(Watched(None, [], False), [Feed(None, None, "", metric)]), ["range"], None, print).on_test_end(
+        None, None
+    )
     assert not metric.store.numel()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from helpers import ROOT, TESTS, Listened, close
+from helpers import QUIET, ROOT, TESTS, Listened, close
 
 from invariscope import InputError, Notice
 from invariscope.callbacks import CorrelationCallback, InvarianceCallback, VarianceCallback
@@ -20,7 +20,7 @@ from invariscope.models import find_layers
 
 def test_the_example_in_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"## In your own Trainer.*?```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    (code,) = re.findall(r"## In a training loop.*?```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
     example = {"__name__": "example"}
     exec(code, example)
     history = [row for row in example["invariance"].history if (row["features"], row["layer"]) == ("pooled", "3")]
@@ -48,8 +48,9 @@ def test_matrices_and_variance_in_a_test_loop():
     expected = nets.cnn_activations(nets.cnn(), images.double())
     for name in ("conv1", "head"):
         close(matrices.matrices["raw", name], np.corrcoef(expected[name].flatten(1)))
+    value = pytest.approx(reference.variance(expected["conv1"]))
     assert variance.history == [
-        {"epoch": 0, "layer": "conv1", "variance": pytest.approx(reference.variance(expected["conv1"]))}
+        {"epoch": 0, "step": 0, "stage": "test", "layer": "conv1", "depth": 0, "variance": value}
     ]
     assert not module.network.conv1._forward_hooks
 
@@ -78,7 +79,6 @@ def test_a_distributed_samplers_repeats_do_not_count(monkeypatch):
 
 IMAGES = torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 LOADER = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(IMAGES, torch.arange(8) % 2), batch_size=4)
-QUIET = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
 
 
 def watching(network):

@@ -65,7 +65,7 @@ def test_12_bits_in_16_reach_the_model_with_a_notice_whose_flag_works(pixels, tm
     (tmp_path / "in").mkdir()
     for n, values in enumerate(DARK[..., 0]):
         Image.fromarray(values).save(tmp_path / f"in/{n}.png")
-    with pytest.warns(Notice, match="dark.*--pixel-range 0 4095"):
+    with pytest.warns(Notice, match=r"dark.*pixel_range=\[0, 4095\]"):
         close(pixels(source, size="6x8").correlation(*PIXELS), np.corrcoef(DARK[..., 0].reshape(4, -1)), 1e-6)
     close(seen(source, pixel_range=(0, 4095))[..., 0], DARK[..., 0] / 4095, 1e-7)
 

@@ -337,7 +337,7 @@ def test_textures_are_seeded_distinct_and_matched():
 
 def test_a_folder_with_a_built_in_name_is_not_passed_over_in_silence(pixels, s4, monkeypatch):
     monkeypatch.chdir(s4.rename(s4.with_name("textures")).parent)
-    with pytest.warns(Notice, match=r"--stimuli \./textures"):
+    with pytest.warns(Notice, match=r'stimuli="\./textures"'):
         assert len(pixels("textures").ids) == 32
     assert len(pixels("./textures").ids) == 4
 

@@ -25,6 +25,7 @@ DEPTH_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.92, 256)))
 _TITLES = {"pooled": "Pooled features", "raw": "Raw features", "cls": "Class token"}
 _SPANS = {"attends": ("#000000", 0.11, "Attention"), "subsamples": ("#3C8DDE", 0.25, "Subsampling")}
 _MOST_TICKS = 120
+_MOST_NAMED_LAYERS = 8
 _BAND = ""
 """The band's key in a legend until it gets its name. No model has this label."""
 
@@ -138,6 +139,21 @@ def epoch_figure(table: pd.DataFrame, family: Sequence[ShownModel], measure: str
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         by_depth(panel, own, "epoch", "value")
     return titled(figure, title, family, depth_bar=True)
+
+
+@styled
+def training_figure(table: pd.DataFrame, measure: str, title: str, models: Sequence[ShownModel]) -> Figure:
+    """A measure over the steps of a fit, with a curve for each layer. Each value of `panel` gets a panel."""
+    groups = dict(iter(table.sort_values("step", kind="stable").groupby("panel", sort=False)))
+    figure, panels = panel_grid(len(groups), 4, measure)
+    for panel, (name, rows) in zip(panels, groups.items(), strict=True):
+        panel.set(title=short(str(name)), xlabel="Training step")
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        by_depth(panel, rows, "step", "value")
+    layers = next(iter(groups.values()))["layer"].unique()
+    if len(layers) > _MOST_NAMED_LAYERS:
+        return titled(figure, title, models, depth_bar=True)
+    return _finish(figure, title, models, dict(zip(layers, panels[0].lines, strict=True)), "")
 
 
 def panel_grid(count: int, most: int = 3, shared: str = "") -> tuple[Figure, list[Axes]]:

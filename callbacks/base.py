@@ -1,0 +1,329 @@
+"""What the measures' callbacks share: from a Trainer's loop to accumulators, and on to `history` and the logs."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule, Trainer
+
+from invariscope.callbacks import loaders
+from invariscope.callbacks.capacity import must_slice
+from invariscope.callbacks.handover import Handover
+from invariscope.callbacks.loggers import log_from_callback, log_options
+from invariscope.callbacks.stream import Feed, Stream, StreamCallback
+from invariscope.callbacks.watched import Watched, only_backbone_in, watch
+from invariscope.engine.module import FrozenBackbone
+from invariscope.engine.plan import Piece
+from invariscope.errors import InputError, counted, errors_for_python, keeping_notices, notify
+from invariscope.measures import MEASURES
+from invariscope.measures.base import Design, Finished, Measure
+from invariscope.models.records import Layer
+from invariscope.stimuli.datamodule import Loader, StimulusModule
+from invariscope.store.records import Arrays
+
+Row = dict[str, Any]
+Layers = Sequence[Layer | str] | None
+
+
+class LoopOptions(TypedDict, total=False):
+    """The arguments that every measure's callback takes. `MeasureCallback` describes them."""
+
+    name: str | None
+    dataloader_idx: int
+    nan: Literal["propagate", "omit"]
+
+
+@dataclass
+class Kept:
+    """A callback's results. They are what comes back from a forked or spawned process."""
+
+    history: list[Row] = field(default_factory=list)
+    arrays: dict[tuple[str, str], Arrays] = field(default_factory=dict)
+    """Of the latest loop, by kind of features and layer."""
+
+
+@dataclass
+class Loop:
+    """What a callback measures in one loop."""
+
+    watched: Watched
+    design: Design
+    targets: list[tuple[Layer, str]]
+    """Each layer with each kind of features, which is empty for a measure of the maps."""
+    loader: Any
+    rows: list[Row] | None = None
+    """What the loop added to the history. It stays None if the loop gave no values."""
+
+
+class MeasureCallback(StreamCallback):
+    """Measures one dataloader of each validation and test loop, whose step must run the network once on each batch.
+
+    With a `FrozenBackbone` and a `StimulusModule`, no argument is needed.
+
+    Args:
+        network: the module to watch. By default it is the Trainer's `FrozenBackbone`.
+        layers: from `find_layers`; or for a `FrozenBackbone` the names of some of its layers, by default all.
+        n_images: how many images the loader gives, over all ranks. By default it is taken from the dataset.
+        features: some of `pooled`, `raw` and `cls`. By default they are the `FrozenBackbone`'s, or else `pooled`.
+        token_norm: whether each token is standardised across its channels, as it is by default.
+        name: tells two callbacks of one class apart, and comes first in what they log.
+        dataloader_idx: which of the loop's dataloaders to watch.
+        nan: `omit` leaves out an image that has no correlation, where `propagate` makes its values NaN.
+
+    Attributes:
+        history: a row for each loop, kind of features and layer, with `epoch`, `step`, `stage`, `depth` and the
+            columns of the measure's table.
+    """
+
+    needs_order = False
+    """Whether the results have a row for each image."""
+    needs_categories = False
+
+    def __init__(
+        self,
+        measure_name: str,
+        network: torch.nn.Module | None,
+        layers: Layers,
+        n_images: int | None,
+        features: Sequence[str] | None,
+        token_norm: bool | None,
+        *,
+        name: str | None = None,
+        dataloader_idx: int = 0,
+        nan: Literal["propagate", "omit"] = "propagate",
+    ) -> None:
+        super().__init__(dataloader_idx=dataloader_idx)
+        if nan not in ("propagate", "omit"):
+            raise InputError(f'nan must be "propagate" or "omit", not {nan!r}.')
+        self.measure_name, self.name = measure_name, name
+        self.loop: Loop | None = None
+        self._network, self._layers, self._token_norm, self._n_images = network, layers, token_norm, n_images
+        self._features, self._omit = [features] if isinstance(features, str) else features, nan == "omit"
+        self._category: loaders.Category = None
+        self._n_categories: int | None = None
+        self._counted_categories: dict[tuple[int, int], int] = {}
+        self._kept, self._checkpointed = Handover(Kept()), list[Row]()
+        # A key must not change once the Trainer has it, so it holds only what is known now.
+        known: Any = [layers, self._features]
+        if network is not None:
+            known = [(layer.name, kind) for layer, kind in self._targets(self._watch(network))]
+        self._state_key = f"{type(self).__name__}{known}{[name, dataloader_idx] if name or dataloader_idx else ''}"
+
+    @property
+    def measure(self) -> Measure:
+        return MEASURES[self.measure_name]
+
+    @property
+    def history(self) -> list[Row]:
+        return self._kept.value.history
+
+    @history.setter
+    def history(self, rows: list[Row]) -> None:
+        self._kept.value.history[:] = rows
+
+    @property
+    def arrays(self) -> dict[tuple[str, str], Arrays]:
+        """The arrays of the latest loop, as results.h5 names them, by kind of features and layer."""
+        return self._kept.value.arrays
+
+    @property
+    def state_key(self) -> str:
+        return self._state_key
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": json.dumps(self.history)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Testing an earlier checkpoint after the fit forgets no later epoch."""
+        self._checkpointed = json.loads(state_dict["history"])
+        if json.dumps(self.history[: len(self._checkpointed)]) != state_dict["history"]:
+            self.history = self._checkpointed
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self is measuring(trainer)[0]:
+            parts = {"model": pl_module, "stimuli": getattr(trainer, "datamodule", None)}
+            ours = {key: part for key, part in parts.items() if isinstance(part, FrozenBackbone | StimulusModule)}
+            log_options(trainer.loggers, {key: value for part in ours.values() for key, value in part.options.items()})
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.ckpt_path:  # a fit that goes back to a checkpoint measures the later steps anew
+            self.history = self._checkpointed
+        if not trainer.enable_validation and trainer.is_global_zero:
+            notify(
+                f"This fit has no validation loop, so {type(self).__name__} measures nothing in it. Give it a "
+                "validation loader and a validation_step, or call trainer.test afterwards."
+            )
+
+    @errors_for_python()
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.loop, available = None, loaders.loaders_of(trainer)
+        if not 0 <= self._dataloader_idx < len(available):
+            message = f"{type(self).__name__} has dataloader_idx={self._dataloader_idx}, and this loop has "
+            message += counted(len(available), "loader")
+            if not self.history:
+                raise InputError(f"{message}. They count from 0.")
+            notify(f"{message}, so it is not measured.")
+            return
+        watched = self._watch(only_backbone_in(pl_module) if self._network is None else self._network)
+        loader, targets = available[self._dataloader_idx], self._targets(watched)
+        design = replace(
+            self._design(loader, watched), omit=self._omit, on_gpu=trainer.strategy.root_device.type == "cuda"
+        )
+        self.loop = Loop(watched, design, targets, loader)
+
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """By now every callback of the Trainer knows its loop, so they can be checked together."""
+        if self.loop is None:
+            return
+        loops = {callback: callback.loop for callback in measuring(trainer) if callback.loop}
+        self._check_names(self.loop, loops)
+        if self is next(iter(loops)):
+            pieces = {
+                f"{n}. {type(each).__name__}": each.pieces(loop) for n, (each, loop) in enumerate(loops.items(), 1)
+            }
+            sliced = must_slice(trainer, pieces, max(map(_batch_bytes, loops.values())))
+            for callback, loop in loops.items() if not trainer.sanity_checking else ():
+                callback.start_stream(loop, sliced)
+
+    @errors_for_python()
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.loop is None or self._stream is None:
+            return
+        limit = trainer.limit_test_batches if trainer.testing else trainer.limit_val_batches
+        seen, count = self._stream.seen * trainer.world_size, len(self.loop.design.ids)
+        if seen < count and (isinstance(limit, int) or limit < 1):
+            notify(f"{type(self).__name__} saw {seen} of {count} images, as the loop is limited, and gives no values.")
+        else:
+            self._finish(trainer, pl_module, self.loop, self._stream.feeds)
+        self._end_stream()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_test_start(trainer, pl_module)
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_test_epoch_start(trainer, pl_module)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_test_epoch_end(trainer, pl_module)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.loop = None
+
+    def pieces(self, loop: Loop) -> list[Piece]:
+        """The state that this loop needs, as the memory plan counts it."""
+        measure, pieces = self._accumulating(loop.design), []
+        for layer, kind in loop.targets:
+            width, footprint = measure.width(layer, kind), measure.footprint(layer, kind, loop.design)
+            pieces.append(Piece(self.measure_name, layer.name, kind, 0, width, width, 1, footprint))
+        return pieces
+
+    def start_stream(self, loop: Loop, sliced: bool) -> None:
+        """Make this loop's accumulators."""
+        measure, feeds = self._accumulating(loop.design), []
+        for layer, kind in loop.targets:
+            width = measure.width(layer, kind)
+            feeds.append(Feed(measure, layer, kind, measure.accumulator(loop.design, width, (0, width), sliced)))
+        category_of = partial(loaders.categories_in, category=self._category) if self.needs_categories else None
+        self._stream = Stream(loop.watched, feeds, category_of=category_of)
+
+    def _accumulating(self, design: Design) -> Measure:
+        """The measure whose accumulators this one is finished from. That is usually itself."""
+        return MEASURES.get(self.measure.rides_on(design), self.measure)
+
+    def _watch(self, network: torch.nn.Module) -> Watched:
+        return watch(network, self._layers, self._token_norm)
+
+    def _targets(self, watched: Watched) -> list[tuple[Layer, str]]:
+        kinds: Sequence[str] = [""]
+        if self.measure.of_features:
+            kinds = self._features or (watched.frozen.default_features if watched.frozen else ["pooled"])
+        for kind in kinds:
+            if kind and not any(kind in layer.widths for layer in watched.layers):
+                raise InputError(f"These layers have no {kind!r} features. Give a list of pooled, raw or cls.")
+        layers = [layer for layer in watched.layers if not self.measure.gap(layer)]
+        if not (targets := [(layer, kind) for layer in layers for kind in kinds if kind in ("", *layer.widths)]):
+            raise InputError(f"These layers have none of what {type(self).__name__} measures.")
+        return targets
+
+    def _design(self, loader: Any, watched: Watched) -> Design:
+        if isinstance(loader, Loader):
+            if self._category is not None or self._n_images not in (None, len(loader.data.ids)):
+                raise InputError(
+                    "A StimulusModule knows its images and categories. Leave out `n_images` and `category`."
+                )
+            design = Design(loader.data.ids, loader.data.categories, loader.data.pixels.stimuli.codes())
+            if obstacle := self.measure.obstacle(design, True):
+                raise InputError(obstacle)
+            if self.needs_categories and not design.categories:
+                raise InputError(f"{type(self).__name__} needs categories, and these stimuli have none.")
+            return design
+        loaders.check_order(loader, self.needs_order)
+        n_images, n_categories = self._n_images or loaders.count_images(loader), 0
+        if self.needs_categories:
+            dataset = id(getattr(loader, "dataset", loader)), n_images
+            if not self._n_categories and dataset not in self._counted_categories:
+                self._counted_categories[dataset] = loaders.count_categories(loader, self._category)
+            n_categories = self._n_categories or self._counted_categories[dataset]
+        return numbered(n_images, n_categories)
+
+    def _check_names(self, loop: Loop, loops: dict["MeasureCallback", Loop]) -> None:
+        """Lightning would silently average two callbacks' values under one name."""
+        for other, theirs in loops.items():
+            same_source = theirs.watched.network is loop.watched.network and theirs.loader is loop.loader
+            names = [{(layer.name, kind) for layer, kind in each.targets} for each in (loop, theirs)]
+            if (
+                (other.measure_name, other.name) == (self.measure_name, self.name)
+                and not same_source
+                and names[0] & names[1]
+            ):
+                raise InputError(f"Two of {type(self).__name__} would log under the same names. Give each a name=.")
+
+    def _finish(self, trainer: Trainer, module: LightningModule, loop: Loop, feeds: Sequence[Feed]) -> None:
+        stage = "test" if trainer.testing else "validate"
+        when = {"epoch": trainer.current_epoch, "step": trainer.global_step, "stage": stage}
+        rows, logged, self._kept.value.arrays = [], {}, {}
+        with keeping_notices():
+            for feed in feeds:
+                names = ({"features": feed.features} if feed.features else {}) | {"layer": feed.layer.name}
+                finished = self._finished(feed, loop.design)
+                self.arrays[feed.features, feed.layer.name] = finished.arrays
+                plain = json.loads(json.dumps(finished.rows))  # so that a checkpoint can hold them
+                own = [dict(zip(self.measure.columns, row, strict=True)) for row in plain]
+                rows += [when | names | {"depth": feed.layer.depth} | values for values in own]
+                for suffix, value in self.measure.logged(own).items():
+                    logged["/".join(filter(None, [self.name, self.measure_name, *names.values(), suffix]))] = value
+        loop.rows = rows
+        self.history.extend(rows)
+        log_from_callback(module, logged)
+        if trainer.is_global_zero:
+            self._kept.hand_over()
+
+    def _finished(self, feed: Feed, design: Design) -> Finished:
+        finished = feed.measure.finish(feed.drain(), design)
+        if finished.trouble:
+            notify(f"{feed.layer.name} {feed.features}".strip() + f": {finished.trouble}")
+        if feed.measure is self.measure:
+            return finished
+        return self.measure.finish(finished.arrays | {"width": np.array(feed.layer.widths[feed.features])}, design)
+
+
+def numbered(n_images: int, n_categories: int = 0) -> Design:
+    """Images and categories go by their numbers. Until the batches tell, all images count as one category's."""
+    ids, categories = ([str(number) for number in range(count)] for count in (n_images, n_categories))
+    return Design(ids, categories, np.zeros(n_images, np.int64))
+
+
+def measuring(trainer: Trainer) -> list[MeasureCallback]:
+    """The measures' callbacks of a Trainer."""
+    return [callback for callback in vars(trainer)["callbacks"] if isinstance(callback, MeasureCallback)]
+
+
+def _batch_bytes(loop: Loop) -> int:
+    """What a batch takes on its way through the network, where a trial has shown that."""
+    size = loop.loader.data.batch_size if isinstance(loop.loader, Loader) else getattr(loop.loader, "batch_size", 1)
+    frozen = loop.watched.frozen
+    return frozen.profile.trial.peak_bytes * min(size or 1, len(loop.design.ids)) if frozen else 0

@@ -1,0 +1,42 @@
+"""Whether the state of a Trainer's callbacks fits on its devices. One `Trainer.test` is one pass, with no second."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from lightning.pytorch import Trainer
+
+from invariscope.distributed import collectives
+from invariscope.engine import memory
+from invariscope.engine.plan import Piece, Work, whole_bytes
+from invariscope.errors import InputError, size_text
+
+
+def must_slice(trainer: Trainer, pieces: Mapping[str, Sequence[Piece]], batch_bytes: int) -> bool:
+    """Say whether the ranks have to slice the sums for which that is optional. Refuse what does not fit even then.
+
+    `pieces` has each callback's state, by the callback's name. Every rank must call this, and gets the same answer.
+    """
+    free, everything = _least_free(trainer), [piece for own in pieces.values() for piece in own]
+    scratch = batch_bytes + max(piece.footprint.finishing for piece in everything)
+
+    def size(some: Sequence[Piece], sliced: bool) -> int:
+        return whole_bytes(Work(tuple(some), 0, 0, trainer.world_size, False), sliced)
+
+    for sliced in (False, True):
+        if size(everything, sliced) + scratch <= free:
+            return sliced
+    sizes = ", ".join(f"{name} {size_text(size(own, True))}" for name, own in pieces.items())
+    raise InputError(
+        f"The callbacks need {size_text(size(everything, True) + scratch)} on each device, and {size_text(free)} is "
+        f"free: {sizes}, and {size_text(scratch)} to work in.\n"
+        "invariscope.run splits this work into passes that fit. Or choose fewer layers or images, or pooled features."
+    )
+
+
+def _least_free(trainer: Trainer) -> int:
+    device = trainer.strategy.root_device
+    free = memory.free_on_gpu(device) if device.type == "cuda" else memory.free_on_host(trainer.num_devices)
+    if trainer.world_size == 1:
+        return free
+    return math.floor(collectives.all_gather(torch.tensor([free], device=device)).min())

@@ -1,0 +1,92 @@
+"""What a callback must know of a user's dataloader before its first batch: how many images come, and how."""
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sized
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import CombinedLoader
+from torch.utils import data
+
+from invariscope.errors import InputError
+from invariscope.io.seeds import seeded
+
+Category = Hashable | Callable[[Any], Any] | None
+"""Where a batch has its categories: under a key, by a function of the batch, or by default as its second item."""
+_ADVICE = "Pass category=, as a key or a function of the batch that gives each image's category as a number from 0."
+
+
+def loaders_of(trainer: Trainer) -> list[Any]:
+    """The dataloaders of the validation or test loop that is running, by their `dataloader_idx`."""
+    loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+    return (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened
+
+
+def count_images(loader: Any) -> int:
+    """Count the images that all ranks get together, without the repeats that pad their shards."""
+    source = getattr(loader, "dataset", None)
+    if isinstance(loader, data.DataLoader) and not isinstance(source, data.IterableDataset):
+        if isinstance(sampler := _sampler_of(loader), data.DistributedSampler):
+            source = sampler.dataset
+        else:  # without a batch sampler, each item is a whole batch
+            source = sampler if loader.batch_sampler is not None else None
+    if not isinstance(source, Sized):
+        raise InputError("This loader does not tell how many images it has. Pass n_images.")
+    return len(source)
+
+
+def check_order(loader: Any, needs_order: bool) -> None:
+    """Refuse a loader that may give an image twice or not at all, and with `needs_order` one that shuffles."""
+    if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
+        return
+    sampler = _sampler_of(loader)
+    if getattr(sampler, "replacement", False):
+        raise InputError("The loader draws images with replacement. Each must come once: give it no random sampler.")
+    if needs_order and _shuffles(loader, sampler):
+        raise InputError(
+            "The loader shuffles, so the rows of the results would be in an unknown order. Give it shuffle=False."
+        )
+
+
+def categories_in(batch: Any, category: Category) -> torch.Tensor:
+    """The (B,) categories of a batch."""
+    if category is None and not (isinstance(batch, tuple | list) and len(batch) > 1):
+        keys = f" with the keys {', '.join(map(str, batch))}" if isinstance(batch, Mapping) else ""
+        raise InputError(f"A batch is a {type(batch).__name__}{keys}, and no pair of images and categories. {_ADVICE}")
+    try:
+        values = torch.as_tensor(category(batch) if callable(category) else batch[1 if category is None else category])
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"The batch's categories cannot be taken ({error!r}). {_ADVICE}") from error
+    if values.ndim != 1:
+        raise InputError(f"The batch's categories have the shape {tuple(values.shape)}. {_ADVICE}")
+    return values
+
+
+def count_categories(loader: Any, category: Category) -> int:
+    """Go through the dataset once for its highest category. The loop's own iterator is left alone."""
+    if not isinstance(loader, data.DataLoader):
+        raise InputError("This loader does not tell how many categories it has. Pass n_categories.")
+    size = None if loader.batch_sampler is None else loader.batch_size or 16
+    again = data.DataLoader(loader.dataset, size, collate_fn=loader.collate_fn, num_workers=loader.num_workers)
+    with seeded(None):
+        values = torch.cat([categories_in(batch, category).cpu() for batch in again]).double()
+    if bool(((values < 0) | (values != values.round())).any()):
+        raise InputError(f"The loader's categories are not all whole numbers from 0 up. {_ADVICE}")
+    return int(values.max()) + 1
+
+
+def _sampler_of(loader: data.DataLoader[Any]) -> Any:
+    return getattr(loader.batch_sampler, "sampler", loader.sampler)
+
+
+def _shuffles(loader: data.DataLoader[Any], sampler: Any) -> bool:
+    """PyTorch's own samplers say so. Any other shows it by giving two different orders."""
+    is_random = isinstance(sampler, data.RandomSampler | data.SubsetRandomSampler | data.WeightedRandomSampler)
+    if is_random or getattr(sampler, "shuffle", False):
+        return True
+    if loader.batch_sampler is None:
+        return False
+    with seeded(None):
+        first, second = ([int(n) for n in itertools.chain(*loader.batch_sampler)] for _ in range(2))
+    return first != second

@@ -1,0 +1,136 @@
+"""A measure of the user's own: any torchmetrics metric, fed with each layer's features."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torchmetrics import Metric
+
+from invariscope.callbacks.base import Layers, MeasureCallback
+from invariscope.callbacks.loaders import Category
+from invariscope.distributed import collectives
+from invariscope.engine.accumulators import Accumulator
+from invariscope.engine.activation import Activation
+from invariscope.engine.plan import Footprint
+from invariscope.errors import InputError
+from invariscope.measures.base import Design, Finished, Measure
+from invariscope.models.records import Layer
+from invariscope.stimuli.batches import Batch
+from invariscope.store.records import Arrays
+
+_MOST_LOGGED = 100
+"""Entries of one result. A longer one is kept in the history alone."""
+
+
+class MetricCallback(MeasureCallback):
+    """Gives each layer and kind of features a copy of a metric on the device, and logs `NAME/FEATURES/LAYER`.
+
+    Each image reaches one copy's `update` once, on any number of devices. `history` has the column `value`. A result
+    of several numbers is a list or a dict there, and each is logged with its index or key after the layer.
+
+    Args:
+        metric: a torchmetrics `Metric`, whose `update` takes (B, D) features.
+        name: what the logs and the figure call it.
+        features: some of `pooled`, `raw` and `cls`.
+        with_categories: whether `update` gets the (B,) categories after the features.
+        category: as for `InvarianceCallback`. The other arguments are as for every `MeasureCallback`.
+    """
+
+    def __init__(
+        self,
+        metric: Metric,
+        name: str,
+        features: Sequence[str] | None = None,
+        with_categories: bool = False,
+        *,
+        network: torch.nn.Module | None = None,
+        layers: Layers = None,
+        n_images: int | None = None,
+        token_norm: bool | None = None,
+        category: Category = None,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if not isinstance(metric, Metric):
+            raise InputError(f"metric must be an instance of a torchmetrics Metric, not {metric!r}.")
+        self._measure = _UsersMeasure(metric, with_categories)
+        super().__init__(name, network, layers, n_images, features, token_norm, dataloader_idx=dataloader_idx)
+        self._state_key += name
+        self.needs_categories, self._category = with_categories, category
+        self._n_categories = 1  # the metric needs no count, so the dataset is not read for one
+
+    @property
+    def measure(self) -> Measure:
+        return self._measure
+
+
+class _UsersMeasure(Measure):
+    columns = ("value",)
+
+    def __init__(self, metric: Metric, with_categories: bool) -> None:
+        self.metric, self.with_categories = metric, with_categories
+
+    def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
+        """A metric with a list for its state is taken to keep every image's features, and to gather them at the end."""
+        keeps = any(isinstance(state, list) for state in self.metric.metric_state.values())
+        count = len(design.ids) * keeps
+        return Footprint(4 * count, 8 * len(design.ids), 4 * count * layer.widths[features], slicing="always")
+
+    def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
+        return _OncePerImage(len(design.ids), self.metric)
+
+    def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
+        accumulator.update(activation.features(features), batch, self.with_categories)
+
+    def finish(self, sums: Arrays, design: Design) -> Finished:
+        return Finished([(sums["value"].item(),)])
+
+    def logged(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+        entries = dict(_entries("", rows[0]["value"]))
+        return entries if len(entries) <= _MOST_LOGGED else {}
+
+
+def _entries(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _entries(f"{name}/{key}".removeprefix("/"), inner)
+    elif isinstance(value, int | float):
+        yield name, float(value)
+
+
+class _OncePerImage(Accumulator):
+    """Keeps from a user's metric the fillers and repeats that pad the ranks' shards."""
+
+    def __init__(self, n_images: int, metric: Metric) -> None:
+        super().__init__(n_images)
+        self._original = [metric]  # in a list, so that it does not become a submodule
+        self._copy: list[Metric] = []
+
+    def update(self, features: torch.Tensor, batch: Batch, with_categories: bool) -> None:
+        real = len(features) - batch.n_fillers
+        if batch.row is None:  # a DistributedSampler deals the images in turn, and its repeats come last
+            world = collectives.world_size()
+            real = min(real, len(range(self.counted * world + collectives.rank(), self.n_images, world)))
+        features, rows = self._taken(features, batch.row)
+        self._record(rows)
+        if not self._copy:
+            self._copy.append(copy.deepcopy(self._original[0]).to(features.device))
+            self._copy[0].reset()
+        if real:  # the features are copied: the metric may keep them, and the network may overwrite them
+            more = [batch.category[:real].to(features.device)] if with_categories else []
+            self._copy[0].update(features[:real].clone(), *more)
+
+    def compute(self) -> Any:
+        self._numbers()
+        return json.loads(json.dumps(self._copy[0].compute(), default=lambda values: values.tolist()))
+
+    def on_host(self) -> Arrays:
+        value = np.empty((), object)
+        value[()] = self.compute()
+        return {"value": value}
+
+    def reset(self) -> None:
+        super().reset()
+        self._copy.clear()

@@ -1,0 +1,49 @@
+"""Results that a callback holds in memory, in the form in which figures read a saved run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from invariscope.io.files import numeric
+from invariscope.store.records import Arrays, Integers, Key, ModelInfo
+from invariscope.store.saved import SavedRun
+
+
+class UnsavedRun(SavedRun):
+    """One measure of one model. It has no folder, and only as much as figures need."""
+
+    def __init__(
+        self,
+        model: ModelInfo,
+        measure: str,
+        table: pd.DataFrame,
+        arrays: Mapping[tuple[str, str], Arrays],
+        ids: Sequence[str],
+        categories: Sequence[str],
+        codes: Integers,
+        is_synthetic: bool,
+        sheet: NDArray[np.uint8] | None,
+    ) -> None:
+        self.path = Path("callback")
+        self.info = {
+            "stimuli": {"digest": "", "synthetic": is_synthetic},
+            "models": [{"label": model.label, "weights": ""}],
+        }
+        self.ids, self.categories, self.codes = list(ids), list(categories), codes
+        self.stimuli = pd.DataFrame({"id": [], "category": []})
+        self.models, self.measures = [model], [measure]
+        self.exact_tables, self.tables = {measure: table}, {measure: numeric(table)}
+        self._arrays, self._sheet = arrays, sheet
+
+    @contextmanager
+    def group(self, key: Key, holding: str | None = None) -> Iterator[Any]:
+        yield self._arrays[key.features, key.layer]
+
+    def views(self, model: str) -> NDArray[np.uint8]:
+        assert self._sheet is not None
+        return self._sheet
