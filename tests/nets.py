@@ -90,3 +90,22 @@ class _Transposes(nn.Module):
 def hidden_channels():
     """It moves the channels in a way that the probe cannot follow."""
     return _Transposes()
+
+
+def _planted(*arguments):
+    raise OverflowError("planted")
+
+
+def with_accumulator_that_fails_on_rank_1():
+    if os.environ.get("LOCAL_RANK") == "1":
+        from invariscope.engine import PearsonMatrix
+
+        PearsonMatrix.update = _planted
+    return cnn()
+
+
+def with_network_that_fails_on_rank_1():
+    network = cnn()
+    if os.environ.get("LOCAL_RANK") == "1":
+        network.conv2.register_forward_hook(_planted)
+    return network
