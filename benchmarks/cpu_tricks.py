@@ -1,13 +1,15 @@
 """What each trick in invariscope/cpu.py gains: the whole command with matrices, and the same without that trick.
 
-python benchmarks/cpu_tricks.py [--images 400] [--rounds 3] [--only NAME...]
+python benchmarks/cpu_tricks.py [--images 240] [--rounds 3] [--only NAME...]
+
+All the commands are in memory at once: each takes about 1.2 GB, and 8 MB an image.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from work import command, machine, photo_folder, spread, timed
+from work import command, in_turns, machine, photo_folder, spread
 
 PLAIN_PRODUCTS = """
 def add_panel_products(tile, panels, rows, columns, run):
@@ -28,23 +30,23 @@ WITHOUT = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--images", type=int, default=400)
+    parser.add_argument("--images", type=int, default=240)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=list(WITHOUT)[1:], default=list(WITHOUT)[1:])
     options = parser.parse_args()
-    seconds = {name: [] for name in ("all", *options.only)}
+    rounds = []
     with tempfile.TemporaryDirectory() as root:
         how = {"model": "timm/resnet50.a1_in1k", "stimuli": photo_folder(root, options.images), "features": "raw"}
+        how |= {"measures": ["invariance", "correlation"], "accelerator": "cpu"}
         for number in range(options.rounds):
-            for name in list(seconds)[:: -1 if number % 2 else 1]:
+            contenders = {}
+            for name in ("all", *options.only):
                 code = f"import sys, torch\nfrom invariscope import cli, cpu\n{WITHOUT[name]}\nsys.exit(cli.program())"
-                out, measures = Path(root, f"{name}{number}"), ["invariance", "correlation"]
-                words = command("run", **how, measures=measures, accelerator="cpu", out=out)[2:]
-                seconds[name].append(timed(name, ["-c", code, *words])[0])
-    print(f"\n{machine()}; {options.images} images; with all tricks {spread(seconds['all'], 0)} s\n")
+                contenders[name] = [["-c", code, *command("run", **how, out=Path(root, f"{name}{number}"))[2:]]]
+            rounds.append(in_turns(contenders))
+    print(f"\n{machine()}; {options.images} images; with all tricks {spread([each['all'] for each in rounds], 0)} s\n")
     for name in options.only:
-        ratios = [without / usual for without, usual in zip(seconds[name], seconds["all"], strict=True)]
-        print(f"without {name}: {spread(ratios)} times as long")
+        print(f"without {name}: {spread([each[name] / each['all'] for each in rounds])} times as long")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """What the benchmarks share: images to work on, and a whole command's time and memory. Linux only."""
 
+import contextlib
 import io
 import os
 import platform
+import signal
 import subprocess
 import sys
 import time
@@ -72,6 +74,34 @@ def timed(name, arguments, most=10**5, **environment):
     seconds, peak = time.perf_counter() - start, int(kilobytes) / 2**20
     print(f"  {name}: {seconds:.1f} s, {peak:.2f} GiB", flush=True)
     return seconds, peak, printed
+
+
+def in_turns(contenders, seconds=0.4):
+    """Each command's running time, when they take turns in short slices. A shared machine's swings then hit all alike.
+
+    `contenders` has, by name, the arguments of Python and optionally the folder to run in.
+    """
+    running, spent = {}, dict.fromkeys(contenders, 0.0)
+    try:
+        for name, (arguments, *folder) in contenders.items():
+            how = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": next(iter(folder), None)}
+            running[name] = subprocess.Popen([sys.executable, *map(str, arguments)], **how)
+            running[name].send_signal(signal.SIGSTOP)
+        while running:
+            for name, process in list(running.items()):
+                start = time.perf_counter()
+                process.send_signal(signal.SIGCONT)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(seconds)
+                process.send_signal(signal.SIGSTOP)
+                spent[name] += time.perf_counter() - start
+                if process.poll() is not None and running.pop(name).returncode:
+                    raise SystemExit(f"{name} failed: {process.args}")
+    finally:
+        for process in running.values():
+            process.kill()
+    print(" ", ", ".join(f"{name} {value:.1f} s" for name, value in spent.items()), flush=True)
+    return spent
 
 
 def spread(values, digits=2):
