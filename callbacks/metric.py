@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch import LightningModule, Trainer
 from torchmetrics import Metric
 
 from invariscope.callbacks.base import Layers, MeasureCallback
@@ -14,6 +15,7 @@ from invariscope.callbacks.loaders import Category
 from invariscope.distributed import collectives
 from invariscope.engine.accumulators import Accumulator
 from invariscope.engine.activation import Activation
+from invariscope.engine.memory import with_float64
 from invariscope.engine.plan import Footprint
 from invariscope.errors import InputError
 from invariscope.measures.base import Design, Finished, Measure
@@ -65,12 +67,16 @@ class MetricCallback(MeasureCallback):
     def measure(self) -> Measure:
         return self._measure
 
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._measure.device = with_float64(trainer.strategy.root_device)
+        super().on_test_start(trainer, pl_module)
+
 
 class _UsersMeasure(Measure):
     columns = ("value",)
 
     def __init__(self, metric: Metric, with_categories: bool) -> None:
-        self.metric, self.with_categories = metric, with_categories
+        self.metric, self.with_categories, self.device = metric, with_categories, torch.device("cpu")
 
     def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
         """A metric with a list for its state is taken to keep every image's features, and to gather them at the end."""
@@ -79,7 +85,10 @@ class _UsersMeasure(Measure):
         return Footprint(4 * count, 8 * len(design.ids), 4 * count * layer.widths[features], slicing="always")
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
-        return _OncePerImage(len(design.ids), self.metric)
+        """The metric is copied before the loop: moving it inside a step would wait for the device."""
+        own = copy.deepcopy(self.metric).to(self.device)
+        own.reset()
+        return _OncePerImage(len(design.ids), own)
 
     def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
         accumulator.update(activation.features(features), batch, self.with_categories)
@@ -105,8 +114,7 @@ class _OncePerImage(Accumulator):
 
     def __init__(self, n_images: int, metric: Metric) -> None:
         super().__init__(n_images)
-        self._original = [metric]  # in a list, so that it does not become a submodule
-        self._copy: list[Metric] = []
+        self._users = [metric]  # in a list, so that it does not become a submodule
 
     def update(self, features: torch.Tensor, batch: Batch, with_categories: bool) -> None:
         real = len(features) - batch.n_fillers
@@ -115,16 +123,13 @@ class _OncePerImage(Accumulator):
             real = min(real, len(range(self.counted * world + collectives.rank(), self.n_images, world)))
         features, rows = self._taken(features, batch.row)
         self._record(rows)
-        if not self._copy:
-            self._copy.append(copy.deepcopy(self._original[0]).to(features.device))
-            self._copy[0].reset()
         if real:  # the features are copied: the metric may keep them, and the network may overwrite them
             more = [batch.category[:real].to(features.device)] if with_categories else []
-            self._copy[0].update(features[:real].clone(), *more)
+            self._users[0].update(features[:real].clone(), *more)
 
     def compute(self) -> Any:
         self._numbers()
-        return json.loads(json.dumps(self._copy[0].compute(), default=lambda values: values.tolist()))
+        return json.loads(json.dumps(self._users[0].compute(), default=lambda values: values.tolist()))
 
     def on_host(self) -> Arrays:
         value = np.empty((), object)
@@ -133,4 +138,4 @@ class _OncePerImage(Accumulator):
 
     def reset(self) -> None:
         super().reset()
-        self._copy.clear()
+        self._users[0].reset()

@@ -117,7 +117,7 @@ def test_tolerance_of_a_users_network_and_images():
         layers = find_layers(network, (16, 16), "relu2")
         callback = callbacks.ToleranceCallback(network, layers, images, transforms="shift:1", mean=0.5, std=0.2)
         trainer = lightning.Trainer(callbacks=[callback], **QUIET | {"accelerator": accelerator, "devices": 1})
-        trainer.test(Idle(network), torch.utils.data.DataLoader([0]), verbose=False)
+        trainer.test(Idle(network), torch.utils.data.DataLoader(["nothing to copy"]), verbose=False)
         found.append(callback.history[0]["same"])
     close(*found)
 

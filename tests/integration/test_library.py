@@ -90,12 +90,12 @@ def test_the_same_on_two_processes_with_an_odd_number_of_images(run, photos, tmp
     equal_the_command(pickle.loads((tmp_path / "0").read_bytes()), run, name, photos)
 
 
-RESNET, VIT = "timm/resnet18.a1_in1k", "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
+RESNET, VIT = "timm/resnet18.a1_in1k", "hf/google/vit-base-patch16-224"
 
 
 @pytest.mark.parametrize(("model", "layer", "devices"), [(RESNET, "layer4", 1), (VIT, "B12", 1), (RESNET, "layer4", 2)])
 def test_the_program_that_opens_the_manual(run, photos, hub, tmp_path, model, layer, devices):
-    hub(model)
+    hub(model.removeprefix("hf/"))
     program = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1]
     assert program in (ROOT / "README.md").read_text()
     program = program.replace(RESNET, model).replace("layer4", layer)

@@ -215,8 +215,8 @@ def test_a_failure_on_one_rank_under_srun_ends_all_with_the_cause(photos, tmp_pa
 
 def test_a_disk_that_fills_while_drawing_gives_status_2_and_a_finished_run(s4, tmp_path):
     script = """
-import resource, invariscope.callbacks.figures as figures
-figures.FigureLogger.log_figure = lambda *arguments: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+import resource, invariscope.callbacks.loggers as loggers
+loggers.FigureLogger.log_figure = lambda *arguments: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 from invariscope.cli import main; raise SystemExit(main())"""
     process = start(
         [sys.executable, "-Bc", script, "run", *flags(model="pixels", size=2, stimuli=s4, out=tmp_path / "out")]
