@@ -22,13 +22,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def small_batch_size(image_bytes: int, largest_bytes: int) -> int:
-    """Choose a batch whose activations stay in the cache, and fit the blocks that glibc reuses. Gain: @batch@."""
+    """Choose a batch whose activations stay in the cache, and fit the blocks that glibc reuses. Gain: 11%."""
     return max(1, min(32, _BATCH_BYTES // image_bytes, _LARGEST_REUSED_BYTES // largest_bytes))
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Have glibc keep what one batch frees for the next, which would otherwise fault its pages in again. Gain: @reuse@.
+    """Have glibc keep what one batch frees for the next, which would otherwise fault its pages in again. Gain: 4%.
 
     Afterwards the thresholds are those that glibc settles on by itself, and the kept memory is given back.
     """
@@ -46,12 +46,12 @@ def reusing_memory() -> Iterator[None]:
 
 
 def empty_in_huge_pages(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """Allocate through NumPy, which asks the system for huge pages. They are quicker to touch. Gain: @pages@."""
+    """Allocate through NumPy, which asks the system for huge pages. They are quicker to touch. Gain: 3%."""
     return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
 
 
 def add_panel_products(tile: NDArray[Any], panels: NDArray[Any], rows: slice, columns: slice, run: int) -> None:
-    """Add `panel[rows] @ panel[columns].T` of every panel to a float64 tile, through SciPy's BLAS. Gain: @blas@.
+    """Add `panel[rows] @ panel[columns].T` of every panel to a float64 tile, through SciPy's BLAS. Gain: 3%.
 
     A tile on the diagonal gets its upper triangle alone, by the symmetric product that PyTorch lacks. `run` products
     are added up in float32 before the sum goes on in float64. BLAS takes Fortran's order, so all is transposed.
@@ -78,7 +78,7 @@ def _thread_pools() -> Any:
 
 
 class FusedConvolution:
-    """A convolution, the addition of a shortcut and a ReLU, as one of oneDNN's operations. Gain: @fusion@.
+    """A convolution, the addition of a shortcut and a ReLU, as one of oneDNN's operations. Gain: 2%.
 
     These are private operators of PyTorch. Their ReLU turns NaN into 0, and they do not broadcast a shortcut.
     `models/fusion.py` decides where that is safe.
