@@ -13,7 +13,7 @@ import numpy as np
 from invariscope.analysis import resampling
 from invariscope.analysis.layer_tables import invariance_weights
 from invariscope.analysis.scores import Pairs, score, upper
-from invariscope.store.statistics import block_means, interval, pair_invariance, summarise
+from invariscope.store.statistics import Estimate, block_means, pair_invariance, summarise
 
 DRAWS, TRUTH_DRAWS, NULL_DRAWS, SHUFFLES, LATENT = 1000, 3000, 2000, 199, 30
 # Categories, images in each, subjects, and the strength of the categories.
@@ -49,7 +49,7 @@ def estimates(rng, design, with_intervals):
         return own.mean, gap.mean, each[0].mean(), (each[0] - each[1]).mean()
     stays = resampling.leave_out_groups(codes if design[0] >= 4 else np.arange(len(codes)), 0)
     left = resampling.jackknife(models, subjects, stays)
-    scored = [interval((w @ each).mean(), left @ w, w @ each) for w in np.array([[1, 0], [1, -1]])]
+    scored = [Estimate((w @ each).mean(), left @ w, w @ each).with_interval()[1:] for w in np.array([[1, 0], [1, -1]])]
     return own[2:], gap[2:], *scored
 
 

@@ -20,11 +20,17 @@ _CROSSED_FROM, _CROSSED_BYTES = 300_000_000, 400_000_000
 _TIE = 1e-9
 
 
-def leave_out_groups(units: Integers, seed: int) -> list[Mask]:
-    """Which stimuli stay when each unit is left out; past MOST_GROUPS units, each seeded group of them."""
+def jackknife_groups(units: Integers, seed: int) -> Integers:
+    """Number what the jackknife leaves out in turn: each unit or, past MOST_GROUPS units, seeded groups of them."""
     distinct, groups = np.unique(units, return_inverse=True)
     if len(distinct) > MOST_GROUPS:
         groups = (np.random.default_rng(seed).permutation(len(distinct)) % MOST_GROUPS)[groups]
+    return groups
+
+
+def leave_out_groups(units: Integers, seed: int) -> list[Mask]:
+    """Which stimuli stay when each of the jackknife's groups is left out."""
+    groups = jackknife_groups(units, seed)
     return [groups != group for group in range(groups.max() + 1)]
 
 
