@@ -49,6 +49,12 @@ def with_brain(found: Findings, layers: Layers, brain: BrainData, options: Compa
         matrix = matrix if brain.kind == "distance" else 1 - matrix
         return upper(matrix if options.level == brain.unit else block_means(matrix, codes))
 
+    def repeats_ceiling(member: Matrices) -> float | None:
+        whole = distances(member.whole)
+        halves = (np.array([distances(half) for half in both]) for both in member.halves(options.seed))
+        precision = upper(member.precision()) if options.level == brain.unit else np.zeros(len(whole))
+        return scores.repeats_ceiling(whole, halves, precision, options.method)
+
     groups = []
     for name, recordings in brain.groups.items():
         members = [Matrices(recording, brain.kind, positions, options.zscore) for recording in recordings]
@@ -67,10 +73,7 @@ def with_brain(found: Findings, layers: Layers, brain: BrainData, options: Compa
             found.add("subjects", ((*key, name, member.recording.subject, *rest) for member, *rest in values))
         partners = layers.partners(options, {key: estimate.value for key, estimate in estimates.items()})
         found.add("differences", differences(estimates, partners, (name,), 2))
-        halves = (
-            (np.array([distances(half) for half in both]) for both in member.halves(options.seed)) for member in members
-        )
-        own_ceilings = [scores.repeats_ceiling(each, options.method) for each in halves]
+        own_ceilings = [repeats_ceiling(member) for member in members]
         repeats = None if None in own_ceilings else float(np.mean(np.array(own_ceilings)))
         shuffles = _shuffles(models, subjects, count, options)
         groups.append(

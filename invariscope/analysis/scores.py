@@ -104,7 +104,10 @@ class Ranked(NamedTuple):
         lost = self.values[places] + shifts[np.searchsorted(edges, places, "right") - 1]
         added = shifts * (2 * np.diff(self.before[edges]) + shifts * np.diff(edges))
         product = np.einsum("i,i", self.values, weights) + (shifts * np.add.reduceat(weights, edges[:-1])).sum()
-        return float(product / self._length(self.squares + added.sum() - np.square(lost).sum()))
+        squares = self.squares + added.sum() - np.square(lost).sum()
+        if squares < 1e-6 * self.squares:  # so little is left that the subtraction's rounding would show
+            return float(np.einsum("i,i", self.standardised(gone), weights))
+        return float(product / self._length(squares))
 
     def _shifts(self, places: NDArray[np.intp]) -> tuple[NDArray[np.intp], Floats]:
         """The edges of stretches of the row, and what each must add to be centred without the pairs at `places`."""
@@ -168,13 +171,33 @@ def noise_ceiling(subjects: Pairs) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def repeats_ceiling(halves: Iterable[Floats], method: str) -> float | None:
-    """The root of the Spearman–Brown reliability, from two rows of distances for each halving of the repeats."""
-    found = [float(score(both, both)[0, 1]) for both in (Pairs(rows, method) for rows in halves)]
-    if not found or np.isnan(found).any():
+def repeats_ceiling(whole: Floats, halves: Iterable[Floats], precision: Floats, method: str) -> float | None:
+    """Estimate what the noiseless distances would score against `whole`, from pairs of rows with twice its noise.
+
+    The root of the halves' agreement is how well a half follows the noiseless distances. A half is `whole` with more
+    noise, so dividing by how well it follows `whole` gives the ceiling. Noise shrinks correlations, and the more so for
+    fewer trials. That is no signal, though both halves show it, so pairs of each `precision` are taken apart.
+    """
+    has, linear = ~np.isnan(whole), "pearson" if method == "pearson" else "spearman"
+    kinds = [has & (precision == each) for each in np.unique(precision[has])]
+    every = (Pairs(np.vstack([whole, both]), linear) for both in halves)
+    if not (found := [[score(rows, rows, kind)[[1, 0, 0], [2, 1, 2]] for kind in kinds] for rows in every]):
         return None
-    agreement = max(0.0, float(np.mean(found)))
-    return float((2 * agreement / (1 + agreement)) ** 0.5)
+    means = np.mean(found, 0).T
+    agreement, *likeness = means if method == "pearson" else _r_from_rho(means)
+    ceilings = (np.sqrt(agreement.clip(0)) / np.mean(likeness, 0).clip(1e-9)).clip(0, 1)
+    if not (known := np.isfinite(ceilings)).any():
+        return None
+    values = Pairs(whole[None], linear).transformed(0, has)
+    spreads, sizes = np.array([(values[kind[has]].std(), kind.sum()) for kind in kinds])[known].T
+    ceiling = float(np.average(ceilings[known] * spreads, weights=sizes) / values.std())
+    by_method = {"spearman": 6 / np.pi * np.arcsin(ceiling / 2), "kendall": 2 / np.pi * np.arcsin(min(1, ceiling))}
+    return float(by_method.get(method, ceiling))
+
+
+def _r_from_rho(rho: Floats) -> Floats:
+    """Only Pearson's r multiplies along a chain. For normal values, it and the rank correlations give each other."""
+    return 2 * np.sin(np.pi * rho / 6)
 
 
 def u_centred(gram: Floats) -> Floats:

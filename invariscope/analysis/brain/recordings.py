@@ -19,7 +19,8 @@ class Means(NamedTuple):
 
     mean: Floats
     error: Floats
-    """The variance of the mean; NaN without two repeats."""
+    """The variance of the mean. For a single trial it is the unit's noise in its repeated stimuli; without any, NaN."""
+    trials: Floats
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,10 @@ def means_of(trials: Floats, stimuli: Integers, count: int) -> Means:
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = members @ np.where(present, trials, 0) / number
         if len(stimuli) == count:
-            return Means(mean, np.broadcast_to(np.nan, mean.shape))
+            return Means(mean, np.broadcast_to(np.nan, mean.shape), number)
         squares = members @ np.where(present, trials - mean[stimuli], 0) ** 2
-        return Means(mean, np.where(number > 1, squares / (number * (number - 1)), np.nan))
+        one_trial = squares.sum(0) / np.maximum(number - 1, 0).sum(0)
+        return Means(mean, np.where(number == 1, one_trial, squares / (number * (number - 1))), number)
 
 
 @dataclass(frozen=True)
