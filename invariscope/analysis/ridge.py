@@ -1,46 +1,80 @@
-"""Ridge regression with an intercept, from the features' Gram matrix alone, and its folds.
+"""Ridge regression with an intercept, from the features' Gram matrix alone.
 
-It equals scikit-learn's `RidgeCV` on the features themselves. One eigendecomposition serves every penalty and target.
+It equals scikit-learn's `RidgeCV` on the features themselves, given the same penalties and sample weights. One
+eigendecomposition serves every penalty and target.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
-from invariscope.analysis.labellings import Labelling, Labellings
 from invariscope.analysis.scores import Mask
-from invariscope.errors import InputError, some
 from invariscope.store.records import Floats, Integers
 
 MAX_IMAGES = 20_000
-PENALTIES = np.logspace(-4, 4, 17)
+PENALTIES = np.logspace(-12, 4, 33)
 """Times the features' variance, summed over the features."""
+_GRID = range(16, len(PENALTIES))
+"""The penalties that are always tried. Those below are tried only while the error keeps falling."""
+_LEAST_GAIN = 1e-3
 METHODS = (
     "The fit was ridge regression with an intercept on all features, solved exactly from their Gram matrix. In each "
     "fold, the penalty was chosen by leave-one-out squared error within the training images, from 17 values between "
-    "10⁻⁴ and 10⁴ times the features' total variance."
+    "10⁻⁴ and 10⁴ times the features' total variance. Where the smallest won, the search went on in half decades "
+    "while the error fell by over 0.1%."
 )
 
 
 class Fit(NamedTuple):
     predictions: Floats
     """(held-out images, targets)."""
-    penalties: Floats
+    choices: Integers
+    """Each target's position in PENALTIES."""
+    errors: Floats
+    """(training pictures, targets): each picture's residual when it is left out, times the root of its weight."""
 
 
 class Ridge:
-    """For one fold of images whose features have this Gram matrix."""
+    """One fold of the images whose features have this Gram matrix.
 
-    def __init__(self, gram: Floats, held_out: Mask) -> None:
-        self.training = training = ~held_out
-        self.penalties = PENALTIES * (np.trace(gram) / len(gram) - gram.mean())
-        inner, outer = gram[np.ix_(training, training)], gram[np.ix_(held_out, training)]
-        centre = inner.mean(0)
+    Args:
+        held_out: the images to predict.
+        pictures: for each image, a number that its copies share. The copies of a held-out image never train. Those
+            that do train become one point with their mean target, so that leave-one-out leaves out all of them.
+        classes: each image's class, if every class is to weigh the same in the fit.
+
+    Attributes:
+        trained: the first image of each training picture.
+    """
+
+    def __init__(
+        self, gram: Floats, held_out: Mask, pictures: Integers | None = None, classes: Integers | None = None
+    ) -> None:
+        pictures = np.arange(len(gram)) if pictures is None else pictures
+        self.held_out, self.pictures = held_out, pictures
+        rows = np.flatnonzero(~np.isin(pictures, pictures[held_out]))
+        weights = np.ones(len(rows)) if classes is None else 1 / np.bincount(classes[rows])[classes[rows]]
+        weights *= len(rows) / weights.sum()
+        _, first, point = np.unique(pictures[rows], return_index=True, return_inverse=True)
+        totals = np.bincount(point, weights)
+        self.trained: Integers = rows[first]
+        self._classes = None if classes is None else classes[self.trained]
+        self._average = scipy.sparse.csr_array((weights / totals[point], (point, rows)), (len(totals), len(gram)))
+        self._shares, self._roots = totals / totals.sum(), np.sqrt(totals)
+        self.penalties: Floats = PENALTIES * (np.trace(gram) / len(gram) - gram.mean())
+
+        inner, outer = gram[np.ix_(self.trained, self.trained)], gram[np.ix_(held_out, self.trained)]
+        centre = self._shares @ inner
         for block in (inner, outer):
             block -= centre
-            block -= block.mean(1, keepdims=True)
+            block -= (block @ self._shares)[:, None]
+            block *= self._roots
+        inner *= self._roots[:, None]
         # The intercept's direction becomes the largest, and is dropped. Among many zeros it could not be told apart.
-        inner += 2 * (np.trace(inner) + self.penalties[0]) / len(inner)
+        direction = np.sqrt(self._shares * 2 * (np.trace(inner) + self.penalties[_GRID[0]]))
+        for row, own in zip(inner, direction, strict=True):
+            row += own * direction
         variances, axes = np.linalg.eigh(inner)
         self._axes = np.ascontiguousarray(axes[:, :-1])
         self._inverses = 1 / (variances[:-1].clip(0) + self.penalties[:, None])
@@ -49,43 +83,68 @@ class Ridge:
 
     def fit(self, targets: Floats, together: bool = False) -> Fit:
         """Of (all images, targets), only the training images' are read. `together`, targets share one penalty."""
-        own = targets[self.training]
-        mean = own.mean(0)
-        rotated = self._axes.T @ (own - mean)
-        errors = np.empty((len(self.penalties), own.shape[1]))
-        for error, inverse, leverage in zip(errors, self._inverses, self._leverage, strict=True):
-            duals = self._axes @ (inverse[:, None] * rotated)
-            error[:] = leverage**-2 @ np.square(duals, out=duals)
-        best = np.full(own.shape[1], errors.sum(1).argmin()) if together else errors.argmin(0)
-        return Fit(self._outer @ (self._inverses[best].T * rotated) + mean, self.penalties[best])
+        own = self._average @ targets
+        mean = self._shares @ own
+        rotated = self._axes.T @ (self._roots[:, None] * (own - mean))
+        choices = self._choose(rotated, together)
+        shrunk = self._inverses[choices].T * rotated
+        return Fit(self._outer @ shrunk + mean, choices, self._axes @ shrunk / self._leverage[choices].T)
 
+    def typical_size(self, fit: Fit, targets: Floats) -> float:
+        """Say how far the features move a prediction for a new image from the mean, as a root mean square."""
+        own = self._average @ targets
+        moved = own - self._shares @ own - fit.errors * ((1 - self._shares) / self._roots)[:, None]
+        return float(np.sqrt(self._shares @ np.square(moved).mean(1)))
 
-def make_folds(folds: str, columns: Labellings, used: Mask, seed: int, strata: Integers | None = None) -> Labelling:
-    """From a column; or so many, by a seeded shuffle that spreads each stratum evenly. −1 for images not `used`."""
-    if not folds.lstrip("-").isdecimal():
-        names, codes = columns.get("--folds", folds)
-        if lacking := [columns.run.ids[row] for row in np.flatnonzero(used & (codes < 0))]:
-            raise InputError(f"--folds: the column {folds!r} is empty for {some(lacking)}. Fill it.")
-        if len(np.unique(codes[used])) < 2:
-            raise InputError(
-                f"--folds: the column {folds!r} has one value. Name another, or a number such as --folds 2."
-            )
-        return Labelling(names, np.where(used, codes, -1))
-    if not 2 <= int(folds) <= used.sum():
-        raise InputError(
-            f"--folds {folds}: {used.sum()} images are too few, or the folds are. Pass from --folds 2 to {used.sum()}."
-        )
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(used))
-    order = order if strata is None else order[np.argsort(strata[order], kind="stable")]
-    codes = np.full(len(used), -1)
-    codes[order] = np.arange(len(order)) % int(folds)
-    return Labelling([str(fold) for fold in range(int(folds))], codes)
+    def effects(self, fit: Fit, slopes: Floats) -> Floats:
+        """Say how a score changes when each training picture is left out of the fit, with the penalty kept.
 
+        `slopes` is (held-out images, targets): how the score changes with each prediction. Leaving a picture out
+        moves a prediction by exactly minus its leave-one-out residual times its weight in that prediction.
+        """
+        pulls = self._axes @ (self._inverses[fit.choices].T * (self._outer.T @ slopes))
+        return -np.asarray(np.einsum("pt,pt->p", pulls, fit.errors) + self._pulls_on_mean(fit) @ slopes.sum(0))
 
-def folds_sentence(folds: str, seed: int, stratified: bool) -> str:
-    if not folds.isdecimal():
-        return f"The folds were given by the column {folds!r}, and each was held out in turn."
-    return (
-        f"Images were split at random (seed {seed}) into {folds} folds{', stratified by label' * stratified}, each "
-        "held out in turn."
-    )
+    def pair_effects(self, fit: Fit, slopes: Floats, held_out: Integers, trained: Integers, centred: bool) -> Floats:
+        """Split `effects` by the held-out image that they act through, for some of these and some training pictures.
+
+        A score that is `centred` does not change when all predictions move together, so that part is left out.
+        """
+        effects = np.zeros((len(held_out), len(trained)))
+        outer = self._outer[held_out] - centred * self._outer.mean(0)
+        for choice in np.unique(fit.choices):
+            targets = fit.choices == choice
+            weights = (outer * self._inverses[choice]) @ self._axes[trained].T
+            effects -= weights * (slopes[held_out][:, targets] @ fit.errors[trained][:, targets].T)
+        return effects if centred else effects - slopes[held_out] @ self._pulls_on_mean(fit)[trained].T
+
+    def _pulls_on_mean(self, fit: Fit) -> Floats:
+        """(training pictures, targets): how far each picture moves the intercept.
+
+        With classes, the others of its class take over its weight, so only what sets it apart from them counts.
+        """
+        residuals = fit.errors / self._roots[:, None]
+        if self._classes is not None:
+            residuals *= 1 - self._shares[:, None]
+            for own in (self._classes == k for k in np.unique(self._classes)):
+                residuals[own] -= np.average(residuals[own], 0, self._shares[own])
+        return np.asarray(self._shares[:, None] * residuals)
+
+    def _choose(self, rotated: Floats, together: bool) -> Integers:
+        """Find the penalty with the least leave-one-out error, on the grid and then below it."""
+
+        def errors(choice: int, targets: Mask | slice = slice(None)) -> Floats:
+            duals = self._axes @ (self._inverses[choice, :, None] * rotated[:, targets])
+            each = self._leverage[choice] ** -2 @ np.square(duals, out=duals)
+            return np.asarray(np.full(len(each), each.sum()) if together else each)
+
+        on_grid = np.array([errors(choice) for choice in _GRID])
+        choices, least = _GRID[0] + on_grid.argmin(0), on_grid.min(0)
+        for choice in reversed(range(_GRID[0])):
+            if not (searching := choices == choice + 1).any():
+                break
+            lower = np.full(len(choices), np.inf)
+            lower[searching] = errors(choice, searching)
+            falls = lower < (1 - _LEAST_GAIN) * least
+            choices[falls], least[falls] = choice, lower[falls]
+        return np.asarray(choices)
