@@ -11,6 +11,7 @@ from invariscope.config.options import AnalysisOptions
 from invariscope.errors import InputError, nearest, notify, some
 from invariscope.report.answers import best_of
 from invariscope.report.shown import ShownModel, shown_models
+from invariscope.store.geometry import Rows
 from invariscope.store.records import Floats, Integers, Key
 from invariscope.store.saved import SavedRun
 from invariscope.store.statistics import block_means
@@ -43,10 +44,14 @@ class SavedLayer:
     def gram(self) -> Floats:
         return self.model.results.gram(*self.saved)[np.ix_(self.images, self.images)]
 
+    def rows(self) -> Rows:
+        saved, order = self.model.results.rows(self.saved), self.images
+        return Rows(saved.correlation[np.ix_(order, order)], saved.mean[order], saved.norm[order], saved.width)
+
     def centred_gram(self) -> Floats | None:
         """None, with a notice, where there is nothing to read out."""
-        rows = self.model.results.rows(self.saved)
-        gram = rows.centred_gram()[np.ix_(self.images, self.images)]
+        rows = self.rows()
+        gram = rows.centred_gram()
         if not rows.finite or not np.trace(gram) > 0:
             notify(
                 f"{self.key} is left out, since its features are "

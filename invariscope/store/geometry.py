@@ -3,11 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from invariscope.store.records import Floats
 
 DIMENSION_COLUMNS = ("plain", "corrected")
 _STRIP_VALUES = 2**20
+_NARROW = 8192
+"""Up to so many features, a saved matrix comes from float64 products."""
 _SAME = 1e-12
 """Squared distances below this share of the squared lengths are rounding."""
 
@@ -34,6 +37,13 @@ class Rows(NamedTuple):
         values += (norm[rows, None] - norm) ** 2 / 2 + self.width / 2 * (self.mean[rows, None] - self.mean) ** 2
         values[values < _SAME * lengths] = 0
         return np.asarray(values)
+
+    def coincide(self) -> NDArray[np.bool]:
+        """Find which images have the same features, to within rounding. Wide layers are multiplied in float32."""
+        half = self.half_distances()
+        typical, squares = half.mean(), np.nan_to_num(self.norm)[:, None] ** 2
+        share, rounding = (1e-10, 1e-12) if self.width <= _NARROW else (1e-5, 1e-6)
+        return np.asarray(half <= np.clip(rounding * squares, share * typical, 1e-3 * typical))
 
     def centred_gram(self) -> Floats:
         """The inner products of the features, centred over images."""
