@@ -3,16 +3,19 @@
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from invariscope.analysis import ridge
+from invariscope.analysis import influence, ridge
+from invariscope.analysis.accuracy import classify
+from invariscope.analysis.folds import find_pictures, folds_sentence, make_folds
+from invariscope.analysis.influence import Split
 from invariscope.analysis.labellings import Labelling, Labellings
 from invariscope.analysis.layers import Layers
 from invariscope.analysis.outputs import Outputs, Tables
 from invariscope.analysis.pages import Frames, against, differences_chart, publish
-from invariscope.analysis.resampling import leave_out_groups
 from invariscope.analysis.tables import Findings, differences, with_interval
 from invariscope.config.options import DecodeOptions
 from invariscope.errors import InputError, keeping_notices, series, some
@@ -22,7 +25,7 @@ from invariscope.io.order import natural_order
 from invariscope.report.answers import Question, answer, closing, number, place
 from invariscope.report.charts import Chart, Figures, Item, Shelf, axes, packed
 from invariscope.report.figures.matrices import map_figure
-from invariscope.store.records import Floats, Integers, Key
+from invariscope.store.records import Integers, Key
 from invariscope.store.saved import SavedRun
 from invariscope.store.statistics import Estimate
 
@@ -31,26 +34,11 @@ _MOST_CONFUSED = 200
 """Classes in a map of confusions."""
 
 
-def classify(gram: Floats, labels: Integers, folds: Integers) -> Integers:
-    """Each image's predicted class, from the other folds."""
-    targets, predicted = (labels[:, None] == np.arange(labels.max() + 1)).astype(float), np.empty_like(labels)
-    for held_out in (folds == fold for fold in np.unique(folds)):
-        predicted[held_out] = ridge.Ridge(gram, held_out).fit(targets, together=True).predictions.argmax(1)
-    return predicted
-
-
-def accuracy(right: Floats, labels: Integers, seed: int) -> Estimate:
-    """The mean over classes of the share that is right."""
-
-    def balanced(stay: Floats) -> float:
-        sizes = np.bincount(labels, stay)
-        return float(np.mean(np.bincount(labels, stay * right)[sizes > 0] / sizes[sizes > 0]))
-
-    stays = leave_out_groups(np.arange(len(labels)), seed)
-    found = Estimate(balanced(np.ones(len(labels))), np.array([balanced(stay.astype(float)) for stay in stays]))
-    # With all right or all wrong the jackknife sees no variance. Clopper and Pearson's bound stands in.
-    bound = 0.025 ** (1 / len(labels))
-    return found._replace(at_least=(bound, 1.0) if right.all() else (0.0, 1 - bound)) if np.ptp(right) == 0 else found
+class _Task(NamedTuple):
+    labels: Labelling
+    folds: Labelling
+    split: Split
+    """Of the images that have a label."""
 
 
 def decode(runs: Sequence[SavedRun], options: DecodeOptions) -> Tables:
@@ -59,54 +47,55 @@ def decode(runs: Sequence[SavedRun], options: DecodeOptions) -> Tables:
         layers.need_matrices("decode", ridge.MAX_IMAGES)
         layers.partners(options, dict.fromkeys(layers.every, 0.0))  # a wrong name is refused before the work
         columns = Labellings(layers.run, options.labels)
-        tasks = {by: _task(by, columns, options) for by in options.by}
+        pictures = find_pictures((layer.rows() for layer in layers.all), layers.run.ids)
+        tasks = {by: _task(by, columns, pictures, options) for by in options.by}
         outputs = Outputs("decode", runs, options, notices)
         with outputs.writing(found, functools.partial(_present, found, layers, options, outputs)):
-            predicted: dict[str, dict[Key, Integers]] = {by: {} for by in tasks}
+            predicted: dict[str, dict[Key, tuple[Integers, Estimate]]] = {by: {} for by in tasks}
             for layer in progress.bar(layers.all, desc="Decoding", bar_format=progress.SHARE):
-                for by, (labels, folds) in tasks.items() if (gram := layer.centred_gram()) is not None else ():
+                for by, (labels, _, split) in tasks.items() if (gram := layer.centred_gram()) is not None else ():
                     used = labels.codes >= 0
-                    predicted[by][layer.key] = classify(gram[np.ix_(used, used)], labels.codes[used], folds.codes[used])
+                    predicted[by][layer.key] = classify(gram[np.ix_(used, used)], labels.codes[used], split)
             for by, task in tasks.items():
-                _tabulate(found, layers, by, *task, predicted[by], options)
+                _tabulate(found, layers, by, task, predicted[by], options)
             found.answer += closing(layers.models)
     return outputs.tables
 
 
-def _task(by: str, columns: Labellings, options: DecodeOptions) -> tuple[Labelling, Labelling]:
-    """The labels and the folds."""
+def _task(by: str, columns: Labellings, pictures: Integers, options: DecodeOptions) -> _Task:
     labels = columns.get("--by", by)
     used = labels.codes >= 0
     if len(labels.names) < 2:
         raise InputError(f"--by {by} has one value, so there is nothing to decode. Choose another column.")
-    folds = ridge.make_folds(options.folds, columns, used, options.seed, labels.codes)
+    folds = make_folds(options.folds, columns, np.where(used, pictures, -1), options.seed, labels.codes)
     for fold in np.unique(folds.codes[used]):
-        trained = labels.codes[used & (folds.codes != fold)]
+        trained = labels.codes[used & ~np.isin(pictures, pictures[folds.codes == fold])]
         if lacking := [labels.names[k] for k in np.setdiff1d(labels.codes[used], trained)]:
             raise InputError(
                 f"Without the fold {folds.names[fold]}, no image is left to learn these values of {by} from: "
                 f"{some(lacking)}.\n"
-                "Each needs images in two folds. Choose other --folds, or empty those labels in a table for --labels."
+                "Each needs different pictures in two folds. Choose other --folds, or empty those labels in a table "
+                "for --labels."
             )
-    return labels, folds
+    return _Task(labels, folds, Split.of(folds.codes[used], pictures[used], options.seed, labels.codes[used]))
 
 
 def _tabulate(
     found: Findings,
     layers: Layers,
     by: str,
-    labels: Labelling,
-    folds: Labelling,
-    predicted: dict[Key, Integers],
+    task: _Task,
+    predicted: dict[Key, tuple[Integers, Estimate]],
     options: DecodeOptions,
 ) -> None:
     if not predicted:
         raise InputError("No layer is left to read out: the features of each are constant or not finite.")
+    labels, folds, _ = task
     rows, names = np.flatnonzero(labels.codes >= 0), labels.names
     ids, truth = [layers.run.ids[row] for row in rows], labels.codes[rows]
-    estimates = {key: accuracy((own == truth).astype(float), truth, options.seed) for key, own in predicted.items()}
+    estimates = {key: estimate for key, (_, estimate) in predicted.items()}
     found.add("folds", ((image, folds.names[fold], by) for image, fold in zip(ids, folds.codes[rows], strict=True)))
-    for key, own in predicted.items():
+    for key, (own, _) in predicted.items():
         found.add(
             "decoding",
             [
@@ -191,11 +180,11 @@ def _present(
     tasks = series(f"{by} ({n} classes)" for by, n in table[["by", "n_classes"]].to_numpy())
     methods = [
         f"From each layer we decoded {tasks}, by regressing the one-hot labels with one penalty and choosing the "
-        "largest prediction.",
-        ridge.folds_sentence(options.folds, options.seed, stratified=True),
+        "largest prediction. Every class weighed the same in the fit.",
+        folds_sentence(options.folds, options.seed, stratified=True),
         ridge.METHODS,
         "Accuracy was the mean over classes of the share of held-out images that were right.",
-        "The 95% intervals come from a jackknife over the images of the held-out predictions.",
+        f"{influence.METHODS}, and have the form of Wilson's.",
         *[f"Differences from {against(options)} are paired."] * ("differences" in frames),
     ]
     publish(found, layers, None, outputs, frames, folder, parts, methods, [], figures())
