@@ -1,36 +1,46 @@
 """`invariscope encode`: how well each layer predicts each unit's response to held-out images."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
-from invariscope.analysis import ridge
+from invariscope.analysis import influence, ridge
 from invariscope.analysis.brain.reading import read_brain
 from invariscope.analysis.brain.recordings import BrainData, mean_of_present
 from invariscope.analysis.brain_tables import generalises_to
+from invariscope.analysis.folds import find_pictures, folds_sentence, make_folds
+from invariscope.analysis.influence import Split
 from invariscope.analysis.labellings import Labelling, Labellings
 from invariscope.analysis.layers import Layers
 from invariscope.analysis.outputs import Outputs, Tables
 from invariscope.analysis.pages import Frames, against, differences_chart, publish
-from invariscope.analysis.resampling import leave_out_groups
+from invariscope.analysis.predictivity import LEAST_FOLD, can_score, mean_over_subjects, score_subjects
 from invariscope.analysis.tables import Findings, differences, with_interval
-from invariscope.analysis.units import Scores, Subject, score_subjects
+from invariscope.analysis.units import Subject
 from invariscope.config.options import EncodeOptions
 from invariscope.errors import InputError, counted, keeping_notices, notify
 from invariscope.io import progress
 from invariscope.report.answers import Question, answer, closing, number
 from invariscope.report.charts import WHOLE, Chart
-from invariscope.store.records import Integers, Key
+from invariscope.store.records import Floats, Integers, Key
 from invariscope.store.saved import SavedRun
 from invariscope.store.statistics import Estimate
 
 _KEPT_BYTES = 2**28
 """Mean responses up to this size stay in memory. More are averaged anew, block by block."""
-_LEAST_FOLD = 3
+
+
+class _Scored(NamedTuple):
+    """One layer's scores."""
+
+    units: list[Floats]
+    """For each subject."""
+    groups: dict[str, Estimate]
 
 
 def encode(runs: Sequence[SavedRun], options: EncodeOptions) -> Tables:
@@ -46,63 +56,54 @@ def encode(runs: Sequence[SavedRun], options: EncodeOptions) -> Tables:
         keep = sum(8 * len(each.stimuli) * len(each.units) for each in brain.recordings) <= _KEPT_BYTES
         subjects = [Subject(recording, keep) for recording in brain.recordings]
         used = np.isin(np.arange(len(layers.run.ids)), np.concatenate([subject.images for subject in subjects]))
-        folds = ridge.make_folds(options.folds, Labellings(layers.run, options.labels), used, options.seed)
-        _check_folds(subjects, folds)
+        pictures = np.where(used, find_pictures((layer.rows() for layer in layers.all), layers.run.ids), -1)
+        folds = make_folds(options.folds, Labellings(layers.run, options.labels), pictures, options.seed)
+        _check_folds(subjects, folds, pictures)
+        split = Split.of(folds.codes[used], pictures[used], options.seed)
         outputs = Outputs("encode", runs, options, notices)
         outputs.record["brain"] = brain.readings
         with outputs.writing(found, functools.partial(_present, found, layers, brain, options, outputs)) as staging:
             found.add("folds", ((layers.run.ids[row], folds.names[folds.codes[row]]) for row in np.flatnonzero(used)))
             with (staging / "encoding.h5").open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
-                scores = _score_layers(layers, subjects, folds.codes, options.seed, file)
+                scores = _score_layers(layers, subjects, np.flatnonzero(used), split, file)
             _tabulate(found, layers, subjects, scores, options)
     return outputs.tables
 
 
-def _check_folds(subjects: Sequence[Subject], folds: Labelling) -> None:
-    for subject in subjects:
-        sizes = np.unique(folds.codes[subject.images], return_counts=True)[1]
-        if len(sizes) < 2 or sizes.min() < _LEAST_FOLD:
-            most = len(subject.images) // _LEAST_FOLD
+def _check_folds(subjects: Sequence[Subject], folds: Labelling, pictures: Integers) -> None:
+    for images in (subject.images for subject in subjects):
+        own = folds.codes[images]
+        if not all(can_score(own == fold, pictures[images]) for fold in np.unique(own)):
+            count = len(np.unique(pictures[images]))
+            most = count // LEAST_FOLD
             raise InputError(
-                f"{len(subject.images)} images are too few for these folds: a correlation needs {_LEAST_FOLD} in "
-                "each of "
-                f"at least two.\n" + (f"Pass --folds {min(5, most)}." if most > 1 else "It takes more images.")
+                f"{count} pictures are too few for these folds: a correlation needs {LEAST_FOLD} in each of at least "
+                "two, and as many others to train on.\n"
+                + (f"Pass --folds {min(5, most)}." if most > 1 else "It takes more pictures.")
             )
 
 
 def _score_layers(
-    layers: Layers, subjects: Sequence[Subject], folds: Integers, seed: int, file: Any
-) -> dict[Key, list[Scores]]:
-    """Each subject's scores, which go to encoding.h5 too."""
-    stays = np.full((1, len(folds)), True).repeat(
-        1 + len(groups := leave_out_groups(np.flatnonzero(folds >= 0), seed)), 0
-    )
-    stays[1:, folds >= 0] = groups
-    alike = {
-        subject.images.tobytes(): [s for s in subjects if np.array_equal(s.images, subject.images)]
-        for subject in subjects
-    }
-    work = sum(len(subject.units) * len(np.unique(folds[subject.images])) for subject in subjects)
-    scores: dict[Key, list[Scores]] = {}
+    layers: Layers, subjects: Sequence[Subject], images: Integers, split: Split, file: Any
+) -> dict[Key, _Scored]:
+    """Score each layer. The units' scores and penalties go to encoding.h5 too."""
+    groups = [subject.recording.group for subject in subjects]
+    work = sum(len(subject.units) for subject in subjects)
+    scores: dict[Key, _Scored] = {}
     with progress.bar(desc="Encoding", total=work * len(layers.all), bar_format=progress.SHARE) as bar:
-        for layer in layers.all:
-            if (gram := layer.centred_gram()) is None:
-                bar.update(work)
-                continue
-            own: dict[Subject, Scores] = {}
-            for same in alike.values():
-                images = same[0].images
-                own |= zip(
-                    same,
-                    score_subjects(gram[np.ix_(images, images)], same, folds[images], stays[:, images], bar.update),
-                    strict=True,
-                )
-            for position, subject in enumerate(subjects):
-                file[f"penalties/{len(scores)}/{position}"] = own[subject].penalties.astype(np.float32)
-            scores[layer.key] = [own[subject]._replace(penalties=np.empty(0)) for subject in subjects]
+        for finished, layer in enumerate(layers.all, 1):
+            if (gram := layer.centred_gram()) is not None:
+                each = score_subjects(gram, subjects, images, split, bar.update)
+                means = defaultdict(list)
+                for position, own in enumerate(each):
+                    file[f"penalties/{len(scores)}/{position}"] = own.penalties.astype(np.float32)
+                    means[groups[position]].append(own.mean)
+                by_group = {group: mean_over_subjects(own) for group, own in means.items()}
+                scores[layer.key] = _Scored([own.units for own in each], by_group)
+            bar.update(finished * work - bar.n)
     if not scores:
         raise InputError("No layer is left to read out: the features of each are constant or not finite.")
-    file["scores"] = [np.concatenate([each.units for each in own]) for own in scores.values()]
+    file["scores"] = [np.concatenate(own.units) for own in scores.values()]
     labels = dict(zip(Key._fields, zip(*scores, strict=True), strict=True))
     units = [
         (subject.recording.group, subject.recording.subject, unit) for subject in subjects for unit in subject.units
@@ -115,11 +116,7 @@ def _score_layers(
 
 
 def _tabulate(
-    found: Findings,
-    layers: Layers,
-    subjects: Sequence[Subject],
-    scores: dict[Key, list[Scores]],
-    options: EncodeOptions,
+    found: Findings, layers: Layers, subjects: Sequence[Subject], scores: dict[Key, _Scored], options: EncodeOptions
 ) -> None:
     for group in dict.fromkeys(subject.recording.group for subject in subjects):
         own = {position: subject for position, subject in enumerate(subjects) if subject.recording.group == group}
@@ -130,10 +127,7 @@ def _tabulate(
         )
         estimates = {}
         for key, each in scores.items():
-            means = np.array([mean_of_present(each[position].units) for position in own])
-            estimates[key] = Estimate(
-                float(means.mean()), np.mean([each[position].left_out for position in own], 0), means
-            )
+            estimates[key] = each.groups[group]
             relative = (
                 (None, None) if np.isnan(ceiling) else (ceiling, estimates[key].value / ceiling if ceiling else np.nan)
             )
@@ -141,10 +135,10 @@ def _tabulate(
                 "encoding",
                 [(*key, layers.every[key].depth, group, *with_interval(estimates[key], -1, 1), *relative, *sizes)],
             )
-            if any(np.isnan(each[position].units).any() for position in own):
+            if any(np.isnan(each.units[position]).any() for position in own):
                 notify(
-                    "Some units vary in no fold, or only where their prediction does not. They have no score, and "
-                    "are left out of the mean."
+                    "Some units have too few images, or vary in no fold in which their prediction does. They have no "
+                    "score, and are left out of the mean."
                 )
         values = {key: estimate.value for key, estimate in estimates.items()}
         found.add("differences", differences(estimates, layers.partners(options, values), (group,), 2))
@@ -166,7 +160,7 @@ def _tabulate(
         ceilings = [None if np.isnan(ceiling) else ceiling for ceiling in subject.ceilings.tolist()]
         for pair in dict.fromkeys(key[:2] for key in scores):
             keys = [key for key in scores if key[:2] == pair]
-            table = np.array([scores[key][position].units for key in keys])
+            table = np.array([scores[key].units[position] for key in keys])
             best = np.nan_to_num(table, nan=-2).argmax(0)
             rows = zip(subject.units, ceilings, best.tolist(), table[best, np.arange(len(best))].tolist(), strict=True)
             found.add(
@@ -201,13 +195,12 @@ def _present(
         f"{counted(sum(table.drop_duplicates('group')['n_units']), 'unit')} "
         f"in {counted(subjects, 'subject')} to {counted(max(table['n_images']), 'image')}, with a penalty for each "
         "unit.",
-        ridge.folds_sentence(options.folds, options.seed, stratified=False),
+        folds_sentence(options.folds, options.seed, stratified=False),
         ridge.METHODS,
         "A unit's score was Pearson's r between its predicted and measured responses in each held-out fold, "
         "averaged over "
         f"the folds, then over units{' and then subjects' * (subjects > 1)}.",
-        "The 95% intervals come from a jackknife over the images of the held-out "
-        f"predictions{', plus the variance over subjects' * (subjects > 1)}.",
+        f"{influence.METHODS}{', plus the variance over subjects' * (subjects > 1)}, on the scale of Fisher's z.",
         *["A unit's noise ceiling was √(1 − noise variance / total variance) of its mean responses, from the repeats."]
         * bool(levels),
         *[f"Differences from {against(options)} are paired."] * ("differences" in frames),
