@@ -6,8 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from invariscope.errors import InputError, blaming, check_text, counted, nearest, notify, some
+from invariscope.io.names import composed
 from invariscope.io.order import natural_order
-from invariscope.io.tables import as_text, composed
+from invariscope.io.tables import as_text
 from invariscope.stimuli.images import SUFFIXES, Range, from_files
 from invariscope.stimuli.records import Stimuli, check_count
 

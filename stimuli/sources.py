@@ -8,7 +8,8 @@ from typing import Any
 from invariscope.config.options import BUILT_IN, StimulusOptions
 from invariscope.errors import InputError, nearest, notify
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
-from invariscope.io.tables import TABLE_SUFFIXES, as_name, composed, read_list
+from invariscope.io.names import composed
+from invariscope.io.tables import TABLE_SUFFIXES, as_name, read_list
 from invariscope.stimuli.arrays import read_array
 from invariscope.stimuli.datasets import Norms, as_array, read_cifar, read_dataset
 from invariscope.stimuli.folders import read_folder, read_zip
@@ -89,7 +90,7 @@ def _label(stimuli: Stimuli, labels: Path | Sequence[str] | None, categories: Se
     if labels is not None:
         names = labels
         if isinstance(names, Path):
-            names = read_names(names) if names.suffix.lower() in ARRAY_SUFFIXES else read_list(names, CATEGORY_NAMES)
+            names = read_names(names, [count]) if names.suffix.lower() in ARRAY_SUFFIXES else read_list(names, CATEGORY_NAMES)
         if len(names) != count:
             raise InputError(
                 f"--labels gives {len(names):,} labels for {count:,} images. Give one a line, or under the "

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from invariscope.errors import InputError, notify, some
-from invariscope.io.tables import Row, as_name, cell_of, composed, find_column, find_header, other_columns, read_table
+from invariscope.io.names import composed
+from invariscope.io.tables import Row, as_name, cell_of, find_column, find_header, other_columns, read_table
 from invariscope.stimuli.images import Range, from_files
 from invariscope.stimuli.records import Stimuli, check_count
 

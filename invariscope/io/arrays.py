@@ -1,20 +1,25 @@
-"""The variables of .npy, .npz and MATLAB files."""
+"""The variables of .npy, .npz, MATLAB and HDF5 files."""
 
+import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import h5py
 import hdf5storage
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, blaming, nearest, some
+from invariscope.io.names import composed
 from invariscope.io.tables import as_name
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
+HDF5_SUFFIXES = (".h5", ".hdf5", ".nc")
+ARRAY_SUFFIXES = (".npy", ".npz", ".mat", *HDF5_SUFFIXES)
+_MOST_LOADED = 5_000_000
 _HANDLE = 0xDD000000
 """The first number of what a v7.3 file holds in place of an object."""
 
@@ -22,12 +27,23 @@ _HANDLE = 0xDD000000
 @dataclass(frozen=True)
 class Variable:
     name: str
-    """A struct's field is `variable.field`."""
+    """A struct's field is `variable.field`, and a dataset in an HDF5 group `group/dataset`."""
     values: NDArray[Any]
+    """A large HDF5 dataset stays in its file, and is read when it is indexed."""
     stacked: int = 0
     """How many leading axes are those of a MATLAB struct or cell array."""
     closed: str = ""
     """For a variable that cannot be read, why, and how to save it. `values` then has only its shape, or is empty."""
+
+    @property
+    def n_axes(self) -> int:
+        """Count those longer than 1."""
+        return sum(length > 1 for length in self.values.shape)
+
+    @property
+    def holder(self) -> str:
+        """The struct or the group that it lies in; empty for none."""
+        return re.sub(r"[./]?[^./]*$", "", self.name)
 
 
 def read_variables(path: Path) -> list[Variable]:
@@ -38,6 +54,8 @@ def read_variables(path: Path) -> list[Variable]:
         if path.suffix.lower() == ".npz":
             with np.load(path) as archive:
                 return [_entry(archive, name) for name in archive.files]
+        if path.suffix.lower() in HDF5_SUFFIXES:
+            return _datasets(h5py.File(path))
         with warnings.catch_warnings(action="ignore"):  # of MATLAB's objects, which `_unpack` names
             contents = hdf5storage.loadmat(str(path), appendmat=False)
         return [found for name in contents if not name.startswith("__") for found in _unpack(name, contents[name])]
@@ -54,10 +72,10 @@ def pick_variable(
     if key is None or path.suffix.lower() == ".npy":
         found = [variable for variable in variables if suits(variable)]
     else:
-        found = [v for v in variables if v.name == key]
-        found = found or [v for v in variables if key in v.name.split(".") and suits(v)]
-        if not any(key in (v.name, *v.name.split(".")) for v in variables):
+        inside = [v for v in variables if re.search(rf"(^|[./]){re.escape(key.strip('/'))}($|[./])", composed(v.name))]
+        if not inside:
             raise InputError(f"{path} has no variable {key!r}. {nearest(key, (v.name for v in variables if suits(v)))}")
+        found = [v for v in inside if composed(v.name) == key.strip("/")] or list(filter(suits, inside))
     if len(found) == 1 and suits(found[0]):
         return found[0]
     listing = some((f"{v.name} {v.closed or f'{v.values.shape} {v.values.dtype}'}" for v in found or variables), 8)
@@ -70,14 +88,38 @@ def is_numeric(values: NDArray[Any]) -> bool:
     return values.dtype.kind in "biuf" and values.size > 0
 
 
-def read_names(path: Path) -> list[str]:
-    """A vector of labels or ids, as text."""
-
-    def is_vector(variable: Variable) -> bool:
-        return np.squeeze(variable.values).ndim == 1 and variable.values.dtype != object
-
-    found = pick_variable(path, read_variables(path), None, is_vector, "Save the labels in a file of their own.")
+def read_names(path: Path, counts: Collection[int]) -> list[str]:
+    """A vector of labels or ids, as text. Of several vectors, it is the one whose length is among `counts`."""
+    variables = read_variables(path)
+    vectors = [variable for variable in variables if variable.n_axes == 1 and variable.values.dtype != object]
+    fitting = {variable.name for variable in [v for v in vectors if v.values.size in counts] or vectors}
+    advice = "Save the right one in a file of its own."
+    found = pick_variable(path, variables, None, lambda variable: variable.name in fitting, advice)
     return [as_name(value) for value in found.values.ravel().tolist()]
+
+
+def _datasets(file: Any) -> list[Variable]:
+    """All that an HDF5 or netCDF-4 file holds, in any group. The file closes with the last dataset that needs it."""
+    names: list[str] = []
+    file.visit(names.append)
+    datasets = {name: node for name in names if isinstance(node := file[name], h5py.Dataset) and node.shape is not None}
+    found = [
+        Variable(name, _values_of(node))
+        for name, node in datasets.items()
+        if "not a netCDF variable" not in str(node.attrs.get("NAME"))  # such a dataset only gives an axis its length
+    ]
+    return found + [Variable(name, np.asarray(value)) for name, value in file.attrs.items() if name[:1] != "_"]
+
+
+def _values_of(dataset: Any) -> Any:
+    """netCDF marks missing values, and packs numbers, by attributes."""
+    if h5py.check_string_dtype(dataset.dtype):
+        return np.array([as_name(text) for text in np.ravel(dataset[()]).tolist()], str).reshape(dataset.shape)
+    missing = [value for name in ("_FillValue", "missing_value") for value in np.ravel(dataset.attrs.get(name, []))]
+    scale, offset = dataset.attrs.get("scale_factor", 1), dataset.attrs.get("add_offset", 0)
+    if np.isfinite(missing).any() or (scale, offset) != (1, 0):
+        return np.where(np.isin(values := dataset[()], missing), np.nan, values * np.float64(scale) + offset)
+    return dataset if dataset.size > _MOST_LOADED else np.asarray(dataset[()])
 
 
 def _entry(archive: Any, name: str) -> Variable:

@@ -5,11 +5,10 @@ import io
 import itertools
 import math
 import re
-import unicodedata
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +16,21 @@ from typing import Any, NamedTuple
 from bs4.dammit import UnicodeDammit
 
 from invariscope.errors import InputError, blaming, nearest, some
+from invariscope.io.names import composed
 
 MAX_BYTES, MAX_ROWS = 500_000_000, 2_000_000
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx")
+MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null"])
+"""What programs write for a missing value, in lower case."""
+IMAGE_NAMES = "(stim|stimulus|stimuli|image|img|picture|pic|file|path)(file|path)?"
+NAME_ENDINGS = "(s|id|ids|name|names|label|labels|no|nr|num|number|idx|index|list|order)*"
+ID_COLUMNS = (
+    ("id", "ids|stimulus|(stimulus|stim|image)id|image|path|file|filename|name"),
+    ("id", IMAGE_NAMES + NAME_ENDINGS),
+    ("id", "(id|item|cond|condition)" + NAME_ENDINGS),
+)
+"""Patterns for the heading of a column that names images, from the surest to the least sure."""
 _SEPARATORS = ",;\t|"
 _SAVETXT = re.compile(r"-?\d\.\d{6,}e[-+]\d\d")
 
@@ -42,7 +52,7 @@ def as_name(value: object) -> str:
     missing = value is None or type(value).__name__ in ("NAType", "NaTType")
     if missing or (isinstance(value, float) and not math.isfinite(value)):
         raise InputError(f"A label or id is missing ({value}). Give every row one.")
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else composed(str(value).strip())
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
@@ -83,14 +93,14 @@ def read_table(path: Path, sheet: str | None = None, numbers: bool = False) -> l
 
 def heading(cell: str) -> str:
     """A column's name, whatever its case and punctuation."""
-    return re.sub(r"[\W_]+", "", cell.casefold())
+    return re.sub(r"[\W_]+", "", composed(cell).casefold())
 
 
 def find_column(path: Path, header: Row, names: Collection[str]) -> int | None:
-    """The column called by the first of `names`, or else the only one called by another of them."""
+    """The column called by the first of `names`, or else the only one that fits another. They are patterns."""
     headings = [heading(cell) for cell in header.cells]
     found = [i for i, name in enumerate(headings) if name == next(iter(names))]
-    found = found or [i for i, name in enumerate(headings) if name in names]
+    found = found or [i for i, name in enumerate(headings) if re.fullmatch("|".join(names), name)]
     if len(found) > 1:
         twins = " and ".join(repr(header.cells[i]) for i in found)
         raise InputError(
@@ -116,31 +126,38 @@ def find_header(path: Path, rows: list[Row], names: Collection[str]) -> tuple[Ro
     return found
 
 
+def find_any_header(
+    path: Path, rows: list[Row], choices: Iterable[Collection[str]]
+) -> tuple[Row, int, list[Row]] | None:
+    """As `find_header`, for the first of these sets of names that the table has."""
+    return next(filter(None, (find_header(path, rows, names) for names in choices)), None)
+
+
 def other_columns(
     header: Row, rows: list[Row], used: Collection[int | None], taken: Collection[str]
 ) -> dict[str, list[str]]:
     """The headed columns that are not `used`. A name that is `taken`, or comes twice, gets its column's number."""
     columns: dict[str, list[str]] = {}
-    for position, name in enumerate(header.cells):
+    for position, name in enumerate(map(composed, header.cells)):
         if name and position not in used:
             name = f"{name}_{position + 1}" if name in taken or name in columns else name
-            columns[name] = [composed(as_name("".join(row.cells[position : position + 1]))) for row in rows]
+            columns[name] = [as_name("".join(row.cells[position : position + 1])) for row in rows]
     return columns
 
 
-def read_list(path: Path, names: Collection[str]) -> list[str]:
-    """One value a line, or a table's column that is called by one of `names`."""
-    return [as_name(value) for value in _listed(path, read_table(path), names)]
+def read_list(path: Path, *choices: Collection[str]) -> list[str]:
+    """One value a line, or a table's column that is called by one of these names."""
+    return [as_name(value) for value in _listed(path, read_table(path), choices)]
 
 
-def _listed(path: Path, rows: list[Row], names: Collection[str]) -> list[str]:
-    if found := find_header(path, rows, names):
+def _listed(path: Path, rows: list[Row], choices: Sequence[Collection[str]]) -> list[str]:
+    if found := find_any_header(path, rows, choices):
         header, column, body = found
         return [cell_of(path, row, column, header) for row in body]
     if len(rows) == 1:
         return rows[0].cells
     if any(any(row.cells[1:]) for row in rows):
-        raise InputError(f"{path} has several columns. Head the right one {next(iter(names))!r}.")
+        raise InputError(f"{path} has several columns. Head the right one {next(iter(choices[0]))!r}.")
     return [row.cells[0] for row in rows]
 
 
@@ -180,7 +197,7 @@ def _sheet(path: Path, name: str | None) -> list[Row]:
         warnings.catch_warnings(action="ignore"),  # of styles and extensions, which are not read
         closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
     ):
-        sheets = {sheet.title: sheet for sheet in book.worksheets if any(rows_of(sheet))}
+        sheets = {composed(sheet.title): sheet for sheet in book.worksheets if any(rows_of(sheet))}
         if name is not None and name not in sheets:
             raise InputError(f"{path} has no filled sheet {name!r}. {nearest(name, sheets)}")
         if name is None and len(sheets) > 1:
@@ -214,8 +231,3 @@ def _separator(text: str, separators: str) -> str:
         return max((count for width, count in widths.items() if width), default=0)
 
     return max(separators, key=lambda separator: (even_rows(separator), separator != ","))
-
-
-def composed(text: str) -> str:
-    """One spelling for names that look the same: macOS writes accents in two parts, and spaces may not break."""
-    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
