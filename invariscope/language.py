@@ -4,7 +4,7 @@ import re
 
 _NUMBER = r"-?\d[\d.]*(?<!\.)"
 _AXIS = r"(?:(?:subject|repeat|stimulus|unit|pair)\b|\w+=[\w,]*\w)"
-_SWITCHES = "controls normalised zscore no-token-norm no-figures dry-run debug"
+_SWITCHES = "controls normalised zscore no-token-norm no-figures dry-run debug skip-unknown ignore-diagonal"
 _NAME = r"(?=\S*(?:[/_\d]|[.:]\w))[\w./~][^\s,;]*(?<![.:])"
 """A path or a name from code, which is no word of the sentence."""
 _WITH_NAMES = (
@@ -20,6 +20,7 @@ VALUES = {
     "accelerator": "cpu|gpu",
     "against-layer": "best",
     "axes": f"{_AXIS}(?: {_AXIS})*",
+    "count-from": "[01]",
     "fit": "crop|stretch",
     "granularity": "block|subblock|layer",
     "image-axes": "[NHWC]{3,4}",
@@ -30,11 +31,14 @@ VALUES = {
     "measures": "correlation|invariance",
     "memory": r"\d+[kMGT]i?B",
     "method": "spearman|pearson|kendall|cka",
+    "na": "missing|label",
     "nan": "omit",
     "pixel-range": f"{_NUMBER} {_NUMBER}",
     "precision": "tf32",
+    "roles": r"'[^']*'",
     "save-features": "pooled|cls",
     "size": r"\d+x\d+",
+    "subjects": r"s\d+(?: s\d+)*",
     "units": "'[^']*'",
     "weights": "random|pretrained",
 }

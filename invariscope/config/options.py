@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 
 from invariscope.config.transforms import TRANSFORMS
 from invariscope.errors import InputError, check_text, nearest
+from invariscope.io.names import composed
 
 MAX_SIDE = 4096
 BUILT_IN = ("textures", "cifar10", "cifar100")
@@ -92,6 +93,14 @@ def _logger(value: Any) -> Any:
     return _lower(value)
 
 
+def _roles(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return value
+    if not all("=" in str(word) for word in _several(value)):
+        raise ValueError("write NAME=ROLE, such as who=subject")
+    return dict(str(word).rsplit("=", 1) for word in _several(value))
+
+
 def _writable(text: str) -> str:
     check_text("The text", [text])
     return text
@@ -102,6 +111,8 @@ Several = Annotated[list[T], BeforeValidator(_several), Field(min_length=1)]
 Distinct = Annotated[Several[T], AfterValidator(_distinct)]
 Word = Annotated[T, BeforeValidator(_lower)]
 Text = Annotated[str, BeforeValidator(_text), Field(min_length=1), AfterValidator(_writable)]
+Name = Annotated[Text, AfterValidator(composed)]
+Role = Word[Literal["stimulus", "subject", "area", "repeat", "other"]]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Size = Annotated[tuple[int, int], BeforeValidator(_size)]
@@ -135,7 +146,7 @@ class ModelOptions(Checked):
     weights: Distinct[Text] = option(
         ["pretrained"], "W", "pretrained (default), random, a file or a URL; several run in turn", "+"
     )
-    label: Several[Text] | None = option(None, "NAME", "what outputs call each model", "+")
+    label: Several[Name] | None = option(None, "NAME", "what outputs call each model", "+")
     features: Distinct[Word[Literal["pooled", "raw", "cls"]]] | None = option(
         None, "F", "pooled, raw, cls (default: all that the model has)", "+"
     )
@@ -163,11 +174,11 @@ class StimulusOptions(Checked):
         "S",
         "textures (default), a folder or .zip of category folders, a table, an array file, cifar10 or cifar100",
     )
-    categories: Distinct[Text] | None = option(
+    categories: Distinct[Name] | None = option(
         None, "NAME", "which categories, in which order; for an array, names for its equal groups", "+"
     )
     labels: Any = option(None, "FILE", "each image's category, for an array")
-    key: Text | None = option(None, "NAME", "the variable of an array file, or the sheet of a workbook")
+    key: Name | None = option(None, "NAME", "the variable of an array file, or the sheet of a workbook")
     image_axes: Annotated[str, AfterValidator(str.upper)] | None = option(None, "NHWC", "the order of an array's axes")
     pixel_range: Span | None = option(None, "VALUE", "black and white, in an array or in files of more than 8 bits", 2)
     normalised: bool = option(False, "", "a Dataset from Python is already normalised for its model")
@@ -233,7 +244,14 @@ class AnalysisOptions(Checked):
     """What `compare`, `encode` and `decode` share."""
 
     labels: Path | None = option(None, "FILE", "a table of more columns for the stimuli, matched by id")
-    against: Text | None = option(None, "MODEL", "paired differences from this model")
+    na: Word[Literal["missing", "label"]] | None = option(
+        None, "WHAT", "what NA, #N/A or NaN is in --labels: missing, or a label"
+    )
+    count_from: Annotated[int, Field(ge=0, le=1)] | None = option(
+        None, "N", "the brain data or --labels number the images, from 0 or from 1"
+    )
+    skip_unknown: bool = option(False, "", "leave out the rows that name no image of the run, such as blank trials")
+    against: Name | None = option(None, "MODEL", "paired differences from this model")
     against_layer: Text | None = option(None, "LAYER", "paired differences from this one layer, or from the best")
     no_figures: bool = option(False, "", "skip the figures and the page")
     seed: Seed = option(0, "N", "default: 0")
@@ -244,23 +262,30 @@ class BrainOptions(Checked):
     """How brain data are read."""
 
     brain: Distinct[Text] | None = option(
-        None, "FILE", ".npy, .npz, .mat, a table or rsatoolbox's .h5; several are one subject each", "+"
+        None, "FILE", ".npy, .npz, .mat, .h5, .nc or a table; several are one subject each", "+"
     )
-    key: Text | None = option(None, "NAME", "the array, the struct's field or the sheet")
+    subjects: Several[Name] | None = option(
+        None, "NAME", "each file's subject. Files of one subject, such as two hemispheres, join their units", "+"
+    )
+    key: Name | None = option(None, "NAME", "the array, the struct's field or the sheet")
     kind: Word[Literal["responses", "similarity", "distance"]] | None = option(
         None, "K", "responses, similarity or distance"
     )
-    axes: Several[Text] | None = option(
+    axes: Several[Name] | None = option(
         None, "NAME", "the leading axes, or all: subject, repeat, area=V1,LM, stimulus, unit, pair", "+"
     )
     ids: Path | None = option(None, "FILE", "one stimulus id, file stem or category a row of the brain data")
-    units: Several[Text] | None = option(
+    units: Several[Name] | None = option(
         None, "NAME", "the columns that are units: names, wildcards or FIRST:LAST", "+"
     )
+    roles: Annotated[dict[Name, Role], BeforeValidator(_roles)] | None = option(
+        None, "NAME=ROLE", "what a column or a variable tells apart: stimulus, subject, area, repeat or other", "+"
+    )
+    ignore_diagonal: bool = option(False, "", "a matrix's diagonal was overwritten, and means nothing")
 
 
 class CompareOptions(AnalysisOptions, BrainOptions):
-    by: Distinct[Text] | None = option(None, "COLUMN", "invariance by these columns of the stimuli", "+")
+    by: Distinct[Name] | None = option(None, "COLUMN", "invariance by these columns of the stimuli", "+")
     zscore: bool = option(False, "", "scale each unit's responses over the stimuli first")
     level: Word[Literal["image", "category"]] = option("image", "L", "image (default) or category")
     method: Word[Literal["spearman", "pearson", "kendall", "cka"]] = option(
@@ -274,7 +299,7 @@ class CompareOptions(AnalysisOptions, BrainOptions):
 
 
 class ReadoutOptions(AnalysisOptions):
-    folds: Text = option("5", "N", "how many (default: 5), or a column whose values are the folds")
+    folds: Name = option("5", "N", "how many (default: 5), or a column whose values are the folds")
 
 
 class EncodeOptions(ReadoutOptions, BrainOptions):
@@ -282,7 +307,7 @@ class EncodeOptions(ReadoutOptions, BrainOptions):
 
 
 class DecodeOptions(ReadoutOptions):
-    by: Distinct[Text] = option(["category"], "COLUMN", "the labels to read out (default: category)", "+")
+    by: Distinct[Name] = option(["category"], "COLUMN", "the labels to read out (default: category)", "+")
 
 
 Model = TypeVar("Model", bound=Checked)
