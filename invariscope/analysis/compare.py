@@ -10,6 +10,7 @@ from invariscope.analysis.brain_tables import with_brain
 from invariscope.analysis.differences import by_labellings
 from invariscope.analysis.layer_tables import without_brain
 from invariscope.analysis.layers import Layers
+from invariscope.analysis.matching import Matcher
 from invariscope.analysis.outputs import Outputs, Tables
 from invariscope.analysis.presentation import answer_without_brain, present
 from invariscope.analysis.tables import Findings
@@ -23,7 +24,7 @@ def compare(runs: Sequence[SavedRun], options: CompareOptions) -> Tables:
     _check_options(options, runs[0])
     with keeping_notices() as notices:
         layers, found = Layers(runs), Findings()
-        brain = read_brain(options, layers.run, options.level) if options.brain else None
+        brain = read_brain(options, Matcher(runs, options, options.level)) if options.brain else None
         if options.zscore and not (brain and brain.kind == "responses"):
             raise InputError("--zscore scales units, so it needs --brain with responses. Leave it out.")
         codes = layers.run.codes[brain.positions] if brain and brain.unit == "image" else layers.run.codes
@@ -46,7 +47,7 @@ def compare(runs: Sequence[SavedRun], options: CompareOptions) -> Tables:
 
 def _check_options(options: CompareOptions, run: SavedRun) -> None:
     if not options.brain and (idle := [name for name in BrainOptions.model_fields if getattr(options, name)]):
-        raise InputError(f"--{idle[0]} describes brain data. Name the files with --brain.")
+        raise InputError(f"--{idle[0].replace('_', '-')} describes brain data. Name the files with --brain.")
     if not options.brain and options.leave_out == "subjects":
         raise InputError("--leave-out subjects needs --brain. Leave it out.")
     if options.method == "cka" and (options.brain or options.level == "category"):

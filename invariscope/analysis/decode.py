@@ -14,6 +14,7 @@ from invariscope.analysis.folds import find_pictures, folds_sentence, make_folds
 from invariscope.analysis.influence import Split
 from invariscope.analysis.labellings import Labelling, Labellings
 from invariscope.analysis.layers import Layers
+from invariscope.analysis.matching import Matcher
 from invariscope.analysis.outputs import Outputs, Tables
 from invariscope.analysis.pages import Frames, against, differences_chart, publish
 from invariscope.analysis.tables import Findings, differences, with_interval
@@ -46,7 +47,7 @@ def decode(runs: Sequence[SavedRun], options: DecodeOptions) -> Tables:
         layers, found = Layers(runs), Findings()
         layers.need_matrices("decode", ridge.MAX_IMAGES)
         layers.partners(options, dict.fromkeys(layers.every, 0.0))  # a wrong name is refused before the work
-        columns = Labellings(layers.run, options.labels)
+        columns = Labellings(Matcher(layers.runs, options))
         pictures = find_pictures((layer.rows() for layer in layers.all), layers.run.ids)
         tasks = {by: _task(by, columns, pictures, options) for by in options.by}
         outputs = Outputs("decode", runs, options, notices)

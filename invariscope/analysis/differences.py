@@ -7,6 +7,7 @@ import numpy as np
 
 from invariscope.analysis import resampling
 from invariscope.analysis.labellings import Labellings
+from invariscope.analysis.matching import Matcher
 from invariscope.analysis.layers import Layers, SavedLayer
 from invariscope.analysis.tables import Findings, differences, pairs_of, with_interval
 from invariscope.config.options import CompareOptions
@@ -49,7 +50,7 @@ def invariance_estimates(layers: Layers, codes: Integers, by_category: bool, see
 def by_labellings(found: Findings, layers: Layers, options: CompareOptions) -> None:
     """invariance_by.csv, and paired differences between labellings: for new images, as their categories differ."""
     layers.need_matrices("--by")
-    columns = Labellings(layers.run, options.labels)
+    columns = Labellings(Matcher(layers.runs, options))
     labellings = {name: columns.get("--by", name) for name in options.by or ["category"]}
     by_image = {}
     for name, (names, codes) in labellings.items():
@@ -99,9 +100,13 @@ def tolerance_differences(found: Findings, layers: Layers, options: CompareOptio
                 estimates[view][key] = PerImage(
                     *(values[layer.images] for values in saved.of_view(position))
                 ).estimate()[2]
-    for name, what in (("fill", "--fill"), ("seed", "--seed")):
-        if len({run.config[name] for run in layers.runs if "tolerance" in run.measures}) > 1:
-            notify(f"These runs differ in {what}, which is part of their differences in tolerance.")
+    warps = any(view.transform in ("shift", "shift-y", "rotate", "scale") for view in estimates)
+    for name in ("seed", "fill")[: 1 + warps]:
+        if len(values := {run.config[name] for run in layers.runs if "tolerance" in run.measures}) > 1:
+            raise InputError(
+                f"These runs have other views or groups, which would pass for differences in tolerance: --{name} is "
+                f"{some(sorted(values))}.\nMake them with the same."
+            )
     shared = {
         view: own
         for view, own in estimates.items()

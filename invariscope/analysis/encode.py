@@ -17,6 +17,7 @@ from invariscope.analysis.folds import find_pictures, folds_sentence, make_folds
 from invariscope.analysis.influence import Split
 from invariscope.analysis.labellings import Labelling, Labellings
 from invariscope.analysis.layers import Layers
+from invariscope.analysis.matching import Matcher
 from invariscope.analysis.outputs import Outputs, Tables
 from invariscope.analysis.pages import Frames, against, differences_chart, publish
 from invariscope.analysis.predictivity import LEAST_FOLD, can_score, mean_over_subjects, score_subjects
@@ -52,12 +53,12 @@ def encode(runs: Sequence[SavedRun], options: EncodeOptions) -> Tables:
         layers, found = Layers(runs), Findings()
         layers.need_matrices("encode", ridge.MAX_IMAGES)
         layers.partners(options, dict.fromkeys(layers.every, 0.0))  # a wrong name is refused before the work
-        brain = read_brain(options.model_copy(update={"kind": "responses"}), layers.run)
+        brain = read_brain(options.model_copy(update={"kind": "responses"}), Matcher(layers.runs, options))
         keep = sum(8 * len(each.stimuli) * len(each.units) for each in brain.recordings) <= _KEPT_BYTES
         subjects = [Subject(recording, keep) for recording in brain.recordings]
         used = np.isin(np.arange(len(layers.run.ids)), np.concatenate([subject.images for subject in subjects]))
         pictures = np.where(used, find_pictures((layer.rows() for layer in layers.all), layers.run.ids), -1)
-        folds = make_folds(options.folds, Labellings(layers.run, options.labels), pictures, options.seed)
+        folds = make_folds(options.folds, Labellings(Matcher(layers.runs, options)), pictures, options.seed)
         _check_folds(subjects, folds, pictures)
         split = Split.of(folds.codes[used], pictures[used], options.seed)
         outputs = Outputs("encode", runs, options, notices)

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invariscope.analysis.matching import ID_NAMES, match_ids
+from invariscope.analysis.matching import Matcher, notify_of_skipped
 from invariscope.errors import InputError, counted, nearest, notify, some
 from invariscope.io.order import natural_order
-from invariscope.io.tables import as_name, cell_of, find_header, heading, other_columns, read_table
+from invariscope.io.tables import ID_COLUMNS, MISSING, as_name, cell_of, find_any_header, heading, other_columns, read_table
 from invariscope.store.records import Integers
-from invariscope.store.saved import SavedRun
 
 
 class Labelling(NamedTuple):
@@ -20,12 +19,11 @@ class Labelling(NamedTuple):
 
 
 class Labellings:
-    def __init__(self, run: SavedRun, path: Path | None) -> None:
-        self.run = run
-        self.columns = {str(name): [as_name(cell) for cell in cells.fillna("")] for name, cells in run.stimuli.items()}
-        self.columns = {name: cells for name, cells in self.columns.items() if name != "id" and any(cells)}
-        if path:
-            self.columns |= _read(path.expanduser(), run)
+    def __init__(self, matcher: Matcher) -> None:
+        self.run, self._options = matcher.run, matcher.options
+        own = {as_name(name): list(map(as_name, cells.fillna(""))) for name, cells in self.run.stimuli.items()}
+        self._added = _read(self._options.labels.expanduser(), matcher) if self._options.labels else {}
+        self.columns = {name: cells for name, cells in own.items() if name != "id" and any(cells)} | self._added
 
     def get(self, flag: str, column: str) -> Labelling:
         found = [name for name in self.columns if name == column] or [
@@ -36,7 +34,7 @@ class Labellings:
             raise InputError(
                 f"{flag}: the stimuli have no column {column!r}. {choices}\n--labels FILE adds columns, by id."
             )
-        cells = self.columns[found[0]]
+        cells = self._without_na(found[0]) if found[0] in self._added else self.columns[found[0]]
         names = natural_order(set(cells) - {""})
         names = self.run.categories if found[0] == "category" and set(names) == set(self.run.categories) else names
         if empty := [image for image, cell in zip(self.run.ids, cells, strict=True) if not cell]:
@@ -44,21 +42,33 @@ class Labellings:
         places = {name: position for position, name in enumerate(names)}
         return Labelling(names, np.array([places.get(cell, -1) for cell in cells]))
 
+    def _without_na(self, column: str) -> list[str]:
+        """R, Excel and MATLAB write such marks for a missing value, and yet NA can be North America."""
+        cells, meaning = self._added[column], self._options.na
+        marks = {cell for cell in cells if cell and cell.lower() in MISSING}
+        if marks and meaning is None:
+            raise InputError(
+                f"--labels: the column {column!r} holds {some(sorted(marks))}.\nIf those images have no label, pass "
+                "--na missing. If that is a label like the others, pass --na label."
+            )
+        return ["" if cell in marks and meaning == "missing" else cell for cell in cells]
 
-def _read(path: Path, run: SavedRun) -> dict[str, list[str]]:
+
+def _read(path: Path, matcher: Matcher) -> dict[str, list[str]]:
     rows = read_table(path)
-    found = find_header(path, rows, ID_NAMES[:-1])
+    found = find_any_header(path, rows, ID_COLUMNS)
     if not found or not found[2]:
         raise InputError(
             f"--labels: {path} has no rows under a column called 'id'; its first row is: {some(rows[0].cells)}."
         )
     header, column, body = found
     names = [as_name(cell_of(path, row, column, header)) for row in body]
-    unit, positions = match_ids(names, run, "image", path)
-    if unit != "image" or len(set(positions)) < len(positions):
+    unit, positions = matched = matcher.by_name(names, path)
+    notify_of_skipped(matched, path)
+    if unit != "image" or len(set(positions) - {-1}) < (positions >= 0).sum():
         raise InputError(f"--labels: {path} must name each image once, as stimuli.csv does.")
     columns = {
         name: dict(zip(positions.tolist(), cells, strict=True))
         for name, cells in other_columns(header, body, [column], ["id"]).items()
     }
-    return {name: [cells.get(row, "") for row in range(len(run.ids))] for name, cells in columns.items()}
+    return {name: [cells.get(row, "") for row in range(len(matcher.run.ids))] for name, cells in columns.items()}

@@ -9,6 +9,7 @@ import numpy as np
 from invariscope.analysis.scores import is_constant, upper
 from invariscope.config.options import AnalysisOptions
 from invariscope.errors import InputError, nearest, notify, some
+from invariscope.io.names import composed
 from invariscope.report.answers import best_of
 from invariscope.report.shown import ShownModel, shown_models
 from invariscope.store.geometry import Rows
@@ -95,7 +96,7 @@ class Layers:
 
     def _orders(self, run: SavedRun) -> tuple[Integers, Integers]:
         first = self.run
-        listings = [dict(zip(each.ids, each.stimuli["category"].fillna(""), strict=True)) for each in (first, run)]
+        listings = [dict(zip(map(composed, each.ids), each.stimuli["category"].fillna(""), strict=True)) for each in (first, run)]
         if listings[0] != listings[1]:
             different = [name for name in listings[0] | listings[1] if listings[0].get(name) != listings[1].get(name)]
             raise InputError(
@@ -107,9 +108,9 @@ class Layers:
                 f"{first.path} and {run.path} have different pictures under the same ids.\n"
                 "Compare runs of the same stimuli."
             )
-        places = [{name: i for i, name in enumerate(names)} for names in (run.ids, run.categories)]
-        return np.array([places[0][name] for name in first.ids]), np.array(
-            [places[1][name] for name in first.categories], int
+        places = [{composed(name): i for i, name in enumerate(names)} for names in (run.ids, run.categories)]
+        return np.array([places[0][composed(name)] for name in first.ids]), np.array(
+            [places[1][composed(name)] for name in first.categories], int
         )
 
     def similarities(self, level: str, unit: str, positions: Integers) -> dict[Key, Floats]:
@@ -151,6 +152,7 @@ class Layers:
     def partners(self, options: AnalysisOptions, values: Mapping[Key, float]) -> dict[Key, Key]:
         """For each layer that has a value, the one that `--against` and `--against-layer` set it against."""
         against, name, labels = options.against, options.against_layer, {model.label: model for model in self.models}
+        against = next((label for label in labels if composed(label) == against), against)
         if against is not None and against not in labels:
             raise InputError(f"--against: these runs have no model {against!r}. {nearest(against, labels)}")
         partners = {}

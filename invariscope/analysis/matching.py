@@ -1,89 +1,140 @@
-"""Which stimulus or category each row of brain data belongs to."""
+"""Which image or category of a run each row of a user's file is about."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
-from invariscope.errors import InputError, nearest, some
+from invariscope.config.options import AnalysisOptions
+from invariscope.errors import InputError, counted, nearest, notify, some
 from invariscope.io.files import cell
-from invariscope.io.tables import composed
+from invariscope.io.names import composed
 from invariscope.store.records import Integers
 from invariscope.store.saved import SavedRun
-
-ID_NAMES = (
-    "id",
-    "ids",
-    "stimulus",
-    "stimulusid",
-    "stimid",
-    "imageid",
-    "image",
-    "path",
-    "file",
-    "filename",
-    "name",
-    "category",
-)
 
 
 class Rows(NamedTuple):
     unit: str
     """`image` or `category`."""
     positions: Integers
-    """Each row's place among the run's images or categories. Rows with the same place are repeats."""
+    """Each row's place among the run's images or categories, or −1 to leave it out. Rows with one place are repeats."""
 
 
-def match_ids(names: Sequence[str], run: SavedRun, level: str, source: object) -> Rows:
-    """Every id must be of one sort: stimulus ids, file names, stems, or categories."""
-    paths = [PurePosixPath(name) for name in run.ids]
-    by_image = [
-        ("image", run.ids),
-        ("image", [name.removesuffix(path.suffix) for name, path in zip(run.ids, paths, strict=True)]),
-        ("image", [path.name for path in paths]),
-        ("image", [path.stem for path in paths]),
-    ]
-    by_category = [("category", run.categories)]
-    # Numbers can be both an array's ids and its categories. They are categories if there is one for each.
-    as_categories = level == "category" and len(set(names)) <= len(run.categories)
-    attempts = []
-    for fold in (_spelled, _loosely):
-        for unit, labels in by_category + by_image if as_categories else by_image + by_category:
-            places = defaultdict(set)
-            for position, label in enumerate(labels):
-                for spelling in (label, cell(label)):
-                    places[fold(spelling)].add(position)
-            unknown = [name for name in names if fold(name) not in places]
-            if not unknown:
-                if vague := [name for name in names if len(places[fold(name)]) > 1]:
-                    files = some(
-                        sorted(run.ids[i] if unit == "image" else labels[i] for i in places[fold(vague[0])]), 3
-                    )
+@dataclass(frozen=True)
+class Matcher:
+    """Matches rows to the first of these runs. `level` is what an analysis compares: `image` or `category`."""
+
+    runs: Sequence[SavedRun]
+    options: AnalysisOptions
+    level: str = "image"
+
+    @property
+    def run(self) -> SavedRun:
+        return self.runs[0]
+
+    def by_name(self, names: Sequence[str], source: object, as_categories: bool = False) -> Rows:
+        """Every name must be of one sort: stimulus ids, file names, stems, the images' numbers, or categories."""
+        # Numbers can be both an array's ids and its categories. They are categories if there is one for each.
+        as_categories |= self.level == "category"
+        as_categories &= set(map(_loosely, names)) <= set(map(_loosely, self.run.categories))
+        numbered = None if as_categories else self._by_number(names, source)
+        attempts = [numbered] if numbered else self._attempts(names, source, as_categories)
+        best = Rows("image", np.full(len(names), -1))
+        for rows in attempts:
+            if (rows.positions >= 0).all():
+                return rows
+            best = max(best, rows, key=lambda rows: int((rows.positions >= 0).sum()))
+        unknown = list(dict.fromkeys(name for name, place in zip(names, best.positions, strict=True) if place < 0))
+        if (can_skip := len(set(best.positions) - {-1}) > 2) and self.options.skip_unknown:
+            return best
+        advice = "\nTo leave out such rows, as of blank trials, pass --skip-unknown." * can_skip
+        if self.options.count_from is None and not numbered and unknown[0].isdecimal() and not self._numbers():
+            advice += "\nIf these are places in stimuli.csv, pass --count-from 0 or --count-from 1."
+        raise InputError(
+            f"{source}: the run has no stimulus or category {some(map(repr, unknown))}. "
+            f"{nearest(unknown[0], [*self.run.ids[:10_000], *self.run.categories])}{advice}"
+        )
+
+    def by_order(self, count: int, source: object) -> Rows:
+        run = self.run
+        if count == len(run.ids) or (count == len(run.categories) and self.level == "category"):
+            unit = "image" if count == len(run.ids) else "category"
+            self._need_one_order(unit, source)
+            return Rows(unit, np.arange(count))
+        groups = f" in {len(run.categories):,} categories" if run.categories else ""
+        raise InputError(
+            f"{source} has {count:,} rows, and the run {len(run.ids):,} stimuli{groups}.\n"
+            "Name the rows with --ids, or in a column called 'id'. Rows of categories need --level category."
+        )
+
+    def _attempts(self, names: Sequence[str], source: object, as_categories: bool) -> Iterator[Rows]:
+        run, paths = self.run, [PurePosixPath(name) for name in self.run.ids]
+        without_suffix = [name.removesuffix(path.suffix) for name, path in zip(run.ids, paths, strict=True)]
+        by_image = (run.ids, without_suffix, [path.name for path in paths], [path.stem for path in paths])
+        sorts = [*(("image", labels) for labels in by_image if not as_categories), ("category", run.categories)]
+        for fold in (_spelled, _loosely):
+            for unit, labels in sorts:
+                places = defaultdict(set)
+                for position, label in enumerate(labels):
+                    for spelling in (label, cell(label)):
+                        places[fold(spelling)].add(position)
+                found = [places.get(fold(name), {-1}) for name in names]
+                vague = next((n for n, own in enumerate(found) if len(own) > 1), None)
+                if vague is not None and ({-1} not in found or self.options.skip_unknown):
+                    meant = some(sorted((run.ids if unit == "image" else labels)[i] for i in found[vague]), 3)
                     raise InputError(
-                        f"{source}: the id {vague[0]!r} could be any of {files}. Give whole ids, as in stimuli.csv."
+                        f"{source}: the id {names[vague]!r} could be any of {meant}. Give whole ids, as in stimuli.csv."
                     )
-                return Rows(unit, np.array([min(places[fold(name)]) for name in names]))
-            attempts.append((unknown, labels))
-    unknown, labels = min(attempts, key=lambda attempt: len(attempt[0]))
-    raise InputError(
-        f"{source}: the run has no stimulus or category {some(map(repr, dict.fromkeys(unknown)))}. "
-        f"{nearest(unknown[0], labels)}"
-    )
+                yield Rows(unit, np.array([min(own) for own in found]))
+
+    def _by_number(self, names: Sequence[str], source: object) -> Rows | None:
+        """Match whole numbers that may count from 0 or, as in MATLAB and R, from 1. None for any other names."""
+        numbers = [int(name) if re.fullmatch(r"0|[1-9]\d*", name) else None for name in map(_loosely, names)]
+        given, own, start = (
+            {number for number in numbers if number is not None},
+            self._numbers(),
+            self.options.count_from,
+        )
+        if 2 * len(given) <= len(set(names)) or (start is None and not own):
+            return None
+        if start is None and given == {number + 1 for number in own}:
+            start = 1
+        elif start is None and (given == set(own) or (0 in given and max(own) + 1 not in given)):
+            start = 0
+        elif start is None:
+            raise InputError(
+                f"{source} numbers the images {min(given)} to {max(given)}, and the run counts them from 0, up to "
+                f"{max(own)}.\nIf its first image is number 1, as in MATLAB and R, pass --count-from 1. If it is "
+                "number 0, pass --count-from 0."
+            )
+        if not own:
+            self._need_one_order("image", source)
+        places = own or dict(enumerate(range(len(self.run.ids))))
+        return Rows("image", np.array([-1 if n is None else places.get(n - start, -1) for n in numbers]))
+
+    def _numbers(self) -> dict[int, int]:
+        """Each image's place by its own number, if they count from 0: as an array's ids do, and some files' names."""
+        stems = [PurePosixPath(name).stem for name in self.run.ids]
+        places = {int(stem): place for place, stem in enumerate(stems) if stem.isdecimal()}
+        return places if len(places) == len(stems) and (0 in places or stems == self.run.ids) else {}
+
+    def _need_one_order(self, unit: str, source: object) -> None:
+        orders = [list(map(composed, run.ids if unit == "image" else run.categories)) for run in self.runs]
+        if other := next((run for run, order in zip(self.runs, orders, strict=True) if order != orders[0]), None):
+            advice = f"--ids {self.run.path / 'stimuli.csv'} or --ids {other.path / 'stimuli.csv'}"
+            raise InputError(
+                f"{source} does not name its rows, and {self.run.path} and {other.path} have their stimuli in two "
+                f"orders.\nName the rows with {advice if unit == 'image' else '--ids'}"
+            )
 
 
-def match_by_order(count: int, run: SavedRun, level: str, source: object) -> Rows:
-    if count == len(run.ids):
-        return Rows("image", np.arange(count))
-    if count == len(run.categories) and level == "category":
-        return Rows("category", np.arange(count))
-    groups = f" in {len(run.categories):,} categories" if run.categories else ""
-    raise InputError(
-        f"{source} has {count:,} rows, and the run {len(run.ids):,} stimuli{groups}.\n"
-        "Name the rows with --ids, or in a column called 'id'. Rows of categories need --level category."
-    )
+def notify_of_skipped(rows: Rows, source: object) -> None:
+    if skipped := int((rows.positions < 0).sum()):
+        notify(f"{source}: left out {counted(skipped, 'row')} whose id is not among the run's.")
 
 
 def _spelled(name: str) -> str:
