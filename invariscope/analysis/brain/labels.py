@@ -55,17 +55,13 @@ def placed_labels(file: BrainFile, axes: Axes) -> dict[int, list[Label]]:
         fitting = [axis for axis, n in enumerate(lengths) if n == len(label.values) and label.axis in (None, axis)]
         if fitting:
             placed[min(fitting, key=lambda axis: likely.index(axes.names[axis]))].append(label)
-        elif "pair" in axes.names and len(label.values) == shape[stimuli] and label.varies and not _counts_up(label):
+        elif "pair" in axes.names and len(label.values) == shape[stimuli] and label.varies and not label.counts_up:
             raise InputError(f"{file.path} lists its pairs by {label.name or 'name'}. Save a square matrix, with ids.")
         elif label.role == "stimulus" and label.varies and not label.closed and label.axis is None:
             placed[stimuli].append(
                 label._replace(closed=f"as such, since it has {len(label.values):,} entries for {lengths[stimuli]:,}")
             )
     return placed
-
-
-def _counts_up(label: Label) -> bool:
-    return label.values.tolist() in ([str(n + start) for n in range(len(label.values))] for start in (0, 1))
 
 
 def _one_order(file: BrainFile, label: Label, count: int) -> Label:
@@ -92,16 +88,11 @@ def split_of(file: BrainFile, axes: Axes, axis: int, labels: Sequence[Label], is
         return [" ".join(parts) for parts in zip(*columns, strict=True)] or none
 
     if name in ("stimulus", "unit"):
-        unused = [label.name for label in varying if label.role in ("", "repeat") and label.name != HEADER]
-        if unused and (file.is_table or name == "stimulus"):
-            notify(
-                f"{file.path}: {some(unused)} are no units, and do not split the data: rows with one id are averaged."
-            )
         return Split(named("group"), named("subject"))
     if name == UNNAMED:
         keys = list(zip(named("group"), named("subject"), named("repeat"), strict=True))
-        unknown = [label for label in labels if label.varies and label.role not in ("group", "subject", "repeat")]
-        unknown = [label for label in unknown if label.closed or not _counts_up(label)]
+        unknown = [label for label in labels if label.varies and label.role not in (*LEADING[:3], "other")]
+        unknown = [label for label in unknown if label.closed or not label.counts_up]
         if len(set(keys)) == count:
             return Split(named("group"), named("subject"))
         if unknown or is_one_of_several:

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.io.tables import heading
+from invariscope.io.tables import IMAGE_NAMES, NAME_ENDINGS, as_name, heading
 
-_SUFFIX = "(s|id|ids|name|names|label|labels|no|nr|num|number|idx|index|list|order)*"
 _ROLES = {
-    role: re.compile(f"({words}){_SUFFIX}")
+    role: re.compile(f"({words}){NAME_ENDINGS}")
     for role, words in {
-        "stimulus": "id|item|cond|condition|(stim|stimulus|stimuli|image|img|picture|pic|file|path)(file|path)?",
+        "stimulus": f"id|item|cond|condition|{IMAGE_NAMES}",
         "category": "category|categories|class|label|name",
         "subject": "subject|subj|sub|participant|observer|monkey|animal|mouse",
         "group": "area|roi|region|group|brainarea|brainregion|model|features|layer",
@@ -28,7 +28,7 @@ _ROLES = {
 
 def role_of(name: str) -> str:
     """What a column, a variable or an axis of that name tells apart; empty if the name does not say."""
-    *parents, own = name.split(".") if re.fullmatch(r"[A-Za-z]\w*(\.[A-Za-z]\w*)+", name) else [name]
+    *parents, own = re.split("[./]", name) if re.fullmatch(r"[A-Za-z]\w*([./][A-Za-z]\w*)+", name) else [name]
     if parents and heading(own) in ("id", "name", "label") and role_of(parents[-1]):
         return role_of(parents[-1])
     return next((role for role, words in _ROLES.items() if words.fullmatch(heading(own))), "")
@@ -44,14 +44,36 @@ class Label(NamedTuple):
     """Where the file's form shows it."""
     closed: str = ""
     """Why it cannot be read, if so."""
+    stated: str = ""
+    """Its role, where `--roles` or the file's form gives it."""
 
     @property
     def role(self) -> str:
-        return role_of(self.name)
+        return self.stated or role_of(self.name)
+
+    @property
+    def numbers(self) -> NDArray[np.float64] | None:
+        """The values, if all are whole numbers or missing."""
+        whole = not self.closed and all(re.fullmatch(r"-?\d+|NaN", value) for value in self.values.flat)
+        return self.values.astype(float) if whole else None
+
+    @property
+    def counts_up(self) -> bool:
+        return self.values.tolist() in ([str(n + start) for n in range(len(self.values))] for start in (0, 1))
 
     @property
     def varies(self) -> bool:
         return bool(self.closed) or len(set(self.values.flat)) > 1
+
+
+def label_of(name: str, values: NDArray[Any], axis: int | None = None) -> Label | None:
+    """Text is a label, and so are whole numbers."""
+    values = np.squeeze(values)
+    is_text = values.dtype.kind in "SU" or all(isinstance(value, str | bytes) for value in values.flat)
+    if not is_text and (values.dtype.kind not in "biuf" or np.isinf(values).any() or (values % 1 > 0).any()):
+        return None
+    texts = ["NaN" if value != value else as_name(value) for value in values.ravel().tolist()]
+    return Label(name, np.array(texts, object).reshape(values.shape), axis)
 
 
 @dataclass(frozen=True)
