@@ -1,98 +1,88 @@
-"""Which stimulus each row of the brain data is: by `--ids`, by the labels that the file carries, or by their order."""
+"""Which stimulus each row of the brain data is: by the labels that the file carries, or else by their order."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import suppress
 
 import numpy as np
 
 from invariscope.analysis.brain.records import BrainFile, Label
-from invariscope.analysis.matching import ID_NAMES, Rows, match_by_order, match_ids
+from invariscope.analysis.matching import Matcher, Rows
 from invariscope.errors import InputError, some
-from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
-from invariscope.io.tables import read_list
-from invariscope.store.saved import SavedRun
+
+_NAMING = ("stimulus", "category", "counter", "unit", "")
 
 
-class Ids(NamedTuple):
-    path: Path
-    names: list[str]
-
-
-def read_ids(path: Path) -> Ids:
-    path = path.expanduser()
-    return Ids(path, read_names(path) if path.suffix.lower() in ARRAY_SUFFIXES else read_list(path, ID_NAMES))
-
-
-def match_rows(
-    file: BrainFile, labels: Sequence[Label], count: int, ids: Ids | None, run: SavedRun, level: str
-) -> tuple[Rows, str]:
+def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Matcher) -> tuple[Rows, str]:
     """The rows, and what named them; empty if nothing did. `labels` are those along the stimuli's axis."""
-    if ids:
-        if len(ids.names) != count:
-            raise InputError(
-                f"{ids.path} has {len(ids.names):,} ids, and {file.path} has {count:,} rows. Give one id a row."
-            )
-        return match_ids(ids.names, run, level, ids.path), str(ids.path)
-    advice = f"Or name the rows with --ids; if they follow the run's order, --ids {run.path / 'stimuli.csv'}"
-    labels = [label for label in labels if label.varies and label.role not in ("subject", "group", "repeat")]
-    counters = [label for label in labels if _only_counts(label)]
-    matched, failed = {}, {}
-    for label in (label for label in labels if not _only_counts(label)):
+    advice = f"Or name the rows with --ids; if they follow the run's order, --ids {matcher.run.path / 'stimuli.csv'}"
+    labels = [label for label in labels if label.stated == "stimulus"] or [label for label in labels if label.varies]
+    numberings = [label for label in labels if label.role in ("counter", "repeat", "") and label.numbers is not None]
+    matched, failed = {}, []
+    for label in (label for label in labels if label.role in _NAMING and not any(label is own for own in numberings)):
         try:
             if label.closed:
                 raise InputError(f"{file.path}: {label.name} may name the rows, and cannot be read {label.closed}.")
-            matched[label.name] = (
-                match_ids(label.values.tolist(), run, level, f"{file.path}, {label.name or 'first column'}"),
-                label,
-            )
+            rows = matcher.by_name(label.values.tolist(), f"{file.path}, {label.name}", label.role == "category")
+            # Of several, the one that tells most rows apart; and names before numbers, which may be any numbering.
+            matched[label.name] = rows, (rows.unit == "image", label.numbers is None, len(set(rows.positions)))
         except InputError as error:
-            failed[label.name] = error
-
-    # Of several, the one that tells most rows apart; and names before numbers, which may be any numbering.
-    def merit(name: str) -> tuple[bool, bool, int]:
-        rows, label = matched[name]
-        return rows.unit == "image", not all(map(str.isdecimal, label.values)), len(set(rows.positions))
-
+            failed.append((label.role != "stimulus", str(error)))
     if matched:
-        best = max(matched, key=merit)
-        rows = matched[best][0]
-        if rivals := [
-            name
-            for name in matched
-            if merit(name) == merit(best) and (matched[name][0].positions != rows.positions).any()
-        ]:
-            raise InputError(f"{file.path}: {best} and {rivals[0]} name the rows differently. Remove one.\n{advice}")
-        agrees_with_order = not file.is_table and level == "image" and np.array_equal(rows.positions, run.codes)
-        if rows.unit == "image" or (not agrees_with_order and (level == "category" or not failed)):
-            return rows, best or "its first column"
-    if failed:
-        raise InputError(f"{next(iter(failed.values()))}\n{advice}")
-    return _by_numbers(file, counters, count, run, level, advice)
-
-
-def _only_counts(label: Label) -> bool:
-    return not label.closed and label.role in ("counter", "") and all(map(str.isdecimal, label.values))
-
-
-def _by_numbers(
-    file: BrainFile, counters: Sequence[Label], count: int, run: SavedRun, level: str, advice: str
-) -> tuple[Rows, str]:
-    """Row numbers, as pandas and R write them, may be places in stimuli.csv or names. The two must not disagree."""
-    for label in counters:
-        numbers, name = label.values.astype(int), label.name or "its first column"
-        places = numbers - numbers.min()
-        in_order = np.array_equal(places, np.arange(count)) and numbers[0] < 2
-        try:
-            named = match_ids(label.values.tolist(), run, level, file.path)
-        except InputError:
-            named = None
-        could_be_places = numbers.min() < 2 and places.max() + 1 == len(set(places)) == len(run.ids)
-        if (named is None and not in_order) or (named and could_be_places and (named.positions != places).any()):
+        best = max(matched, key=lambda name: matched[name][1])
+        rows, merit = matched[best]
+        for rival in (
+            name for name, own in matched.items() if own[1] == merit and any(own[0].positions != rows.positions)
+        ):
             raise InputError(
-                f"{file.path}: {name} numbers the rows ({some(numbers, 4)}), and it is in doubt which stimuli that "
-                f"means. If these are ids or file stems, call it 'id'.\n{advice}"
+                f"{file.path}: {best} and {rival} name the rows differently.\nPass --roles '{best}=stimulus' or "
+                f"--roles '{rival}=stimulus'."
             )
-        if named and (not in_order or could_be_places or named.unit == "category"):
-            return named, name
-    return match_by_order(count, run, level, file.path), ""
+        in_order = not file.is_table and matcher.level == "image" and np.array_equal(rows.positions, matcher.run.codes)
+        if rows.unit == "image" or (not in_order and (matcher.level == "category" or not failed)):
+            return rows, best
+    if failed:
+        raise InputError(f"{min(failed, key=lambda failure: failure[0])[1]}\n{advice}")
+    for label in numberings:
+        if own := _by_numbering(file, label, matcher):
+            return own, label.name
+    return matcher.by_order(count, file.path), ""
+
+
+def _by_numbering(file: BrainFile, label: Label, matcher: Matcher) -> Rows | None:
+    """Whole numbers under any other name may give each row's image, or only count trials. That is not guessed."""
+    numbers, named = label.values.astype(float), None
+    with suppress(InputError):
+        named = matcher.by_name(label.values.tolist(), file.path)
+    are_places = named is not None and np.ptp(named.positions - numbers) == 0
+    if label.counts_up:
+        in_doubt = named is not None and not are_places and label.role != "repeat"
+    elif label.role == "counter" and are_places:  # the index of a table from pandas or R
+        return named
+    else:
+        distinct = len(set(label.values))
+        counts_repeats = label.role == "repeat" and (
+            2 * distinct < len(matcher.run.ids) or (np.diff(numbers) >= 0).all()
+        )
+        fits = named is not None or np.nanmax(numbers) <= len(matcher.run.ids) + 1 or label.role == "counter"
+        in_doubt = fits and distinct > 2 and not counts_repeats
+    if in_doubt:
+        raise InputError(
+            f"{file.path}: {label.name} ({some(label.values, 4)}) may give each row's image.\nIf it does, pass --roles "
+            f"'{label.name}=stimulus'. If the rows follow stimuli.csv, pass --roles '{label.name}=other'."
+        )
+    return None
+
+
+def check_repeats(file: BrainFile, labels: Sequence[Label], rows: Rows) -> None:
+    """Refuse to average rows that a label of unknown meaning sets apart, as it would subjects."""
+    places = np.unique(rows.positions, return_inverse=True)[1]
+    for label in (label for label in labels if not label.role and not label.closed and label.varies):
+        names, codes = np.unique(label.values.astype(str), return_inverse=True)
+        cells = np.unique(places * len(names) + codes, return_counts=True)[1]
+        is_designed = np.ptp(cells) == 0 or np.count_nonzero(np.diff(codes)) < len(names)
+        if is_designed and len(cells) > 0.75 * (places.max() + 1) * len(names):
+            raise InputError(
+                f"{file.path}: each stimulus has rows for {label.name} = {some(names)}.\nSay what those are: --roles "
+                f"'{label.name}=repeat' averages them, and --roles '{label.name}=subject' or --roles "
+                f"'{label.name}=area' keeps them apart."
+            )

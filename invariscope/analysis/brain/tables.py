@@ -1,8 +1,6 @@
 """Brain data in a table: numbers, with or without a header, row numbers, ids and other columns."""
 
-import fnmatch
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,16 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.analysis.brain.records import BrainFile, Label, role_of
-from invariscope.errors import InputError, nearest, notify, some
-from invariscope.io.tables import Row, as_name, read_table, table_text
+from invariscope.errors import InputError, some
+from invariscope.io.tables import MISSING, Row, as_name, read_table, table_text
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d[.,]?(e[-+]?\d+)?|inf)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"\s*(?:[^\d\r\n]+[\r\n]+)?(?:-?\d+(?:,\d+)?(?:e-?\d+)?\s+){3,}+", re.IGNORECASE)
-_DESCRIBES = re.compile(
-    r"(?<![a-z])(rt|reaction|latency|onset|offset|duration|time|timestamp|date|correct|accuracy|contrast|luminance|pupil|"
-    r"speed|reward|trial|session|run|block|order|age)(?![a-z\d])"
-)
 
 
 def from_table(path: Path, sheet: str | None, kind: str | None) -> BrainFile:
@@ -43,11 +36,12 @@ def from_table(path: Path, sheet: str | None, kind: str | None) -> BrainFile:
     if not rows:
         raise InputError(f"{path} has a header and no numbers.")
     columns = list(zip(*_even(path, rows, header, kind), strict=True))
-    names = header or [f"column {n + 1}" for n in range(len(columns))]
+    names = [as_name(name) or f"column{n}" for n, name in enumerate(header or [""] * len(columns), 1)]
     labels, numbers = [], []
     for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
-        if _is_label(position, name if header else None, cells, kind, columns[0]):
-            labels.append(Label(name, np.array([as_name(cell) for cell in cells], object), 0))
+        if _is_label(position, header[position] if header else None, cells, kind, columns[0]):
+            unnamed = "counter" if header and not header[position] else ""
+            labels.append(Label(name, np.array([as_name(cell) for cell in cells], object), 0, stated=unnamed))
         else:
             numbers.append(position)
     if not numbers:
@@ -60,7 +54,7 @@ def from_table(path: Path, sheet: str | None, kind: str | None) -> BrainFile:
 
 
 def _is_number(cell: str) -> bool:
-    return cell.lower() in _MISSING or bool(_NUMBER.fullmatch(cell))
+    return cell.lower() in MISSING or bool(_NUMBER.fullmatch(cell))
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:
@@ -138,7 +132,7 @@ def _numbers(
     for position, cells in enumerate(columns):
         try:
             values[:, position] = [
-                np.nan if c.lower() in _MISSING else float(c.replace(",", ".").replace("−", "-")) for c in cells
+                np.nan if c.lower() in MISSING else float(c.replace(",", ".").replace("−", "-")) for c in cells
             ]
         except ValueError:
             line, wrong = next(
@@ -158,61 +152,3 @@ def _with_diagonal(values: NDArray[np.float64]) -> NDArray[np.float64]:
         if np.isnan(values[empty]).all() and not np.isnan(np.diagonal(values)).all():
             return np.pad(values, edges, constant_values=np.nan)
     return values
-
-
-def describing(header: Sequence[str]) -> list[int]:
-    """The columns whose names say that they describe the trial."""
-    return [
-        n
-        for n, name in enumerate(header)
-        if _DESCRIBES.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()) and not re.search(r"\d", name)
-    ]
-
-
-def units_among(path: Path, header: Sequence[str]) -> list[int]:
-    """The columns that are units, where their names leave no doubt: all begin alike."""
-    left_out = describing(header)
-    families: dict[str, list[int]] = defaultdict(list)
-    for position, name in enumerate(header):
-        if position not in left_out:
-            stem = re.match(r"\D*(?=\d)|.*[_ .-](?=.)|.*", name)
-            families[stem[0] if stem else name].append(position)
-    largest = max(families, key=lambda stem: len(families[stem]), default="")
-    if len(families) > 1 and len(families[largest]) > 1:
-        own = families[largest]
-        others = [header[n] for family in families.values() for n in family if family is not own]
-        consecutive = own[-1] - own[0] + 1 == len(own)
-        pattern = (
-            f"{header[own[0]]}:{header[own[-1]]}"
-            if consecutive
-            else f"{largest}[0-9]*"
-            if header[own[0]][len(largest)].isdigit()
-            else f"{largest}*"
-        )
-        raise InputError(
-            f"{path}: the columns {some(others)} are named unlike the {len(own):,} others, and may be no units.\n"
-            f"To leave them out, pass --units '{pattern}'. To count every column of numbers, pass --units '*'."
-        )
-    chosen = sorted(n for family in families.values() for n in family)
-    if len(families) > 1:
-        notify(
-            f"{path}: each of these columns counts as a unit: {some((header[n] for n in chosen), 30)}. --units chooses."
-        )
-    if left_out:
-        notify(f"{path}: left out the columns {some(header[n] for n in left_out)}, as no units. --units chooses.")
-    return chosen
-
-
-def units_named(path: Path, names: Sequence[str], patterns: Sequence[str]) -> list[int]:
-    """What `--units` picks."""
-    places, chosen = {name: position for position, name in enumerate(names)}, set[int]()
-    for pattern in patterns:
-        first, _, last = pattern.partition(":")
-        if pattern not in places and first in places and last in places:
-            found = list(range(places[first], places[last] + 1))
-        else:
-            found = [n for n, name in enumerate(names) if name == pattern or fnmatch.fnmatchcase(name, pattern)]
-        if not found:
-            raise InputError(f"--units: {path} has no unit {pattern!r}. {nearest(pattern, names[:1000])}")
-        chosen.update(found)
-    return sorted(chosen)

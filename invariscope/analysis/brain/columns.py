@@ -1,0 +1,110 @@
+"""Which columns of the brain data are data, and what the units are called."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from invariscope.analysis.brain.records import BrainFile, Label, label_of
+from invariscope.config.options import BrainOptions
+from invariscope.errors import InputError, nearest, notify, some
+from invariscope.store.records import Integers
+
+_DESCRIBES = re.compile(
+    r"(?<![a-z])(rt|reaction|latency|onset|offset|duration|time|timestamp|date|correct|accuracy|contrast|luminance|pupil|"
+    r"speed|reward|trial|session|run|block|order|age)(?![a-z\d])"
+)
+
+
+def data_columns(file: BrainFile, options: BrainOptions, are_units: bool) -> BrainFile:
+    """Keep a table's data. Its other columns of whole numbers become labels."""
+    names = list(file.header or map(str, range(file.values.shape[1])))
+    row_names = {name for label in file.labels for name in label.values}
+    describing = [n for n, name in enumerate(names) if _describes(name) and name not in row_names]
+    kept = [n for n, name in enumerate(names) if n not in describing and name not in (options.roles or ())]
+    if are_units and options.units:
+        kept = [n for n in _picked(file.path, names, options.units) if names[n] not in (options.roles or ())]
+    elif are_units:
+        _check_alike(file.path, [names[n] for n in kept])
+        if describing:
+            notify(f"{file.path}: left out the columns {some(names[n] for n in describing)}, as no units.")
+    for position in (position for position in kept if position in file.faults):
+        raise InputError(file.faults[position])
+    others = sorted(n for n in {*range(len(names))} - {*kept} if _stem(names[n]) != _stem(names[kept[0]]))
+    labels = [label for n in others if (label := label_of(names[n], file.values[:, n], 0))]
+    header = [names[n] for n in kept] if file.header or options.units else None
+    return replace(file, values=file.values[:, kept], header=header, labels=[*file.labels, *labels])
+
+
+def name_units(
+    file: BrainFile, values: NDArray[Any], labels: Sequence[Label], patterns: Sequence[str] | None
+) -> tuple[list[str], Integers]:
+    """Every unit's name, and which of them count."""
+    count = values.shape[-1]
+    distinct = [label for label in labels if not label.closed and len(set(label.values)) == count]
+    distinct.sort(key=lambda label: label.role != "unit")
+    names = distinct[0].values.tolist() if distinct else [str(n) for n in range(count)]
+    if patterns and not (file.is_table and file.header == names):
+        return names, np.array(_picked(file.path, names, patterns))
+    if not patterns and not distinct and count > 1 and values.size == values.shape[-2] * count:
+        _check_ends(file.path, values.reshape(-1, count))
+    return names, np.arange(count)
+
+
+def _describes(name: str) -> bool:
+    """Whether a column's name says that it is about the trial."""
+    return bool(_DESCRIBES.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())) and not re.search(r"\d", name)
+
+
+def _stem(name: str) -> str:
+    return re.findall(r"^\D*(?=\d)|^.*[_ .-](?=.)|^.*", name)[0]  # type: ignore[no-any-return]
+
+
+def _check_alike(path: Path, names: Sequence[str]) -> None:
+    """Names leave no doubt that columns are units if all begin alike."""
+    stems = list(map(_stem, names))
+    if not stems:
+        raise InputError(f"{path} has no column that is named as a unit. Name the units with --units.")
+    if len(set(stems)) > 1:
+        usual = max(dict.fromkeys(stems), key=stems.count)
+        own = [name for name, stem in zip(names, stems, strict=True) if stem == usual]
+        pattern = usual + ("[0-9]*" if own[0].removeprefix(usual)[:1].isdigit() else "*")
+        advice = f"To leave them out, pass --units '{pattern}'." if len(own) > 1 else "Name the units with --units."
+        raise InputError(
+            f"{path}: the columns {some(name for name in names if name not in own)} are named unlike {some(own, 3)}, "
+            f"and may be no units.\n{advice} To count every column of numbers, pass --units '*'."
+        )
+
+
+def _check_ends(path: Path, values: NDArray[Any]) -> None:
+    """A bare array's first or last column may hold the rows' ids."""
+    last = values.shape[1] - 1
+    for end, beside, rest in ((0, slice(1, 9), f"1:{last}"), (last, slice(-9, -1), f"0:{last - 1}")):
+        column, others = values[:, end].astype(float), values[:, beside].astype(float)
+        is_order = len(column) > 3 and (np.diff(np.sort(column)) == 1).all()
+        if (column % 1 == 0).all() and np.ptp(column) > 0 and (is_order or (others % 1 != 0).any(0).all()):
+            raise InputError(
+                f"{path}: the {'last' if end else 'first'} column counts or numbers the rows, so it may be ids or "
+                f"data.\nIf it holds ids, save a table that heads it 'id'. To leave it out, pass --units '{rest}'. To "
+                "count it, pass --units '*'."
+            )
+
+
+def _picked(path: Path, names: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """What `--units` picks."""
+    places, chosen = {name: position for position, name in enumerate(names)}, set[int]()
+    for pattern in patterns:
+        first, _, last = pattern.partition(":")
+        if pattern not in places and first in places and last in places:
+            found = list(range(places[first], places[last] + 1))
+        else:
+            found = [n for n, name in enumerate(names) if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        if not found:
+            raise InputError(f"--units: {path} has no unit {pattern!r}. {nearest(pattern, names[:1000])}")
+        chosen.update(found)
+    return sorted(chosen)
