@@ -100,19 +100,28 @@ def decode(*runs: Any, **options: Any) -> Tables:
 
 @errors_for_python(keep_flags=True)
 def _analyse(analysis: Callable[..., Tables], kind: type[Checked], runs: Any, options: dict[str, Any]) -> Tables:
-    import numpy as np
-
     given = [*runs, options.pop("runs", [])]
     runs = [each for some in given for each in (some if isinstance(some, list | tuple) else [some])]
     if not runs:
         raise InputError("Name at least one run: its folder, or its Results.")
     with tempfile.TemporaryDirectory() as scratch:
         if hasattr(options.get("brain"), "__array__"):
-            brain, options["brain"] = options["brain"], Path(scratch, "array.npy")
-            if hasattr(brain, "to_csv"):  # a DataFrame's labels count, as a table's do
-                options["brain"] = Path(scratch, "table.csv")
-                brain.to_csv(options["brain"])
-            else:
-                np.save(options["brain"], brain)
+            options["brain"] = _as_file(options["brain"], Path(scratch))
         checked = check(kind, options)
         return analysis([load(run) if isinstance(run, str | os.PathLike) else run for run in runs], checked)
+
+
+def _as_file(brain: Any, folder: Path) -> Path:
+    """Save brain data from Python, with what they know of themselves: pandas' labels, xarray's, or NumPy's mask."""
+    import numpy as np
+
+    if hasattr(brain, "to_csv"):
+        brain.to_csv(folder / "table.csv")
+        return folder / "table.csv"
+    if hasattr(brain, "coords"):
+        labels = {str(name): np.asarray(own) for name, own in brain.coords.items() if own.ndim == 1}
+        labels = {name: own.astype(str) if own.dtype == object else own for name, own in labels.items()}
+        np.savez(folder / "array.npz", np.asarray(brain), **labels)
+        return folder / "array.npz"
+    np.save(folder / "array.npy", brain.astype(float).filled(np.nan) if np.ma.isMaskedArray(brain) else brain)
+    return folder / "array.npy"

@@ -1,0 +1,64 @@
+"""Whose data each of several files holds."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from invariscope.analysis.brain.recordings import BrainData, Recording
+from invariscope.analysis.brain.records import BrainFile
+from invariscope.errors import InputError, some
+
+
+def name_subjects(
+    files: Sequence[BrainFile], parts: Sequence[BrainData], given: Sequence[str] | None
+) -> list[Recording]:
+    """Each file is a subject, unless `--subjects` or the files themselves say otherwise."""
+    if given and len(given) != len(files):
+        raise InputError(f"--subjects gives {len(given)} names for {len(files)} files. Give one a file.")
+    subjects, groups = given or _said(files, "subject"), _said(files, "group")
+    groups = groups if len(set(groups)) > 1 else [""] * len(files)
+    if not given and all(subjects) and len(set(zip(subjects, groups, strict=True))) < len(files):
+        numbered = " ".join(f"s{list(dict.fromkeys(subjects)).index(name) + 1}" for name in subjects)
+        raise InputError(
+            f"--brain: some files name the same subject: {some(subjects)}.\nIf they hold other units, pass --subjects "
+            f"{numbered}. If they hold repeats, join them in one file."
+        )
+    stems = [file.path.stem for file in files]
+    stems = stems if len(set(stems)) == len(stems) else [f"{number} {stem}" for number, stem in enumerate(stems, 1)]
+    found: dict[tuple[str, str], dict[str, Recording]] = defaultdict(dict)
+    for part, stem, subject, group in zip(parts, stems, subjects, groups, strict=True):
+        for each in part.recordings:
+            found[each.group or group, f"{subject or stem} {each.subject}".strip()][stem] = each
+    return [replace(_joined(own), group=group, subject=subject) for (group, subject), own in found.items()]
+
+
+def _said(files: Sequence[BrainFile], role: str) -> list[str]:
+    """The subject or the group that each file names as a whole, if all do."""
+    names = [
+        " ".join(label.values.flat[0] for label in file.labels if label.role == role and not label.varies)
+        for file in files
+    ]
+    return names if all(names) else [""] * len(files)
+
+
+def _joined(by_stem: dict[str, Recording]) -> Recording:
+    """Put one subject's units side by side."""
+    first, *others = parts = list(by_stem.values())
+    if not others:
+        return first
+    trials = [(len(each.repeats), sorted(each.positions)) for each in parts]
+    if not first.units or any(own != trials[0] for own in trials):
+        raise InputError(
+            f"--subjects joins responses to the same trials, which {some(each.path for each in parts)} do not hold. "
+            "Join them in one file, with NaN for what is missing."
+        )
+    places = [np.ix_(each.rows[np.argsort(each.positions, kind="stable")], each.columns) for each in parts]
+    repeats = [
+        np.hstack([each.repeats[n][own] for each, own in zip(parts, places, strict=True)])
+        for n in range(len(first.repeats))
+    ]
+    units = [f"{stem} {unit}" for stem, each in by_stem.items() for unit in each.units]
+    rows, columns = map(np.arange, repeats[0].shape)
+    return replace(first, repeats=repeats, rows=rows, positions=np.sort(first.positions), columns=columns, units=units)
