@@ -8,7 +8,9 @@ import numpy as np
 from invariscope.analysis import resampling, scores
 from invariscope.analysis.brain.matrices import Matrices
 from invariscope.analysis.brain.recordings import BrainData
+from invariscope.analysis.labellings import Labellings
 from invariscope.analysis.layers import Layers
+from invariscope.analysis.matching import Matcher
 from invariscope.analysis.scores import Pairs, upper
 from invariscope.analysis.tables import Findings, Row, differences, pairs_of, test_sentence, tests, with_interval
 from invariscope.config.options import CompareOptions
@@ -55,10 +57,16 @@ def with_brain(found: Findings, layers: Layers, brain: BrainData, options: Compa
         precision = upper(member.precision()) if options.level == brain.unit else np.zeros(len(whole))
         return scores.repeats_ceiling(whole, halves, precision, options.method)
 
+    labellings = {"category": codes}
+    if options.by and brain.unit == "image":
+        columns = Labellings(Matcher(layers.runs, options))
+        labellings |= {name: columns.get("--by", name).codes[positions] for name in options.by}
     groups = []
     for name, recordings in brain.groups.items():
         members = [Matrices(recording, brain.kind, positions, options.zscore) for recording in recordings]
-        found.add("brain_invariance", _brain_invariance(brain, members, codes))
+        for by, labels in labellings.items():
+            rows = _brain_invariance(brain, members, labels)
+            found.add("brain_invariance", ((*row, by) if options.by else row for row in rows))
         members, subjects = _usable(name, members, np.array([distances(member.whole) for member in members]), options)
         each = scores.score(models, subjects)
         left_out = (
@@ -159,8 +167,9 @@ def _shuffles(models: Pairs, subjects: Pairs, count: int, options: CompareOption
 
 
 def _brain_invariance(brain: BrainData, members: Sequence[Matrices], codes: Integers) -> Iterator[Row]:
-    """By category, it takes a similarity matrix whose diagonal holds R_AA."""
-    if brain.kind == "distance" or (codes < 0).any():
+    """By category, it takes a similarity matrix whose diagonal holds R_AA. −1 is no label."""
+    has = codes >= 0
+    if brain.kind == "distance" or not has.any():
         return
     if brain.unit == "category" and scores.is_constant(np.array([np.diagonal(member.whole) for member in members])):
         notify("The brain data have no similarities within categories, and so no invariance.")
@@ -168,7 +177,9 @@ def _brain_invariance(brain: BrainData, members: Sequence[Matrices], codes: Inte
     for member in members:
         group, subject = member.recording.group, member.recording.subject
         summary = summarise(
-            pairs_of(block_means(member.whole, codes) if brain.unit == "image" else member.whole),
+            pairs_of(
+                block_means(member.whole[np.ix_(has, has)], codes[has]) if brain.unit == "image" else member.whole
+            ),
             bounded=brain.kind == "responses",
         )
         if np.isnan(summary.mean):

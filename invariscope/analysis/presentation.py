@@ -129,12 +129,12 @@ def present(
     parts += differences_chart(
         "tolerance_differences", frames, f"Tolerance: difference from {against(options)}", "tolerance", tolerance.BAND
     )
-    shows_invariance = "brain_invariance" in frames or (not brain and "invariance_by" not in frames)
+    of_brain = numeric(frames["brain_invariance"]) if "brain_invariance" in frames else None
+    shows_invariance = of_brain is not None or (not brain and "invariance_by" not in frames)
     if shows_invariance and len(table := joined(models, "invariance")):
         frames = {**frames, "invariance": table}
-        own_means: Any = (
-            numeric(frames["brain_invariance"]).groupby("group", sort=False)["mean"].mean() if brain else {}
-        )
+        of_brain = of_brain.query("by == 'category'") if of_brain is not None and "by" in of_brain else of_brain
+        own_means: Any = {} if of_brain is None else of_brain.groupby("group", sort=False)["mean"].mean()
         marks = {"Brain" if group == WHOLE else f"Brain, {group}": (mean, None) for group, mean in own_means.items()}
         parts.append(replace(invariance.chart("ci"), levels={"": marks}))
     if "similarity" in frames:

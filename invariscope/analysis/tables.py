@@ -20,7 +20,7 @@ COLUMNS = {
     for name, columns in {
         "comparison": f"{_KEY} group score ci_low ci_high ceiling_low ceiling_high {_TESTS} ceiling_repeats",
         "subjects": f"{_KEY} group subject score n_pairs",
-        "brain_invariance": "group subject mean ci_low ci_high",
+        "brain_invariance": "group subject mean ci_low ci_high by",
         "invariance_tests": f"{_KEY} mean {_TESTS}",
         "invariance_by": f"by {_KEY} depth {' '.join(INVARIANCE_COLUMNS)}",
         "encoding": f"{_KEY} depth group score ci_low ci_high ceiling normalised n_units n_images",
