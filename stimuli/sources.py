@@ -1,21 +1,21 @@
 """What `--stimuli` names, opened."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from invariscope.config.options import BUILT_IN, StimulusOptions
 from invariscope.errors import InputError, nearest, notify
-from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
+from invariscope.io.arrays import ARRAY_SUFFIXES
 from invariscope.io.names import composed
-from invariscope.io.tables import TABLE_SUFFIXES, as_name, read_list
+from invariscope.io.tables import TABLE_SUFFIXES
 from invariscope.stimuli.arrays import read_array
 from invariscope.stimuli.datasets import Norms, as_array, read_cifar, read_dataset
 from invariscope.stimuli.folders import read_folder, read_zip
 from invariscope.stimuli.images import Range
+from invariscope.stimuli.labels import with_labels
 from invariscope.stimuli.records import Stimuli, select
-from invariscope.stimuli.tables import CATEGORY_NAMES, read_stimulus_table
+from invariscope.stimuli.tables import read_stimulus_table
 from invariscope.stimuli.textures import textures
 
 
@@ -46,7 +46,7 @@ def open_stimuli(
             + _neighbours(source)
         )
     if isinstance(source, Path) and source.suffix.lower() in ARRAY_SUFFIXES and source.is_file():
-        stimuli = _label(read_array(source, key, image_axes, pixel_range), labels, categories)
+        stimuli = with_labels(read_array(source, key, image_axes, pixel_range), labels, categories)
     elif isinstance(source, str | Path):
         for_arrays: dict[str, object] = {"labels": labels, "image-axes": image_axes}
         for_arrays |= {} if str(source).lower().endswith(".xlsx") else {"key": key}
@@ -59,9 +59,9 @@ def open_stimuli(
         else:
             stimuli = textures(categories, per_category or 4, seed) if source == "textures" else read_cifar(source)
     elif hasattr(source, "ndim"):
-        stimuli = _label(read_array(as_array(source), None, image_axes, pixel_range), labels, categories)
+        stimuli = with_labels(read_array(as_array(source), None, image_axes, pixel_range), labels, categories)
     else:
-        stimuli = _label(read_dataset(source, image_axes, pixel_range, normalised, norms), labels, categories)
+        stimuli = with_labels(read_dataset(source, image_axes, pixel_range, normalised, norms), labels, categories)
     return select(stimuli, categories, per_category)
 
 
@@ -82,29 +82,6 @@ def _open_listed(source: Path, categories: Sequence[str] | None, key: str | None
         f"--stimuli: {source} is no folder, .zip, table ({', '.join(TABLE_SUFFIXES)}) or array file "
         f"({', '.join(ARRAY_SUFFIXES)})."
     )
-
-
-def _label(stimuli: Stimuli, labels: Path | Sequence[str] | None, categories: Sequence[str] | None) -> Stimuli:
-    """Give an array's images their labels, or split them into equal, consecutive groups."""
-    count = len(stimuli.ids)
-    if labels is not None:
-        names = labels
-        if isinstance(names, Path):
-            names = read_names(names, [count]) if names.suffix.lower() in ARRAY_SUFFIXES else read_list(names, CATEGORY_NAMES)
-        if len(names) != count:
-            raise InputError(
-                f"--labels gives {len(names):,} labels for {count:,} images. Give one a line, or under the "
-                "header 'category'. If the number of images is wrong, pass --image-axes."
-            )
-        return replace(stimuli, labels=[composed(as_name(name)) for name in names])
-    if not categories or stimuli.labels:
-        return stimuli
-    if count % len(categories):
-        raise InputError(
-            f"{count:,} images do not split into {len(categories)} equal groups for --categories.\n"
-            "For unequal groups pass --labels. If the number of images is wrong, pass --image-axes."
-        )
-    return replace(stimuli, labels=[name for name in categories for _ in range(count // len(categories))])
 
 
 def _neighbours(path: Path) -> str:

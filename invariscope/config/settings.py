@@ -183,6 +183,8 @@ def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
         value = values.get(key)
         if isinstance(value, str | os.PathLike) and not (key == "stimuli" and value in BUILT_IN):
             values[key] = _absolute(value, base)
+        elif key == "labels" and isinstance(value, Mapping | set):
+            raise InputError("--labels must be a file, or a sequence with one label for each image, in their order.")
         elif key == "labels" and value is not None:
             values[key] = value.tolist() if hasattr(value, "tolist") else list(value)
     if values.get("transforms"):
