@@ -1,5 +1,6 @@
 """A stack of images in an array."""
 
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from invariscope.errors import InputError, notify
 from invariscope.io.arrays import is_numeric, pick_variable, read_variables
 from invariscope.io.digests import digest, file_digest
-from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits, notify_if_dark
+from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits
 from invariscope.stimuli.records import Stimuli, Survey, check_count
 
 CHANNELS = (1, 3, 4)
@@ -80,18 +81,21 @@ def _reopener(source: object, values: NDArray[Any]) -> Callable[[], NDArray[Any]
 
 
 def _range(name: str, whole: Callable[[], NDArray[Any]], given: tuple[float, float] | None) -> tuple[float, float]:
-    dtype, size = whole().dtype, whole().size
-    if dtype == np.uint8 and given is None:
-        return 0, 255
-    axis = 0 if whole().flags.c_contiguous else whole().ndim - 1
-    length = whole().shape[axis]
-    step = max(1, length * 4_000_000 // size)
-    parts = (whole().swapaxes(0, axis)[start : start + step] for start in range(0, length, step))
-    extremes = np.array([(part.min(), part.max()) for part in parts], float)
-    black, white = checked_range(name, dtype, extremes.min(), extremes.max(), given)
-    if white == 65535 and given is None:
-        notify_if_dark(name, extremes.max())
-    return black, white
+    """Look at a part at a time. For bytes, the first bright part settles it."""
+    dtype, shape = whole().dtype, whole().shape
+    axis = len(shape) - 1 if isinstance(whole(), np.ndarray) and not whole().flags.c_contiguous else 0
+    step, low, high = max(1, shape[axis] * 4_000_000 // math.prod(shape)), np.inf, -np.inf
+    for start in range(0, shape[axis], step):
+        part = _along(whole(), axis, slice(start, start + step))
+        low, high = np.minimum(low, float(part.min())), np.maximum(high, float(part.max()))
+        if dtype == np.uint8 and given in (None, (0, 255)) and high >= 8:
+            break
+    return checked_range(name, dtype, low, high, given)
+
+
+def _along(values: NDArray[Any], axis: int, where: int | slice) -> NDArray[Any]:
+    """Index one axis, which for an HDF5 dataset reads only that part."""
+    return np.asarray(values[(*[slice(None)] * axis, where)])
 
 
 def _find_axes(name: str, shape: tuple[int, ...], matlab: bool) -> str:

@@ -27,7 +27,6 @@ from invariscope.stimuli.pixels import (
     checked_range,
     from_array,
     has_8_bits,
-    notify_if_dark,
     to_rgb,
 )
 from invariscope.stimuli.records import Stimuli, Survey, check_count
@@ -83,8 +82,6 @@ def read_dataset(
     if normalised or (pixel_range is None and low.min() < 0):
         ends = _before_normalising(item(0)[0], low[:3], high[:3], norms(), normalised)
     black, white = ends or checked_range("The Dataset", dtypes[0], low.min(), high.max(), pixel_range)
-    if not ends and white == 65535 and pixel_range is None:
-        notify_if_dark("The Dataset", high.max())
 
     def picture(name: str) -> Picture:
         pixels, _ = item(int(name))

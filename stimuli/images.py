@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +22,7 @@ SUFFIXES = frozenset(
     [".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".ppm", ".pgm", ".avif"]
 )
 _ADVICE = "Replace the file, or take it out of the stimuli."
+_SAMPLED = 32
 _BITS, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
@@ -60,13 +61,11 @@ def from_files(
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             digests, depths = zip(*in_parallel(inspect, names), strict=True)
         deep = [name for name, is_deep in zip(names, depths, strict=True) if is_deep]
-        if pixel_range and not deep:
-            raise InputError(
-                f"--pixel-range is for arrays and for more than 8 bits, which {place} lacks. Leave it out."
-            )
-        if deep and not pixel_range:
-            brightest = [_brightest_of_16_bits(picture(name)) for name in deep[:: len(deep) // 3 + 1]]
-            pixels.notify_if_dark(f"A sample of {place}", max(brightest))
+        sample = (deep or names)[:: len(deep or names) // _SAMPLED + 1]
+        if not deep:
+            _check_8_bits(place, (picture(name) for name in sample), pixel_range)
+        elif not pixel_range:
+            pixels.check_not_dark(f"A sample of {place}", _brightest_of_16_bits(picture(name) for name in sample))
         return digest([*digests, *([str(pixel_range).encode()] if pixel_range else [])])
 
     return Stimuli(ids, labels, picture, content, survey)
@@ -89,7 +88,8 @@ def decode(opened: Callable[[], Image.Image], name: object, pixel_range: Range =
             return pixels.from_array(values, *_range(name, values, top, pixel_range)[::-1])
     else:
         ImageOps.exif_transpose(image, in_place=True)
-        return pixels.to_rgb(image)
+        image = pixels.to_rgb(image)
+        return image.point(lambda level: 255 * level) if pixel_range == (0, 1) and _highest(image) == 1 else image
     return pixels.from_array(values, *_range(name, values, top, pixel_range))
 
 
@@ -151,10 +151,35 @@ def _deep_colour(image: Any, opened: Callable[[], Any]) -> tuple[NDArray[Any], i
     return values, 65535
 
 
-def _brightest_of_16_bits(picture: Picture) -> float:
-    if isinstance(picture, pixels.Deep) and picture.white == 65535:
-        return float(picture.values[:, :, :3].max())
-    return 0 if isinstance(picture, Image.Image) and picture.getbbox() is None else 65535
+def _highest(picture: Picture) -> float:
+    return float(np.max(picture.getextrema() if isinstance(picture, Image.Image) else picture.values[:, :, :3]))
+
+
+def _brightest_of_16_bits(pictures: Iterable[Picture]) -> float:
+    """Decode only until one picture is bright. One that has other levels than 16 bits' counts as bright."""
+    brightest = 0.0
+    for picture in pictures:
+        has_16_bits = isinstance(picture, pixels.Deep) and picture.white == 65535
+        brightest = max(brightest, _highest(picture) if has_16_bits else 65535 * bool(_highest(picture)))
+        if brightest >= pixels.DARK:
+            break
+    return brightest
+
+
+def _check_8_bits(place: Path, pictures: Iterable[Picture], pixel_range: Range) -> None:
+    """Files of 8 bits are read as a viewer shows them, unless they hold only 0 and 1, as a saved mask does."""
+    levels = set()
+    for picture in pictures:
+        levels.add(_highest(picture))
+        if max(levels) > 1:
+            break
+    if max(levels) == 1 and pixel_range is None:
+        raise InputError(
+            f"A sample of {place} holds only the levels 0 and 1 of 255, which a viewer shows as black.\n"
+            "If 1 is white, pass --pixel-range 0 1. If they are meant to be so dark, pass --pixel-range 0 255."
+        )
+    if pixel_range not in (None, (0, 255)) and (pixel_range != (0, 1) or not levels <= {0, 255}):
+        raise InputError(f"--pixel-range is for arrays and for more than 8 bits, which {place} lacks. Leave it out.")
 
 
 def _checked_header(file: IO[bytes], name: Path) -> tuple[tuple[int, int], int, bool]:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from invariscope.config.preprocessing import Preprocessing
-from invariscope.errors import InputError, notify
+from invariscope.errors import InputError
 
 MAX_PIXELS = 80_000_000
 BACKGROUND = 128
 """The grey behind transparent pixels."""
+DARK = 2**14
 TOO_LARGE = f"passes the limit of {MAX_PIXELS:,} pixels an image. Scale it down."
 _STRIP_PIXELS = 2**20
 
@@ -67,15 +68,13 @@ def value_range(name: object, dtype: np.dtype[Any], low: float, high: float) -> 
     """The values that stand for black and white, where the type and the extremes leave no doubt."""
     if not (math.isfinite(low) and math.isfinite(high)):
         raise InputError(f"{name} holds NaN or infinite pixels. Replace them, for instance with mid-grey.")
-    if dtype == np.uint8:
-        return 0, 255
     if low >= 0:
+        if high <= 1 + 1e-6:  # also MATLAB's logical images, which come as uint8
+            return 0, 1 if high or dtype != np.uint8 else 255
         if (dtype.kind, dtype.itemsize) == ("u", 2):
-            if high > 255:
-                return 0, 65535
-        elif dtype.kind in "fb" and high <= 1 + 1e-6:
-            return 0, 1
-        elif 8 <= high <= 255:  # a maximum between 1 and 8 is as likely an overshoot of 0…1
+            check_not_dark(name, high)
+            return 0, 65535
+        if 8 <= high <= 255:  # a maximum between 1 and 8 is as likely an overshoot of 0…1
             return 0, 255
     raise InputError(
         f"{name} holds {dtype} values from {low:g} to {high:g}, so black and white are in doubt.\n"
@@ -97,12 +96,13 @@ def checked_range(
     return given
 
 
-def notify_if_dark(name: object, high: float) -> None:
-    """Cameras put 10, 12 or 14 bits into 16."""
-    if 0 < high < 2**14:
-        white = 2 ** max(8, 2 * math.ceil(math.log2(high + 1) / 2)) - 1
-        notify(
-            f"{name} is dark: its 16-bit values reach only {high:g}. If white is {white}, pass --pixel-range 0 {white}."
+def check_not_dark(name: object, high: float) -> None:
+    """Refuse 16-bit values that stay under a quarter of white, since cameras put 10, 12 or 14 bits into 16."""
+    if 0 < high < DARK:
+        white = 1 if high == 1 else 2 ** max(8, 2 * math.ceil(math.log2(high + 1) / 2)) - 1
+        raise InputError(
+            f"{name} has 16-bit values that reach only {high:g}, so white is in doubt.\nIf white is {white}, pass "
+            f"--pixel-range 0 {white}. If the pictures are meant to be so dark, pass --pixel-range 0 65535."
         )
 
 
