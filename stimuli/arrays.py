@@ -51,7 +51,8 @@ def read_array(
     survey = Survey()
 
     def sealed(image: str) -> NDArray[Any]:
-        pixels = np.array(whole().transpose(order)[int(image)], order="C").reshape(height, width, -1)
+        one = np.expand_dims(_along(whole(), order[0], int(image)), order[0])
+        pixels = np.array(one.transpose(order), order="C").reshape(height, width, -1)
         survey.seal(image, zlib.crc32(pixels.data).to_bytes(4), f"Image {image} of {name}")
         return pixels
 
@@ -68,6 +69,8 @@ def read_array(
         how = f"{key} {axes} {black} {white}".encode()
         if isinstance(source, Path) and isinstance(values, np.memmap):
             return digest([how, file_digest(source)])
+        if not isinstance(values, np.ndarray):  # it may be far larger than the images that are used
+            return digest([how, str(values.shape).encode(), *(survey.seals[image] for image in ids)])
         return digest([how, str(values.shape).encode(), *(digest([part.tobytes()]).encode() for part in values)])
 
     return Stimuli([str(i) for i in range(count)], [], picture, content, survey)

@@ -20,15 +20,7 @@ from invariscope.io.tables import as_name
 from invariscope.io.threads import in_parallel
 from invariscope.stimuli.arrays import CHANNELS, read_array
 from invariscope.stimuli.images import Range
-from invariscope.stimuli.pixels import (
-    Deep,
-    Picture,
-    check_size,
-    checked_range,
-    from_array,
-    has_8_bits,
-    to_rgb,
-)
+from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits, to_rgb
 from invariscope.stimuli.records import Stimuli, Survey, check_count
 
 Norm = tuple[tuple[float, ...], tuple[float, ...]]
@@ -102,7 +94,7 @@ def _is_safe_for_threads(dataset: Any) -> bool:
     if type(dataset) is torch.utils.data.Subset:
         return _is_safe_for_threads(dataset.dataset)
     return (
-        type(dataset).__getitem__.__module__.startswith("torchvision.datasets")
+        getattr(type(dataset).__getitem__, "__module__", "").startswith("torchvision.datasets")
         or type(dataset) is torch.utils.data.TensorDataset
     )
 
@@ -134,6 +126,8 @@ def _before_normalising(
 
 
 def as_array(values: Any) -> NDArray[Any]:
+    if np.ma.is_masked(values):
+        raise InputError("Some of the stimuli's values are masked. Say what stands there, with the array's `filled`.")
     return np.asarray(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)
 
 
@@ -162,5 +156,5 @@ def _label(dataset: Any, label: Any) -> str:
         dataset = dataset.dataset
     classes = getattr(dataset, "classes", None)
     if classes is not None and isinstance(value, int) and getattr(dataset, "target_transform", None) is None:
-        return str(classes[value])
+        return as_name(classes[value])
     return as_name(value)
