@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.errors import InputError, notify
+from invariscope.errors import InputError
 from invariscope.io.arrays import is_numeric, pick_variable, read_variables
 from invariscope.io.digests import digest, file_digest
 from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits
@@ -23,9 +23,13 @@ def is_stack(values: NDArray[Any], stacked: int = 0) -> bool:
 
 
 def read_array(
-    source: Path | NDArray[Any], key: str | None, axes: str | None, pixel_range: tuple[float, float] | None
+    source: Path | NDArray[Any],
+    key: str | None,
+    axes: str | None,
+    pixel_range: tuple[float, float] | None,
+    groups: int = 1,
 ) -> Stimuli:
-    """The images, without categories. Their ids count from 0."""
+    """The images, without categories. Their ids count from 0. They will be split into so many equal `groups`."""
     if isinstance(source, Path):
         variable = pick_variable(
             source, read_variables(source), key, lambda variable: is_stack(variable.values, variable.stacked)
@@ -33,7 +37,7 @@ def read_array(
         name, values = str(source), variable.values
         matlab = source.suffix.lower() == ".mat" and not variable.stacked
         if variable.stacked > 1:
-            notify(f"{name} holds a cell array of {values.shape[: variable.stacked]} images, read column by column.")
+            _check_groups(name, values.shape[: variable.stacked], groups)
             values = values.reshape(-1, *values.shape[variable.stacked :], order="F")
         axes = axes or ("NHWC"[: values.ndim] if variable.stacked else None)
     else:
@@ -76,6 +80,15 @@ def read_array(
     return Stimuli([str(i) for i in range(count)], [], picture, content, survey)
 
 
+def _check_groups(name: str, grid: tuple[int, ...], groups: int) -> None:
+    """A cell array is read column by column, so consecutive groups are right only if they are its columns."""
+    if groups > 1 and (groups in grid[:-1] or grid[-1] % groups):
+        raise InputError(
+            f"{name} holds a cell array of {grid} images, whose rows or columns could be the {groups} categories.\n"
+            "Pass --labels with one for each image, column by column, as MATLAB's images(:) lists them."
+        )
+
+
 def _reopener(source: object, values: NDArray[Any]) -> Callable[[], NDArray[Any]]:
     """A map that stayed open would keep every page that was read in this process's resident memory."""
     if isinstance(source, Path) and isinstance(values, np.memmap):
@@ -110,8 +123,11 @@ def _find_axes(name: str, shape: tuple[int, ...], matlab: bool) -> str:
     elif shape[2] != 3:  # else it may be one colour picture
         axes, other = ("HWN", "NHW") if matlab else ("NHW", "HWN")
         if shape[other.index("H")] == shape[other.index("W")] != shape[other.index("N")]:
-            count = shape[axes.index("N")]
-            notify(f"{name} {shape} is read as {count} images ({axes}). If not so, pass --image-axes {other}.")
+            readings = (
+                "For {} images of {}x{}, pass --image-axes {}.".format(*(shape[each.index(a)] for a in "NHW"), each)
+                for each in (other, axes)
+            )
+            raise InputError(f"{name} has the shape {shape}, which has two readings.\n{' '.join(readings)}")
         return axes
     examples = "NHWC, NCHW or HWCN" if len(shape) == 4 else "NHW or HWN"
     raise InputError(

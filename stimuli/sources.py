@@ -46,7 +46,8 @@ def open_stimuli(
             + _neighbours(source)
         )
     if isinstance(source, Path) and source.suffix.lower() in ARRAY_SUFFIXES and source.is_file():
-        stimuli = with_labels(read_array(source, key, image_axes, pixel_range), labels, categories)
+        groups = len(categories) if categories and labels is None else 1
+        stimuli = with_labels(read_array(source, key, image_axes, pixel_range, groups), labels, categories)
     elif isinstance(source, str | Path):
         for_arrays: dict[str, object] = {"labels": labels, "image-axes": image_axes}
         for_arrays |= {} if str(source).lower().endswith(".xlsx") else {"key": key}
