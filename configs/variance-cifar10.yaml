@@ -1,5 +1,5 @@
 # The variance study on CIFAR-10's test split. The default checkpoints were trained on CIFAR-100.
-stimuli: cifar10
+stimuli: builtin:cifar10
 measures: [variance]
 granularity: subblock
 models:

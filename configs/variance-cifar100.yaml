@@ -1,5 +1,5 @@
 # The variance study (Park and Kim, ICLR 2022, figure 9) on CIFAR-100's test split.
-stimuli: cifar100
+stimuli: builtin:cifar100
 measures: [variance]
 granularity: subblock
 models:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from invariscope.config.options import BUILT_IN, StimulusOptions
-from invariscope.errors import InputError, nearest, notify
+from invariscope.errors import InputError, nearest
 from invariscope.io.arrays import ARRAY_SUFFIXES
 from invariscope.io.names import composed
 from invariscope.io.tables import TABLE_SUFFIXES
@@ -36,8 +36,6 @@ def open_stimuli(
     categories = [composed(name) for name in categories] if categories else None
     if isinstance(source, str) and source not in BUILT_IN:
         source = Path(source)
-    if isinstance(source, str) and Path(source).is_dir():
-        notify(f"These stimuli are the built-in {source}, not the folder here. For that, pass --stimuli ./{source}")
     if normalised and (isinstance(source, str | Path) or hasattr(source, "ndim")):
         raise InputError("--normalised is for a Dataset. Wrap a tensor in a TensorDataset, or leave it out.")
     if isinstance(source, Path) and not source.exists():

@@ -38,7 +38,7 @@ def layers(values: dict[str, Any]) -> None:
     from invariscope.config.settings import resolve
 
     everything = values.pop("all")
-    settings = resolve(values | {"stimuli": "textures"})
+    settings = resolve(values | {"stimuli": "builtin:textures"})
 
     from invariscope.models.backbone import examine, load_backbone, spec_of
     from invariscope.models.discovery.layers import no_such_layer

@@ -14,6 +14,8 @@ from invariscope.io.names import composed
 
 MAX_SIDE = 4096
 BUILT_IN = ("textures", "cifar10", "cifar100")
+BUILT_IN_MARK = "builtin:"
+"""Before such a name, it says that no folder is meant."""
 MeasureName = Literal["invariance", "correlation", "variance", "spectrum", "tolerance"]
 
 

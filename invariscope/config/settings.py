@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from invariscope.config.files import find_config, read_config, with_option_names
-from invariscope.config.options import BUILT_IN, ModelOptions, Options, RunOptions, StimulusOptions, check, given
+from invariscope.config.options import BUILT_IN, BUILT_IN_MARK, ModelOptions, Options, RunOptions, StimulusOptions, check, given
 from invariscope.config.transforms import DEFAULT_TRANSFORMS, views_of
 from invariscope.errors import InputError, blaming, check_text
 
@@ -181,7 +181,9 @@ def with_absolute_paths(options: Stimuli) -> Stimuli:
 def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
     for key in ("stimuli", "labels", "out"):
         value = values.get(key)
-        if isinstance(value, str | os.PathLike) and not (key == "stimuli" and value in BUILT_IN):
+        if key == "stimuli" and isinstance(value, str) and value.removeprefix(BUILT_IN_MARK) in BUILT_IN:
+            values[key] = _built_in(value, base)
+        elif isinstance(value, str | os.PathLike):
             values[key] = _absolute(value, base)
         elif key == "labels" and isinstance(value, Mapping | set):
             raise InputError("--labels must be a file, or a sequence with one label for each image, in their order.")
@@ -190,6 +192,15 @@ def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
     if values.get("transforms"):
         values["transforms"] = [_anchored_model(spec, base) for spec in values["transforms"]]
     return values
+
+
+def _built_in(name: str, base: Path) -> str:
+    if name in BUILT_IN and (base / name).is_dir():
+        raise InputError(
+            f"{name} is a built-in set of stimuli, and also a folder here.\n"
+            f"For the folder, pass --stimuli ./{name}. For the built-in set, pass --stimuli {BUILT_IN_MARK}{name}."
+        )
+    return name.removeprefix(BUILT_IN_MARK)
 
 
 def _anchored_model(model: Any, base: Path) -> Any:
@@ -221,7 +232,8 @@ def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], mea
         for key in RunOptions.model_fields
         if key not in ("config", "out", "dry_run", "no_figures", "logger", "debug")
     }
-    values |= {"stimuli": describe(run.stimuli), "measures": measures, "memory": run.memory and f"{run.memory}B"}
+    stimuli = BUILT_IN_MARK + run.stimuli if isinstance(run.stimuli, str) else describe(run.stimuli)
+    values |= {"stimuli": stimuli, "measures": measures, "memory": run.memory and f"{run.memory}B"}
     values["transforms"] = run.transforms and [describe(spec) for spec in run.transforms]
     models = []
     for entry in settings.entries:

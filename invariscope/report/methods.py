@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 from invariscope.config.hub import HUB_NAMES
+from invariscope.config.options import BUILT_IN_MARK
 from invariscope.errors import counted, series
 from invariscope.report.shown import ShownModel
 from invariscope.store.saved import SavedRun
@@ -18,7 +19,7 @@ CORRELATION = "Two images' similarity R was the Pearson correlation of their fea
 
 def _source(run: SavedRun) -> str:
     """A file is named with its folder, since many are called stimuli.csv."""
-    path = PurePath(run.config["stimuli"])
+    path = PurePath(run.config["stimuli"].removeprefix(BUILT_IN_MARK))
     return PurePath(*path.parts[-2:]).as_posix() if path.suffix else path.name
 
 
