@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from invariscope.errors import InputError, check_text, nearest, notify, some
 from invariscope.io.digests import digest
+from invariscope.io.names import composed
 from invariscope.io.order import natural_order
 from invariscope.stimuli.pixels import Picture
 
@@ -70,7 +71,7 @@ class Stimuli:
 
     def digests(self) -> dict[str, str]:
         """`content` ignores the order of the images, so that runs in two orders can be compared."""
-        return {"content": self.content(sorted(self.ids)), "listing": self.listing()}
+        return {"content": self.content(sorted(self.ids, key=composed)), "listing": self.listing()}
 
     def listing(self) -> str:
         return digest([json.dumps([list(self.ids), list(self.labels), list(self.categories)]).encode()])

@@ -1,12 +1,21 @@
 """A table that lists image files and their categories."""
 
 import os
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
 from invariscope.errors import InputError, notify, some
-from invariscope.io.names import composed
-from invariscope.io.tables import Row, as_name, cell_of, find_column, find_header, other_columns, read_table
+from invariscope.io.tables import (
+    IMAGE_NAMES,
+    Row,
+    as_name,
+    cell_of,
+    find_any_header,
+    find_column,
+    other_columns,
+    read_table,
+)
 from invariscope.stimuli.images import Range, from_files
 from invariscope.stimuli.records import Stimuli, check_count
 
@@ -19,7 +28,7 @@ def read_stimulus_table(path: Path, sheet: str | None = None, pixel_range: Range
     check_count(len(rows))
     if not rows:
         raise InputError(f"{path} lists no images under its header.")
-    ids = [cell_of(path, row, files, header).replace("\\", "/") for row in rows]
+    ids = [_as_on_disk(path.parent, cell_of(path, row, files, header).replace("\\", "/")) for row in rows]
     first_line: dict[str, int] = {}
     for row, name in zip(rows, ids, strict=True):
         file = os.path.normpath(path.parent.absolute() / name)
@@ -31,17 +40,22 @@ def read_stimulus_table(path: Path, sheet: str | None = None, pixel_range: Range
     column = find_column(path, header, CATEGORY_NAMES)
     if column is None and len(header.cells) > 1:
         notify(f"{path} has no column called 'category' among {some(header.cells)}.")
-    labels = [] if column is None else [composed(as_name(cell_of(path, row, column, header))) for row in rows]
+    labels = [] if column is None else [as_name(cell_of(path, row, column, header)) for row in rows]
     columns = other_columns(header, rows, (files, column), ("id", "category", "tolerance_group"))
     by_id = {name: dict(zip(ids, values, strict=True)) for name, values in columns.items()}
     return replace(from_files(path.parent, ids, labels, pixel_range), columns=by_id)
 
 
+def _as_on_disk(folder: Path, name: str) -> str:
+    """macOS writes an accent apart from its letter, and spreadsheets join them."""
+    spellings = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
+    return next((each for each in spellings if name.isascii() or os.path.isfile(folder / each)), name)  # noqa: PTH113
+
+
 def _split_header(path: Path, rows: list[Row]) -> tuple[Row, int, list[Row]]:
     """The header, its column of paths, and the rows under it. What stands above it is a title."""
-    for names in (PATH_NAMES[:1], PATH_NAMES, ("id",)):
-        if found := find_header(path, rows, names):
-            return found
+    if found := find_any_header(path, rows, [PATH_NAMES[:1], PATH_NAMES, ("path", f"{IMAGE_NAMES}(name)?"), ("id",)]):
+        return found
     raise InputError(
         f"{path} has no column called 'path'; its first row is: {some(rows[0].cells)}.\n"
         "Give it the header path,category, with commas, semicolons or tabs between the cells."

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from invariscope.io.names import composed
 from invariscope.store.records import Floats, Integers, Key, ModelInfo
 from invariscope.store.saved import SavedRun
 
@@ -86,7 +87,7 @@ def differ_in_stimuli(runs: Iterable[SavedRun]) -> bool:
             {
                 (
                     run.info["stimuli"]["digest"],
-                    frozenset(zip(run.ids, run.stimuli["category"].fillna(""), strict=True)),
+                    frozenset(zip(map(composed, run.ids), run.stimuli["category"].fillna(""), strict=True)),
                 )
                 for run in runs
             }
