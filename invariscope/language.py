@@ -25,6 +25,7 @@ VALUES = {
     "granularity": "block|subblock|layer",
     "image-axes": "[NHWC]{3,4}",
     "kind": "responses|similarity|distance",
+    "label-case": "keep|ignore",
     "layout": r"[NHWCT]{2,4}(?:\+\w+)*",
     "leave-out": "categories|images|subjects",
     "level": "image|category",

@@ -41,7 +41,7 @@ class StimulusModule(LightningDataModule):
         stimuli: anything that `--stimuli` takes, or a Dataset, an array or a tensor.
         preprocessing: how to resize the images. Pass a `FrozenBackbone`'s `preprocessing`.
         **options: `batch_size` (16 a device), and the options of `invariscope.run` for stimuli: `categories`,
-            `labels`, `key`, `image_axes`, `pixel_range`, `normalised`, `per_category` and `seed`.
+            `labels`, `label_case`, `key`, `image_axes`, `pixel_range`, `normalised`, `per_category` and `seed`.
 
     >>> data = StimulusModule("textures", Preprocessing(size=(8, 8)), per_category=2, batch_size=5)
     >>> len(data.ids), len(data.categories), tuple(next(iter(data.test_dataloader())).images.shape)

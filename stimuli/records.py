@@ -1,14 +1,13 @@
 """A set of stimuli, whatever it came from."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.errors import InputError, check_text, nearest, notify, some
+from invariscope.errors import InputError, check_text, nearest
 from invariscope.io.digests import digest
 from invariscope.io.names import composed
 from invariscope.io.order import natural_order
@@ -96,9 +95,6 @@ def select(stimuli: Stimuli, categories: Sequence[str] | None, per_category: int
         raise InputError(
             f"{len(names):,} categories pass the limit of {MAX_CATEGORIES:,}. Choose some with --categories."
         )
-    spellings = Counter(name.casefold() for name in names)
-    if twins := [name for name in names if spellings[name.casefold()] > 1]:
-        notify(f"These categories differ only in letter case, and are kept apart: {some(twins)}.")
     if not names:
         return replace(stimuli, ids=stimuli.ids[:per_category])
     room = dict.fromkeys(names, per_category or len(stimuli.ids))

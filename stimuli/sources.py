@@ -1,13 +1,14 @@
 """What `--stimuli` names, opened."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from invariscope.config.options import BUILT_IN, StimulusOptions
 from invariscope.errors import InputError, nearest
 from invariscope.io.arrays import ARRAY_SUFFIXES
-from invariscope.io.names import composed
+from invariscope.io.names import composed, with_one_case
 from invariscope.io.tables import TABLE_SUFFIXES
 from invariscope.stimuli.arrays import read_array
 from invariscope.stimuli.datasets import Norms, as_array, read_cifar, read_dataset
@@ -24,6 +25,7 @@ def open_stimuli(
     *,
     categories: Sequence[str] | None = None,
     labels: Path | Sequence[str] | None = None,
+    label_case: str | None = None,
     key: str | None = None,
     image_axes: str | None = None,
     pixel_range: tuple[float, float] | None = None,
@@ -61,6 +63,9 @@ def open_stimuli(
         stimuli = with_labels(read_array(as_array(source), None, image_axes, pixel_range), labels, categories)
     else:
         stimuli = with_labels(read_dataset(source, image_axes, pixel_range, normalised, norms), labels, categories)
+    typed = [path for path in (labels, source) if isinstance(path, Path) and path.suffix.lower() in TABLE_SUFFIXES]
+    if typed or label_case:  # the names of folders and of a Dataset's classes are no slips
+        stimuli = replace(stimuli, labels=with_one_case(stimuli.labels, label_case, next(iter(typed), None)))
     return select(stimuli, categories, per_category)
 
 

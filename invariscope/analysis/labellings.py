@@ -7,8 +7,18 @@ import numpy as np
 
 from invariscope.analysis.matching import Matcher, notify_of_skipped
 from invariscope.errors import InputError, counted, nearest, notify, some
+from invariscope.io.names import with_one_case
 from invariscope.io.order import natural_order
-from invariscope.io.tables import ID_COLUMNS, MISSING, as_name, cell_of, find_any_header, heading, other_columns, read_table
+from invariscope.io.tables import (
+    ID_COLUMNS,
+    MISSING,
+    as_name,
+    cell_of,
+    find_any_header,
+    heading,
+    other_columns,
+    read_table,
+)
 from invariscope.store.records import Integers
 
 
@@ -35,6 +45,8 @@ class Labellings:
                 f"{flag}: the stimuli have no column {column!r}. {choices}\n--labels FILE adds columns, by id."
             )
         cells = self._without_na(found[0]) if found[0] in self._added else self.columns[found[0]]
+        if found[0] != "category" or found[0] in self._added:  # the run has settled its own categories
+            cells = with_one_case(cells, self._options.label_case, f"{flag}: the column {found[0]!r}")
         names = natural_order(set(cells) - {""})
         names = self.run.categories if found[0] == "category" and set(names) == set(self.run.categories) else names
         if empty := [image for image, cell in zip(self.run.ids, cells, strict=True) if not cell]:

@@ -121,8 +121,10 @@ Size = Annotated[tuple[int, int], BeforeValidator(_size)]
 Triple = Annotated[tuple[T, T, T], BeforeValidator(_triple)]
 Band = Word[Literal["ci", "sem"]]
 Fill = Word[Literal["mirror", "wrap", "grey"]]
+LabelCase = Word[Literal["keep", "ignore"]]
 Span = Annotated[tuple[float, float], AfterValidator(_rising)]
 DEBUG_HELP = "show the whole chain of an error's causes, and Lightning's own warnings"
+_LABEL_CASE = "for typed labels that differ only in letter case: keep them apart, or ignore the case"
 _MATRIX_RANGE = "fix the matrices' colours, such as -1 1 (default: each matrix's own range)"
 
 
@@ -180,6 +182,7 @@ class StimulusOptions(Checked):
         None, "NAME", "which categories, in which order; for an array, names for its equal groups", "+"
     )
     labels: Any = option(None, "FILE", "each image's category, for an array")
+    label_case: LabelCase | None = option(None, "HOW", _LABEL_CASE)
     key: Name | None = option(None, "NAME", "the variable of an array file, or the sheet of a workbook")
     image_axes: Annotated[str, AfterValidator(str.upper)] | None = option(None, "NHWC", "the order of an array's axes")
     pixel_range: Span | None = option(None, "VALUE", "black and white, in an array or in files of more than 8 bits", 2)
@@ -249,6 +252,7 @@ class AnalysisOptions(Checked):
     na: Word[Literal["missing", "label"]] | None = option(
         None, "WHAT", "what NA, #N/A or NaN is in --labels: missing, or a label"
     )
+    label_case: LabelCase | None = option(None, "HOW", _LABEL_CASE)
     count_from: Annotated[int, Field(ge=0, le=1)] | None = option(
         None, "N", "the brain data or --labels number the images, from 0 or from 1"
     )
