@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -87,9 +88,8 @@ def _preprocessing(name: str, config: Any) -> Preprocessing:
         return Preprocessing(_pair(getattr(config, "image_size", 224)))
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     recipe = processor.to_dict()
-    resized = _pair(recipe.get("size") or getattr(config, "image_size", 224))
-    size = _pair(recipe["crop_size"]) if recipe.get("crop_size") else resized
-    fraction = recipe.get("crop_pct") or min(1.0, min(size) / min(resized))
+    resizing = _resizing(recipe, config)
+    size = resizing.size
 
     # Some processors skip the mean and std, shift or scale again, or swap channels: plain colours show the sum.
     plain = [Image.new("RGB", size[::-1], colour) for colour in ("black", "white", "red")]
@@ -101,7 +101,20 @@ def _preprocessing(name: str, config: Any) -> Preprocessing:
     )
     mean, std = (declared if np.allclose(found, declared, atol=1e-5) else found).tolist()
     resample = Image.Resampling(int(recipe.get("resample", Image.Resampling.BILINEAR))).name.lower()
-    return Preprocessing(size, resample, tuple(mean), tuple(std), fraction, bgr=bool(red[2] > black[2]))
+    return replace(resizing, resample=resample, mean=tuple(mean), std=tuple(std), bgr=bool(red[2] > black[2]))
+
+
+def _resizing(recipe: Mapping[str, Any], config: Any) -> Preprocessing:
+    """The size and the crop of a processor's settings, which also hold values that it does not use."""
+    given = recipe.get("size") or getattr(config, "image_size", 224)
+    size = resized = _pair(given)
+    fraction, squashes = 1.0, not (isinstance(given, Mapping) and given.get("shortest_edge"))
+    if recipe.get("crop_size") and recipe.get("do_center_crop"):
+        size = _pair(recipe["crop_size"])
+        fraction = recipe.get("crop_pct") or min(1.0, min(size) / min(resized))
+    elif "ConvNext" in recipe.get("image_processor_type", ""):  # it crops by itself, and only below this size
+        fraction, squashes = (recipe["crop_pct"], False) if min(size) < 384 else (1.0, True)
+    return Preprocessing(size, crop_fraction=fraction, crop_squashes=squashes, crop_rounds_down=True)
 
 
 def _pair(size: Any) -> tuple[int, int]:

@@ -65,9 +65,11 @@ def from_timm(name: str, spec: ModelSpec) -> Backbone:
             torch.set_rng_state(state)
             module = build(**{"zero_init_last": False, **spec.args})
     own = timm_preprocessing(module.pretrained_cfg)
+    if spec.fit == "crop" and vars(module)["pretrained_cfg"].get("crop_mode") == "border":
+        raise InputError(f"timm pads the pictures for {name}, which invariscope cannot do. Pass --fit stretch.")
     side = spec.args.get("img_size", own.size)
     built_for = (side, side) if isinstance(side, int) else (side[0], side[1])
-    backbone = Backbone(module, Preprocessing(built_for, own.resample, own.mean, own.std, own.crop_fraction))
+    backbone = Backbone(module, replace(own, size=built_for))
     backbone = replace(backbone, source=vars(module)["pretrained_cfg"].get("hf_hub_id") or f"timm/{name}")
     return resized(with_weights(backbone, spec), spec)
 
@@ -76,7 +78,8 @@ def timm_preprocessing(recipe: object) -> Preprocessing:
     assert isinstance(recipe, dict)
     _, height, width = recipe["input_size"]
     mean, std = tuple(recipe["mean"]), tuple(recipe["std"])
-    return Preprocessing((height, width), recipe["interpolation"], mean, std, recipe.get("crop_pct") or 1.0)
+    fraction, squashes = recipe.get("crop_pct") or 1.0, recipe.get("crop_mode") == "squash"
+    return Preprocessing((height, width), recipe["interpolation"], mean, std, fraction, crop_squashes=squashes)
 
 
 def resized(backbone: Backbone, spec: ModelSpec) -> Backbone:

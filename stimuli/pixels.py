@@ -47,10 +47,14 @@ class Fit(NamedTuple):
     size: tuple[int, int]
     resample: str
     crop_fraction: float | None
+    squashes: bool = False
+    rounds_down: bool = False
 
     @classmethod
     def of(cls, how: Preprocessing) -> "Fit":
-        return cls(how.size, how.resample, how.crop_fraction if how.fit == "crop" else None)
+        if how.fit != "crop" or (how.crop_squashes and how.crop_fraction == 1):
+            return cls(how.size, how.resample, None)
+        return cls(how.size, how.resample, how.crop_fraction, how.crop_squashes, how.crop_rounds_down)
 
 
 def strips(height: int, width: int) -> Iterator[slice]:
@@ -166,10 +170,10 @@ def _resized(image: Image.Image, how: Fit) -> NDArray[Any]:
     if how.crop_fraction is None:
         return np.asarray(image.resize((width, height), kernel))
     tall, wide = (math.floor(side / how.crop_fraction + 1e-6) for side in how.size)
-    if tall * image.width >= wide * image.height:
+    if not how.squashes and tall * image.width >= wide * image.height:
         wide = tall * image.width // image.height
-    else:
+    elif not how.squashes:
         tall = wide * image.height // image.width
     check_size("A picture resized for --fit crop", tall, wide)
-    top, left = round((tall - height) / 2), round((wide - width) / 2)
+    top, left = (spare // 2 if how.rounds_down else round(spare / 2) for spare in (tall - height, wide - width))
     return np.asarray(image.resize((wide, tall), kernel).crop((left, top, left + width, top + height)))

@@ -18,3 +18,7 @@ class Preprocessing:
     """Whether the network takes its channels in the order blue, green, red."""
     fit: str = "stretch"
     """`stretch` brings the whole picture to the size, and `crop` takes its centre."""
+    crop_squashes: bool = False
+    """Whether the picture is resized whole before the crop, whatever its shape, as by timm's `squash`."""
+    crop_rounds_down: bool = False
+    """Whether a crop that cannot be centred exactly starts at the pixel before, as in transformers."""

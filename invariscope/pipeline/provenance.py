@@ -82,8 +82,11 @@ def record_of(model: Model, settings: Settings, world: World) -> dict[str, Any]:
 
 
 def _recipe(model: Model) -> dict[str, Any]:
-    """The preprocessing, without `fit`, which has a key of its own."""
-    return {key: value for key, value in asdict(model.profile.preprocessing).items() if key != "fit"}
+    """The preprocessing, without `fit`, which has a key of its own. The details of a crop count only where used."""
+    recipe = asdict(model.profile.preprocessing)
+    crops = recipe.pop("fit") == "crop"
+    details = {key: recipe.pop(key) for key in ("crop_squashes", "crop_rounds_down")}
+    return recipe | {key: value for key, value in details.items() if value and crops}
 
 
 def versions() -> dict[str, str]:

@@ -82,6 +82,8 @@ def examine_models(inputs: Inputs, design: Design, device: torch.device | None) 
         except InputError as error:
             raise InputError(f"{config.label}: {error}") from error.__cause__
         models.append(Model(position, profile, *_select(config, profile, own), own, how, transforms))
+        if config.options.fit == "crop" and how.crop_fraction is None and not config.control_for:
+            notify(f"{config.label}: --fit crop follows its library's recipe, which resizes the whole picture.")
         height, width = np.median(inputs.stimuli.survey.sizes or [how.size], 0).astype(int).tolist()
         if not config.options.size and not config.control_for and max(how.size[0] / height, how.size[1] / width) > 2:
             notify(

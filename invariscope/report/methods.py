@@ -86,7 +86,8 @@ def _network(model: ShownModel) -> str:
 def _treatment(model: ShownModel) -> str:
     saved, layers = model.record, model.info.layers
     how = saved["preprocessing"]
-    fitted = "resized and centre-cropped" if saved["fit"] == "crop" else "resized whole"
+    crops = saved["fit"] == "crop" and not (how.get("crop_squashes") and how["crop_fraction"] == 1)
+    fitted = "resized and centre-cropped" if crops else "resized whole"
     pixels = f"images were {fitted} to {how['size'][0]} × {how['size'][1]} pixels ({how['resample']})"
     if model.info.network == "pixels":
         return pixels
