@@ -23,8 +23,8 @@ def run(*, dry_run: Literal[True], **options: Any) -> None: ...
 def run(*, dry_run: bool | None = None, **options: Any) -> Results | None:
     """Measure one or more models, save the run in a folder, and return its results.
 
-    The options are those of `invariscope run`, with `_` for `-`, and a config's: `models`, `args`, `mean` and
-    `std`. `model` may be a `torch.nn.Module`; `stimuli` a `Dataset`, an array or a tensor; `labels` a sequence.
+    The options are those of `invariscope run`, with `_` for `-`, and a config's `models` and `args`.
+    `model` may be a `torch.nn.Module`; `stimuli` a `Dataset`, an array or a tensor; `labels` a sequence.
     The caller's module, random state and logging are left as they were. A dry run prints the plan, and has no
     results.
 
@@ -119,9 +119,9 @@ def _as_file(brain: Any, folder: Path) -> Path:
         brain.to_csv(folder / "table.csv")
         return folder / "table.csv"
     if hasattr(brain, "coords"):
-        labels = {str(name): np.asarray(own) for name, own in brain.coords.items() if own.ndim == 1}
+        labels: dict[str, Any] = {str(name): np.asarray(own) for name, own in brain.coords.items() if own.ndim == 1}
         labels = {name: own.astype(str) if own.dtype == object else own for name, own in labels.items()}
         np.savez(folder / "array.npz", np.asarray(brain), **labels)
         return folder / "array.npz"
-    np.save(folder / "array.npy", brain.astype(float).filled(np.nan) if np.ma.isMaskedArray(brain) else brain)
+    np.save(folder / "array.npy", np.ma.filled(brain.astype(float), np.nan) if np.ma.isMaskedArray(brain) else brain)
     return folder / "array.npy"

@@ -17,6 +17,7 @@ VALUES = {
     **dict.fromkeys(_SWITCHES.split(), "(?!)"),
     **dict.fromkeys(_WITH_NAMES.split(), _NAME),
     **dict.fromkeys(["batch-size", "devices", "folds", "num-nodes", "per-category", "permutations", "seed"], r"\d+"),
+    **dict.fromkeys(["mean", "std"], f"{_NUMBER}(?: {_NUMBER})*"),
     "accelerator": "cpu|gpu",
     "against-layer": "best",
     "axes": f"{_AXIS}(?: {_AXIS})*",

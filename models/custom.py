@@ -5,9 +5,9 @@ import copy
 import torch
 
 from invariscope.config.preprocessing import Preprocessing
-from invariscope.errors import InputError, blaming, notify, some
+from invariscope.errors import InputError, blaming, some
 from invariscope.io.code import users_function
-from invariscope.models.huggingface import keywords
+from invariscope.models.huggingface import keywords, preprocessing_of
 from invariscope.models.libraries import timm_preprocessing, with_weights
 from invariscope.models.records import Backbone, ModelSpec
 from invariscope.models.taps import uncompiled
@@ -18,14 +18,7 @@ def from_file(name: str, spec: ModelSpec) -> Backbone:
         module = build(**spec.args)
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"--model: {name} returns {type(module).__name__}, not a torch.nn.Module.")
-    own, usual = own_preprocessing(module) or Preprocessing(), Preprocessing()
-    if (own.mean, own.std) != (usual.mean, usual.std) and spec.mean is None:
-        notify(f"{name} gets ImageNet's mean and std. Its timm settings are {own.mean} and {own.std}.")
-    return _finish(module, usual, spec)
-
-
-def from_module(module: torch.nn.Module, spec: ModelSpec) -> Backbone:
-    return _finish(module, own_preprocessing(module) or Preprocessing(), spec)
+    return from_module(module, spec)
 
 
 def own_preprocessing(module: torch.nn.Module) -> Preprocessing | None:
@@ -34,7 +27,19 @@ def own_preprocessing(module: torch.nn.Module) -> Preprocessing | None:
     return timm_preprocessing(recipe) if recipe else None
 
 
-def _finish(module: torch.nn.Module, preprocessing: Preprocessing, spec: ModelSpec) -> Backbone:
+def _carried_preprocessing(module: torch.nn.Module, spec: ModelSpec) -> Preprocessing:
+    """The recipe of the library's network that this is, or that it holds. Without one it is ImageNet's."""
+    if own := own_preprocessing(module):
+        return own
+    if recipes := set(filter(None, map(own_preprocessing, module.modules()))):
+        if len({(recipe.mean, recipe.std) for recipe in recipes}) > 1 and not (spec.mean and spec.std):
+            raise InputError("The networks in this module were trained with different means. Pass --mean and --std.")
+        return min(recipes, key=repr)
+    from_hub = next((part for part in module.modules() if getattr(part, "name_or_path", "")), None)
+    return Preprocessing() if from_hub is None else preprocessing_of(from_hub, spec)
+
+
+def from_module(module: torch.nn.Module, spec: ModelSpec) -> Backbone:
     module = uncompiled(module)
     if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         module = module.module
@@ -44,7 +49,7 @@ def _finish(module: torch.nn.Module, preprocessing: Preprocessing, spec: ModelSp
         module = _copied(module).cpu().float()
     if spec.weights == "random":
         _untrain(module)
-    return with_weights(Backbone(module, preprocessing, keywords(module)), spec)
+    return with_weights(Backbone(module, _carried_preprocessing(module, spec), keywords(module)), spec)
 
 
 def _copied(module: torch.nn.Module) -> torch.nn.Module:

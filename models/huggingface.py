@@ -12,10 +12,15 @@ import torch
 from PIL import Image
 
 from invariscope.config.preprocessing import Preprocessing
-from invariscope.errors import InputError, blaming, notify
+from invariscope.errors import InputError, blaming
 from invariscope.models.checkpoints import find_state
 from invariscope.models.libraries import HUB_ADVICE
 from invariscope.models.records import Backbone, ModelSpec
+
+_MEAN_ADVICE = (
+    "For ImageNet's, pass --mean 0.485 0.456 0.406 --std 0.229 0.224 0.225. For those of Google's ViTs, pass "
+    "--mean 0.5 --std 0.5."
+)
 
 
 def from_hub(
@@ -30,8 +35,8 @@ def from_hub(
         else:
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **spec.args)
         whole, report = _build(name, config, spec)
-        preprocessing = preprocessing or _preprocessing(name, getattr(config, "vision_config", config))
-    path, module = _vision_tower(name, whole)
+        path, module = _vision_tower(name, whole)
+        preprocessing = preprocessing or _preprocessing(name, getattr(config, "vision_config", config), spec)
 
     def inside(keys: Any) -> frozenset[str]:
         return frozenset(key.removeprefix(path) for key in keys if key.startswith(path))
@@ -39,6 +44,18 @@ def from_hub(
     missing = inside(report.get("missing_keys", ())) | inside(key for key, *_ in report.get("mismatched_keys", ()))
     surplus, source = inside(report.get("unexpected_keys", ())), Path(name).name if Path(name).is_dir() else name
     return Backbone(module, preprocessing, keywords(module), missing, surplus, source=source)
+
+
+def preprocessing_of(module: Any, spec: ModelSpec) -> Preprocessing:
+    """The recipe of the repository or folder that a user's own transformers model was loaded from."""
+    name, config = module.name_or_path, getattr(module.config, "vision_config", module.config)
+    try:
+        with _quiet(), blaming(f"Cannot get the image processor of {name}", _MEAN_ADVICE):
+            return _preprocessing(name, config, spec)
+    except InputError:
+        if not (spec.mean and spec.std):
+            raise
+        return Preprocessing(_pair(getattr(config, "image_size", 224)))
 
 
 def keywords(module: torch.nn.Module) -> dict[str, bool]:
@@ -80,11 +97,12 @@ def _vision_tower(name: str, whole: Any) -> tuple[str, torch.nn.Module]:
     return "", whole
 
 
-def _preprocessing(name: str, config: Any) -> Preprocessing:
+def _preprocessing(name: str, config: Any, spec: ModelSpec) -> Preprocessing:
     import transformers
 
     if Path(name).is_dir() and not any(Path(name).glob("*processor_config.json")):
-        notify(f"{name} has no image processor: assuming ImageNet's mean and std, unless a config gives them.")
+        if spec.weights != "random" and not (spec.mean and spec.std):
+            raise InputError(f"{name} has no image processor, so its mean and std are unknown.\n{_MEAN_ADVICE}")
         return Preprocessing(_pair(getattr(config, "image_size", 224)))
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     recipe = processor.to_dict()

@@ -3,12 +3,13 @@
 import inspect
 from dataclasses import replace
 from functools import partial
+from pathlib import PurePath
 
 import torch
 import torchvision
 
 from invariscope.config.preprocessing import Preprocessing
-from invariscope.errors import InputError, blaming, nearest, notify
+from invariscope.errors import InputError, blaming, nearest
 from invariscope.models.checkpoints import FILE_ADVICE, load_into
 from invariscope.models.records import Backbone, ModelSpec
 
@@ -41,8 +42,13 @@ def from_torchvision(name: str, spec: ModelSpec) -> Backbone:
     else:
         with blaming(f"Cannot build {name}", "Check its args."):
             module = torchvision.models.get_model(name, **spec.args)
-        if spec.weights != "random" and hasattr(module, "transform_input") and not spec.args:
-            notify(f"torchvision's own weights for {name} need `args: {{transform_input: true}}` in a config.")
+        if spec.weights != "random" and hasattr(module, "transform_input") and "transform_input" not in spec.args:
+            if PurePath(spec.weights).name != PurePath(weights.url).name:
+                raise InputError(
+                    f"torchvision's own {name}, and what is tuned from it, rescales its input once more.\nFor such "
+                    "weights, give `args: {transform_input: true}` in a config. For others, give `false`."
+                )
+            module.transform_input = True
     recipe = weights.transforms()
     side = recipe.crop_size[0]
     preprocessing = Preprocessing(

@@ -20,7 +20,7 @@ from invariscope.config.options import (
 )
 from invariscope.errors import InputError, Notice, as_command, nearest
 
-_LAYER_FLAGS = ("model", "weights", "state_key", "size", "granularity", "layers", "layout", "config")
+_LAYER_FLAGS = ("model", "weights", "state_key", "size", "mean", "std", "granularity", "layers", "layout", "config")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

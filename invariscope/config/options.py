@@ -166,8 +166,10 @@ class ModelOptions(Checked):
     layout: str | dict[str, str] | None = option(None, "AXES", "where they are in doubt: NHWC, NTC, NTC+cls, NTC+cls+4")
     state_key: Text | None = option(None, "KEY", "the part of a checkpoint that holds the weights")
     args: dict[str, Any] = Field(default_factory=dict)
-    mean: Triple[float] | None = None
-    std: Triple[Annotated[float, Field(gt=0)]] | None = None
+    mean: Triple[float] | None = option(
+        None, "VALUE", "of each channel, or one for all (default: the model's own)", "+"
+    )
+    std: Triple[Annotated[float, Field(gt=0)]] | None = option(None, "VALUE", "as for --mean", "+")
 
 
 class StimulusOptions(Checked):
