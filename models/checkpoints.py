@@ -76,28 +76,30 @@ def check_fit(backbone: Backbone, weights: str, used: Collection[str]) -> None:
 
 
 def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) -> State:
-    """The part of a checkpoint that matches a set of keys best, without its nesting and prefix."""
+    """The part of a checkpoint that matches a set of keys best, without its nesting and prefix.
+
+    `state_key` may be any stretch of that prefix, or a dot for none.
+    """
     flat = dict(_flatten(_read(weights)))
-    within = ""
-    if state_key:
-        within = state_key.rstrip(".") + "."
-        if not any(key.startswith(within) or key.startswith(f"state_dict.{within}") for key in flat):
-            heads = sorted({".".join(key.split(".")[:n]) for key in flat for n in (1, 2)})
-            raise InputError(f"state_key: {weights} holds no {state_key!r}. {nearest(state_key, heads)}")
+    within = "." + (state_key or "").strip(".") + "."
+    if state_key and within != ".." and not any(within in f".{key}" for key in flat):
+        parts = dict.fromkeys(part for key in flat for part in key.split(".")[:-1][:3] if not part.isdigit())
+        raise InputError(f"--state-key: {weights} holds no {state_key!r}. {nearest(state_key, parts)}")
     for keys in key_sets:
         votes: Counter[str] = Counter()
         spelled: defaultdict[str, State] = defaultdict(dict)
         for key, value in flat.items():
-            parts = key.split(".")
-            for cut in range(len(parts)):
-                prefix, rest = "".join(f"{part}." for part in parts[:cut]), ".".join(parts[cut:])
-                if prefix.startswith((within, f"state_dict.{within}")):
+            path = key.split(".")
+            for cut in range(len(path)):
+                prefix, rest = f".{'.'.join(path[:cut])}.", ".".join(path[cut:])
+                if not state_key or within in prefix:
                     spelled[prefix][rest] = value
                     votes[prefix] += rest in keys
         best = [prefix for prefix, count in votes.items() if count and count == max(votes.values())]
+        best = [prefix for prefix in best if state_key and prefix in (within, f".state_dict{within}")][:1] or best
         if len(best) > 1:
-            choices = some(prefix.rstrip(".") for prefix in best)
-            raise InputError(f"{weights} holds several sets of weights: {choices}. Give `state_key` (--state-key).")
+            choices = some(f"--state-key {prefix.strip('.') or '.'}" for prefix in best)
+            raise InputError(f"{weights} holds several sets of weights. Choose one: {choices}")
         if best:
             return spelled[best[0]]
     raise InputError(
