@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
+import torchvision
 
 from invariscope.config.preprocessing import Preprocessing
 from invariscope.config.settings import ModelConfig
@@ -140,6 +142,19 @@ def _build(spec: ModelSpec) -> Backbone:
     if library in _LIBRARIES and rest:
         return _LIBRARIES[library](rest, spec)
     raise InputError(
-        f"--model: there is no {name!r}. {nearest(name, PRESETS)}\n"
+        f"--model: there is no {name!r}. {_likely_meant(name)}\n"
         "Any other is torchvision/NAME, timm/NAME, hf/ID_OR_FOLDER or FILE.py:FUNCTION."
     )
+
+
+def _likely_meant(name: str) -> str:
+    """Offer the name with its library, where one has it."""
+    import timm
+
+    if name.endswith(".py"):
+        return f"Name the function that builds the network: --model {name}:FUNCTION"
+    if "/" in name or Path(name).is_dir():
+        return f"For a model of Hugging Face's, pass --model hf/{name}"
+    known = {"timm": timm.is_model(name), "torchvision": name.partition(".")[0] in torchvision.models.list_models()}
+    offers = [f"--model {library}/{name}" for library, has_it in known.items() if has_it]
+    return f"Pass {' or '.join(offers)}" if offers else nearest(name, PRESETS)
