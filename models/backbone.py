@@ -12,6 +12,7 @@ from invariscope.config.preprocessing import Preprocessing
 from invariscope.config.settings import ModelConfig
 from invariscope.errors import InputError, nearest, notify, some
 from invariscope.io.digests import digest
+from invariscope.io.privacy import without_secrets
 from invariscope.io.seeds import seeded
 from invariscope.models.blame import blaming_network
 from invariscope.models.checkpoints import check_fit
@@ -106,7 +107,7 @@ def _examine(backbone: Backbone, spec: ModelSpec) -> BackboneProfile:
     used, trial = [], Trial(0, {}, {})
     if choice.layers:
         used = trace.weights_until(choice.layers[-1].point)
-        check_fit(backbone, spec.weights, used)
+        check_fit(backbone, without_secrets(spec.weights), used)
         with blaming_network(backbone.module, "on a single image", "Look for a squeeze() without an axis."):
             trial = try_out(backbone, choice.layers)
         if trial.repeats and spec.weights == "random":

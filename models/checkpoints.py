@@ -1,7 +1,6 @@
 """Weights from a file or a URL, without running any code from it."""
 
 import argparse
-import hashlib
 import pathlib
 import pickle
 import re
@@ -16,11 +15,12 @@ import safetensors.torch
 import torch
 
 from invariscope.errors import InputError, blaming, nearest, some
+from invariscope.io.privacy import without_secrets
+from invariscope.models.downloads import download, is_url
 from invariscope.models.records import Backbone
 
 State = dict[str, torch.Tensor]
 
-FILE_ADVICE = "Download the weights elsewhere and pass the file with --weights, or pass --weights random."
 _SAVE_ADVICE = "Where it was made, save the weights alone: torch.save(model.state_dict(), FILE)."
 # Inert things that training scripts save beside the weights.
 _SCALAR = np.float64(0).__reduce__()[0]
@@ -36,10 +36,6 @@ _HARMLESS: list[Any] = [
     (_SCALAR, "numpy.core.multiarray.scalar"),
     *(type(np.dtype(kind)) for kind in "?bBhHiIlLqQefd"),
 ]
-
-
-def is_url(weights: str) -> bool:
-    return weights.startswith(("http://", "https://", "file://"))
 
 
 def load_into(backbone: Backbone, weights: str, state_key: str | None) -> Backbone:
@@ -80,7 +76,7 @@ def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) 
 
     `state_key` may be any stretch of that prefix, or a dot for none.
     """
-    flat = dict(_flatten(_read(weights)))
+    flat, weights = dict(_flatten(_read(weights))), without_secrets(weights)
     within = "." + (state_key or "").strip(".") + "."
     if state_key and within != ".." and not any(within in f".{key}" for key in flat):
         parts = dict.fromkeys(part for key in flat for part in key.split(".")[:-1][:3] if not part.isdigit())
@@ -118,7 +114,7 @@ def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]
 
 
 def _read(weights: str) -> Any:
-    path = _download(weights) if is_url(weights) else Path(weights)
+    path, weights = download(weights) if is_url(weights) else Path(weights), without_secrets(weights)
     if not path.is_file():
         raise InputError(f"--weights: there is no file {path}. Give pretrained, random, a file or a URL.")
     with blaming(f"Cannot read the checkpoint {weights}", f"It must be whole.\n{_SAVE_ADVICE}"):
@@ -138,14 +134,3 @@ def _read(weights: str) -> Any:
                     f"If that is a web page, download it again. {_SAVE_ADVICE}"
                 )
             raise InputError(f"{weights} {cause}") from None
-
-
-def _download(url: str) -> Path:
-    """Cached by the whole URL: two trainings' `last.ckpt` are not one file."""
-    suffix = ".safetensors" if url.partition("?")[0].endswith(".safetensors") else ".pt"
-    path = Path(torch.hub.get_dir(), "checkpoints", hashlib.sha256(url.encode()).hexdigest()[:24] + suffix)
-    if not path.exists():
-        with blaming(f"Cannot download {url}", FILE_ADVICE):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(url, str(path), progress=False)
-    return path

@@ -3,14 +3,15 @@
 import inspect
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePath
 
 import torch
 import torchvision
 
 from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, blaming, nearest
-from invariscope.models.checkpoints import FILE_ADVICE, load_into
+from invariscope.io.privacy import file_name
+from invariscope.models.checkpoints import load_into
+from invariscope.models.downloads import FILE_ADVICE
 from invariscope.models.records import Backbone, ModelSpec
 
 HUB_ADVICE = (
@@ -43,7 +44,7 @@ def from_torchvision(name: str, spec: ModelSpec) -> Backbone:
         with blaming(f"Cannot build {name}", "Check its args."):
             module = torchvision.models.get_model(name, **spec.args)
         if spec.weights != "random" and hasattr(module, "transform_input") and "transform_input" not in spec.args:
-            if PurePath(spec.weights).name != PurePath(weights.url).name:
+            if file_name(spec.weights) != file_name(weights.url):
                 raise InputError(
                     f"torchvision's own {name}, and what is tuned from it, rescales its input once more.\nFor such "
                     "weights, give `args: {transform_input: true}` in a config. For others, give `false`."

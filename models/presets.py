@@ -11,6 +11,7 @@ from invariscope.config.hub import HUB_NAMES
 from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, blaming
 from invariscope.models.cifar_resnet import STAGES, cifar_resnet50
+from invariscope.models.downloads import download
 from invariscope.models.huggingface import from_hub
 from invariscope.models.libraries import from_torchvision, resized, with_weights
 from invariscope.models.records import Backbone, ModelSpec, Point
@@ -63,7 +64,7 @@ def _cifar_vit(**args: Any) -> torch.nn.Module:
 
 def _from_variance_study(build: Callable[..., torch.nn.Module], checkpoint: str, spec: ModelSpec) -> Backbone:
     if spec.weights == "pretrained":
-        spec = replace(spec, weights=_RELEASE + checkpoint)
+        spec = replace(spec, weights=str(download(_RELEASE + checkpoint, may_change=False)))
     with blaming(f"Cannot build {spec.model}", "Check its args."):
         module = build(**spec.args)
     return resized(with_weights(Backbone(module, _CIFAR, source=f"how-do-vits-work/{checkpoint}"), spec), spec)

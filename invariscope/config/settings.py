@@ -10,6 +10,7 @@ from invariscope.config.files import find_config, read_config, with_option_names
 from invariscope.config.options import BUILT_IN, BUILT_IN_MARK, ModelOptions, Options, RunOptions, StimulusOptions, check, given
 from invariscope.config.transforms import DEFAULT_TRANSFORMS, views_of
 from invariscope.errors import InputError, blaming, check_text
+from invariscope.io.privacy import file_name, without_secrets
 
 _LONGEST_NAME = 255
 RANDOM = "+random"
@@ -124,7 +125,7 @@ def _expanded(options: ModelOptions, base: Path, weights_base: Path, new_weights
             if weights == "random":
                 label += RANDOM
             elif len(several) > 1 and weights != "pretrained":
-                label += "+" + PurePosixPath(weights.replace("\\", "/").partition("?")[0].removesuffix(".tar")).stem
+                label += "+" + PurePosixPath(file_name(weights).removesuffix(".tar")).stem
         if weights not in ("pretrained", "random") and "://" not in weights:
             weights = str(_absolute(weights, weights_base))
         yield ModelConfig(_anchored_model(model, base), weights, label, options)
@@ -248,6 +249,6 @@ def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], mea
 def entry_config(entry: ModelConfig, resolved: Mapping[str, Any]) -> dict[str, Any]:
     """One model's options as a config spells them. `resolved` has the values that were left to the model."""
     own = {key: getattr(entry.options, key) for key in ModelOptions.model_fields} | dict(resolved)
-    own |= {"model": describe(entry.model), "weights": entry.weights, "label": entry.label}
+    own |= {"model": describe(entry.model), "weights": without_secrets(entry.weights), "label": entry.label}
     own["size"] = "{}x{}".format(*own["size"])
     return {key: value for key, value in own.items() if value not in (None, {})}

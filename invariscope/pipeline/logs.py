@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import Logger, MLFlowLogger, WandbLogger
 from invariscope.callbacks.loggers import log_figures, log_numbers, log_options
 from invariscope.config.options import RunOptions
 from invariscope.errors import InputError, brief
+from invariscope.io.privacy import without_secrets
 from invariscope.measures import MEASURES
 from invariscope.report.runs import run_figures
 from invariscope.report.shown import Look
@@ -21,7 +22,8 @@ from invariscope.store.saved import SavedRun
 
 def log_curves(run: SavedRun, loggers: Sequence[Logger]) -> None:
     """Log the options, and `MEASURE/MODEL/FEATURES` with the position of each layer as the step."""
-    log_options(loggers, run.config)
+    models = [model | {"weights": without_secrets(model["weights"])} for model in run.config["models"]]
+    log_options(loggers, {**run.config, "models": models})  # an earlier release saved a URL whole
     numbers: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for name, table in run.exact_tables.items():
         groups = defaultdict(list)

@@ -11,6 +11,7 @@ from typing import Any
 from invariscope.config.settings import Settings, as_config
 from invariscope.distributed.world import World
 from invariscope.io.digests import digest
+from invariscope.io.privacy import without_secrets
 from invariscope.pipeline.selection import Model
 from invariscope.stimuli.records import Stimuli
 
@@ -63,7 +64,7 @@ def record_of(model: Model, settings: Settings, world: World) -> dict[str, Any]:
     can_fuse = world.accelerator == "cpu" and not settings.run.precision.endswith("mixed")
     return {
         "label": config.label,
-        "weights": config.weights,
+        "weights": without_secrets(config.weights),
         "checkpoint": model.profile.source,
         "weights_digest": model.profile.weights_digest,
         "preprocessing": _recipe(model),

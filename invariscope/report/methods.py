@@ -6,6 +6,7 @@ from pathlib import PurePath
 from invariscope.config.hub import HUB_NAMES
 from invariscope.config.options import BUILT_IN_MARK
 from invariscope.errors import counted, series
+from invariscope.io.privacy import file_name
 from invariscope.report.shown import ShownModel
 from invariscope.store.saved import SavedRun
 
@@ -79,7 +80,7 @@ def _network(model: ShownModel) -> str:
     if info.untrained:
         return f"the architecture of {name}, untrained, seed {model.results.config['seed']}"
     if weights != "pretrained":
-        return f"the architecture of {name}, weights from {PurePath(weights).name}"
+        return f"the architecture of {name}, weights from {file_name(weights)}"
     return f"{name}, pretrained" if "/" in name else f"{name}, with its own weights"
 
 

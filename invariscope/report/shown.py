@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from invariscope.io.names import composed
+from invariscope.io.privacy import file_name
 from invariscope.store.records import Floats, Integers, Key, ModelInfo
 from invariscope.store.saved import SavedRun
 
@@ -65,7 +66,7 @@ class ShownModel:
     @property
     def epoch(self) -> int | None:
         """From the name of its checkpoint: the number after `epoch`, or else the last."""
-        stem = PurePath(self.record["weights"]).stem
+        stem = PurePath(file_name(self.record["weights"])).stem
         found = re.findall(r"epoch\D?(\d+)", stem, re.IGNORECASE) or re.findall(r"\d+", stem)
         return int(found[-1]) if found else None
 
@@ -147,7 +148,7 @@ def checkpoints(family: Sequence[ShownModel]) -> dict[str, int]:
 
 
 def epoch_title(family: Sequence[ShownModel]) -> str:
-    names = [PurePath(model.record["weights"]).name.lower() for model in family if model.label in checkpoints(family)]
+    names = [file_name(model.record["weights"]).lower() for model in family if model.label in checkpoints(family)]
     return (
         "Epoch"
         if all(re.search(r"epoch|(?<![a-z])ep?[-_]?\d", name) for name in names)
