@@ -87,6 +87,7 @@ def publish(
         tables=frames,
         facts=[*(brain.facts() if brain else ()), ("Analysed", f"{datetime.now(UTC):%Y-%m-%d}")],
         warnings=["The brain data have no ids: rows follow stimuli.csv."] * bool(brain and brain.by_order),
+        inputs=list(outputs.record["inputs"]),
         matrix_range=getattr(outputs.options, "matrix_range", None),
     )
     pages.write_page(page, folder)

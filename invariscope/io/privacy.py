@@ -1,10 +1,13 @@
 """What must stay out of files that are shared: a URL's secrets, and the folders of this machine."""
 
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 NOT_SAVED = "?<not-saved>"
 """Ends a URL whose password or query was taken out."""
 _URL = re.compile(r"\b((?:https?|file)://)([^\s/]*@)?([^\s?#]*)([?#]\S*)?")
+_FOLDERS = re.compile(r"""(?<![^\s('"])(?:[A-Za-z]:)?[/\\](?:[^\s/\\]+[/\\])+(?=\S)""")
 
 
 def without_secrets(text: str) -> str:
@@ -19,3 +22,37 @@ def without_secrets(text: str) -> str:
 def file_name(place: str) -> str:
     """The last part of a path or a URL."""
     return re.split(r"[/\\]", without_secrets(place).removesuffix(NOT_SAVED))[-1]
+
+
+def shared_folder(names: Iterable[str]) -> str:
+    """Find the folder that holds all the absolute paths among these names. It ends in its separator, or is empty."""
+    found = (re.match(r"(?:hf/)?((?:[A-Za-z]:)?[/\\](?:.*[/\\])?)", name) for name in names)
+    folders = sorted(match[1] for match in found if match)
+    shared = folders[0] if folders else ""
+    while shared and not folders[-1].startswith(shared):
+        shared = re.sub(r"[^/\\]*[/\\]$", "", shared)
+    return shared
+
+
+def without_folders(value: Any, folders: Iterable[str]) -> Any:
+    """Take these folders off the start of each path in a text, or in all texts of nested lists and dicts."""
+    longest_first = sorted({folder for folder in folders if len(folder) > 1}, key=len, reverse=True)
+    starts = re.compile(rf"(?:(?<=hf/)|(?<![\w+/]))(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {cleaned(key): cleaned(inner) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [cleaned(inner) for inner in value]
+        return starts.sub("", value) if isinstance(value, str) and ("/" in value or "\\" in value) else value
+
+    return cleaned(value)
+
+
+def without_any_folder(message: str) -> str:
+    """Shorten what looks like an absolute path to its last part.
+
+    >>> without_any_folder("Skipped 1 file in /home/someone/pictures, as no stimuli: a/notes.txt.")
+    'Skipped 1 file in pictures, as no stimuli: a/notes.txt.'
+    """
+    return _FOLDERS.sub("", without_secrets(message))

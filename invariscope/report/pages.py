@@ -9,6 +9,7 @@ import jinja2
 import pandas as pd
 
 from invariscope.io.files import as_csv, numeric
+from invariscope.io.privacy import shared_folder, without_any_folder, without_folders
 from invariscope.report.charts import Chart, Shelf, picture_url
 from invariscope.report.methods import facts_of
 from invariscope.report.shown import KIND_NAMES, ShownModel, checkpoints, differ_in_stimuli, families, gallery_rows
@@ -31,6 +32,8 @@ class Page:
     facts: Sequence[tuple[str, str]] = ()
     warnings: Sequence[str] = ()
     matrix_range: tuple[float, float] | None = None
+    inputs: Sequence[str] = ()
+    """The paths of the files that an analysis read."""
 
 
 def write_page(page: Page, folder: Path) -> None:
@@ -54,15 +57,30 @@ def write_page(page: Page, folder: Path) -> None:
         loader=jinja2.PackageLoader("invariscope.report", "page"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.policies["json.dumps_kwargs"] = {"allow_nan": False}
-    text = templates.get_template("report.html").render(
-        page=page,
-        data=data,
-        facts=[*facts_of(page.models), *page.facts],
-        warnings=[*_warnings(page.models), *page.warnings],
-        galleries=_galleries(page.models),
-        plotly=get_plotlyjs(),
-    )
+    shown = {
+        "text": {name: getattr(page, name) for name in ("title", "answer", "methods", "citations", "notices")},
+        "data": data,
+        "facts": [*facts_of(page.models), *page.facts],
+        "warnings": [*_warnings(page.models), *page.warnings],
+        "galleries": _galleries(page.models),
+    }
+    shown = without_folders(shown, _folders(page))
+    shown["text"]["notices"] = list(map(without_any_folder, shown["text"]["notices"]))
+    text = templates.get_template("report.html").render(**shown, tables=page.tables, plotly=get_plotlyjs())
     (folder / "report.html").write_text(text, encoding="utf-8")
+
+
+def _folders(page: Page) -> list[str]:
+    """The folders that the page's text may name. Labels and ids lose only what they share, and so stay distinct."""
+    runs, paths = {model.results for model in page.models}, list(page.inputs)
+    for run in runs:
+        entries = (str(entry[key]) for entry in run.config["models"] for key in ("model", "weights"))
+        paths += [str(run.path.absolute()), *entries, *(str(run.config.get(key)) for key in ("stimuli", "labels"))]
+    names = [[model.label for model in page.models], *(run.ids for run in runs)]
+    kept_apart = [name for some in names for name in some if shared_folder([name])]
+    own = {shared_folder([path]) for path in paths}
+    own = {folder for folder in own if not any(name.removeprefix("hf/").startswith(folder) for name in kept_apart)}
+    return [*own, *map(shared_folder, names)]
 
 
 def _table(table: pd.DataFrame) -> dict[str, Any]:
