@@ -7,7 +7,16 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from invariscope.config.files import find_config, read_config, with_option_names
-from invariscope.config.options import BUILT_IN, BUILT_IN_MARK, ModelOptions, Options, RunOptions, StimulusOptions, check, given
+from invariscope.config.options import (
+    BUILT_IN,
+    BUILT_IN_MARK,
+    ModelOptions,
+    Options,
+    RunOptions,
+    StimulusOptions,
+    check,
+    given,
+)
 from invariscope.config.transforms import DEFAULT_TRANSFORMS, views_of
 from invariscope.errors import InputError, blaming, check_text
 from invariscope.io.privacy import file_name, without_secrets
@@ -87,7 +96,7 @@ def resolve(values: Mapping[str, Any]) -> Settings:
         entries += _expanded(merged, folder, weights_base, "weights" in overrides)
     entries = _labelled(entries, labels)
     if run.controls:
-        entries += _controls(entries, ModelOptions(size=(shared | overrides).get("size")))
+        entries += _controls(entries)
     _check_entries(entries, run)
     return Settings(run, tuple(entries))
 
@@ -139,8 +148,11 @@ def _labelled(entries: list[ModelConfig], labels: list[str] | None) -> list[Mode
     return [replace(entry, label=label) for entry, label in zip(entries, labels, strict=True)]
 
 
-def _controls(entries: list[ModelConfig], pixels: ModelOptions) -> list[ModelConfig]:
-    """One untrained twin for all checkpoints of a network, and `pixels`, unless the run has them already."""
+def _controls(entries: list[ModelConfig]) -> list[ModelConfig]:
+    """One untrained twin for all checkpoints of a network, and its `pixels`, unless the run has them already.
+
+    Which networks get the same picture, and so share their `pixels`, is known only once they are loaded.
+    """
 
     def twins(a: ModelConfig, b: ModelConfig) -> bool:
         ignored = {"model", "weights", "label", "state_key"}
@@ -154,7 +166,9 @@ def _controls(entries: list[ModelConfig], pixels: ModelOptions) -> list[ModelCon
             served = tuple(other.label for other in family)
             controls.append(replace(entry, weights="random", label=stem + RANDOM, control_for=served))
     if not any(entry.model == "pixels" for entry in entries):
-        controls.append(ModelConfig("pixels", "pretrained", "pixels", pixels, tuple(entry.label for entry in entries)))
+        for entry in entries:
+            label = "pixels" if entry is entries[0] else f"pixels for {entry.label}"
+            controls.append(ModelConfig("pixels", "pretrained", label, ModelOptions(), (entry.label,)))
     return controls
 
 
@@ -236,13 +250,7 @@ def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], mea
     stimuli = BUILT_IN_MARK + run.stimuli if isinstance(run.stimuli, str) else describe(run.stimuli)
     values |= {"stimuli": stimuli, "measures": measures, "memory": run.memory and f"{run.memory}B"}
     values["transforms"] = run.transforms and [describe(spec) for spec in run.transforms]
-    models = []
-    for entry in settings.entries:
-        own = entry_config(entry, resolved[entry.label])
-        if not entry.control_for:
-            models.append(own)
-        elif entry.model == "pixels":
-            values["size"] = own["size"]
+    models = [entry_config(entry, resolved[entry.label]) for entry in settings.entries if not entry.control_for]
     return {key: value for key, value in values.items() if value is not None} | {"models": models}
 
 

@@ -29,7 +29,7 @@ def identity_of(
             "size": "{}x{}".format(*preprocessing.pop("size")),
             "weights": model.profile.weights_digest,
             "preprocessing": preprocessing,
-            "fit": options.fit,
+            "fit": model.profile.preprocessing.fit,
             "token_norm": not options.no_token_norm,
             "layers": [[layer.name, layer.depth, layer.point] for layer in model.layers],
             "layout": [{k: v for k, v in asdict(layer.layout).items() if k != "grid"} for layer in model.layers],
@@ -68,7 +68,7 @@ def record_of(model: Model, settings: Settings, world: World) -> dict[str, Any]:
         "checkpoint": model.profile.source,
         "weights_digest": model.profile.weights_digest,
         "preprocessing": _recipe(model),
-        "fit": config.options.fit,
+        "fit": model.profile.preprocessing.fit,
         "token_norm": not config.options.no_token_norm,
         "fused": list(model.profile.trial.fused) if can_fuse else [],
         "layers": {

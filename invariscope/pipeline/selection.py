@@ -15,7 +15,7 @@ from invariscope.measures import MEASURES
 from invariscope.measures.base import Design
 from invariscope.models.backbone import BackboneProfile, examine, spec_of
 from invariscope.models.discovery.layers import no_such_layer
-from invariscope.models.records import Layer
+from invariscope.models.records import Backbone, Layer
 from invariscope.pipeline.inputs import Inputs
 from invariscope.stimuli.pixels import Fit, as_8_bits, fit
 from invariscope.stimuli.views import Viewer
@@ -72,13 +72,19 @@ def choose_measures(asked: Sequence[str] | None, design: Design) -> list[str]:
 
 def examine_models(inputs: Inputs, design: Design, device: torch.device | None) -> list[Model]:
     """Get every model's weights and layers. A model with nothing to measure has no targets."""
-    configs, run, measures, models = inputs.settings.entries, inputs.settings.run, design.measures, []
+    configs, run, measures = inputs.settings.entries, inputs.settings.run, design.measures
+    models: list[Model] = []
     for position, config in enumerate(configs):
         try:
-            how = Fit.of(inputs.backbone(position).preprocessing)
+            backbone = inputs.backbone(position)
+            if config.model == "pixels" and config.control_for:
+                if (control := _pixel_control(config, backbone, models)) is None:
+                    continue
+                config, backbone = control
+            how = Fit.of(backbone.preprocessing)
             own = replace(design, views=views_of(run.transforms, how.size) if run.transforms else ())
             transforms = _try_transforms(inputs, own, how)
-            profile = examine(inputs.backbone(position), spec_of(config, run.seed), device)
+            profile = examine(backbone, spec_of(config, run.seed), device)
         except InputError as error:
             raise InputError(f"{config.label}: {error}") from error.__cause__
         models.append(Model(position, profile, *_select(config, profile, own), own, how, transforms))
@@ -92,7 +98,7 @@ def examine_models(inputs: Inputs, design: Design, device: torch.device | None) 
             )
     choices = [model.profile.choice for model in models]
     for pattern in dict.fromkeys(pattern for choice in choices for pattern in choice.unmatched):
-        asked = [c for c, config in zip(choices, configs, strict=True) if pattern in (config.options.layers or ())]
+        asked = [model.profile.choice for model in models if pattern in (configs[model.position].options.layers or ())]
         if all(pattern in choice.unmatched for choice in asked):
             raise no_such_layer(pattern, [name for choice in asked for name in choice.names])
     main = [model for model in models if not model.info.control_for]
@@ -105,6 +111,22 @@ def examine_models(inputs: Inputs, design: Design, device: torch.device | None) 
     for gap in gaps:
         notify(gap)
     return models
+
+
+def _pixel_control(
+    config: ModelConfig, backbone: Backbone, models: Sequence[Model]
+) -> tuple[ModelConfig, Backbone] | None:
+    """Give `pixels` the picture of its model. None if an earlier model has that picture, but for the filter."""
+    main = [model for model in models if not model.info.control_for]
+    own = next(model for model in main if model.info.label in config.control_for)
+    alike = [model for model in main if model.fit._replace(resample="") == own.fit._replace(resample="")]
+    if alike[0] is not own:
+        return None
+    plain = backbone.preprocessing
+    picture = replace(own.profile.preprocessing, mean=plain.mean, std=plain.std, bgr=False)
+    picture = picture if picture.fit == "crop" else replace(picture, crop_fraction=plain.crop_fraction)
+    served = tuple(model.info.label for model in alike)
+    return replace(config, control_for=served), replace(backbone, preprocessing=picture)
 
 
 def _try_transforms(inputs: Inputs, design: Design, how: Fit) -> dict[str, float]:
