@@ -7,15 +7,15 @@ import numpy as np
 
 from invariscope.analysis import resampling
 from invariscope.analysis.labellings import Labellings
-from invariscope.analysis.matching import Matcher
 from invariscope.analysis.layers import Layers, SavedLayer
+from invariscope.analysis.matching import Matcher
 from invariscope.analysis.tables import Findings, differences, pairs_of, with_interval
 from invariscope.config.options import CompareOptions
 from invariscope.config.transforms import View
 from invariscope.errors import InputError, notify, some
 from invariscope.io.progress import progress
 from invariscope.report.answers import Question, answer
-from invariscope.report.sections.tolerance import per_image, views_in
+from invariscope.report.sections.tolerance import changing_views, per_image, views_in
 from invariscope.store import statistics
 from invariscope.store.records import Integers, Key
 from invariscope.store.statistics import Estimate, block_means, mean_invariance
@@ -93,10 +93,11 @@ def tolerance_differences(found: Findings, layers: Layers, options: CompareOptio
         for model in layers.models
         if len(model.results.tolerance)
     }
+    changing = {model.label: changing_views(model) for model in layers.models if model.label in views}
     for key, layer in ((key, layer) for key, layer in layers.every.items() if key.model in views):
         saved = per_image(layer.model, key)
         for position, view in enumerate(views[key.model]):
-            if np.isfinite(saved.same[position]).sum() > 2:
+            if view in changing[key.model] and np.isfinite(saved.same[position]).sum() > 2:
                 estimates[view][key] = PerImage(
                     *(values[layer.images] for values in saved.of_view(position))
                 ).estimate()[2]

@@ -58,7 +58,10 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: RunFolder, done
             "identity": plan.identity,
         }
         write_json(staging / "run.json", info)
-        _write_text(SavedRun(staging), staging)
+        _write_text(saved := SavedRun(staging), staging)
+        for model in plan.models:
+            if idle := [model.design.views[n] for n in saved.unchanged_views(model.info.label)]:
+                notify(f"These views change no image, and stay out of every summary: {some(idle, 60)}.")
         files = {path.name: seal_of(path) for path in sorted(staging.iterdir()) if path.name != "run.json"}
         write_json(staging / "run.json", info | {"files": files})  # again, with every notice
 

@@ -211,6 +211,15 @@ class SavedRun:
         with self._h5() as file:
             return np.asarray(file[f"models/{[info.label for info in self.models].index(model)}/views"])
 
+    def unchanged_views(self, model: str) -> list[int]:
+        """Find the views that change no image: the first keeps its pixels, and every layer's tolerance is 1."""
+        table = self.tables.get("tolerance", pd.DataFrame({"model": []}))
+        if (rows := table[table["model"] == model]).empty:
+            return []
+        lowest = rows.groupby(["transform", "level"], sort=False, dropna=False)["tolerance"].min()
+        original, *views = self.views(model)
+        return [n for n, value in enumerate(lowest) if value > 1 - 1e-4 and np.array_equal(views[n], original)]
+
     def _reading(self, name: str) -> AbstractContextManager[None]:
         advice = "It is damaged or missing. Copy the whole folder, or repeat the run's command."
         return blaming(f"Cannot read {self.path / name}", advice)

@@ -34,6 +34,14 @@ def views_in(table: pd.DataFrame, label: str) -> list[View]:
     return [View(name, None if pd.isna(level) else level) for name, level in rows.itertuples(index=False)]
 
 
+def changing_views(model: ShownModel) -> list[View]:
+    """Those of a model's views that change some image. The others say nothing about the network."""
+    idle = model.results.unchanged_views(model.saved_label)
+    return [
+        view for n, view in enumerate(views_in(model.results.tables["tolerance"], model.saved_label)) if n not in idle
+    ]
+
+
 def per_image(model: ShownModel, key: Key) -> PerImage:
     with model.results.group(model.saved(key)) as group:
         return PerImage.saved_in(group)
@@ -73,6 +81,7 @@ def _figures(table: pd.DataFrame, models: Models, band: str) -> Figures:
                 f"views-{model.label}",
                 sheet_figure(_strip(views_in(table, model.label), pictures), title, captions=True),
             )
+    table = table[table["view"].isin([str(view) for model in models for view in changing_views(model)])]
     yield from all_models(curves(table, "tolerance"), models, "tolerance-all-models", "Tolerance", "Tolerance", {})
 
 
@@ -175,12 +184,15 @@ def _strips(table: pd.DataFrame, models: Models) -> Iterator[tuple[str, str, str
 def _extremes(table: pd.DataFrame, models: Models) -> Iterator[tuple[str, str, str, Rows]]:
     for model in models:
         icons, ids = icons_of(model.results), model.results.ids
-        transforms = PerImage.by_transform([view.transform for view in views_in(table, model.label)])
+        every, changing = views_in(table, model.label), changing_views(model)
+        transforms = PerImage.by_transform([view.transform for view in every])
         for kind in model.info.kinds:
             layer = model.info.layers_with(kind)[-1].name
             values = per_image(model, Key(model.label, kind, layer))
             for name, views in transforms.items():
-                own, ends = values.own(views), zip(("Least", "Most"), values.extremes(views), strict=True)
+                if not (counted := [n for n in views if every[n] in changing]):
+                    continue
+                own, ends = values.own(counted), zip(("Least", "Most"), values.extremes(views), strict=True)
                 rows = [
                     (f"{end} tolerant, at {layer}", [(f"{ids[row]}: {own[row]:.2f}", icons[row]) for row in end_rows])
                     for end, end_rows in ends
@@ -189,11 +201,14 @@ def _extremes(table: pd.DataFrame, models: Models) -> Iterator[tuple[str, str, s
 
 
 def _answer(table: pd.DataFrame, models: Models) -> list[str]:
-    """Of the mean over the views that all models have."""
+    """Of the mean over the views that all models have, and that change some image."""
     models = _measured(table, models)
     by_label = {model.label: model for model in models}
     views = {model.label: views_in(table, model.label) for model in models}
-    common = [view for view in views[models[0].label] if all(view in others for others in views.values())]
+    changing = [changing_views(model) for model in models]
+    if not any(changing):
+        return ["No view changes any image, so there is no tolerance to report."]
+    common = [view for view in changing[0] if all(view in others for others in changing)]
     rows = _named(table)
     rows = rows[rows["view"].isin(list(map(str, common)))]
     groups = rows.groupby(list(Key._fields), sort=False)["tolerance"]
