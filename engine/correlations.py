@@ -19,6 +19,9 @@ from invariscope.engine.sizes import CHUNK, DEPTH, NARROW
 from invariscope.errors import InputError
 from invariscope.store import statistics
 
+_SAMPLED = 64
+_NEARLY_ONE = 0.999
+
 
 class Partial(NamedTuple):
     """One range of features' share of a result, summed over the ranks."""
@@ -100,16 +103,15 @@ class _CentredRows(Accumulator):
                 own = collectives.all_to_all(torch.nn.functional.pad(own, (0, (left - right) % parts)))
             block.index_add_(0, slots, on(own.device, own, block.dtype).reshape(-1, *block.shape[1:]))
 
-    def _products(self, offset: torch.Tensor, gain: torch.Tensor | None = None) -> torch.Tensor:
+    def _products(self, offset: torch.Tensor, gain: torch.Tensor, exact: bool) -> torch.Tensor:
         """`gain` brings a slot to its true length, and `offset` is then what is left in each of its columns."""
         blocks: Iterable[torch.Tensor] = [block[:-1].transpose(0, 1) for *_, block in self._blocks(offset.device)]
         rank, world = collectives.rank(), collectives.world_size()
         if self._parts() < world:  # each rank has sums of its own images: add them up, and share the multiplying
             sums = map(collectives.all_reduce, products.in_float64(blocks))
             blocks = (part[None] for position, part in enumerate(sums) if position % world == rank)
-        total = collectives.all_reduce(products.inner_products(blocks, self.slots, self._exact(), offset.device))
-        if gain is not None:
-            total.mul_(gain).mul_(gain[:, None])
+        total = collectives.all_reduce(products.inner_products(blocks, self.slots, exact, offset.device))
+        total.mul_(gain).mul_(gain[:, None])
         start, stop = self.span or (0, self.width)
         return products.mirror(total.addr_(offset, offset, alpha=start - stop))
 
@@ -143,12 +145,24 @@ class PearsonMatrix(_CentredRows):
 
     def partial(self) -> Partial:
         mean, norm, gain, offset = self._moments()
-        return Partial(self._products(offset, gain), mean, norm)
+        sums = self._products(offset, gain, self._exact())
+        if not self._exact() and _are_nearly_alike(sums):
+            del sums
+            sums = self._products(offset, gain, exact=True)
+        return Partial(sums, mean, norm)
 
     def compute(self) -> torch.Tensor:
         """(N, N), float64. An image whose features are all equal, or not finite, has NaN in its row and column."""
         sums = self.partial().products.numpy(force=True)
         return torch.from_numpy(statistics.to_correlation(sums)).to(self.table.device)
+
+
+def _are_nearly_alike(sums: torch.Tensor) -> bool:
+    """Whether most of a sample of images have a neighbour so near that float32 products would blur the difference."""
+    lengths, step = sums.diagonal().sqrt(), len(sums) // _SAMPLED + 1
+    sample = (sums[::step] / lengths[::step, None] / lengths).nan_to_num(-1, -1, -1)
+    nearest = sample.topk(min(2, len(sums)), dim=1).values[:, -1]
+    return bool((nearest > _NEARLY_ONE).sum() * 2 >= (lengths[::step] > 0).sum().clamp(min=1))
 
 
 class PairInvariance(_CentredRows):
@@ -197,7 +211,7 @@ class PairInvariance(_CentredRows):
         if bool(((category < 0) | (category >= self.slots)).any()):
             raise InputError(f"With n_categories={self.slots}, categories must lie from 0 to {self.slots - 1}.")
         offsets = offset.new_zeros(self.slots).index_add_(0, category, offset.nan_to_num(0))
-        return Partial(self._products(offsets, torch.full_like(offsets, self.width**-0.5)), mean, norm)
+        return Partial(self._products(offsets, torch.full_like(offsets, self.width**-0.5), exact=True), mean, norm)
 
     def sums(self) -> dict[str, torch.Tensor]:
         return super().sums() | {"category": self._numbers()[:, -1].long()}

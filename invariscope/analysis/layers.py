@@ -59,6 +59,9 @@ class SavedLayer:
                 f"{'the same for all images' if rows.finite else 'not finite'}."
             )
             return None
+        if rows.is_blurred():
+            notify(f"{self.key} is left out, since rounding swamps its saved matrix. Make the run again.")
+            return None
         return gram
 
     def category_correlation(self) -> Floats:
@@ -96,7 +99,10 @@ class Layers:
 
     def _orders(self, run: SavedRun) -> tuple[Integers, Integers]:
         first = self.run
-        listings = [dict(zip(map(composed, each.ids), each.stimuli["category"].fillna(""), strict=True)) for each in (first, run)]
+        listings = [
+            dict(zip(map(composed, each.ids), each.stimuli["category"].fillna(""), strict=True))
+            for each in (first, run)
+        ]
         if listings[0] != listings[1]:
             different = [name for name in listings[0] | listings[1] if listings[0].get(name) != listings[1].get(name)]
             raise InputError(

@@ -12,6 +12,8 @@ _STRIP_VALUES = 2**20
 _NARROW = 8192
 """Up to so many features, a saved matrix comes from float64 products."""
 _SAME = 1e-12
+"""A variance below this share of the largest is rounding."""
+_SAME_DISTANCE = 1e-14
 """Squared distances below this share of the squared lengths are rounding."""
 
 
@@ -35,7 +37,7 @@ class Rows(NamedTuple):
         values = np.subtract(1, np.nan_to_num(self.correlation[rows], nan=1))
         values *= lengths
         values += (norm[rows, None] - norm) ** 2 / 2 + self.width / 2 * (self.mean[rows, None] - self.mean) ** 2
-        values[values < _SAME * lengths] = 0
+        values[values < _SAME_DISTANCE * lengths] = 0
         return np.asarray(values)
 
     def coincide(self) -> NDArray[np.bool]:
@@ -44,6 +46,16 @@ class Rows(NamedTuple):
         typical, squares = half.mean(), np.nan_to_num(self.norm)[:, None] ** 2
         share, rounding = (1e-10, 1e-12) if self.width <= _NARROW else (1e-5, 1e-6)
         return np.asarray(half <= np.clip(rounding * squares, share * typical, 1e-3 * typical))
+
+    def is_blurred(self) -> bool:
+        """Whether the rounding of float32 products swamps the distances, as it can in a run of an earlier release.
+
+        True distances give a Gram matrix with no negative eigenvalue.
+        """
+        if self.width <= _NARROW or not np.nanmin(self.correlation, initial=1) > 0.999:
+            return False
+        variances = np.linalg.eigvalsh(self.centred_gram())
+        return bool(variances[0] < -1e-3 * variances[-1])
 
     def centred_gram(self) -> Floats:
         """The inner products of the features, centred over images."""
