@@ -58,7 +58,8 @@ class Outputs:
     @contextmanager
     def writing(self, found: Findings, draw: Callable[[dict[str, pd.DataFrame], Path], None]) -> Iterator[Path]:
         """Yields a place for further files, while `found` is filled. The numbers are safe before anything is drawn."""
-        with filling(self.path, last=f"{self.command}.json") as staging:
+        with filling(self.path, last=f"{self.command}.json", alone=True) as staging:
+            self._check()  # again, now that no other analysis can finish here
             yield staging
             exact = {
                 name: exact_frame(rows, COLUMNS[name][: len(rows[0])])

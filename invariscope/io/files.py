@@ -10,20 +10,26 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import filelock
 import pandas as pd
 
 from invariscope.errors import InputError
 
+ALONE = ".staging-analysis"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
 
 
 def new_folder(parent: str) -> Path:
-    """A name that two jobs started in the same second do not share."""
+    """A name that two jobs started in the same second do not share. Earlier ones beside it are tidied."""
+    for earlier in Path(parent).glob("????-??-??_??-??-??_????"):
+        with suppress(OSError):
+            if tidy(earlier):
+                earlier.rmdir()  # only if nothing else is in it
     return Path(parent, f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}").absolute()
 
 
@@ -78,11 +84,47 @@ def move_out(staging: Path, folder: Path, last: str = "") -> None:
 
 
 @contextmanager
-def filling(folder: Path, last: str = "") -> Iterator[Path]:
-    """Yields a place to write, whose files move into the folder if all goes well."""
-    with writing(folder), staged(folder / f".staging-{secrets.token_hex(4)}") as staging:
-        yield staging
-        move_out(staging, folder, last)
+def filling(folder: Path, last: str = "", alone: bool = False) -> Iterator[Path]:
+    """Yields a place to write, whose files move into the folder if all goes well.
+
+    It is locked meanwhile, which tells it from one that a killed command left. Only one writer can work `alone`.
+    """
+    scratch = folder / (ALONE if alone else f".staging-{secrets.token_hex(4)}")
+    with writing(folder):
+        tidy(folder)
+        with _locked(scratch) as is_free:
+            if not is_free:
+                raise InputError(f"Another analysis is writing in {folder}. Wait for it, or choose another --out.")
+            with staged(scratch) as staging:
+                yield staging
+                move_out(staging, folder, last)
+
+
+def tidy(folder: Path) -> bool:
+    """Remove what killed commands have left in the folder, and say whether there was any."""
+    names = {path.name.removesuffix(".lock") for path in folder.glob(".staging-*")}
+    names = {name for name in names if name == ALONE or re.fullmatch(r"\.staging-[0-9a-f]{8}", name)}
+    for name in names:
+        with suppress(OSError), _locked(folder / name) as is_free:
+            if is_free:
+                shutil.rmtree(folder / name, ignore_errors=True)
+    return bool(names)
+
+
+@contextmanager
+def _locked(scratch: Path) -> Iterator[bool]:
+    """Take the lock of a place to write, if it is free."""
+    scratch.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(f"{scratch}.lock", blocking=False)
+    with suppress(filelock.Timeout):
+        lock.acquire()
+    try:
+        yield lock.is_locked
+    finally:
+        if lock.is_locked:
+            with suppress(OSError):  # Windows keeps an open file, and filelock removes it there
+                Path(lock.lock_file).unlink()
+            lock.release()
 
 
 def write_json(path: Path, value: Any) -> None:

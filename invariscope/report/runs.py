@@ -15,6 +15,7 @@ from invariscope.report.figures.style import save, with_file_names
 from invariscope.report.methods import CORRELATION, methods_of
 from invariscope.report.sections import SECTIONS
 from invariscope.report.shown import Look, ShownModel, joined, shown_models
+from invariscope.store.folder import ANALYSES, UNFINISHED
 from invariscope.store.saved import SavedRun
 
 
@@ -24,8 +25,7 @@ def report(runs: Sequence[SavedRun], options: ReportOptions) -> Path:
     look = Look(options.band or runs[0].config["band"], options.matrix_range or runs[0].config.get("matrix_range"))
     with filling(folder) as staging:
         own = len(runs) == 1 and folder.resolve() == runs[0].path.resolve()
-        records = ("run.json", "compare.json", "encode.json", "decode.json", "unfinished")
-        if not own and any((folder / name).exists() for name in records):
+        if not own and any((folder / name).exists() for name in ("run.json", UNFINISHED, *ANALYSES)):
             raise InputError(f"--out: {folder} holds a run or an analysis, whose report would be lost. Choose another.")
         for name, figure in run_figures(runs, look):
             save(figure, staging / "figures", name)

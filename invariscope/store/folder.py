@@ -12,12 +12,14 @@ import filelock
 
 from invariscope.errors import InputError, blaming, notify, some
 from invariscope.io.digests import checksum
-from invariscope.io.files import check_writable, move_out, staged, write_json, writing
+from invariscope.io.files import ALONE, check_writable, move_out, staged, tidy, write_json, writing
 from invariscope.store.identity import Identity, differences
 from invariscope.store.passes import PassStore
 
 UNFINISHED = "unfinished"
-_OURS = ("stimuli.csv", "results.h5", "config.yaml", "figures", "logs", "report.html", "compare.json", UNFINISHED)
+_OURS = ("stimuli.csv", "results.h5", "config.yaml", "figures", "logs", "report.html", UNFINISHED)
+ANALYSES = ("compare.json", "encode.json", "decode.json", ALONE)
+"""Each shows that a folder is an analysis's."""
 _ELSEWHERE = "Choose another --out."
 
 
@@ -44,9 +46,11 @@ class RunFolder:
     def check_usable(self, tables: Iterable[str]) -> None:
         """What can be known before any model is loaded."""
         with writing(self.path):
+            tidy(self.path)
             if (self.path / "run.json").exists():
                 return
         check_writable(self.path)
+        self._refuse_analysis()
         ours = self._identity.exists() or (self._work / "lock").exists() or any(self._work.glob("model-*"))
         names = [*(f"{table}.csv" for table in tables), *_OURS]
         if not ours and (taken := [name for name in names if (self.path / name).exists()]):
@@ -85,6 +89,7 @@ class RunFolder:
             self._acquire()
             if any(self._work.glob("model-*")) or (self.path / "run.json").exists() > self._spoiled:
                 raise InputError(f"Another run has just written in {self.path}. {_ELSEWHERE}")
+        self._refuse_analysis()
         with writing(self.path), staged(self._staging) as staging:
             write_json(staging / self._identity.name, identity)
             move_out(staging, self._work)
@@ -114,6 +119,10 @@ class RunFolder:
                 self._lock.acquire()
             except filelock.Timeout:
                 raise InputError(f"Another run is writing in {self.path}. Wait for it. {_ELSEWHERE}") from None
+
+    def _refuse_analysis(self) -> None:
+        if any((self.path / name).exists() for name in ANALYSES):
+            raise InputError(f"--out: {self.path} holds an analysis, whose report a run would replace. {_ELSEWHERE}")
 
     def _refuse_changes(self, saved: Identity, identity: Identity, which: str) -> None:
         if changes := differences(saved, identity):
