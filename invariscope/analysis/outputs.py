@@ -14,7 +14,17 @@ from invariscope.analysis.tables import COLUMNS, Findings
 from invariscope.config.options import AnalysisOptions
 from invariscope.errors import InputError, blaming, brief, notify, some
 from invariscope.io.digests import file_digest
-from invariscope.io.files import check_writable, exact_frame, filling, new_folder, numeric, write_frames, write_json
+from invariscope.io.files import (
+    check_writable,
+    exact_frame,
+    filling,
+    keep_changed,
+    new_folder,
+    numeric,
+    write_frames,
+    write_json,
+)
+from invariscope.report.ownership import refuse_to_replace
 from invariscope.store.saved import SavedRun
 
 FORMAT_VERSION = 1
@@ -74,12 +84,14 @@ class Outputs:
                 staging / f"{self.command}.json",
                 self.record | ending | {"answer": found.answer, "notices": self.notices},
             )
+            keep_changed(staging, self.path)
         self.tables = Tables({name: numeric(table) for name, table in exact.items()})
         self.tables.path, self.tables.answer = self.path, found.answer
         if not self.options.no_figures:
             try:
                 with filling(self.path) as staging:
                     draw(exact, staging)
+                    refuse_to_replace(staging, self.path)
             except InputError:
                 raise
             except Exception as error:

@@ -1,6 +1,7 @@
 """Writing files so that they appear whole or not at all, and tables that spreadsheets only read."""
 
 import csv
+import filecmp
 import io
 import itertools
 import json
@@ -18,7 +19,7 @@ from typing import Any
 import filelock
 import pandas as pd
 
-from invariscope.errors import InputError
+from invariscope.errors import InputError, notify
 
 ALONE = ".staging-analysis"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
@@ -125,6 +126,19 @@ def _locked(scratch: Path) -> Iterator[bool]:
             with suppress(OSError):  # Windows keeps an open file, and filelock removes it there
                 Path(lock.lock_file).unlink()
             lock.release()
+
+
+def keep_changed(staging: Path, folder: Path) -> None:
+    """Keep as a .bak each table or config that a staged one would replace, unless it is that one or its start."""
+    for new in sorted(path for path in staging.iterdir() if path.suffix in (".csv", ".yaml")):
+        old = folder / new.name
+        if (
+            old.exists()
+            and not filecmp.cmp(old, new, shallow=False)
+            and not new.read_bytes().startswith(old.read_bytes())
+        ):
+            kept = next(name for n in itertools.count(1) if not (name := folder / f"{old.name}.{n}.bak").exists())
+            notify(f"{old} had changed, and is written again. The changed one is {old.replace(kept).name}.")
 
 
 def write_json(path: Path, value: Any) -> None:

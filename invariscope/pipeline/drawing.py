@@ -1,7 +1,6 @@
 """The figures, logs and page of a finished run. It stays finished whatever happens here."""
 
 import json
-import shutil
 import threading
 import traceback
 from collections.abc import Iterator
@@ -15,12 +14,11 @@ from invariscope.callbacks.loggers import FigureLogger, log_figures
 from invariscope.errors import InputError, brief, notify, say
 from invariscope.io.files import filling, write_json
 from invariscope.pipeline.logs import log_curves
+from invariscope.report.ownership import is_whole, refuse_to_replace
 from invariscope.report.runs import run_figures, write_run_page
 from invariscope.report.shown import Look
+from invariscope.store.folder import drawn_logs
 from invariscope.store.saved import SavedRun
-
-# `invariscope report` may have drawn these anew, so their size says nothing.
-_ENDINGS = {".png": b"IEND", ".pdf": b"%%EOF", ".html": b"</html>"}
 
 
 def draw(path: Path, look: Look, debug: bool) -> None:
@@ -40,8 +38,11 @@ def draw(path: Path, look: Look, debug: bool) -> None:
                 for file in staging.rglob("*")
                 if file.is_file()
             }
+            logs = drawn_logs(run.info)
+            refuse_to_replace(staging, path, logs)
             write_json(staging / "run.json", run.info | {"drawn": drawn})
-            shutil.rmtree(path / "logs", ignore_errors=True)
+            for name in logs:
+                (path / name).unlink(missing_ok=True)
     except Exception as error:
         if isinstance(error.__cause__, OSError):
             raise InputError(f"The numbers are saved, and the figures are not. {error} {again}") from error
@@ -52,12 +53,6 @@ def draw(path: Path, look: Look, debug: bool) -> None:
 
 def is_drawn(path: Path) -> bool:
     """Whether every figure, log and page is there and whole."""
-
-    def is_whole(file: Path, size: int) -> bool:
-        if not file.is_file() or file.suffix not in _ENDINGS:
-            return file.is_file() and file.stat().st_size >= size
-        return _ENDINGS[file.suffix] in file.read_bytes()[-16:]
-
     drawn = json.loads((path / "run.json").read_bytes()).get("drawn", {"report.html": 0})
     return all(is_whole(path / name, size) for name, size in drawn.items())
 

@@ -1,7 +1,6 @@
 """From the passes' partial sums to a finished run's files."""
 
 import filecmp
-import itertools
 import json
 import time
 import warnings
@@ -19,7 +18,7 @@ import yaml
 
 from invariscope.distributed.world import World
 from invariscope.errors import Notice, notify, some
-from invariscope.io.files import filling, write_frames, write_json
+from invariscope.io.files import filling, keep_changed, write_frames, write_json
 from invariscope.measures import MEASURES
 from invariscope.pipeline import budget, provenance
 from invariscope.pipeline.execute import Executed
@@ -80,11 +79,9 @@ def mend(path: Path, config: Mapping[str, Any]) -> None:
             old = path / new.name
             if old.exists() and filecmp.cmp(old, new, shallow=False):
                 new.unlink()
-            elif old.exists() and not new.read_bytes().startswith(old.read_bytes()):
-                kept = next(name for n in itertools.count(1) if not (name := path / f"{old.name}.{n}.bak").exists())
-                notify(f"{old} had changed, and is written again. The changed one is {old.replace(kept).name}.")
-            else:
+            elif not old.exists() or new.read_bytes().startswith(old.read_bytes()):
                 notify(f"{old} was cut or missing, and is written again.")
+        keep_changed(staging, path)
 
 
 def _write_text(run: SavedRun, folder: Path) -> None:

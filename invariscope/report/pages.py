@@ -12,6 +12,7 @@ from invariscope.io.files import as_csv, numeric
 from invariscope.io.privacy import shared_folder, without_any_folder, without_folders
 from invariscope.report.charts import Chart, Shelf, picture_url
 from invariscope.report.methods import facts_of
+from invariscope.report.ownership import MAKER
 from invariscope.report.shown import KIND_NAMES, ShownModel, checkpoints, differ_in_stimuli, families, gallery_rows
 
 MAX_TABLE_ROWS = 250_000
@@ -66,7 +67,7 @@ def write_page(page: Page, folder: Path) -> None:
     }
     shown = without_folders(shown, _folders(page))
     shown["text"]["notices"] = list(map(without_any_folder, shown["text"]["notices"]))
-    text = templates.get_template("report.html").render(**shown, tables=page.tables, plotly=get_plotlyjs())
+    text = templates.get_template("report.html").render(**shown, tables=page.tables, maker=MAKER, plotly=get_plotlyjs())
     (folder / "report.html").write_text(text, encoding="utf-8")
 
 

@@ -13,6 +13,7 @@ from invariscope.report.charts import Figures, correlation_shelf
 from invariscope.report.figures.matrices import matrix_figure, stimulus_figure
 from invariscope.report.figures.style import save, with_file_names
 from invariscope.report.methods import CORRELATION, methods_of
+from invariscope.report.ownership import refuse_to_replace
 from invariscope.report.sections import SECTIONS
 from invariscope.report.shown import Look, ShownModel, joined, shown_models
 from invariscope.store.folder import ANALYSES, UNFINISHED
@@ -30,6 +31,7 @@ def report(runs: Sequence[SavedRun], options: ReportOptions) -> Path:
         for name, figure in run_figures(runs, look):
             save(figure, staging / "figures", name)
         write_run_page(runs, staging, look, ", ".join(run.path.name for run in runs))
+        refuse_to_replace(staging, folder)
     return folder
 
 

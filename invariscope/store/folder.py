@@ -5,14 +5,14 @@ import math
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import filelock
 
 from invariscope.errors import InputError, blaming, notify, some
 from invariscope.io.digests import checksum
-from invariscope.io.files import ALONE, check_writable, move_out, staged, tidy, write_json, writing
+from invariscope.io.files import ALONE, check_writable, keep_changed, move_out, staged, tidy, write_json, writing
 from invariscope.store.identity import Identity, differences
 from invariscope.store.passes import PassStore
 
@@ -41,7 +41,7 @@ class RunFolder:
         if self._lock.is_locked:
             self._lock.release(force=True)
             if (self.path / "run.json").exists():
-                shutil.rmtree(self._work, ignore_errors=True)
+                self._remove_work()
 
     def check_usable(self, tables: Iterable[str]) -> None:
         """What can be known before any model is loaded."""
@@ -93,7 +93,10 @@ class RunFolder:
         with writing(self.path), staged(self._staging) as staging:
             write_json(staging / self._identity.name, identity)
             move_out(staging, self._work)
-            (self.path / "run.json").unlink(missing_ok=True)
+            if (record := self.path / "run.json").exists():
+                for name in drawn_logs(json.loads(record.read_bytes())):
+                    (self.path / name).unlink(missing_ok=True)
+                record.unlink()
 
     def check_room(self, needed: int) -> None:
         if (free := shutil.disk_usage(self.path).free) < needed:
@@ -110,7 +113,17 @@ class RunFolder:
         """Yields the place to write the results. They move into the folder together, run.json last."""
         with writing(self.path), staged(self._staging) as staging:
             yield staging
+            keep_changed(staging, self.path)
             move_out(staging, self.path, last="run.json")
+
+    def _remove_work(self) -> None:
+        """Remove the passes and the lock, and their folder unless the user has put something in it."""
+        for folder in (self._staging, *self._work.glob("model-[0-9]*")):
+            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            for file in (self._identity, self._work / "lock"):
+                file.unlink(missing_ok=True)
+            self._work.rmdir()
 
     def _acquire(self) -> None:
         with writing(self.path):
@@ -127,6 +140,11 @@ class RunFolder:
     def _refuse_changes(self, saved: Identity, identity: Identity, which: str) -> None:
         if changes := differences(saved, identity):
             raise InputError(f"{self.path} holds {which} run. It differs in: {'; '.join(changes[:4])}.\n{_ELSEWHERE}")
+
+
+def drawn_logs(info: Mapping[str, Any]) -> list[str]:
+    """List the files in logs/ that the run with this run.json wrote. Any others are the user's."""
+    return [name for name in info.get("drawn", ()) if PurePosixPath(name).parent.parts == ("logs",)]
 
 
 def seal_of(path: Path) -> dict[str, int]:

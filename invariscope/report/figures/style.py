@@ -12,6 +12,7 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from invariscope.errors import notify
+from invariscope.report.ownership import MAKER
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,9 +50,10 @@ def styled(function: Callable[P, T]) -> Callable[P, T]:
 @styled
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
+    how: dict[str, Any] = {"metadata": {"Software" if kind == "png" else "Creator": MAKER}}
+    how |= {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
     with warnings.catch_warnings(record=True, action="always") as caught:
-        figure.savefig(buffer, format=kind, dpi=min(DPI, 8000 / max(figure.get_size_inches())), **quick)
+        figure.savefig(buffer, format=kind, dpi=min(DPI, 8000 / max(figure.get_size_inches())), **how)
     if any("missing from font" in str(warning.message) for warning in caught):
         notify("The figures' font lacks some characters of these names. Set font.family in a matplotlibrc.")
     return buffer.getvalue()
