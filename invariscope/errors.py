@@ -5,7 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from pydantic import ByteSize
@@ -58,7 +58,8 @@ def errors_for_python(keep_flags: bool = False) -> Iterator[None]:
 
 def say(message: str) -> None:
     """What the work is about to do, for the terminal or the log."""
-    print(message, file=sys.stderr, flush=True)
+    with suppress(BrokenPipeError):
+        print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager

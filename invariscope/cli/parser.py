@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import io
 import sys
 import traceback
 import warnings
@@ -19,13 +18,14 @@ from invariscope.config.options import (
     ReportOptions,
 )
 from invariscope.errors import InputError, Notice, as_command, nearest
+from invariscope.io.pipes import outlive_readers
 
 _LAYER_FLAGS = ("model", "weights", "state_key", "size", "mean", "std", "granularity", "layers", "layout", "config")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for bad input."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
     parser, subparsers = _parsers()
     parsed, unknown = parser.parse_known_args(arguments)
@@ -60,6 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def program(*first_words: str) -> int:
     """Run `main` as a process of its own. Collecting PyTorch's objects at its exit would only cost seconds."""
+    outlive_readers()
     status = main([*first_words, *sys.argv[1:]])
     gc.freeze()
     return status

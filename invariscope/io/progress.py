@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import tqdm.auto
 
+from invariscope.errors import say
+
 T = TypeVar("T")
 LOG_SECONDS = 5
 SHARE = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
@@ -18,7 +20,7 @@ class _Log(tqdm.std.tqdm):  # type: ignore[type-arg]
         due = time.monotonic() - vars(self).get("written", -LOG_SECONDS) >= LOG_SECONDS
         if msg is None and (due or (self.disable and self.leave)):  # `close` disables it, then shows its last state
             self.written = time.monotonic()
-            print(self, file=sys.stderr, flush=True)
+            say(str(self))
 
     def moveto(self, n: int) -> None:
         """A log has no cursor."""

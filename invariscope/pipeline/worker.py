@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from invariscope.errors import InputError, Notice, as_command
+from invariscope.io.pipes import outlive_readers
 from invariscope.pipeline.launch import MARK, run_here
 
 
@@ -37,6 +38,7 @@ def _causes() -> str:
 
 def _main(scratch: Path) -> None:
     """Never ends by itself: the others would see the connection drop, and bury the cause under their own errors."""
+    outlive_readers()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     watch = threading.Thread(target=_leave_when_dismissed, args=(scratch,))
     watch.start()
