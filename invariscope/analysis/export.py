@@ -19,6 +19,8 @@ from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
 
 MAX_MAT_BYTES = 2**31 - 2**20
+_LONGEST_NAME = 63
+"""Of a variable in MATLAB."""
 
 Labels = dict[str, list[str]]
 Matrices = Iterator[NDArray[Any]]
@@ -50,18 +52,21 @@ def export(run: SavedRun, target: Path, level: str = "image", overwrite: bool = 
     between = run.correlation if level == "image" else run.category_correlation
     read: Any = {"rdms": lambda *key: 1 - between(*key), "features": run.features, "coordinates": run.coordinates}[what]
     read(*keys[0])  # a run without these is refused before anything is written
-    patterns = {"category": run.categories}
-    if level == "image":
-        named = {
-            re.sub(r"\W", "_", str(name), flags=re.ASCII): cells for name, cells in run.stimuli.dropna(axis=1).items()
-        }
-        patterns = {
-            name if name in ("id", "category") else f"stimulus_{name}"[:63]: cells.astype(str).tolist()
-            for name, cells in named.items()
-        }
+    patterns = _columns(run, target.suffix.lower() == ".mat") if level == "image" else {"category": run.categories}
     layers = {field: [getattr(key, field) for key in keys] for field in Key._fields}
     with filling(target.absolute().parent) as staging:
         writers[target.suffix.lower()](staging / target.name, what, (read(*key) for key in keys), layers, patterns)
+
+
+def _columns(run: SavedRun, for_matlab: bool) -> Labels:
+    """The stimuli's columns, under names that suit the format. Those that would clash end in their column's number."""
+    table = run.stimuli.dropna(axis=1, how="all").fillna("")
+    names = [re.sub(r"\W", "_", str(name), flags=re.ASCII if for_matlab else 0) for name in table]
+    names = [name if name in ("id", "category") else f"stimulus_{name}"[:_LONGEST_NAME] for name in names]
+    while len(set(names)) < len(names):
+        places = zip(names, run.stimuli.columns.get_indexer(table.columns) + 1, strict=True)
+        names = [f"{name[: _LONGEST_NAME - 6]}_{place}" if names.count(name) > 1 else name for name, place in places]
+    return {name: table[column].astype(str).tolist() for name, column in zip(names, table, strict=True)}
 
 
 def _for_rsatoolbox(path: Path, what: str, matrices: Matrices, layers: Labels, patterns: Labels) -> None:
