@@ -52,7 +52,8 @@ with tempfile.TemporaryDirectory() as name:
     for units in (1000, 100_000):
         weights, noise = (rng.standard_normal((rows, units), np.float32) for rows in (64, 1000))
         np.save(root / f"{units}.npy", signal @ weights + noise)
-    ours, peak, _ = timed("encode", command("encode", root / "run", brain=root / "1000.npy", out=root / "few"))
+    few = command("encode", root / "run", brain=root / "1000.npy", axes=["stimulus", "unit"], out=root / "few")
+    ours, peak, _ = timed("encode", few)
     score = pd.read_csv(root / "few/encoding.csv")["score"][0]
     files = root / "x.npy", root / "1000.npy", root / "few/folds.csv"
     peers = {peer: timed(peer, ["-c", PEER, peer, *files], most=10 * ours) for peer in ("RidgeCV", "himalaya")}

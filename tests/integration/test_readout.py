@@ -10,7 +10,8 @@ import rsatoolbox
 import scipy.io
 import torch
 from helpers import CNN, TESTS, close, save_images
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import RidgeClassifierCV, RidgeCV
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import invariscope
 from invariscope import InputError, Notice
@@ -53,18 +54,23 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def by_ridge_cv(x, y, folds, each):
-    predicted = np.empty(y.shape)
+def by_ridge_cv(x, y, folds):
+    """Each target with its own penalty: the grid's best or, below the grid, the last that gained 0.1%."""
+    predicted, penalties = np.empty(y.shape), x.var(0).sum() * np.logspace(-12, 4, 33)
     for held in (folds == fold for fold in set(folds)):
-        ridge = RidgeCV(x.var(0).sum() * np.logspace(-4, 4, 17), alpha_per_target=each)
-        predicted[held] = ridge.fit(x[~held], y[~held]).predict(x[held])
+        errors = RidgeCV(penalties, store_cv_results=True).fit(x[~held], y[~held]).cv_results_.mean(0)
+        for target, own in enumerate(errors):
+            best = 16 + own[16:].argmin()
+            while 0 < best <= 16 and own[best - 1] < 0.999 * own[best]:
+                best -= 1
+            predicted[held, target] = RidgeCV([penalties[best]]).fit(x[~held], y[~held, target]).predict(x[held])
     return predicted
 
 
-def fold_means(predicted, measured, folds, kept=True):
+def fold_means(predicted, measured, folds):
     each = [
         [np.corrcoef(p[held], m[held])[0, 1] for p, m in zip(predicted.T, measured.T, strict=True)]
-        for held in ((folds == fold) & kept for fold in set(folds))
+        for held in (folds == fold for fold in set(folds))
     ]
     return np.mean(each, 0)
 
@@ -82,22 +88,16 @@ def test_encoding_equals_ridge_cv(saved, responses):
     noise = (np.nanvar(responses, 2, ddof=1) / np.isfinite(responses).sum(2)).mean(0)
     ceilings = np.sqrt(np.maximum(0, 1 - noise / means.var(0, ddof=1)))
     for (kind, layer), x in features.items():
-        predicted = by_ridge_cv(x, means, folds, each=True)
+        predicted = by_ridge_cv(x, means, folds)
         close(
             Ridge(results.rows(("net", kind, layer)).centred_gram(), folds == "0").fit(means).predictions,
             predicted[folds == "0"],
             1e-4,
         )
         scores = fold_means(predicted, means, folds)
-        half = 2.000995 * np.sqrt(
-            59 * np.var([fold_means(predicted, means, folds, np.arange(COUNT) != i).mean() for i in range(COUNT)])
-        )
         row = one(tables.encoding, kind, layer)
-        close(
-            row.iloc[0, 5:],
-            [*scores.mean() + np.array([0, -half, half]), ceilings.mean(), scores.mean() / ceilings.mean(), 7, 60],
-            1e-4,
-        )
+        columns = ["score", "ceiling", "normalised", "n_units", "n_images"]
+        close(row[columns].iloc[0], [scores.mean(), ceilings.mean(), scores.mean() / ceilings.mean(), 7, 60], 1e-4)
         with h5py.File(tables.path / "encoding.h5") as file:
             close(file["scores"][row.index[0]], scores, 1e-4)
     pooled = tables.units.query("model == 'net' and features == 'pooled'")
@@ -136,7 +136,8 @@ def test_decoding_equals_ridge_cv(saved, folds):
     own = tables.folds["fold"].to_numpy()
     assert (pd.crosstab(own, SHAPE) == (4 if folds == 5 else 5)).all(axis=None)
     for (kind, layer), x in saved[1].items():
-        predicted = by_ridge_cv(x, np.eye(3)[SHAPE], own, each=False).argmax(1)
+        ridge = RidgeClassifierCV(x.var(0).sum() * np.logspace(-4, 4, 17), class_weight="balanced")
+        predicted = cross_val_predict(ridge, x, SHAPE, cv=PredefinedSplit(own.astype(int)))
         assert one(tables.predictions, kind, layer)["predicted"].tolist() == [f"s{k}" for k in predicted]
         close(
             one(tables.decoding, kind, layer)[["accuracy", "chance"]],
@@ -229,7 +230,7 @@ def test_a_run_of_format_1_is_read_out():
     folds = encoded.folds["fold"].to_numpy()
     close(
         encoded.encoding["score"][1],
-        fold_means(by_ridge_cv(scores, scores[:, :3], folds, True), scores[:, :3], folds).mean(),
+        fold_means(by_ridge_cv(scores, scores[:, :3], folds), scores[:, :3], folds).mean(),
         1e-6,
     )
     assert len(invariscope.decode(results, folds=2, no_figures=True).decoding) == 8

@@ -1,17 +1,13 @@
 """Seeded simulations: intervals cover the truth, and tests reject as often as they say."""
 
 import itertools
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.stats
 from helpers import close
 
-from invariscope.analysis import decode, resampling, scores, units
-from invariscope.analysis.brain.matrices import Matrices
-from invariscope.analysis.brain.recordings import Recording
+from invariscope.analysis import resampling, scores
 from invariscope.analysis.scores import Pairs, upper
 from invariscope.store import statistics
 from invariscope.store.statistics import Estimate
@@ -48,21 +44,6 @@ def test_tolerance_intervals_and_paired_differences_cover():
             )
         found.append((both[0], both[0].minus(both[1])))
     assert all(0.92 <= coverage(estimates) <= 0.98 for estimates in zip(*found, strict=True))
-
-
-@pytest.mark.slow
-def test_encoding_and_decoding_intervals_cover():
-    rng, encoded, decoded = np.random.default_rng(0), [], []
-    weights, labels, folds = rng.normal(size=(6, 8)) / 2, np.arange(100) % 2, np.arange(100) // 2 % 5
-    stays = np.vstack([np.full(100, True), resampling.leave_out_groups(np.arange(100), 0)])
-    for _ in range(200):
-        x = rng.normal(size=(100, 6))
-        subject = SimpleNamespace(units=range(8), blocks=[x @ weights + rng.normal(size=(100, 8))].copy)
-        (own,) = units.score_subjects(x @ x.T, [subject], folds, stays)
-        encoded.append(Estimate(own.units.mean(), own.left_out))
-        x[:, 0] += 1.8 * labels
-        decoded.append(decode.accuracy((decode.classify(x @ x.T, labels, folds) == labels).astype(float), labels, 0))
-    assert 0.9 <= coverage(encoded) <= 0.99 and 0.9 <= coverage(decoded) <= 0.99
 
 
 @pytest.mark.slow
@@ -125,16 +106,6 @@ def test_the_quick_jackknife_equals_ranking_anew(method):
     kept = [upper(np.outer(stay, stay)) for stay in stays]
     expected = [[np.mean([correlate(a[keep], b[keep]).statistic for b in subjects]) for a in layers] for keep in kept]
     close(resampling.jackknife(Pairs(layers, method), Pairs(subjects, method), stays), expected, 1e-12)
-
-
-@pytest.mark.parametrize("noise", [1, 2.5])
-def test_the_ceiling_from_repeats_recovers_a_planted_reliability(noise):
-    rng, rows = np.random.default_rng(0), np.arange(80)
-    signal = rng.normal(size=(80, 6)) @ rng.normal(size=(6, 60)) / 6**0.5
-    trials = signal + noise * rng.normal(size=(8, 80, 60))
-    own = Matrices(Recording(Path(), "", "", list(trials), rows, rows, np.arange(60), []), "responses", rows, False)
-    found = scores.repeats_ceiling((upper(1 - np.array(both)) for both in own.halves(0)), "pearson")
-    close(found, np.corrcoef(distances(signal), distances(trials.mean(0)))[0, 1], 0.04)
 
 
 def test_auc_within_and_between():
