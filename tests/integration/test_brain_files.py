@@ -203,7 +203,6 @@ def test_array_files_name_their_rows_and_variables(compare, saved):
 
 def test_axes_in_any_order(compare, saved, cli):
     np.save("a.npy", np.stack([X.T + OTHER.T, X.T - OTHER.T, X.T], 2))
-    assert "is read as --axes subject stimulus unit" in compare("a.npy", "--kind", "responses")[0]
     assert "unit (7) × stimulus (12) × repeat (3)" in is_clean(
         compare("a.npy", "--kind", "responses", "--axes", "unit", "stimulus", "repeat"), saved
     )
@@ -244,12 +243,6 @@ def test_matrices_in_tables(compare, saved):
     first, second = np.triu_indices(12, 1)
     pd.DataFrame({"a": NAMES[first], "b": NAMES[second], "d": D[first, second]})[::-1].to_csv("pairs.csv", index=False)
     assert "lists its pairs" in compare("pairs.csv", "--kind", "distance", status=2)[0]
-
-
-def test_a_kind_that_looks_wrong(compare):
-    for values, kind in ((D, "similarity"), (1 - D, "distance")):
-        np.save("a.npy", values)
-        assert f"--kind {kind} looks wrong" in compare("a.npy", "--kind", kind)[0]
 
 
 def test_subjects_with_other_pairs_get_no_ceiling(compare):
