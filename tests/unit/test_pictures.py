@@ -60,13 +60,13 @@ def test_deep_pgm_ppm_and_tiff(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["files", "array"])
-def test_12_bits_in_16_reach_the_model_with_a_notice_whose_flag_works(pixels, tmp_path, form):
+def test_12_bits_in_16_reach_the_model_with_the_flag_that_the_refusal_names(pixels, tmp_path, form):
     source = tmp_path / "in" if form == "files" else DARK[..., 0].astype(">u2")
     (tmp_path / "in").mkdir()
     for n, values in enumerate(DARK[..., 0]):
         Image.fromarray(values).save(tmp_path / f"in/{n}.png")
-    with pytest.warns(Notice, match=r"dark.*pixel_range=\[0, 4095\]"):
-        close(pixels(source, size="6x8").correlation(*PIXELS), np.corrcoef(DARK[..., 0].reshape(4, -1)), 1e-6)
+    with pytest.raises(InputError, match=r"pixel_range=\[0, 4095\]"):
+        pixels(source)
     close(seen(source, pixel_range=(0, 4095))[..., 0], DARK[..., 0] / 4095, 1e-7)
 
 
@@ -117,7 +117,7 @@ def test_a_table_past_the_row_limit(tmp_path):
 def test_labels_as_programs_save_them(tmp_path):
     np.savetxt(tmp_path / "a.txt", [1, 1, 2.5, 2.5])
     np.save(tmp_path / "b.npy", [b"caf\xe9"] * 2 + [b"tea"] * 2)
-    assert [open_stimuli(DARK[..., 0], labels=tmp_path / name).categories for name in ("a.txt", "b.npy")] == [
+    assert [open_stimuli(DARK[..., 0] * 16, labels=tmp_path / name).categories for name in ("a.txt", "b.npy")] == [
         ["1", "2.5"],
         ["café", "tea"],
     ]
@@ -131,7 +131,7 @@ def test_labels_as_programs_save_them(tmp_path):
         (tmp_path / "c.mat", "cellstr"),
     ):
         with pytest.raises(InputError, match=cause):
-            open_stimuli(DARK[..., 0], labels=labels)
+            open_stimuli(DARK[..., 0] * 16, labels=labels)
 
 
 def test_a_cell_array_of_grey_images(tmp_path):

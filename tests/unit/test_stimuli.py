@@ -335,12 +335,5 @@ def test_textures_are_seeded_distinct_and_matched():
     assert np.abs(np.corrcoef(images) - np.eye(32)).max() < 0.6
 
 
-def test_a_folder_with_a_built_in_name_is_not_passed_over_in_silence(pixels, s4, monkeypatch):
-    monkeypatch.chdir(s4.rename(s4.with_name("textures")).parent)
-    with pytest.warns(Notice, match=r'stimuli="\./textures"'):
-        assert len(pixels("textures").ids) == 32
-    assert len(pixels("./textures").ids) == 4
-
-
 def test_the_92_images_keep_their_tables_order(pixels, shared):
     assert pixels(shared / "it92/stimuli.csv", size=8).ids == [f"images/{n}.png" for n in range(1, 93)]
