@@ -294,7 +294,7 @@ def test_a_deeper_networks_checkpoint_is_refused(tmp_path):
 
 def test_two_sets_of_weights_need_a_key(tmp_path, trained):
     torch.save({"student": nets.cnn().state_dict(), "teacher": prefixed(trained, "backbone.")}, tmp_path / "x.pth")
-    with pytest.raises(InputError, match=r"student, teacher\.backbone.*state_key"):
+    with pytest.raises(InputError, match=r"--state-key student, --state-key teacher\.backbone"):
         loaded(tmp_path / "x.pth")
     torch.testing.assert_close(dict(loaded(tmp_path / "x.pth", state_key="teacher")), trained)
 
