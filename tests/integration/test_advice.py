@@ -1,16 +1,22 @@
-"""A refusal's advice works. Each case is refused, and then does what the message says.
+"""A refusal's advice works. Each case is refused, and then does what the message says and gets the right value.
 
 The advice on brain files, arrays of images and read-outs is followed in the tests of those.
 """
 
+import json
 import re
 import shutil
+from pathlib import Path
 
 import nets
 import numpy as np
+import pandas as pd
 import pytest
+import reference
+import scipy.stats
 import torch
-from helpers import CNN, TESTS
+from helpers import CNN, LABELS, TESTS, close, save_images
+from scipy.spatial.distance import squareform
 
 import invariscope
 
@@ -67,7 +73,7 @@ def follow(cli, files, tmp_path):
         ("--save-features pooled cls", "Leave cls out", ("pooled cls", "pooled")),
         ("--save-features raw", "export --what coordinates", ("--save-features raw", "")),
         ("--layers relu", r"Nearest: (\w+)", r"--layers \1"),
-        ("--weights two.pt", r"weights: (\w+).*--state-key", r"--state-key \1"),
+        ("--weights two.pt", r"(--state-key \w+)", r"\1"),
         ("--weights early.pt", "earlier --layers", "--layers pool"),
         ("--model nets.py:hidden_channels", r"--layout .*(NHWC)", r"--layout \1"),
         ("--stimuli with-empty", "with --categories", "--categories a b"),
@@ -81,6 +87,24 @@ def follow(cli, files, tmp_path):
 )
 def test_of_a_run(follow, flags, advice, change):
     follow(f"run --model nets.py:cnn --stimuli photos {TINY} {flags}", advice, change)
+    results = invariscope.load("other" if "--out run" in flags else "out")
+    size, source = (int(results.config["models"][0]["size"].partition("x")[0]),) * 2, Path(results.config["stimuli"])
+    if source.is_file():
+        source = save_images(Path("unpacked"), {f"{n}.png": image for n, image in enumerate(np.load(source))})
+    images = reference.pixels([(source / name).with_suffix(".png") for name in results.ids], size)
+    model, kind, layer = results.keys()[-1] if results.keys() else (None, None, results.variance["layer"][0])
+    if "hidden_channels" in flags:  # test_models.py checks its values
+        return
+    maps = nets.cnn_activations(nets.cnn(), images)[layer]
+    if "correlation" in results.measures:
+        close(results.correlation(model, kind, layer), np.corrcoef(reference.features(maps, kind)))
+    elif kind:
+        matrix = np.corrcoef(reference.features(maps, kind))
+        close(
+            results.invariance["mean"].iloc[-1], reference.invariance(matrix, results.stimuli["category"].tolist())[0]
+        )
+    else:
+        close(results.variance.set_index("layer")["variance"][layer], maps.var((2, 3)).mean())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU here")
@@ -121,6 +145,28 @@ def test_of_a_size_that_cuts_patches(follow):
 )
 def test_of_a_comparison(follow, arguments, advice, change):
     follow(f"compare {arguments} --permutations 9 --no-figures --out out", advice, change)
+    options, results = (
+        json.loads(Path("out/compare.json").read_text())["options"],
+        invariscope.load(arguments.split()[0]),
+    )
+    if not results.has_matrices:
+        found, own = pd.read_csv("out/tolerance_differences.csv"), results.tolerance.groupby("model")["tolerance"]
+        close(found["difference"], own.get_group("net").to_numpy() - own.get_group("other").to_numpy(), 1e-8)
+        return
+    read = results.category_correlation if options["level"] == "category" else results.correlation
+    row = pd.read_csv("out/comparison.csv" if options["brain"] else "out/similarity.csv").iloc[1]
+    if not options["brain"]:
+        other = 1 - read(*row.iloc[3:6])
+    elif "distances" in arguments:
+        other = squareform(np.load("distances.npy"))
+    elif "categories.csv" in arguments:
+        other = 1 - np.corrcoef(pd.read_csv("categories.csv", index_col=0))
+    else:
+        other = 1 - np.corrcoef(np.load("responses.npy"))
+        if options["level"] == "category":
+            other = pd.DataFrame(other).groupby(np.array(LABELS)).mean().T.groupby(np.array(LABELS)).mean().to_numpy()
+    pairs = (squareform(matrix, checks=False) for matrix in (1 - read(*row.iloc[:3]), other))
+    close(row["score"], scipy.stats.spearmanr(*pairs).statistic, 1e-8)
 
 
 @pytest.mark.parametrize(
