@@ -32,7 +32,8 @@ class _Nowhere:
 
 
 def bar(items: Iterable[Any] | None = None, **how: Any) -> Any:
-    if "ipykernel" in sys.modules or sys.stderr.isatty():
+    in_notebook = any(kind.__module__.startswith("ipykernel") for kind in type(sys.stderr).__mro__)
+    if in_notebook or sys.stderr.isatty():
         return tqdm.auto.tqdm(items, **how)
     return _Log(items, **how, file=_Nowhere(), ascii=True, mininterval=1)
 

@@ -1,6 +1,7 @@
 """The work that a run does, counted without a clock."""
 
 import re
+import sys
 from collections import Counter
 
 import nets
@@ -53,6 +54,7 @@ def test_passes_share_their_memory_unless_it_is_too_large():
 
 
 def test_a_log_gets_few_whole_lines_with_the_time_left(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", None)  # a script may import it, and still be no notebook
     clock = iter(np.arange(10**6) / 10)
     monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
     with progress.bar(total=200, bar_format=progress.SHARE) as bar:
