@@ -10,8 +10,9 @@ from typing import Any, Self
 import torch
 from lightning.pytorch import LightningModule
 
-from invariscope.config.options import ModelOptions, Seed, check
+from invariscope.config.options import ModelOptions, check
 from invariscope.config.settings import entry_config, resolve
+from invariscope.config.values import Seed
 from invariscope.engine.activation import Activation
 from invariscope.engine.precision import float32_precision
 from invariscope.errors import InputError, errors_for_python, nearest

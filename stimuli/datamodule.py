@@ -11,9 +11,10 @@ import torch
 from lightning.pytorch import LightningDataModule
 from numpy.typing import NDArray
 
-from invariscope.config.options import Count, Seed, StimulusOptions, check
+from invariscope.config.options import StimulusOptions, check
 from invariscope.config.preprocessing import Preprocessing
 from invariscope.config.settings import describe, with_absolute_paths
+from invariscope.config.values import Count, Seed
 from invariscope.distributed import collectives
 from invariscope.errors import InputError, errors_for_python
 from invariscope.io.threads import MOST_THREADS, cores

@@ -1,128 +1,38 @@
 """The options of `run`, declared once for the command line, YAML and Python. Quick to import."""
 
-import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from invariscope.config.transforms import TRANSFORMS
-from invariscope.errors import InputError, check_text, nearest
-from invariscope.io.names import composed
+from invariscope.config.values import (
+    Band,
+    Count,
+    Devices,
+    Distinct,
+    Fill,
+    LabelCase,
+    LoggerChoice,
+    Memory,
+    Name,
+    NarrowFeatures,
+    Roles,
+    Seed,
+    Several,
+    Size,
+    Span,
+    Text,
+    Triple,
+    Word,
+)
+from invariscope.errors import InputError, nearest
 
-MAX_SIDE = 4096
 BUILT_IN = ("textures", "cifar10", "cifar100")
 BUILT_IN_MARK = "builtin:"
 """Before such a name, it says that no folder is meant."""
 MeasureName = Literal["invariance", "correlation", "variance", "spectrum", "tolerance"]
-
-
-def _text(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return str(value) if isinstance(value, int | float) else value
-
-
-def _several(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _lower(value: Any) -> Any:
-    value = _text(value)
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    if repeated := [value for position, value in enumerate(values) if values.index(value) != position]:
-        raise ValueError(f"{repeated[0]!r} is given twice")
-    return values
-
-
-def _size(value: Any) -> Any:
-    sides = re.split(r"\s*[xX×,]\s*", str(value).strip()) if isinstance(value, str | int) else list(_several(value))
-    if len(sides) not in (1, 2) or not all(str(side).isdecimal() and int(side) for side in sides):
-        raise ValueError("write the height and width, such as 64x264")
-    if max(map(int, sides)) > MAX_SIDE:
-        raise ValueError(f"the limit is {MAX_SIDE} pixels a side")
-    return int(sides[0]), int(sides[-1])
-
-
-def _with_unit(value: Any) -> Any:
-    """A bare 8 is more likely gigabytes than bytes. SLURM writes 8G for 8GB."""
-    if isinstance(value, str) and not value.strip()[-1:].isalpha():
-        raise ValueError("write an amount with its unit, such as 2GiB or 500MB")
-    return value.strip().lower().removesuffix("b") + "b" if isinstance(value, str) else value
-
-
-def _devices(value: Any) -> Any:
-    value = _lower(value)
-    if value in ("auto", "-1"):
-        return "auto"
-    if isinstance(value, str) and value.isdecimal() and int(value):
-        return int(value)
-    numbers = value.strip("[]").rstrip(",").split(",") if isinstance(value, str) and "," in value else value
-    if isinstance(numbers, list | tuple) and numbers and all(str(number).strip().isdecimal() for number in numbers):
-        return _distinct([int(number) for number in numbers])
-    raise ValueError("give a number from 1 up, auto, or the GPUs' indices, such as 0,2")
-
-
-def _triple(value: Any) -> Any:
-    values = _several(value)
-    return values * 3 if len(values) == 1 else values
-
-
-def _rising(values: tuple[float, float]) -> tuple[float, float]:
-    if not values[0] < values[1]:
-        raise ValueError("give the lower value first")
-    return values
-
-
-def _narrow(value: Any) -> Any:
-    if _lower(value) == "raw":
-        raise ValueError(
-            "raw features never leave the device. Their coordinates lose nothing for a linear method: see "
-            "Results.coordinates, or export --what coordinates"
-        )
-    return _lower(value)
-
-
-def _logger(value: Any) -> Any:
-    if _lower(value) not in ("wandb", "mlflow") and not hasattr(value, "log_metrics"):
-        raise ValueError("give wandb, mlflow or, from Python, a Lightning logger. TensorBoard and CSV are always on")
-    return _lower(value)
-
-
-def _roles(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return value
-    if not all("=" in str(word) for word in _several(value)):
-        raise ValueError("write NAME=ROLE, such as who=subject")
-    return dict(str(word).rsplit("=", 1) for word in _several(value))
-
-
-def _writable(text: str) -> str:
-    check_text("The text", [text])
-    return text
-
-
-T = TypeVar("T")
-Several = Annotated[list[T], BeforeValidator(_several), Field(min_length=1)]
-Distinct = Annotated[Several[T], AfterValidator(_distinct)]
-Word = Annotated[T, BeforeValidator(_lower)]
-Text = Annotated[str, BeforeValidator(_text), Field(min_length=1), AfterValidator(_writable)]
-Name = Annotated[Text, AfterValidator(composed)]
-Role = Word[Literal["stimulus", "subject", "area", "repeat", "other"]]
-Count = Annotated[int, Field(ge=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
-Size = Annotated[tuple[int, int], BeforeValidator(_size)]
-Triple = Annotated[tuple[T, T, T], BeforeValidator(_triple)]
-Band = Word[Literal["ci", "sem"]]
-Fill = Word[Literal["mirror", "wrap", "grey"]]
-LabelCase = Word[Literal["keep", "ignore"]]
-Span = Annotated[tuple[float, float], AfterValidator(_rising)]
 DEBUG_HELP = "show the whole chain of an error's causes, and Lightning's own warnings"
 _LABEL_CASE = "for typed labels that differ only in letter case: keep them apart, or ignore the case"
 _MATRIX_RANGE = "fix the matrices' colours, such as -1 1 (default: each matrix's own range)"
@@ -205,7 +115,7 @@ class RunOptions(StimulusOptions):
         "+",
     )
     fill: Fill = option("mirror", "F", "what a warp shows past the edge: mirror (default), wrap or grey")
-    save_features: Distinct[Annotated[Literal["pooled", "cls"], BeforeValidator(_narrow)]] | None = option(
+    save_features: Distinct[NarrowFeatures] | None = option(
         None, "F", "also keep these features of every image: pooled, cls", "+"
     )
     nan: Word[Literal["propagate", "omit"]] = option(
@@ -214,19 +124,17 @@ class RunOptions(StimulusOptions):
     controls: bool = option(False, "", "also run each model untrained, and pixels")
     band: Band = option("ci", "B", "what figures shade: ci (default) or sem")
     matrix_range: Span | None = option(None, "R", _MATRIX_RANGE, 2)
-    devices: Annotated[Any, BeforeValidator(_devices)] | None = option(None, "N", "processes on each node (default: 1)")
+    devices: Devices | None = option(None, "N", "processes on each node (default: 1)")
     accelerator: Word[Literal["auto", "cpu", "gpu", "cuda"]] = option("auto", "A", "auto (default), cpu or gpu")
     num_nodes: Count | None = option(None, "N", "under torchrun or SLURM (default: 1, or the launcher's)")
     precision: Word[Literal["32", "tf32", "bf16-mixed", "16-mixed"]] = option(
         "32", "P", "of the backbone: 32 (default), tf32, bf16-mixed or 16-mixed"
     )
     batch_size: Count | None = option(None, "N", "per device (default: chosen from the memory)")
-    memory: Annotated[ByteSize, BeforeValidator(_with_unit), Field(gt=0)] | None = option(
-        None, "SIZE", "per device, such as 2GiB or 500MB (default: most of what is free)"
-    )
+    memory: Memory | None = option(None, "SIZE", "per device, such as 2GiB or 500MB (default: most of what is free)")
     no_figures: bool = option(False, "", "skip the figures and the page; `invariscope report` makes them later")
     dry_run: bool = option(False, "", "print the plan and stop")
-    logger: Several[Annotated[Any, AfterValidator(_logger)]] | None = option(
+    logger: Several[LoggerChoice] | None = option(
         None, "NAME", "also send the numbers and figures to wandb or mlflow", "+"
     )
     debug: bool = option(False, "", DEBUG_HELP)
@@ -286,7 +194,7 @@ class BrainOptions(Checked):
     units: Several[Name] | None = option(
         None, "NAME", "the columns that are units: names, wildcards or FIRST:LAST", "+"
     )
-    roles: Annotated[dict[Name, Role], BeforeValidator(_roles)] | None = option(
+    roles: Roles | None = option(
         None, "NAME=ROLE", "what a column or a variable tells apart: stimulus, subject, area, repeat or other", "+"
     )
     ignore_diagonal: bool = option(False, "", "a matrix's diagonal was overwritten, and means nothing")
