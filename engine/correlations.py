@@ -15,9 +15,10 @@ import torch
 from invariscope.distributed import collectives
 from invariscope.engine import kernels, products
 from invariscope.engine.accumulators import Accumulator, on
-from invariscope.engine.sizes import CHUNK, DEPTH, NARROW
+from invariscope.engine.sizes import CHUNK, DEPTH
 from invariscope.errors import InputError
 from invariscope.store import statistics
+from invariscope.store.geometry import NARROW
 
 _SAMPLED = 64
 _NEARLY_ONE = 0.999

@@ -9,8 +9,6 @@ DEPTH = 2**7
 runs that BLAS takes by itself, they put R up to 1.4e-5 off."""
 RUN = 48
 """How many such products BLAS adds up in float32, before the sum goes on in float64."""
-NARROW = 2**13
-"""Up to this many features, the arithmetic is float64: pooled layers correlate at 0.999 and differ beyond."""
 
 
 def exact_depth(rows: int) -> int:

@@ -10,13 +10,14 @@ from invariscope.engine.accumulators import Accumulator
 from invariscope.engine.activation import Activation
 from invariscope.engine.correlations import PairInvariance
 from invariscope.engine.plan import Footprint
-from invariscope.engine.sizes import NARROW, product_bytes
+from invariscope.engine.sizes import product_bytes
 from invariscope.errors import notify, some
 from invariscope.measures.base import Design, Finished, Measure
 from invariscope.measures.correlation import category_arrays, no_correlation
 from invariscope.models.records import Layer
 from invariscope.stimuli.batches import Batch
 from invariscope.store import statistics
+from invariscope.store.geometry import NARROW
 from invariscope.store.records import Arrays
 from invariscope.store.saved import SavedRun
 

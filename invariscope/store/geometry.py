@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from invariscope.store.records import Floats
 
 DIMENSION_COLUMNS = ("plain", "corrected")
+NARROW = 2**13
+"""Up to this many features, the arithmetic is float64: pooled layers correlate at 0.999 and differ beyond."""
 _STRIP_VALUES = 2**20
-_NARROW = 8192
-"""Up to so many features, a saved matrix comes from float64 products."""
 _SAME = 1e-12
 """A variance below this share of the largest is rounding."""
 _SAME_DISTANCE = 1e-14
@@ -44,7 +44,7 @@ class Rows(NamedTuple):
         """Find which images have the same features, to within rounding. Wide layers are multiplied in float32."""
         half = self.half_distances()
         typical, squares = half.mean(), np.nan_to_num(self.norm)[:, None] ** 2
-        share, rounding = (1e-10, 1e-12) if self.width <= _NARROW else (1e-5, 1e-6)
+        share, rounding = (1e-10, 1e-12) if self.width <= NARROW else (1e-5, 1e-6)
         return np.asarray(half <= np.clip(rounding * squares, share * typical, 1e-3 * typical))
 
     def is_blurred(self) -> bool:
@@ -52,7 +52,7 @@ class Rows(NamedTuple):
 
         True distances give a Gram matrix with no negative eigenvalue.
         """
-        if self.width <= _NARROW or not np.nanmin(self.correlation, initial=1) > 0.999:
+        if self.width <= NARROW or not np.nanmin(self.correlation, initial=1) > 0.999:
             return False
         variances = np.linalg.eigvalsh(self.centred_gram())
         return bool(variances[0] < -1e-3 * variances[-1])
