@@ -7,7 +7,7 @@ from pathlib import Path
 
 from invariscope.errors import InputError
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
-from invariscope.io.tables import ID_COLUMNS, Row, as_name, find_header, heading, read_list, read_table
+from invariscope.io.tables import ID_COLUMNS, Row, as_name, find_header, heading, list_in, read_table
 from invariscope.stimuli.records import Stimuli
 from invariscope.stimuli.tables import CATEGORY_NAMES
 
@@ -38,7 +38,8 @@ def with_labels(stimuli: Stimuli, labels: Path | Sequence[str] | None, categorie
 def _read(path: Path, count: int) -> list[str]:
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return read_names(path, [count])
-    labels, found = read_list(path, CATEGORY_NAMES), find_header(path, read_table(path), CATEGORY_NAMES)
+    rows = read_table(path)
+    labels, found = list_in(path, rows, CATEGORY_NAMES), find_header(path, rows, CATEGORY_NAMES)
     if found is None or len(labels) != count:
         return labels
     return [labels[row] for row in _rows_by_image(path, *found)]

@@ -145,9 +145,9 @@ def other_columns(
     return columns
 
 
-def read_list(path: Path, *choices: Collection[str]) -> list[str]:
-    """One value a line, or a table's column that is called by one of these names."""
-    return [as_name(value) for value in _listed(path, read_table(path), choices)]
+def list_in(path: Path, rows: list[Row], *choices: Collection[str]) -> list[str]:
+    """Take from a file's rows one value a line, or the column that is called by one of these names."""
+    return [as_name(value) for value in _listed(path, rows, choices)]
 
 
 def _listed(path: Path, rows: list[Row], choices: Sequence[Collection[str]]) -> list[str]:

@@ -31,7 +31,7 @@ from invariscope.analysis.matching import Matcher, Rows, notify_of_skipped
 from invariscope.config.options import BrainOptions
 from invariscope.errors import InputError, nearest, notify, say, some
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
-from invariscope.io.tables import ID_COLUMNS, as_name, read_list
+from invariscope.io.tables import ID_COLUMNS, as_name, list_in, read_table
 from invariscope.report.charts import WHOLE
 
 
@@ -180,7 +180,7 @@ class _Reader:
             return []
         if path.suffix.lower() in ARRAY_SUFFIXES:
             return read_names(path, self.file.values.shape)
-        return read_list(path, *ID_COLUMNS, ("id", "category"))
+        return list_in(path, read_table(path), *ID_COLUMNS, ("id", "category"))
 
     def _rows(self, labels: Sequence[Label], count: int, ids: Sequence[str]) -> tuple[Rows, str]:
         """The rows, and what named them."""
