@@ -11,7 +11,7 @@ from invariscope.analysis.layers import Layers, SavedLayer
 from invariscope.analysis.matching import Matcher
 from invariscope.analysis.tables import Findings, differences, pairs_of, with_interval
 from invariscope.config.options import CompareOptions
-from invariscope.config.transforms import View
+from invariscope.config.transforms import WARPS, View
 from invariscope.errors import InputError, notify, some
 from invariscope.io.progress import progress
 from invariscope.report.answers import Question, answer
@@ -101,7 +101,7 @@ def tolerance_differences(found: Findings, layers: Layers, options: CompareOptio
                 estimates[view][key] = PerImage(
                     *(values[layer.images] for values in saved.of_view(position))
                 ).estimate()[2]
-    warps = any(view.transform in ("shift", "shift-y", "rotate", "scale") for view in estimates)
+    warps = any(view.transform in WARPS for view in estimates)
     for name in ("seed", "fill")[: 1 + warps]:
         if len(values := {run.config[name] for run in layers.runs if "tolerance" in run.measures}) > 1:
             raise InputError(

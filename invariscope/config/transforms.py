@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from invariscope.errors import InputError, nearest
 
+WARPS = ("shift", "shift-y", "rotate", "scale")
+"""The transforms that can show what lies past the edge, and so depend on `--fill`."""
 DEFAULT_TRANSFORMS = ("shift", "rotate", "scale", "flip")
 MAX_VIEWS = 1000
 

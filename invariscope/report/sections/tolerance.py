@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from invariscope.config.transforms import TRANSFORMS, View
+from invariscope.config.transforms import TRANSFORMS, WARPS, View
 from invariscope.errors import series
 from invariscope.report.answers import Question, answer, number
 from invariscope.report.charts import Chart, Figures, Item, Shelf, icons_of, picture_url
@@ -253,7 +253,7 @@ def _methods(models: Models, band: str) -> list[str]:
             for name, own in levels.items()
         ]
         groups = run.stimuli["tolerance_group"].nunique()
-        warps = bool({"shift", "shift-y", "rotate", "scale"} & set(levels.index))
+        warps = any(name in WARPS for name in levels.index)
         sentences += [
             f"Views were made from the resized images, before normalisation, by {series(listed)}.",
             *[f"Warps were bilinear, and what lay past the edge was {_FILLS[run.config['fill']]}."] * warps,
