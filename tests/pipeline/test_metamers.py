@@ -130,6 +130,18 @@ def test_a_match_that_the_noise_already_had_gets_a_notice(grow):
         grow(model="pixels", size=8, stimuli=images, per_category=None)
 
 
+def test_no_picture_is_matched_if_no_other_stimulus_has_finite_features(grow):
+    class NotOfBlack(torch.nn.Module):
+        def forward(self, images):
+            return images / images.mean((1, 2, 3), keepdim=True)
+
+    images = np.stack([np.random.default_rng(0).random((8, 8, 3)), np.zeros((8, 8, 3))])
+    network = torch.nn.Sequential(NotOfBlack(), torch.nn.Conv2d(3, 4, 3))
+    with pytest.warns(Notice, match="2 pictures cannot be matched.*finite features"):
+        found = grow(model=network, size=8, mean=0, std=1, layers="1", stimuli=images, per_category=None, steps=1)
+    assert not found.metamers["matched"].any() and found.metamers["nearest"].isna().all()
+
+
 def test_metamers_of_fitted_neurons(grow, run, photos, tmp_path):
     results = run(model=CNN, size=16, stimuli=photos, layers="relu2", save_features="pooled")
     neurons = results.features(CNN, "pooled", "relu2") @ np.random.default_rng(0).normal(size=(9, 4))

@@ -120,8 +120,9 @@ def _write_series(
             error, nearest, r, pixel_r, steps = (
                 arrays[n][place].item() for n in ("error", "nearest", "r", "pixel_r", "steps")
             )
+            nearest = nearest if np.isfinite(nearest) else np.nan  # there is no other stimulus to be nearer than
             guided += [PurePosixPath(path).name] if arrays["was_guided"][place] else []
-            n_vacuous += bool(arrays["first_error"][place] < synthesis.MATCHED_BELOW * nearest < np.inf)
+            n_vacuous += bool(arrays["first_error"][place] < synthesis.MATCHED_BELOW * nearest)
             is_matched = error < synthesis.MATCHED_BELOW * nearest
             check = {"nearest": nearest, "matched": is_matched} if len(ids) > 1 else {"nearest": None, "matched": None}
             names = _names_of(series) | {"id": ids[picture.row], "start": picture.start, "path": path}
@@ -195,7 +196,7 @@ def _notify_of_failures(table: pd.DataFrame, steps: int) -> None:
     if len(hopeless):
         notify(
             f"{counted(len(hopeless), 'picture')} cannot be matched, since the original's features are all 0 or are "
-            f"those of another stimulus: {some(hopeless['id'].unique())}."
+            f"those of another stimulus, or since too few stimuli have finite features: {some(hopeless['id'].unique())}."
         )
     if len(failed := failed.drop(hopeless.index)):
         counts = failed.groupby(["model", "layer"], sort=False).size()
