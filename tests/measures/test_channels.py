@@ -224,3 +224,17 @@ def test_the_charts_show_the_untrained_twin_and_the_lists_leave_out_sparse_chann
     medians = results.channel_tolerance.query("response == 'pooled'").groupby("model")["r"].median()
     dots = {curve.label: curve.y[0] for curve in chart.curves if not curve.style.fill}
     assert dots == pytest.approx(medians[["net", "net+random"]].to_dict())
+
+
+def test_a_view_that_changes_no_image_is_in_no_figure_of_channels_and_not_in_the_answer(run):
+    how = {"model": CNN, "size": 8, "stimuli": np.random.default_rng(0).random((9, 8, 8)), "measures": "channels"}
+
+    def summaries(*transforms):
+        report = RunReport([run(**how, layers="conv2", transforms=list(transforms))])
+        figures = next(topic for topic in report.topics if topic.title == "Tolerance of single channels").figures
+        curves = [curve.y.tolist() for figure in figures for chart in figure.charts for curve in chart.curves]
+        return curves, [sentence for sentence in report.answer.sentences if "channels" in sentence]
+
+    curves, sentences = summaries("flip")
+    assert curves and "to flip" in sentences[0] and summaries("grey", "flip") == (curves, sentences)
+    assert not summaries("grey")[0]

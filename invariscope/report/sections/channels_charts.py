@@ -15,7 +15,7 @@ from invariscope.report.curves import variant_of
 from invariscope.report.styles import GREY, model_style, short, with_caveats
 from invariscope.stats.arrays import Floats, mean_of_present
 from invariscope.study.channels import LEAST_FIT_SCORE, MOST_KURTOSIS, LayerChannels
-from invariscope.study.views import middle_views
+from invariscope.study.views import middle_views, unchanged_views
 
 VIEW_MENU, RESPONSE_MENU = "View", "Response"
 TOLERANCE_AXIS = Axis("Tolerance (r)", high=1.03)
@@ -56,8 +56,10 @@ _SPARSENESS = _Property(
 
 
 def summary_views(layers: Layers) -> list[View]:
-    """Pick the middle level of each transform that these layers saw."""
-    return middle_views(view for layer in layers for view in layer.views)
+    """Pick the middle level of each transform that these layers saw, among the views that change some image."""
+    models = {layer.model.label: layer.model for layer in layers}
+    unchanged = {label: unchanged_views(model.run, model.saved_label) for label, model in models.items()}
+    return middle_views(view for layer in layers for view in layer.views if view not in unchanged[layer.model.label])
 
 
 def distribution_topics(layers: Layers) -> list[Topic]:
@@ -84,10 +86,10 @@ def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
     for group in (group for group in groups if group[0].views):
         model, response, views = group[0].model, group[0].response, group[0].views
         variants += [_variant(chart, group[0], view) for chart, view in zip(charts(group, views), views, strict=True)]
-        if not model.is_control:
+        if not model.is_control and (printed := summary_views(group)):
             title = with_caveats(f"Tolerance of single channels: {model.label}, {response} responses", [model])
             name = f"channel-tolerance-{model.label}-{response}"
-            figures.append(Figure(name, title, charts(group, summary_views(group)), columns=4))
+            figures.append(Figure(name, title, charts(group, printed), columns=4))
             figures += [_scatter_figure(group)] if response == "pooled" else []
     for response in dict.fromkeys(layer.response for layer in layers):
         main = [each for each in layers if each.views and not each.model.is_control]
@@ -95,9 +97,8 @@ def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
         shown = [each for each in main if each.response == response or not _has_centre(each, main)]
         if len({each.model.label for each in shown}) > 1 and len(shown) <= _MOST_PANELS:
             title = with_caveats(f"Tolerance of single channels: {response} responses", [each.model for each in shown])
-            figures.append(
-                Figure(f"channel-tolerance-all-models-{response}", title, charts(shown, summary_views(shown)))
-            )
+            if printed := summary_views(shown):
+                figures.append(Figure(f"channel-tolerance-all-models-{response}", title, charts(shown, printed)))
     note = "A channel's tolerance is the correlation of its responses to the images with its responses to a view."
     return Topic("Tolerance of single channels", note, variants, figures)
 
