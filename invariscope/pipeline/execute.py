@@ -15,9 +15,8 @@ from invariscope.distributed.world import World
 from invariscope.engine import memory
 from invariscope.engine.module import FrozenBackbone
 from invariscope.engine.plan import Piece, pass_cost, state_bytes
-from invariscope.errors import InputError
 from invariscope.io import progress
-from invariscope.models.backbone import Examined, weights_digest
+from invariscope.models.backbone import Examined
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.prepare import ModelPlan, RunPlan
 from invariscope.stats.arrays import Arrays
@@ -103,13 +102,9 @@ class _Passes:
 
     def run(self, model: ModelPlan, store: PassStore | None) -> None:
         """Load one model and run its passes. Refuse weights that have changed since the plan was made."""
-        settings, is_reloaded = self.inputs.settings, model.position not in self.inputs.loaded
-        backbone = self.inputs.backbone(model.position)
-        if store and is_reloaded and weights_digest(backbone) != model.profile.weights_digest:
-            raise InputError(
-                f"The weights of {model.info.label} have changed since the run began.\n"
-                "Put them back to go on, or start anew with another --out."
-            )
+        if store:
+            self.inputs.check_same_weights(model.position, model.info.label, model.profile.weights_digest)
+        settings, backbone = self.inputs.settings, self.inputs.backbone(model.position)
         module = FrozenBackbone(Examined(settings.entries[model.position], backbone, model.profile))
         module.allow_tf32 = settings.run.precision == "tf32"
         data = StimulusModule(self.pixels, module.preprocessing, batch_size=model.plan.batch_size)

@@ -3,7 +3,8 @@
 from functools import cached_property
 
 from invariscope.config.settings import Settings
-from invariscope.models.backbone import load_backbone, spec_of
+from invariscope.errors import InputError
+from invariscope.models.backbone import load_backbone, spec_of, weights_digest
 from invariscope.models.records import Backbone
 from invariscope.stimuli.datasets import Norm
 from invariscope.stimuli.records import Stimuli
@@ -37,3 +38,19 @@ class Inputs:
             self.loaded.clear()
             self.loaded[position] = load_backbone(spec_of(self.settings.entries[position], self.settings.run.seed))
         return self.loaded[position]
+
+    def check_same_weights(self, position: int, label: str, planned_digest: str) -> None:
+        """Refuse a model that has to be loaded again, if its weights are no longer the planned ones.
+
+        Only rank 0 needs to check, since Lightning sends its weights to the others.
+        """
+        if position not in self.loaded and weights_digest(self.backbone(position)) != planned_digest:
+            raise InputError(
+                f"The weights of {label} have changed since the command began.\n"
+                "Put them back to go on, or start anew with another --out."
+            )
+
+    def check_same_stimuli(self, listing: str) -> None:
+        """Refuse this rank's stimuli unless they have the listing that rank 0 found."""
+        if self.stimuli.listing() != listing:
+            raise InputError("The stimuli differ between the nodes. Give every node the same files.")

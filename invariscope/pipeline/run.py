@@ -4,7 +4,6 @@ from pathlib import Path
 
 from invariscope.config.settings import Settings
 from invariscope.distributed.world import World
-from invariscope.errors import InputError
 from invariscope.pipeline import budget
 from invariscope.pipeline.drawing import draw, is_drawn
 from invariscope.pipeline.execute import Executed, execute
@@ -39,8 +38,7 @@ class RunJob(Job[RunPlan, Executed]):
     def execute(self, plan: RunPlan, world: World, folder: JobFolder | None) -> Executed:
         """Do this rank's share of every pass, after checking that it has the same stimuli as rank 0."""
         if world.rank:
-            if self._inputs.stimuli.listing() != plan.digests["listing"]:
-                raise InputError("The stimuli differ between the nodes. Give every node the same files.")
+            self._inputs.check_same_stimuli(plan.digests["listing"])
             self._inputs.stimuli.survey.seals |= plan.seals
         return execute(plan, self._inputs, world, folder)
 

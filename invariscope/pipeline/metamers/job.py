@@ -17,9 +17,9 @@ from invariscope.config.settings import Settings
 from invariscope.distributed.world import World
 from invariscope.engine.module import FrozenBackbone
 from invariscope.engine.synthesis import Synthesis, Tap, Wanted, starting_noise
-from invariscope.errors import InputError, notify
+from invariscope.errors import notify
 from invariscope.io import progress
-from invariscope.models.backbone import BackboneProfile, Examined, weights_digest
+from invariscope.models.backbone import BackboneProfile, Examined
 from invariscope.models.records import Layer
 from invariscope.pipeline.budget import pixel_bytes
 from invariscope.pipeline.inputs import Inputs
@@ -60,8 +60,8 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
     def execute(self, plan: MetamersPlan, world: World, folder: JobFolder | None) -> Pixels:
         """Grow this rank's share of each series. Return the source of the stimuli's pixels, for publishing."""
         stimuli, fits = self._inputs.stimuli, {model.fit for model in plan.models}
-        if world.rank and stimuli.listing() != plan.identity["listing"]:
-            raise InputError("The stimuli differ between the nodes. Give every node the same files.")
+        if world.rank:
+            self._inputs.check_same_stimuli(plan.identity["listing"])
         size = len(stimuli.ids) * sum(pixel_bytes(how, stimuli.survey.deep) for how in fits)
         pixels = Pixels(stimuli, fits, keep=size <= _MOST_KEPT_BYTES, previews=False)
         total = sum(_work_of(series, world) for series in plan.series)
@@ -80,9 +80,9 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
     ) -> None:
         """Run the test loop of one series. Every rank has equally many batches, of which its last may be empty."""
         settings, model, size = self._inputs.settings, series.model, series.batch_size
-        is_reloaded, loaded = model.position not in self._inputs.loaded, self._inputs.backbone(model.position)
-        if store and is_reloaded and weights_digest(loaded) != model.profile.weights_digest:
-            raise InputError(f"The weights of {model.info.label} have changed since the command began. Put them back.")
+        if store:
+            self._inputs.check_same_weights(model.position, model.info.label, model.profile.weights_digest)
+        loaded = self._inputs.backbone(model.position)
         own, ids = series.to_grow[world.rank :: world.world_size], pixels.stimuli.ids
         batches = [own[first : first + size] for first in range(0, len(series.to_grow[:: world.world_size]), size)]
 

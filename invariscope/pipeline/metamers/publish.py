@@ -196,7 +196,8 @@ def _notify_of_failures(table: pd.DataFrame, steps: int) -> None:
     if len(hopeless):
         notify(
             f"{counted(len(hopeless), 'picture')} cannot be matched, since the original's features are all 0 or are "
-            f"those of another stimulus, or since too few stimuli have finite features: {some(hopeless['id'].unique())}."
+            "those of another stimulus, or since too few stimuli have finite features: "
+            f"{some(hopeless['id'].unique())}."
         )
     if len(failed := failed.drop(hopeless.index)):
         counts = failed.groupby(["model", "layer"], sort=False).size()
