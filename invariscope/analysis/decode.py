@@ -1,40 +1,36 @@
 """`invariscope decode`: how well a label can be read out of each layer, on held-out images."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.holding_out import (
-    HoldOut,
     check_classes_are_trained,
     generalises_over,
     hold_out,
     methods_sentences,
     references_for,
 )
-from invariscope.analysis.readouts import find_pictures, gram_matrices
+from invariscope.analysis.readouts import Classifiers, find_pictures, read_out_every_layer
 from invariscope.config.analyses import ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.config.values import Distinct, Name
 from invariscope.errors import InputError, notify, series, some
-from invariscope.io import progress
 from invariscope.io.frames import Row
 from invariscope.report.answers import number, place
 from invariscope.report.charts import ColourScale, Figure, HeatMap, MapAxis, Topic
 from invariscope.report.curves import variant_of
 from invariscope.report.styles import SHARES, with_caveats
 from invariscope.stats import influence, ridge
-from invariscope.stats.accuracy import ClassifiedFold, balanced_accuracy, classify, predictions_of
-from invariscope.stats.arrays import Floats, Integers
-from invariscope.stats.choosing import BestInEachFold
-from invariscope.stats.estimates import Estimate
+from invariscope.stats.accuracy import balanced_accuracy
+from invariscope.stats.arrays import Integers
 from invariscope.store.records import Key
 from invariscope.study.layers import Layers
 from invariscope.study.models import SavedModel
-from invariscope.study.ranking import WITHIN_FOLDS, held_out_in_folds
+from invariscope.study.ranking import WITHIN_FOLDS
 from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic, best_key
 
 _TABLE = ScoreTable(
@@ -55,42 +51,19 @@ class DecodeOptions(ReadoutOptions):
     by: Distinct[Name] = option(["category"], "COLUMN", "the labels to read out (default: category)", "+")
 
 
-class _Task(NamedTuple):
-    """One labelling that is to be read out, and what each layer has made of it so far."""
+@dataclass(kw_only=True)
+class _Task(Classifiers):
+    """The classifiers of one column of labels, with the names of that column and of its classes."""
 
     by: str
     names: list[str]
-    labels: Integers
-    """The class of each image that has one. The split and the predictions cover only these images."""
-    held: HoldOut
-    predictions: dict[Key, Integers]
-    estimates: dict[Key, Estimate]
-    chosen: dict[str, BestInEachFold[ClassifiedFold]]
-    """For each model, the layer's fit that was chosen in each fold."""
-
-    def read_out(self, key: Key, gram: Floats) -> None:
-        """Fit one layer, whose Gram matrix covers all the run's images, in every fold."""
-        folds = classify(gram[np.ix_(self.held.images, self.held.images)], self.labels, self.held.split)
-        self.predictions[key] = predictions_of(folds, self.held.split)
-        self.estimates[key] = self.accuracy(folds)
-        for fold, fit in folds.items():
-            self.chosen.setdefault(key.model, BestInEachFold()).offer(fold, fit, fit.error)
-
-    def accuracy(self, folds: Mapping[int, ClassifiedFold]) -> Estimate:
-        """Estimate the balanced accuracy of these folds' predictions."""
-        return balanced_accuracy(folds, self.labels, self.held.split)
 
 
 def decode(layers: Layers, options: DecodeOptions) -> Findings:
     """Fit a read-out of each labelling to each layer, and score it on held-out images."""
     pictures = find_pictures(layers, "decode")
     tasks = [_task(by, layers, pictures, options) for by in options.by]
-    bar = progress.bar(
-        gram_matrices(layers), total=len(layers.with_matrices), desc="Decoding", bar_format=progress.SHARE
-    )
-    for key, gram in ((key, gram) for key, gram in bar if gram is not None):
-        for task in tasks:
-            task.read_out(key, gram)
+    read_out_every_layer(layers, tasks, "Decoding")
     regrouped = [_with_sources_apart(task, layers, pictures, options) for task in tasks]
     return Findings(
         scores=[_scores(task, rows, options) for task, rows in zip(tasks, regrouped, strict=True)],
@@ -115,7 +88,7 @@ def _task(by: str, layers: Layers, pictures: Integers, options: DecodeOptions) -
     check_classes_are_trained(held, by, labelling, options)
     if untested := [names[k] for k in np.setdiff1d(labels, labels[held.split.folds >= 0])]:
         notify(f"The test set lacks these values of {by}, so the accuracy is a mean over the others: {some(untested)}.")
-    return _Task(by, names, labels, held, {}, {}, {})
+    return _Task(labels, held, partial(balanced_accuracy, labels=labels, split=held.split), by=by, names=names)
 
 
 def _with_sources_apart(task: _Task, layers: Layers, pictures: Integers, options: DecodeOptions) -> list[Row]:
@@ -175,9 +148,7 @@ def _scores(task: _Task, regrouped: Sequence[Row], options: DecodeOptions) -> Sc
         references=[Reference("Chance", 1 / n_classes)],
         best_at=f"tells the values of {task.by} apart best at",
         notes=notes,
-        held_out=held_out_in_folds(
-            task.estimates, {m: task.accuracy(folds) for m, folds in task.chosen.items()}, options.seed
-        ),
+        held_out=task.held_out(options.seed),
     )
 
 

@@ -1,14 +1,21 @@
-"""What the analyses that fit a read-out share: the layers' Gram matrices, and which images are copies."""
+"""What the analyses that fit a read-out share: Gram matrices, copies of images, and a classifier for each layer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from invariscope.analysis.holding_out import HoldOut
 from invariscope.errors import InputError, counted, notify, some
+from invariscope.io import progress
 from invariscope.stats import ridge
+from invariscope.stats.accuracy import ClassifiedFold, classify, predictions_of
 from invariscope.stats.arrays import Floats, Integers
+from invariscope.stats.choosing import BestInEachFold
+from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
 from invariscope.study.layers import Layers
+from invariscope.study.ranking import held_out_in_folds
 
 
 def gram_matrices(layers: Layers) -> Iterator[tuple[Key, Floats | None]]:
@@ -40,3 +47,41 @@ def find_pictures(layers: Layers, analysis: str) -> Integers:
             f"{some(copies, 3)}."
         )
     return pictures
+
+
+@dataclass
+class Classifiers:
+    """The classifiers of one labelling, one for each layer that has been read out so far."""
+
+    labels: Integers
+    """The class of each image of `held`. The predictions cover the same images."""
+    held: HoldOut
+    accuracy: Callable[[Mapping[int, ClassifiedFold]], Estimate]
+    """Estimates the accuracy of some folds' predictions."""
+    is_balanced: bool = True
+    """Whether that accuracy is a mean over the classes, and not over the images."""
+    predictions: dict[Key, Integers] = field(default_factory=dict)
+    estimates: dict[Key, Estimate] = field(default_factory=dict)
+    _chosen: dict[str, BestInEachFold[ClassifiedFold]] = field(default_factory=dict)
+
+    def read_out(self, key: Key, gram: Floats) -> None:
+        """Fit one layer, whose Gram matrix covers all the run's images, in every fold."""
+        images, split = self.held.images, self.held.split
+        folds = classify(gram[np.ix_(images, images)], self.labels, split, self.is_balanced)
+        self.predictions[key], self.estimates[key] = predictions_of(folds, split), self.accuracy(folds)
+        for fold, fit in folds.items():
+            self._chosen.setdefault(key.model, BestInEachFold()).offer(fold, fit, fit.error)
+
+    def held_out(self, seed: int) -> dict[str, Estimate]:
+        """Estimate each model's accuracy when its layer is chosen within each fold, on the training images."""
+        chosen = {model: self.accuracy(folds) for model, folds in self._chosen.items()}
+        return held_out_in_folds(self.estimates, chosen, seed)
+
+
+def read_out_every_layer(layers: Layers, labellings: Sequence[Classifiers], activity: str) -> None:
+    """Fit the classifiers of each labelling to each layer, with a progress bar that names the activity."""
+    grams = gram_matrices(layers)
+    for key, gram in progress.bar(grams, total=len(layers.with_matrices), desc=activity, bar_format=progress.SHARE):
+        if gram is not None:
+            for classifiers in labellings:
+                classifiers.read_out(key, gram)
