@@ -9,7 +9,7 @@ from helpers import save_images
 
 import invariscope
 from invariscope import InputError, Notice
-from invariscope.analysis.behaviour import BehaviourOptions
+from invariscope.analysis.behaviour.task import BehaviourOptions
 from invariscope.brain.trials import read_trials
 from invariscope.config.fields import check
 from invariscope.study.matching import Matcher

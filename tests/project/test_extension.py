@@ -14,7 +14,7 @@ import scipy.stats
 import torch
 import toy_measure
 import yaml
-from helpers import CNN, TESTS, close
+from helpers import CNN, ROOT, TESTS, close
 from toy_job import Squares, record_in
 
 import invariscope
@@ -65,8 +65,9 @@ def test_the_manual_shows_the_toy_analysis_as_it_is():
 
 def test_analyses_publishing_and_commands_compare_no_measures_name():
     names = set(MEASURES) - {"features"}  # which is also the name of a column
-    paths = [*TESTS.parent.glob("invariscope/analysis/**/*.py"), *TESTS.parent.glob("invariscope/[cp][li][ip]*/*.py")]
-    assert {path.parent.name for path in paths} == {"analysis", "compare", "cli", "pipeline"}
+    paths = [path for room in ("analysis", "cli", "pipeline") for path in (ROOT / "invariscope" / room).glob("*.py")]
+    paths += ROOT.glob("invariscope/analysis/*/*.py")
+    assert {path.parent.name for path in paths} == {"analysis", "behaviour", "compare", "cli", "pipeline"}
     for path in paths:
         nodes = list(ast.walk(ast.parse(path.read_text())))
         named = {node.value for node in nodes if isinstance(node, ast.Constant)}

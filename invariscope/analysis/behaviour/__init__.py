@@ -1,0 +1,156 @@
+"""`invariscope behaviour`: whether a network decides as people do, at its output and at each layer's read-out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from invariscope.analysis import holding_out
+from invariscope.analysis.against import partners
+from invariscope.analysis.base import Analysis, Findings
+from invariscope.analysis.behaviour.details import bias_by_class, disagreements, subject_rows
+from invariscope.analysis.behaviour.scores import scores_of_outputs, scores_of_read_outs
+from invariscope.analysis.behaviour.task import BehaviourOptions, Task, make_task
+from invariscope.analysis.holding_out import HoldOut
+from invariscope.analysis.readouts import find_pictures
+from invariscope.errors import InputError, counted, notify, some
+from invariscope.io.names import not_among, positions_among
+from invariscope.report.behaviour import answer_of, bias_topic
+from invariscope.stats import ridge
+from invariscope.stats.arrays import Integers
+from invariscope.store.records import Key
+from invariscope.study.decisions import decisions_of, has_decisions
+from invariscope.study.labellings import Labelling
+from invariscope.study.layers import Layers
+from invariscope.study.models import SavedModel
+from invariscope.study.scores import Scores
+
+
+def behaviour(layers: Layers, options: BehaviourOptions) -> Findings:
+    """Score the networks' own decisions and their layers' read-outs, beside people's."""
+    labelling = layers.labellings.get("--by", options.by)
+    held, has_read_outs = _hold_out(layers, options, labelling)
+    own = _own_decisions(layers, options, labelling.names, has_read_outs)
+    task = make_task(
+        layers, options, held, labelling, list(dict.fromkeys(n for names, _ in own.values() for n in names))
+    )
+    decided = {
+        key: np.array(positions_among(classes, task.classes))[chosen][held.images]
+        for key, (classes, chosen) in own.items()
+    }
+    scores = scores_of_outputs(task, decided) if decided else []
+    scores += scores_of_read_outs(task, layers) if has_read_outs else []
+    by_class = bias_by_class(task, decided) if options.conflict else []
+    return Findings(
+        scores,
+        contrasts=[each for each in scores if _can_be_paired(each, layers.models, options)] or scores,
+        tables={
+            "subjects": subject_rows(task),
+            "bias_by_class": by_class,
+            "folds": held.rows(layers) if has_read_outs else [],
+        },
+        topics=lambda: [bias_topic(by_class, layers.models, options.by), *disagreements(task, decided, layers)],
+        answer=answer_of(scores, layers.models, options.by, options.conflict, held.what),
+        methods=_methods(task, has_read_outs),
+        citations=[
+            *(["geirhos2020beyond"] if task.people else []),
+            *(["geirhos2019imagenet"] if options.conflict else []),
+            *(holding_out.references_for(options) if has_read_outs else []),
+        ],
+        facts=task.people.facts if task.people else (),
+    )
+
+
+def _hold_out(layers: Layers, options: BehaviourOptions, labelling: Labelling) -> tuple[HoldOut, bool]:
+    """Settle which images are scored and how they are held out, and say whether the layers can be read out.
+
+    Where they cannot, the networks' own decisions are still scored.
+    """
+    has_own, images = any(map(has_decisions, layers.models)), np.arange(len(layers.run.ids))
+    plain = holding_out.without_read_out(layers, options, np.where(labelling.codes >= 0, images, -1), labelling.codes)
+    if not (layers.with_matrices and layers.have_image_matrices):
+        if not has_own:
+            raise InputError(
+                "behaviour needs a network's decisions, or its layers' N×N matrices. Make the runs with --measures "
+                "decisions, or with --measures correlation."
+            )
+        if any(run.has_matrices for run in layers.runs):
+            notify("The layers are left out, since only some of the runs have N×N matrices.")
+        return plain, False
+    try:
+        if len(labelling.names) < 2:
+            raise InputError(f"--by {options.by} has one value, so there is nothing to read out. Choose another.")
+        pictures = np.where(labelling.codes >= 0, find_pictures(layers, "a read-out"), -1)
+        held = holding_out.hold_out(layers, options, pictures, labelling.codes)
+        holding_out.check_classes_are_trained(held, options.by, labelling, options)
+    except InputError as error:
+        if not has_own or "folds" in options.model_fields_set:
+            raise
+        notify(f"The layers are left out, and only the networks' own decisions are scored. {error}")
+        return plain, False
+    return held, True
+
+
+def _own_decisions(
+    layers: Layers, options: BehaviourOptions, labels: Sequence[str], has_read_outs: bool
+) -> dict[Key, tuple[list[str], Integers]]:
+    """Read each network's classes, and the position among them of its decision on each image of the first run."""
+    found, reasons = {}, []
+    for model in filter(has_decisions, layers.models):
+        key, classes, chosen = decisions_of(model, layers.run.ids)
+        if lacking := not_among(labels, classes):
+            reasons.append(
+                f"{model.label} has no class for these values of {options.by}: {some(lacking)}. Its classes are "
+                f"{some(classes)}. Make the run with --classes that has them."
+            )
+        elif (chosen < 0).any():
+            reasons.append(f"{model.label} has no decision on some images, since its outputs are not finite.")
+        else:
+            found[key] = classes, chosen
+    if not found and not has_read_outs:
+        raise InputError(reasons[0])
+    for reason in reasons:
+        notify(f"A network's own decisions are left out: {reason}")
+    return found
+
+
+def _can_be_paired(scores: Scores, models: Sequence[SavedModel], options: BehaviourOptions) -> bool:
+    """Say whether `--against` and `--against-layer` name a partner for any of these scores."""
+    try:
+        return bool(partners(scores.merits, models, options))
+    except InputError:
+        return False
+
+
+def _methods(task: Task, has_read_outs: bool) -> list[str]:
+    """Describe the statistics and the read-outs for the methods paragraph."""
+    options, sentences = task.options, [f"Accuracy was the share of images whose decision was their {task.options.by}."]
+    if task.people:
+        sentences.append(
+            "Error consistency was Cohen's κ between the right and wrong answers of a network and of each of "
+            f"{counted(len(task.people.subjects), 'subject')} (Geirhos, Meding and Wichmann, 2020), within each of "
+            f"{counted(task.people.n_conditions, 'condition')}, and then averaged. No response was a wrong one."
+        )
+    if options.conflict:
+        sentences.append(
+            f"Among images whose {options.by} and {options.conflict} differed, the bias was the share of decisions "
+            f"that followed {options.by}, of those that followed either (Geirhos et al., 2019)."
+        )
+    sentences.append(
+        f"The 95% intervals come from a jackknife over the {holding_out.generalises_over(options)}."
+        + " Those of κ add the variance between subjects, as a two-way random-effects model does." * bool(task.people)
+    )
+    if has_read_outs:
+        sentences += [
+            f"A layer's decisions were the held-out predictions of a linear read-out of {options.by}, in which every "
+            "class weighed the same.",
+            *holding_out.methods_sentences(task.held, options, is_stratified=True),
+            ridge.METHODS,
+            "For the ranking, a layer was chosen within each fold for accuracy, and otherwise on random halves of the "
+            "images, and scored on the others.",
+        ]
+    elif options.test:
+        sentences.append(f"We scored {task.held.what}.")
+    return sentences
+
+
+BEHAVIOUR = Analysis("behaviour", BehaviourOptions, behaviour, files=["behaviour.csv", "subjects.csv"])

@@ -1,0 +1,60 @@
+"""The results by subject, by class and by image, which stand beside the scores."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from invariscope.analysis.behaviour.task import Task
+from invariscope.io.frames import Row
+from invariscope.report.behaviour import disagreement_topic
+from invariscope.report.charts import Topic
+from invariscope.stats.agreement import mean_of_defined
+from invariscope.stats.arrays import Integers
+from invariscope.store.records import Key
+from invariscope.study.layers import Layers
+
+
+def subject_rows(task: Task) -> list[Row]:
+    """List each subject's own values. Their κ is the mean of that with each other subject."""
+    if not task.people:
+        return []
+    rows: list[Row] = []
+    for n, (name, n_trials) in enumerate(
+        zip(task.people.subjects, np.bincount(task.people.trials.subject), strict=True)
+    ):
+        own = {statistic: mean_of_defined(np.ravel(values[n])) for statistic, values in task.of_people.items()}
+        rows.append(
+            {"subject": name, "n_trials": int(n_trials)} | {s: None if np.isnan(v) else v for s, v in own.items()}
+        )
+    return rows
+
+
+def bias_by_class(task: Task, decided: Mapping[Key, Integers]) -> list[Row]:
+    """List each network's bias on the images of each class, beside people's."""
+    images, rows = np.arange(len(task.right)), list[Row]()
+    for label in np.unique(task.right[task.is_scored & (task.other >= 0)]):
+        people = np.nan
+        if task.people and (own := task.right[task.people.trials.image] == label).any():
+            subjects, shown, _, responses = (column[own] for column in task.people.trials)
+            people = mean_of_defined(task.bias(shown, responses, subjects).values())
+        for key, decisions in decided.items():
+            tally = task.bias(images[task.right == label], decisions[task.right == label])
+            values = {"bias": float(tally.values()[0]), "n_decisions": int(tally.counts[:, 0].sum())}
+            rows.append(
+                {"model": key.model, "class": task.classes[label]}
+                | values
+                | {"people": people if task.people else None}
+            )
+    return rows
+
+
+def disagreements(task: Task, decided: Mapping[Key, Integers], layers: Layers) -> list[Topic]:
+    """Show the images on which each network and people disagree most, if there are trials."""
+    if not task.people:
+        return []
+    shown = task.people.trials.image
+    with np.errstate(invalid="ignore"):
+        people = np.bincount(shown, task.were_right, len(task.right)) / np.bincount(shown, minlength=len(task.right))
+    names = np.array(task.classes, object)
+    answers = {key.model: names[decisions] for key, decisions in decided.items()}
+    return [disagreement_topic(layers, task.held.images, names[task.right], answers, people)]

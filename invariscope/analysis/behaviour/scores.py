@@ -1,0 +1,132 @@
+"""Accuracy, error consistency and bias, of the networks' own decisions and of each layer's read-out."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from invariscope.analysis import holding_out
+from invariscope.analysis.behaviour.task import Task
+from invariscope.analysis.readouts import Classifiers, read_out_every_layer
+from invariscope.errors import notify
+from invariscope.stats import agreement
+from invariscope.stats.accuracy import ClassifiedFold, predictions_of
+from invariscope.stats.agreement import Tally, mean_of_defined
+from invariscope.stats.arrays import Integers
+from invariscope.stats.choosing import halves
+from invariscope.stats.estimates import Estimate, Refits
+from invariscope.store.records import Key
+from invariscope.study.decisions import DECISIONS
+from invariscope.study.layers import Layers
+from invariscope.study.ranking import held_out_by_halves
+from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
+
+_TABLE = ScoreTable(
+    "behaviour",
+    "Decisions of each layer's read-out",
+    "A read-out is told the right answers for images like these, and the network was not. So compare the layers with "
+    "each other, and not with the network's own decisions.",
+    columns=(*Key._fields, "depth", "statistic", "score", "ci_low", "ci_high", "people", "kappa_max"),
+    menu="Statistic",
+    ceiling="kappa_max",
+    has_own_answer=True,
+)
+
+
+def scores_of_outputs(task: Task, decided: Mapping[Key, Integers]) -> list[Scores]:
+    """Score each network's own decisions. No layer is chosen, so the ranking takes these scores as they are."""
+    scores = []
+    for statistic in task.statistics:
+        estimates = {key: _estimate(task, statistic, task.tally(statistic, each)) for key, each in decided.items()}
+        by_model = {key.model: estimate for key, estimate in estimates.items()}
+        scores.append(_as_scores(task, statistic, estimates, decided, by_model))
+    return scores
+
+
+def scores_of_read_outs(task: Task, layers: Layers) -> list[Scores]:
+    """Fit `decode`'s read-out to each layer, and score its held-out predictions."""
+    classifiers = Classifiers(task.right, task.held, partial(_accuracy_of_folds, task), is_balanced=False)
+    read_out_every_layer(layers, [classifiers], "Reading out")
+    held_out = classifiers.held_out(task.options.seed)
+    scores = [_as_scores(task, "accuracy", classifiers.estimates, classifiers.predictions, held_out)]
+    if task.people:
+        scores.append(_of_predictions(task, "kappa", classifiers.predictions))
+    if task.options.conflict and not task.options.test:
+        notify("The layers have no bias, since a read-out learns the cue that it is told to. --test trains on others.")
+    elif task.options.conflict:
+        scores.append(_of_predictions(task, "bias", classifiers.predictions))
+        if (task.other[~task.is_scored] >= 0).any():
+            notify(f"Conflicting images train the read-outs too, which teaches them to follow {task.options.by}.")
+    return scores
+
+
+def _accuracy_of_folds(task: Task, folds: Mapping[int, ClassifiedFold]) -> Estimate:
+    """Estimate the accuracy of these folds' predictions, with what the training images add to its variance."""
+    estimate = _estimate(task, "accuracy", task.tally("accuracy", predictions_of(folds, task.held.split)))
+    refits = map(Refits.total, zip(*(fold.refits for fold in folds.values()), strict=True))
+    ways = zip((estimate, *estimate.crossed), refits, strict=True)
+    return Estimate.in_all_ways([way._replace(refits=of_way) for way, of_way in ways])
+
+
+def _of_predictions(task: Task, statistic: str, predictions: Mapping[Key, Integers]) -> Scores:
+    """Estimate one statistic for each layer's read-out. For the ranking, a layer is chosen on half of the images."""
+    split, seed = task.held.split, task.options.seed
+    masks = halves(int(split.units[0].groups.max()) + 1, seed)
+    estimates, on_halves = {}, {}
+    for key, decisions in predictions.items():
+        tally = task.tally(statistic, decisions)
+        estimates[key], on_halves[key] = _estimate(task, statistic, tally), tally.on_halves(split, masks)
+    held_out = held_out_by_halves(estimates, on_halves, seed)
+    return _as_scores(task, statistic, estimates, predictions, held_out)
+
+
+def _estimate(task: Task, statistic: str, tally: Tally) -> Estimate:
+    """Estimate a statistic from its tally. Accuracy and bias are shares, whose intervals have Wilson's form."""
+    return tally.estimate(task.held.split) if statistic == "kappa" else agreement.estimate_share(tally, task.held.split)
+
+
+def _as_scores(
+    task: Task,
+    statistic: str,
+    estimates: Mapping[Key, Estimate],
+    decided: Mapping[Key, Integers],
+    held_out: Mapping[str, Estimate | None],
+) -> Scores:
+    """Hand over the estimates of one statistic, beside people's value.
+
+    Args:
+        task: what was asked.
+        statistic: its name in the table.
+        estimates: those of either all networks' outputs or all layers' read-outs.
+        decided: the decisions that the estimates are of.
+        held_out: each model's score for the ranking.
+    """
+    options, are_outputs = task.options, next(iter(estimates)).features == DECISIONS
+    described = {
+        "accuracy": Statistic("accuracy", 0, 1),
+        "kappa": Statistic("error consistency (κ)", -1, 1),
+        "bias": Statistic(f"bias towards {options.by}", 0, 1),
+    }
+    people = mean_of_defined(task.of_people.get(statistic, np.array([])))
+    has_subjects = statistic == "kappa" and task.people and len(task.people.subjects) > 1
+    return Scores(
+        _TABLE,
+        described[statistic],
+        estimates,
+        f"new {'subjects and ' if has_subjects else ''}{holding_out.generalises_over(options)}",
+        group=statistic,
+        cells={"statistic": statistic, "people": None if np.isnan(people) else people, "kappa_max": None},
+        details={key: {"kappa_max": _highest_kappa(task, decided[key])} for key in estimates if statistic == "kappa"},
+        references=[] if np.isnan(people) else [Reference("People", people)],
+        ranked_as=statistic if are_outputs else f"{statistic} of the read-outs",
+        held_out=held_out,
+    )
+
+
+def _highest_kappa(task: Task, decisions: Integers) -> float:
+    """Compute the highest κ that the accuracies of an observer and of the subjects allow."""
+    assert task.people
+    is_right = decisions == task.right
+    return float(
+        agreement.error_consistency(task.people.trials, task.were_right, is_right, at_most=True).values().mean()
+    )
