@@ -13,6 +13,7 @@ from helpers import LABELS, ROOT, S4, SHARED, save_images
 from hypothesis import settings
 from lightning.pytorch.utilities import rank_zero_only
 from mirror import copies_in, serving
+from processes import on_ranks
 
 import invariscope
 from invariscope.cli import main
@@ -110,8 +111,19 @@ def undrawn(monkeypatch):
 
 @pytest.fixture
 def run(tmp_path, undrawn):
+    """`invariscope.run` on the CPU, into a new folder. With `ranks`, so many processes share it, as under torchrun."""
     folders = (tmp_path / f"run{n}" for n in itertools.count())
-    return lambda **options: invariscope.run(**{"out": next(folders), "accelerator": "cpu"} | options)
+
+    def call(ranks=1, **options):
+        options = {"out": next(folders), "accelerator": "cpu"} | options
+        if ranks == 1:
+            return invariscope.run(**options)
+        paths = on_ranks(ranks, lambda: invariscope.run(**options | {"no_figures": True}).path)
+        results = invariscope.load(paths[0])
+        assert results.info["world_size"] == ranks
+        return results
+
+    return call
 
 
 @pytest.fixture

@@ -43,12 +43,12 @@ def coverage(n_studies, truth=None, seed=0, **design):
     return values.mean(), values.std() / n_studies**0.5, np.mean((lows <= target) & (target <= highs))
 
 
-def published(shared, name, aggregate, devices, out):
-    """Give our scores and people's values on one of the published sets, and those that are expected."""
+def published(shared, name, aggregate, measure, out):
+    """Give our scores and people's values on a published set, and the expected ones. `measure` makes the run."""
     folder = shared / "behaviour"
     stimuli = folder / ("conflict.csv" if name == "conflict" else name)
-    how = {"measures": "decisions", "classes": "imagenet16", "aggregate": aggregate, "devices": devices}
-    run = invariscope.run(
+    how = {"measures": "decisions", "classes": "imagenet16", "aggregate": aggregate}
+    run = measure(
         model="timm/resnet50.tv_in1k", stimuli=stimuli, accelerator="cpu", no_figures=True, out=out / "run", **how
     )
     labels = {"by": "shape", "conflict": "texture", "groups": ["shape_source", "texture_source"]}

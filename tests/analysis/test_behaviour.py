@@ -1,6 +1,7 @@
 """`behaviour`: its statistics against scikit-learn and the published values, its ranking, and its refusals."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import observers
@@ -210,9 +211,9 @@ def test_a_run_needs_decisions_with_the_right_classes_or_matrices(run, photos, t
         invariscope.behaviour(run(**how, measures="decisions"), out=tmp_path / "b")
 
 
-@pytest.mark.parametrize(("name", "aggregate", "devices"), [("silhouettes", "mean", 1), ("conflict", "max", 2)])
-def test_the_published_sets(shared, hub, run, tmp_path, name, aggregate, devices):
+@pytest.mark.parametrize(("name", "aggregate", "ranks"), [("silhouettes", "mean", 1), ("conflict", "max", 2)])
+def test_the_published_sets(shared, hub, run, tmp_path, name, aggregate, ranks):
     """benchmarks/error_consistency.py has every set, aggregate and number of processes."""
     hub("timm/resnet50.tv_in1k")
-    found, expected = observers.published(shared, name, aggregate, devices, tmp_path)
+    found, expected = observers.published(shared, name, aggregate, partial(run, ranks), tmp_path)
     close(found, expected, 1e-4)

@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import pickle
 import re
 import runpy
-import subprocess
-import sys
+from functools import partial
 
 import lightning
 import nets
@@ -15,7 +13,8 @@ import pandas as pd
 import pytest
 import reference
 import torch
-from helpers import LABELS, QUIET, ROOT, TESTS, close
+from helpers import LABELS, QUIET, ROOT, close
+from processes import Forked, on_ranks, values_of
 from sklearn.metrics import calinski_harabasz_score
 from torchmetrics import MeanMetric, Metric
 from torchmetrics.clustering import CalinskiHarabaszScore
@@ -82,15 +81,10 @@ def test_every_measure_has_a_callback_that_equals_the_command(run, photos, name)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "strategy"), [("cnn", "ddp"), ("vit", "ddp_spawn")])
-def test_the_same_on_two_processes_with_an_odd_number_of_images(run, photos, tmp_path, name, strategy):
-    (tmp_path / "script.py").write_text(
-        f"import os, pickle, sys; sys.path += {[str(TESTS), str(TESTS / 'callbacks')]}; import test_library\n"
-        "if __name__ == '__main__':\n"
-        f"    found = test_library.measure_everything({name!r}, {str(photos)!r}, devices=2, strategy={strategy!r})\n"
-        "    pickle.dump(found, open(os.environ.get('LOCAL_RANK', '0'), 'wb'))"
-    )
-    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, timeout=240)
-    equal_the_command(pickle.loads((tmp_path / "0").read_bytes()), run, name, photos)
+def test_the_same_on_two_processes_with_an_odd_number_of_images(run, photos, name, strategy):
+    measure = partial(measure_everything, name, photos, devices=2, strategy=strategy)
+    found = on_ranks(2, measure) if strategy == "ddp" else values_of([Forked(measure)])
+    equal_the_command(found[0], run, name, photos)
 
 
 RESNET, VIT = "timm/resnet18.a1_in1k", "hf/google/vit-base-patch16-224"
@@ -109,10 +103,10 @@ def test_the_program_that_opens_the_manual(run, photos, hub, tmp_path, model, la
         program + saving + "pathlib.Path(str(trainer.global_rank)).write_text(json.dumps(found))"
     )
     (tmp_path / "images").symlink_to(photos)
-    if devices > 1:
-        subprocess.run([sys.executable, "program.py"], cwd=tmp_path, check=True, timeout=400)
-    else:
-        with contextlib.chdir(tmp_path):
+    with contextlib.chdir(tmp_path):
+        if devices > 1:
+            on_ranks(devices, lambda: len(runpy.run_path("program.py")))
+        else:
             runpy.run_path("program.py")
     history, matrix = json.loads((tmp_path / "0").read_text())
     results = run(model=model, size=128, stimuli=photos, features=["pooled", "raw"])

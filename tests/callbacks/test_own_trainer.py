@@ -1,6 +1,4 @@
 import re
-import subprocess
-import sys
 
 import lightning
 import nets
@@ -8,7 +6,8 @@ import numpy as np
 import pytest
 import reference
 import torch
-from helpers import QUIET, ROOT, TESTS, Listened, close
+from helpers import QUIET, ROOT, Listened, close
+from processes import Forked, values_of
 
 from invariscope import InputError, Notice
 from invariscope.callbacks import CorrelationCallback, InvarianceCallback, VarianceCallback
@@ -143,22 +142,18 @@ def test_a_resumed_fit_has_every_epoch(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["ddp_notebook", "ddp_spawn"])
-def test_results_come_back_from_forked_and_spawned_processes(tmp_path, strategy):
-    script = f"""
-from test_own_trainer import *
-if __name__ == "__main__":
-    module = Listened()
-    callback, layers = watching(module.network), find_layers(module.network, (16, 16), "conv1")
-    matrices = CorrelationCallback(module.network, layers, n_images=8, features=["raw"])
-    trainer = lightning.Trainer(max_epochs=2, devices=2, strategy={strategy!r}, callbacks=[callback, matrices], **QUIET)
-    trainer.fit(module, LOADER, LOADER)
-    assert [row["epoch"] for row in callback.history] == [0, 1]
-    close(matrices.matrices["raw", "conv1"], np.corrcoef(module.network.conv1(IMAGES).detach().flatten(1)))
-    last_is_right(callback, module.network)
-"""
-    (tmp_path / "script.py").write_text(f"import sys; sys.path += {[str(TESTS), str(TESTS / 'callbacks')]}\n{script}")
-    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=240)
-    assert done.returncode == 0, done.stderr
+def test_results_come_back_from_forked_and_spawned_processes(strategy):
+    def fit():
+        module = Listened()
+        callback, layers = watching(module.network), find_layers(module.network, (16, 16), "conv1")
+        matrices = CorrelationCallback(module.network, layers, n_images=8, features=["raw"])
+        trainer = lightning.Trainer(max_epochs=2, devices=2, strategy=strategy, callbacks=[callback, matrices], **QUIET)
+        trainer.fit(module, LOADER, LOADER)
+        close(matrices.matrices["raw", "conv1"], np.corrcoef(module.network.conv1(IMAGES).detach().flatten(1)))
+        last_is_right(callback, module.network)
+        return [row["epoch"] for row in callback.history]
+
+    assert values_of([Forked(fit)]) == [[0, 1]]
 
 
 @pytest.mark.parametrize("width", [30, 9000])

@@ -1,16 +1,18 @@
 """Several processes, launchers and signals. Each start of Lightning takes seconds, so each test checks much."""
 
 import os
+import resource
 import signal
-import socket
 import subprocess
 import sys
 
 import psutil
 import pytest
 from helpers import CNN, COMMAND, TESTS, same_results
+from processes import Forked, command, free_port, values_of
 
 import invariscope
+from invariscope.callbacks import FigureLogger
 
 pytestmark = pytest.mark.slow
 
@@ -26,12 +28,6 @@ def flags(**options):
     return ["--accelerator", "cpu", *(str(word) for pair in pairs for word in pair)]
 
 
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return str(listener.getsockname()[1])
-
-
 def finish(processes):
     try:
         printed = [process.communicate(timeout=240)[0] for process in processes]
@@ -42,22 +38,31 @@ def finish(processes):
     return printed
 
 
-def start(command, **environment):
+def start(words, **environment):
     return subprocess.Popen(
-        command, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        words, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
 
 
 def test_three_processes_with_uneven_shards_in_a_one_task_slurm_job(run, photos, tmp_path):
     options = {"model": CNN, "weights": ["pretrained", "random"], "stimuli": photos, "size": 200, "layers": ["relu*"]}
     options |= {"features": "raw", "categories": ["a", "b"]}
-    finish([start([*COMMAND, *flags(**options, devices=3, memory="14MB", out=tmp_path / "out")], **SLURM)])
+    finish(
+        [start([*COMMAND, *flags(**options, devices=3, memory="14MB", out=tmp_path / "out"), "--no-figures"], **SLURM)]
+    )
     results = invariscope.load(tmp_path / "out")
     assert (results.info["world_size"], len(results.ids)) == (3, 5) and results.info["plan"][CNN]["passes"] > 1
     same_results(results, run(**options))
 
 
-def test_a_rank_without_images_from_a_script_with_no_main_guard(run, photos, tmp_path):
+def test_a_rank_without_images(run, photos):
+    options = {"model": CNN, "stimuli": photos, "size": 17, "categories": ["a"], "features": "raw"}
+    results = run(ranks=3, **options)
+    assert len(results.ids) == 2
+    same_results(results, run(**options))
+
+
+def test_a_script_with_no_main_guard(run, photos, tmp_path):
     options = {"stimuli": str(photos), "size": 17, "categories": ["a"], "layers": "conv", "features": "raw"}
     script = f"""
 import invariscope, torch
@@ -72,12 +77,12 @@ torch.manual_seed(0)
 net = Net()
 invariscope.run(model=net, **{options}, **options)
 """
-    where = {"devices": 3, "accelerator": "cpu", "out": str(tmp_path / "three")}
+    where = {"devices": 2, "accelerator": "cpu", "no_figures": True, "out": str(tmp_path / "two")}
     (printed,) = finish([start([sys.executable, "-c", f"options = {where}\n{script}"])])
     assert printed.count("side effect") == 1 and printed.count("Invariance needs") == 1
     exec(script, {"options": {"out": tmp_path / "one"}, "__name__": "script"})
-    results = invariscope.load(tmp_path / "three")
-    assert (results.info["world_size"], len(results.ids)) == (3, 2)
+    results = invariscope.load(tmp_path / "two")
+    assert (results.info["world_size"], len(results.ids)) == (2, 2)
     same_results(results, invariscope.load(tmp_path / "one"))
 
 
@@ -91,7 +96,7 @@ def test_two_nodes_under_torchrun_add_their_category_sums(run, photos, tmp_path)
         "--master-addr=127.0.0.1",
         f"--master-port={free_port()}",
     ]
-    arguments = [COMMAND[1], *flags(**options, num_nodes=2, out=tmp_path / "out")]
+    arguments = [COMMAND[1], *flags(**options, num_nodes=2, out=tmp_path / "out"), "--no-figures"]
     printed = finish([start([*launcher, f"--node-rank={node}", *arguments]) for node in (0, 1)])
     results = invariscope.load(tmp_path / "out")
     assert (results.info["world_size"], results.info["num_nodes"]) == (2, 2)
@@ -103,8 +108,8 @@ def test_two_tasks_under_srun_slice_their_category_sums(run, photos, tmp_path):
     options = {"model": CNN, "stimuli": photos, "size": 201, "measures": "invariance", "features": "raw"}
     job = SLURM | {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS_PER_NODE": "2"}
     job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    command = [*COMMAND, *flags(**options, memory="14MB", out=tmp_path / "out")]
-    finish([start(command, **job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank}) for rank in "01"])
+    task = command(*flags(**options, memory="14MB", out=tmp_path / "out"), "--no-figures")
+    values_of([Forked(task, **job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank}) for rank in "01"])
     results = invariscope.load(tmp_path / "out")
     assert results.info["world_size"] == 2 and results.info["plan"][CNN]["passes"] > 1
     same_results(results, run(**options))
@@ -144,11 +149,14 @@ def test_a_killed_run_leaves_no_process_and_goes_on(run, photos, tmp_path, devic
 def test_a_disk_that_fills_inside_hdf5_gives_a_message_and_the_run_goes_on(run, tmp_path):
     """A limit on the size of files stands in for the disk: the passes fit, and the thumbnails do not."""
     options = {"model": "pixels", "size": 8, "out": tmp_path / "out"}
-    script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))\n"
-    script += "from invariscope.cli import main; raise SystemExit(main())"
-    process = start([sys.executable, "-Bc", script, "run", *flags(**options)])
-    printed = process.communicate(timeout=240)[0]
-    assert process.returncode == 2 and "Cannot write" in printed and "Traceback" not in printed
+
+    def on_a_full_disk():
+        sys.dont_write_bytecode = True
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+        command(*flags(**options))()
+
+    ended = Forked(on_a_full_disk).end()
+    assert ended.status == 2 and "Cannot write" in ended.printed and "Traceback" not in ended.printed
     assert [path.name for path in options["out"].iterdir()] == ["unfinished"]
     resumed = run(**options)
     assert resumed.info["plan"]["pixels"]["passes"] == 0
@@ -183,7 +191,7 @@ class Pictures(torch.utils.data.Dataset):
 net = Net(torch.nn.Conv2d(3, 4, 3))
 options = dict(model=net, stimuli=Pictures(), size=8, features="raw", accelerator="cpu")
 for n in (1, 2):
-    invariscope.run(**options, devices=n, out={str(tmp_path)!r} + f"/{{n}}")
+    invariscope.run(**options, devices=n, no_figures=n > 1, out={str(tmp_path)!r} + f"/{{n}}")
 """
     nbclient.NotebookClient(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)]), timeout=240).execute()
     one, two = (invariscope.load(tmp_path / name) for name in "12")
@@ -191,10 +199,10 @@ for n in (1, 2):
     same_results(two, one)
 
 
-def under_srun(command, count=2, **more):
+def under_srun(task, count=2, **more):
     """As `srun -n 2` starts them, with no --ntasks-per-node."""
     job = SLURM | {"SLURM_NTASKS": f"{count}", "SLURM_STEP_NUM_TASKS": f"{count}", "MASTER_PORT": free_port()} | more
-    return [start(command, **job | {"SLURM_PROCID": f"{rank}", "SLURM_LOCALID": f"{rank}"}) for rank in range(count)]
+    return [Forked(task, **job | {"SLURM_PROCID": f"{rank}", "SLURM_LOCALID": f"{rank}"}) for rank in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -205,26 +213,20 @@ def test_a_failure_on_one_rank_under_srun_ends_all_with_the_cause(photos, tmp_pa
     """The first rank is in the middle of a forward pass that would take minutes."""
     stimuli = tmp_path / "mistyped" if fault == "path" else photos
     options = flags(model=f"{TESTS / 'nets.py'}:failing_cnn", stimuli=stimuli, size=16, out=tmp_path / "out")
-    processes = under_srun([*COMMAND, *options], FAULT=fault)
-    try:
-        printed = [process.communicate(timeout=100)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert [process.returncode for process in processes] == statuses, printed
+    ended = [process.end(100) for process in under_srun(command(*options), FAULT=fault)]
+    printed = [each.printed for each in ended]
+    assert [each.status for each in ended] == statuses, printed
     assert cause in printed[0] and not any("Traceback" in text for text in printed)
 
 
 def test_a_disk_that_fills_while_drawing_gives_status_2_and_a_finished_run(s4, tmp_path):
-    script = """
-import resource, invariscope.callbacks.loggers as loggers
-loggers.FigureLogger.log_figure = lambda *arguments: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-from invariscope.cli import main; raise SystemExit(main())"""
-    process = start(
-        [sys.executable, "-Bc", script, "run", *flags(model="pixels", size=2, stimuli=s4, out=tmp_path / "out")]
-    )
-    printed = process.communicate(timeout=240)[0]
-    assert process.returncode == 2 and "numbers are saved" in printed and "Traceback" not in printed, printed
+    def filling_up():
+        sys.dont_write_bytecode = True
+        FigureLogger.log_figure = lambda *arguments: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        command(*flags(model="pixels", size=2, stimuli=s4, out=tmp_path / "out"))()
+
+    ended = Forked(filling_up).end()
+    assert ended.status == 2 and "numbers are saved" in ended.printed and "Traceback" not in ended.printed
     assert len(invariscope.load(tmp_path / "out").invariance) == 1
 
 

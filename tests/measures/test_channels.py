@@ -89,10 +89,10 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_every_column_for_a_cnn_and_a_vit(run, photos, devices):
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_every_column_for_a_cnn_and_a_vit(run, photos, ranks):
     how = {"measures": "channels", "transforms": TRANSFORMS, "batch_size": 4, "no_figures": True}
-    results = run(models=MODELS, stimuli=photos, devices=devices, **how)
+    results = run(models=MODELS, stimuli=photos, ranks=ranks, **how)
     check_run(results, photos, "cnn", nets.cnn, (18, 24))
     check_run(results, photos, "vit", nets.vit, 16)
     headers = [(results.path / f"{name}.csv").read_text().split("\n")[0] for name in ("channels", "channel_tolerance")]

@@ -59,10 +59,10 @@ def check(decisions, accuracy, probabilities):
 
 
 @pytest.mark.parametrize(
-    ("aggregate", "devices"), [("mean", 1), ("sum", 1), ("max", 1), pytest.param("mean", 2, marks=pytest.mark.slow)]
+    ("aggregate", "ranks"), [("mean", 1), ("sum", 1), ("max", 1), pytest.param("mean", 2, marks=pytest.mark.slow)]
 )
-def test_decisions_accuracy_and_consistency(run, photos, table, aggregate, devices):
-    how = {"classes": table, "aggregate": aggregate, "transforms": TRANSFORMS, "devices": devices, "no_figures": True}
+def test_decisions_accuracy_and_consistency(run, photos, table, aggregate, ranks):
+    how = {"classes": table, "aggregate": aggregate, "transforms": TRANSFORMS, "ranks": ranks, "no_figures": True}
     results = run(model=classifier(), size=16, stimuli=photos, measures="decisions", batch_size=4, **how)
     check(results.decisions, results.accuracy, expected(photos, aggregate))
     assert [(results.path / f"{name}.csv").read_text().split("\n")[0] for name in ("decisions", "accuracy")] == [

@@ -25,14 +25,14 @@ def check(results, label, layer, maps):
     close(rows[["frequency", "log_amplitude"]], spectrum(maps), 1e-4)
 
 
-@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_square_oblong_and_odd_maps_of_a_cnn_and_a_vit(run, photos, devices):
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_square_oblong_and_odd_maps_of_a_cnn_and_a_vit(run, photos, ranks):
     sizes = [(24, 24), (20, 44), (28, 28), (36, 20)]
     torch.manual_seed(0)
     vits = [VisionTransformer(size, 4, embed_dim=12, depth=1, num_heads=2, reg_tokens=2).eval() for size in sizes]
     models = [{"model": CNN, "size": size, "label": f"cnn{size}", "layers": ["pool", "conv2"]} for size in sizes]
     models += [{"model": vit, "size": size, "label": f"vit{size}"} for vit, size in zip(vits, sizes, strict=True)]
-    results = run(models=models, stimuli=photos, measures="spectrum", devices=devices, no_figures=True)
+    results = run(models=models, stimuli=photos, measures="spectrum", ranks=ranks, no_figures=True)
     for size, vit in zip(sizes, vits, strict=True):
         images = reference.pixels([photos / name for name in results.ids], size)
         maps = nets.cnn_activations(nets.cnn(), images)

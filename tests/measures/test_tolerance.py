@@ -90,7 +90,7 @@ OPTIONS |= {"transforms": ["shift:2", "noise:0.1", "phase:1", "scramble:2"], "sa
     [
         {"batch_size": 5},
         {"memory": "8MB"},
-        *(pytest.param({"devices": n, "memory": "8MB"}, marks=pytest.mark.slow) for n in (2, 3)),
+        *(pytest.param({"ranks": n, "memory": "8MB"}, marks=pytest.mark.slow) for n in (2, 3)),
     ],
 )
 def test_batches_passes_and_processes_change_nothing(run, how):

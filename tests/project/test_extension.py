@@ -1,8 +1,6 @@
 """A new analysis, a new measure and a new job each need their own file, and no change to any other."""
 
 import ast
-import subprocess
-import sys
 from functools import partial
 
 import nets
@@ -15,6 +13,7 @@ import torch
 import toy_measure
 import yaml
 from helpers import CNN, ROOT, TESTS, close
+from processes import on_ranks
 from toy_job import Squares, record_in
 
 import invariscope
@@ -118,13 +117,12 @@ def test_a_state_that_does_not_say_how_it_merges_is_refused(toy, run, photos, mo
 @pytest.mark.slow
 def test_a_concatenated_state_over_several_passes_and_two_processes(photos, tmp_path):
     options = {"model": CNN, "stimuli": str(photos), "size": 16, "measures": "toy", "gain": 2, "memory": "12MB"}
-    (tmp_path / "script.py").write_text(
-        f"import sys; sys.path.append({str(TESTS)!r}); import invariscope, toy_measure\n"
-        "invariscope.config.measures.MEASURES['toy'] = toy_measure.LISTING\n"
-        f"invariscope.run(**{options}, accelerator='cpu', no_figures=True, out='out')"
-    )
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    subprocess.run([*torchrun, "--nproc-per-node=2", "script.py"], cwd=tmp_path, check=True, timeout=240)
+
+    def with_toy():
+        invariscope.config.measures.MEASURES["toy"] = toy_measure.LISTING
+        invariscope.run(**options, accelerator="cpu", no_figures=True, out=tmp_path / "out")
+
+    on_ranks(2, with_toy)
     results = invariscope.load(tmp_path / "out")
     assert results.info["world_size"] == 2 and results.info["plan"][CNN]["passes"] == 3
     check_logits(results, photos, 2)
@@ -148,5 +146,6 @@ def test_a_job_is_locked_resumed_and_kept_apart_from_others(tmp_path, capsys, pi
 
 @pytest.mark.slow
 def test_a_job_runs_in_two_processes(tmp_path):
-    folder = launch(partial(Squares, 3), JobOptions(accelerator="cpu", devices=2, out=tmp_path / "out"))
+    options = JobOptions(accelerator="cpu", devices=2, out=tmp_path / "out")
+    folder, _ = on_ranks(2, lambda: launch(partial(Squares, 3), options))
     assert record_in(folder)["results"] == [[0, 0], [1, 1], [4, 0]]

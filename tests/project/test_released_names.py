@@ -2,10 +2,7 @@
 
 import importlib
 import inspect
-import json
 import re
-import subprocess
-import sys
 
 import lightning
 import nets
@@ -15,6 +12,7 @@ import reference
 import torch
 import yaml
 from helpers import LABELS, ROOT, TESTS, Listened, close
+from processes import on_ranks
 
 import invariscope
 from invariscope import Notice
@@ -121,16 +119,10 @@ def test_the_callbacks_equal_the_command(run, photos):
 
 
 @pytest.mark.slow
-def test_the_callbacks_equal_the_command_under_ddp(run, photos, tmp_path):
+def test_the_callbacks_equal_the_command_under_ddp(run, photos):
     paths = sorted(map(str, photos.glob("*/*.png")))
-    (tmp_path / "script.py").write_text(
-        f"import json, os, sys; sys.path += [{str(TESTS)!r}, {str(TESTS / 'project')!r}]; import test_released_names\n"
-        f"found = test_released_names.in_a_trainer({paths}, {AWKWARD}, devices=2, strategy='ddp')\n"
-        "json.dump(found, open(os.environ.get('LOCAL_RANK', '0'), 'w'))"
-    )
-    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, timeout=240)
-    for rank in "01":
-        equal_the_command(json.loads((tmp_path / rank).read_text()), run, paths, AWKWARD)
+    for found in on_ranks(2, lambda: in_a_trainer(paths, AWKWARD, devices=2, strategy="ddp")):
+        equal_the_command(found, run, paths, AWKWARD)
 
 
 def test_one_version_is_printed_recorded_and_cited(cli, capsys, pixels, s4):
