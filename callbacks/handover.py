@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -19,8 +19,23 @@ class Handover(Generic[T]):
     """
 
     def __init__(self, value: T) -> None:
-        self._value, self._owner = value, os.getpid()
-        self._file = Path(tempfile.mkdtemp(prefix="invariscope-"), "results")
+        self._value = value
+        self._take_ownership()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Give a copy the latest value."""
+        self._collect()
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Keep a worker's copy tied to its original. Any other copy, such as a user's, gets a file of its own."""
+        vars(self).update(state)
+        if os.getpid() == self._owner or not self._file.parent.is_dir():
+            self._take_ownership()
+
+    def _take_ownership(self) -> None:
+        """Make this process the one that values come back to, through a new folder that lasts as long as the object."""
+        self._owner, self._file = os.getpid(), Path(tempfile.mkdtemp(prefix="invariscope-"), "results")
         weakref.finalize(self, _remove, self._file.parent, self._owner)
 
     @property

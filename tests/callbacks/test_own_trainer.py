@@ -1,3 +1,4 @@
+import copy
 import re
 
 import lightning
@@ -154,6 +155,18 @@ def test_results_come_back_from_forked_and_spawned_processes(strategy):
         return [row["epoch"] for row in callback.history]
 
     assert values_of([Forked(fit)]) == [[0, 1]]
+
+
+@pytest.mark.slow
+def test_a_copy_of_a_callback_gets_its_own_results_from_other_processes():
+    def validate():
+        module = Listened()
+        original = watching(module.network)
+        module, copied = copy.deepcopy((module, original))
+        lightning.Trainer(devices=2, strategy="ddp_notebook", callbacks=[copied], **QUIET).validate(module, LOADER)
+        return len(original.history), len(copied.history)
+
+    assert values_of([Forked(validate)]) == [(0, 1)]
 
 
 @pytest.mark.parametrize("width", [30, 9000])
