@@ -64,7 +64,7 @@ def _frozen_imports() -> Iterator[Callable[[], None]]:
 
     PyTorch's first import makes a million lasting objects, and each full collection would walk them all.
     """
-    if not gc.isenabled() or gc.get_freeze_count() or "torch" in sys.modules:
+    if "torch" in sys.modules or not gc.isenabled() or gc.get_freeze_count():  # counting them is slow
         yield lambda: None
         return
 
