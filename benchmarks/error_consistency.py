@@ -9,11 +9,14 @@ import argparse
 import itertools
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import observers
+
+import invariscope
 
 DESIGNS = {
     "10 subjects, 160 images": {},
@@ -31,10 +34,11 @@ def simulated(studies):
 
 
 def published(shared):
-    for case in itertools.product(("silhouettes", "conflict"), ("mean", "max"), (1, 2)):
+    for name, aggregate, devices in itertools.product(("silhouettes", "conflict"), ("mean", "max"), (1, 2)):
         with tempfile.TemporaryDirectory() as out:
-            found, expected = observers.published(shared, *case, Path(out))
-        print(*case, f"largest error {abs(found - expected).max(axis=None):.1e}")
+            measure = partial(invariscope.run, devices=devices)
+            found, expected = observers.published(shared, name, aggregate, measure, Path(out))
+        print(name, aggregate, devices, f"largest error {abs(found - expected).max(axis=None):.1e}")
 
 
 if __name__ == "__main__":

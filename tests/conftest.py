@@ -17,12 +17,16 @@ from processes import on_ranks
 
 import invariscope
 from invariscope.cli import main
+from invariscope.report.figures import files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
-if "PYTEST_XDIST_WORKER" in os.environ:
-    torch.set_num_threads(1)
-    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_configure(config):
+    """Give each worker one thread, before it imports NumPy. More would spin while other workers need the cores."""
+    if getattr(config.option, "numprocesses", None):
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_collection_modifyitems(items):
@@ -152,3 +156,11 @@ def independent_of_earlier_tests(monkeypatch):
     """Each test starts from one seed, and leaves no rank behind that would silence the loggers of later tests."""
     torch.manual_seed(0)
     monkeypatch.setattr(rank_zero_only, "rank", 0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_pdfs():
+    """Embedding a TrueType font takes a third of a figure's time. The wheel's test checks that the product does it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(files._STYLE, "pdf.fonttype", 3)
+        yield

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 import re
 import runpy
 from functools import partial
@@ -52,6 +53,8 @@ def measure_everything(name, photos, **trainer):
         every[measure] = getattr(callbacks, f"{measure.capitalize()}Callback")(**views)
     every["metric"] = callbacks.MetricCallback(CalinskiHarabaszScore(), "ch", ["pooled"], with_categories=True)
     data = StimulusModule(photos, model.preprocessing, batch_size=5)
+    if trainer.get("strategy") == "ddp_fork":  # ddp_spawn differs only in that it pickles these
+        every, model, data = pickle.loads(pickle.dumps((every, model, data)))
     lightning.Trainer(callbacks=list(every.values()), **QUIET | trainer).test(model, data, verbose=False)
     return {name: (callback.history, callback.arrays) for name, callback in every.items()}
 
@@ -80,7 +83,7 @@ def test_every_measure_has_a_callback_that_equals_the_command(run, photos, name)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "strategy"), [("cnn", "ddp"), ("vit", "ddp_spawn")])
+@pytest.mark.parametrize(("name", "strategy"), [("cnn", "ddp"), ("vit", "ddp_fork")])
 def test_the_same_on_two_processes_with_an_odd_number_of_images(run, photos, name, strategy):
     measure = partial(measure_everything, name, photos, devices=2, strategy=strategy)
     found = on_ranks(2, measure) if strategy == "ddp" else values_of([Forked(measure)])

@@ -44,13 +44,10 @@ def start(words, **environment):
     )
 
 
-def test_three_processes_with_uneven_shards_in_a_one_task_slurm_job(run, photos, tmp_path):
+def test_three_processes_with_uneven_shards(run, photos):
     options = {"model": CNN, "weights": ["pretrained", "random"], "stimuli": photos, "size": 200, "layers": ["relu*"]}
     options |= {"features": "raw", "categories": ["a", "b"]}
-    finish(
-        [start([*COMMAND, *flags(**options, devices=3, memory="14MB", out=tmp_path / "out"), "--no-figures"], **SLURM)]
-    )
-    results = invariscope.load(tmp_path / "out")
+    results = run(ranks=3, memory="14MB", **options)
     assert (results.info["world_size"], len(results.ids)) == (3, 5) and results.info["plan"][CNN]["passes"] > 1
     same_results(results, run(**options))
 
@@ -62,7 +59,7 @@ def test_a_rank_without_images(run, photos):
     same_results(results, run(**options))
 
 
-def test_a_script_with_no_main_guard(run, photos, tmp_path):
+def test_a_script_with_no_main_guard_in_a_one_task_slurm_job(run, photos, tmp_path):
     options = {"stimuli": str(photos), "size": 17, "categories": ["a"], "layers": "conv", "features": "raw"}
     script = f"""
 import invariscope, torch
@@ -78,7 +75,7 @@ net = Net()
 invariscope.run(model=net, **{options}, **options)
 """
     where = {"devices": 2, "accelerator": "cpu", "no_figures": True, "out": str(tmp_path / "two")}
-    (printed,) = finish([start([sys.executable, "-c", f"options = {where}\n{script}"])])
+    (printed,) = finish([start([sys.executable, "-c", f"options = {where}\n{script}"], **SLURM)])
     assert printed.count("side effect") == 1 and printed.count("Invariance needs") == 1
     exec(script, {"options": {"out": tmp_path / "one"}, "__name__": "script"})
     results = invariscope.load(tmp_path / "two")
@@ -172,9 +169,9 @@ def test_bad_input_in_the_second_rank_ends_all_with_status_2(photos, tmp_path):
     for n in range(10, 20):  # past the thumbnails, which the first rank reads
         Image.open(stimuli / "d/9.png").resize((64, 64)).save(stimuli / f"d/{n + 1}.jpg")
     (stimuli / "d/19.jpg").write_bytes((stimuli / "d/19.jpg").read_bytes()[:-200])
-    process = start([*COMMAND, *flags(model=CNN, stimuli=stimuli, size=16, devices=2, out=tmp_path / "out")])
-    printed = process.communicate(timeout=240)[0]
-    assert process.returncode == 2 and "19.jpg" in printed and "Traceback" not in printed
+    for task in under_srun(command(*flags(model=CNN, stimuli=stimuli, size=16, out=tmp_path / "out"))):
+        ended = task.end()
+        assert ended.status == 2 and "19.jpg" in ended.printed and "Traceback" not in ended.printed
 
 
 def test_in_a_notebook_on_one_device_and_on_two(tmp_path):
@@ -228,11 +225,3 @@ def test_a_disk_that_fills_while_drawing_gives_status_2_and_a_finished_run(s4, t
     ended = Forked(filling_up).end()
     assert ended.status == 2 and "numbers are saved" in ended.printed and "Traceback" not in ended.printed
     assert len(invariscope.load(tmp_path / "out").invariance) == 1
-
-
-def test_a_run_leaves_nothing_frozen_in_the_callers_process(tmp_path):
-    script = (
-        "import gc, invariscope; invariscope.run(model='pixels', size=4, accelerator='cpu', no_figures=True)\n"
-        "assert gc.isenabled() and not gc.get_freeze_count()"
-    )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

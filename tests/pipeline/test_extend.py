@@ -132,8 +132,8 @@ def test_runs_of_one_model_count_as_one(run, photos, tmp_path):
     merged, expected = RunReport(parts), RunReport([whole])
     assert [model.label for model in merged.models] == ["cnn", "cnn+random", "pixels"]
     assert merged.answer.sentences == expected.answer.sentences and merged.methods == expected.methods
-    for name, table in expected.page("").tables.items():
-        assert len(merged.page("").tables[name]) == len(table)
+    lengths = [{name: len(table) for name, table in each.page("").tables.items()} for each in (merged, expected)]
+    assert lengths[0] == lengths[1]
     found, wanted = (
         invariscope.compare(*runs, against="pixels", permutations=9, no_figures=True, out=tmp_path / name)
         for name, runs in (("merged", parts), ("whole", [whole]))

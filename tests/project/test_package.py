@@ -46,19 +46,22 @@ def test_the_wheel_holds_every_source_file_and_does_the_job(checkout, tmp_path):
             f"invariscope/{name}" for name in sources
         }
         wheel.extractall(tmp_path / "site")
-    code = "import invariscope.cli as c, invariscope.engine as e; assert c.main() == 0; print(e.__file__)"
+    code = "import gc, invariscope.cli as c; assert c.main() == 0; import invariscope.engine as e; print(e.__file__)"
+    code += "; assert gc.isenabled() and not gc.get_freeze_count()"  # a run leaves nothing frozen in its process
     arguments = ("run", "--model", CNN, "--size", 16, "--layers", "pool", "--features", "raw", "--out", "out")
     assert str(tmp_path / "site") in python(
         "-c", code, *arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}
     )
     assert (tmp_path / "out/report.html").exists()
+    assert b"/CIDFontType2" in (tmp_path / "out/figures/stimuli.pdf").read_bytes()  # text that a journal can select
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": "site"}}
     assert "v4: 640 photographs" in python("-m", "invariscope", "data", **outside)
     assert python("-m", "invariscope", "--version", **outside).split()[1] in next(tmp_path.glob("*.whl")).name
 
 
 def test_a_checkout_without_links(checkout):
-    assert str(checkout / "stimuli") in python("-c", "import invariscope.stimuli as s; print(s.__file__)", cwd=checkout)
+    code = "from importlib.util import find_spec; print(find_spec('invariscope.stimuli').origin)"
+    assert str(checkout / "stimuli") in python("-c", code, cwd=checkout)
 
 
 @pytest.mark.parametrize(
