@@ -120,9 +120,8 @@ def weighted_shuffles(rows: Floats, weights: Floats, count: int, permutations: i
         for copy, source in zip(crossed, sources, strict=True):
             rows.take(source, 1, copy, mode="clip")
         rows = crossed.reshape(-1, len(weights))
-    sums = [
-        weights.astype(rows.dtype).take(source) @ rows.T for source in shuffled_pairs(count, total // ways - 1, seed)
-    ]
+    weights = weights.astype(rows.dtype)
+    sums = [weights[source] @ rows.T for source in shuffled_pairs(count, total // ways - 1, seed)]
     return np.concatenate(sums, dtype=float).reshape(total, -1)
 
 

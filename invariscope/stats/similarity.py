@@ -9,7 +9,7 @@ import scipy.stats
 from numpy.typing import NDArray
 
 from invariscope.io.threads import in_parallel
-from invariscope.stats.arrays import Floats, Mask
+from invariscope.stats.arrays import Floats, Integers, Mask
 
 Value = TypeVar("Value", bound=np.generic)
 _FLAT = 1e-7
@@ -58,6 +58,8 @@ class Pairs:
     def __init__(self, values: Floats, method: str) -> None:
         self.values, self.method = values, method
         self.present: Mask = ~np.isnan(values)
+        if self.present.all():
+            self.present = np.broadcast_to(True, values.shape)  # which takes no memory
         patterns: dict[bytes, list[int]] = {}
         for row, present in enumerate(self.present):
             patterns.setdefault(np.packbits(present).tobytes(), []).append(row)
@@ -75,20 +77,21 @@ class Pairs:
         """For each row, the position of each of its values among the row's sorted distinct values."""
         return list(in_parallel(_levels, self.values))
 
-    def transformed(self, row: int, keep: Mask) -> Floats:
+    def transformed(self, row: int, keep: Mask | Integers) -> Floats:
         """Give one row's values at the kept pairs or, for a rank method, their ranks with ties averaged."""
         if self.method == "pearson":
             return np.asarray(self.values[row, keep])
         levels = (_levels(self.values[row]) if self.values.size > _MANY_VALUES else self.levels[row])[keep]
         counts = np.bincount(levels)
-        return np.asarray((counts.cumsum() - (counts - 1) / 2)[levels])
+        return np.asarray(counts.cumsum()[levels] - (counts[levels] - 1) / 2)
 
     def standardised(self, rows: list[int], keep: Mask) -> Floats:
         """Give some rows' transformed values at the kept pairs, centred and of length 1. A constant row is NaN."""
+        positions = np.flatnonzero(keep)  # NumPy picks by positions several times faster than by a mask
 
         def standardise(row: int) -> Floats:
             """Centre and scale one row."""
-            values = self.transformed(row, keep)
+            values = self.transformed(row, positions)
             is_constant = np.ptp(values) == 0
             values -= values.mean()
             return values / (np.nan if is_constant else float(np.sqrt(np.einsum("i,i", values, values))))

@@ -15,6 +15,7 @@ from invariscope.brain.matrices import HALVINGS, Matrices
 from invariscope.brain.recordings import BrainData
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.frames import Row
+from invariscope.io.threads import in_parallel
 from invariscope.report.answers import number
 from invariscope.stats import ceilings, resampling
 from invariscope.stats.arrays import Floats
@@ -126,8 +127,11 @@ class _Comparison:
             stays = resampling.leave_out_groups(self._units, self._options.seed)
             jackknife = resampling.jackknife(layers, subjects, stays).T
         kept = [half[self._units] for half in halves(int(self._units.max()) + 1, self._options.seed)]
-        on_halves = [score(layers, subjects, upper(np.outer(half, half))).mean(1) for half in kept]
-        return score(layers, subjects), jackknife, np.reshape(on_halves, (len(kept), len(layers.values))).T
+        by_subject = score(layers, subjects)  # first, since it sorts the rows for all threads
+        on_halves = list(
+            in_parallel(lambda half: score(layers, subjects, upper(np.outer(half, half))).mean(1), kept, 4)
+        )
+        return by_subject, jackknife, np.reshape(on_halves, (len(kept), len(layers.values))).T
 
     def _distances(self, matrix: Floats) -> Floats:
         """Turn a subject's matrix into its distances for each pair, at the level that is compared."""
