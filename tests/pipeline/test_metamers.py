@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import signal
 
 import nets
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import torch
 from helpers import CNN, close, contents
 from PIL import Image
+from processes import Forked
 
 import invariscope
 from invariscope import InputError, Notice
@@ -248,6 +251,23 @@ def test_a_killed_command_keeps_its_finished_pictures_and_the_weights(grow, tmp_
     (lost := resumed.path / resumed.metamers["path"][0]).unlink()
     grow(**how, out=resumed.path)
     assert lost.read_bytes() == files[lost]
+
+
+@pytest.mark.slow
+def test_pictures_outlive_a_process_that_the_system_kills(grow, photos, tmp_path, capsys):
+    how = ONE | {"stimuli": photos, "per_category": 1, "steps": 5, "batch_size": 2, "no_figures": True}
+
+    def killed_in_the_second_batch():
+        usual = synthesis.Synthesis.test_step
+        synthesis.Synthesis.test_step = lambda self, batch, batch_idx: (
+            os.kill(os.getpid(), signal.SIGKILL) if batch_idx else usual(self, batch)
+        )
+        invariscope.metamers(**how, accelerator="cpu", out=tmp_path / "killed")
+
+    assert Forked(killed_in_the_second_batch).end().status == -signal.SIGKILL
+    resumed = grow(**how, out=tmp_path / "killed")
+    assert "6 metamers to grow of 8" in capsys.readouterr().err
+    pd.testing.assert_frame_equal(resumed.metamers, grow(**how).metamers, atol=1e-4)
 
 
 @pytest.mark.parametrize(
