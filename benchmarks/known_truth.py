@@ -48,7 +48,7 @@ def encoding_row(design, count):
         rng = np.random.default_rng(1)
         found = [studies.encoding(rng, images, effect, missing=missing) for _ in range(count)]
         cells.append(in_words(found, None if effect else 0))
-    return f"| `encode`, {images}{', with gaps' * bool(missing)} | 0 | {' | '.join(cells)} |"
+    return f"| `encode`, {images}{', with gaps' if missing else ''} | 0 | {' | '.join(cells)} |"
 
 
 def ceiling_row(name, count):

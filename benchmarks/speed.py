@@ -34,9 +34,9 @@ def best_rate(count, device):
     import torch
 
     rows, best = torch.randn(count, 2**14, device=device), np.inf
-    ways = [(lambda: float((rows @ rows.T)[0, 0]), 2)] + [(lambda: rows.numpy() @ rows.numpy().T, 1)] * (
-        device == "cpu"
-    )
+    ways = [(lambda: float((rows @ rows.T)[0, 0]), 2)]
+    if device == "cpu":
+        ways.append((lambda: rows.numpy() @ rows.numpy().T, 1))
     for product, share in ways * 5:
         start = time.perf_counter()
         product()

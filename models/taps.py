@@ -74,7 +74,7 @@ def run_to(backbone: Backbone, images: torch.Tensor, last: Point) -> None:
     """Run a forward pass that ends at the point `last`, after the listeners that are already hooked there."""
 
     def stop(activation: torch.Tensor) -> None:
-        """Leave the forward pass."""
+        """End the forward pass here, so that no later layer runs."""
         raise _LastTap
 
     with tap(backbone.module, [(last, stop)]), suppress(_LastTap):

@@ -94,7 +94,8 @@ def decode(opened: Callable[[], Image.Image], name: object, pixel_range: Range =
         values = _upright_values(image, "u2" if top else None)
         top = top or (65535 if image.mode == "I" and values.min() >= 0 and 255 < values.max() <= 65535 else 0)
         if clear is not None:
-            values = np.dstack([values, (values != clear) * np.uint16(pixel_range[1] if pixel_range else top)])
+            opaque = np.uint16(pixel_range[1] if pixel_range else top)
+            values = np.dstack([values, np.where(values == clear, 0, opaque)])
         if inverted:
             return pixels.from_array(values, *_range(name, values, top, pixel_range)[::-1])
     else:

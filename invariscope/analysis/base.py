@@ -46,7 +46,7 @@ class Findings:
     """The findings of the next analyses of a chain, in the order in which they are to be shown."""
 
     def then(self, *others: "Findings") -> "Findings":
-        """Chain other findings after these."""
+        """Join these findings with those of later steps, into the findings of one analysis."""
         return replace(self, following=[*self.following, *others])
 
     def steps(self) -> list["Findings"]:

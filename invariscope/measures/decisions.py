@@ -99,11 +99,11 @@ class Decisions(Measure):
         }
         undecided = [design.ids[row] for row in np.flatnonzero((chosen < 0).any(0)).tolist()]
         outcome = "are left out" if design.omit else "make accuracy and consistency NaN (--nan omit leaves them out)"
+        notice = f"images whose outputs are not finite have no decision, and {outcome}: {some(undecided)}."
         return Finished(
             {"accuracy": {name: [row[name] for row in rows] for name in rows[0]}, "decisions": decisions},
             {"classes": np.array([name.encode() for name in names])},
-            f"images whose outputs are not finite have no decision, and {outcome}: {some(undecided)}."
-            * bool(undecided),
+            notice if undecided else "",
         )
 
     def _right_classes(self, names: Sequence[str], codes: Integers, design: Design) -> Integers | None:

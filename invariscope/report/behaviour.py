@@ -157,8 +157,8 @@ def disagreement_topic(
     for model in (model for model in layers.models if model.label in answers and not model.is_control):
         said, rows = answers[model.label], []
         for name, gap in (
-            ("People are right", people * (said != right)),
-            ("The network is right", (1 - people) * (said == right)),
+            ("People are right", np.where(said != right, people, 0)),
+            ("The network is right", np.where(said == right, 1 - people, 0)),
         ):
             ranked = [n for n in np.argsort(-np.nan_to_num(gap), kind="stable") if can_show[n] and gap[n] >= 0.5]
             pictures = [

@@ -92,9 +92,9 @@ def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, fol
     """Make a sheet for each model and kind of features: a row for each image, with its metamers by depth."""
     every = metamers[["id", "start"]].drop_duplicates()
     shown = _rows_to_show(every, originals, sum((folder / path).stat().st_size for path in metamers["path"]))
-    caption = f"These are {len(shown)} of {len(every):,} rows. The folder has every picture." * (
-        len(shown) < len(every)
-    )
+    caption = ""
+    if len(shown) < len(every):
+        caption = f"These are {len(shown)} of {len(every):,} rows. The folder has every picture."
     paths = originals.set_index(["model", "id"])["path"].to_dict()
     variants, figures = [], []
     for model, kind in [(each, kind) for each in models for kind in each.info.kinds]:
@@ -103,7 +103,7 @@ def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, fol
             pictures = [Picture("original", (folder / paths[model.label, image]).read_bytes())]
             for cells in own[(own["id"] == image) & (own["start"] == start)].to_dict("records"):
                 has_failed = cells["matched"] is not None and not cells["matched"]
-                text = f"{cells['layer']}\nerror {cells['error']:.3f}" + "\nnot matched" * has_failed
+                text = f"{cells['layer']}\nerror {cells['error']:.3f}" + ("\nnot matched" if has_failed else "")
                 pictures.append(Picture(text, (folder / cells["path"]).read_bytes(), has_failed))
             rows.append((f"{image}, start {start}" if every["start"].any() else image, pictures))
         sheet = Sheet("", rows, caption=caption, can_be_enlarged=True)

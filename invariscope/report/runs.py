@@ -88,7 +88,7 @@ class RunReport:
             write_csv(folder / f"{CONTROLS_TABLE}.csv", [self.answer.controls_table(self.models)])
 
     def page(self, title: str) -> Page:
-        """Gather all that the page says."""
+        """Gather the answer, the charts, the tables and the methods into the record of a page."""
         sections = [section for section, _ in self.sections]
         names = [*(section.table for section in sections), *(name for run in self.runs for name in run.table_names)]
         tables = {name: self._table(name) for name in names} | {CONTROLS_TABLE: self.answer.controls_table(self.models)}

@@ -34,7 +34,7 @@ class PerImage(NamedTuple):
         return cls(*(np.asarray(group[f"tolerance_{name}"]) for name in cls._fields))
 
     def arrays(self) -> Arrays:
-        """Name the arrays as results.h5 does."""
+        """Give the arrays under the names that they have in results.h5."""
         return {f"tolerance_{name}": values for name, values in self._asdict().items()}
 
     def of_view(self, position: int) -> "PerImage":
@@ -42,7 +42,12 @@ class PerImage(NamedTuple):
         return PerImage(*(values[position] for values in self))
 
     def estimate(self) -> tuple[float, float, Estimate]:
-        """Compute one view's mean `same`, its mean `different`, and its tolerance with a jackknife over the images."""
+        """Summarise one view over all images.
+
+        Returns:
+            The mean correlation of an image with its own view, the mean with the other images' views, and the tolerance
+            that follows from these two, with a jackknife over the images.
+        """
         has = np.isfinite(self.same)
         same, different, reverse, _, others = (values[has] for values in self)
         # Entry 0 of each array below leaves nothing out, and entry i + 1 leaves out image i. An image takes with it

@@ -40,7 +40,7 @@ class PassStore(PartStore):
             yield save_range
 
     def done(self) -> list[Range]:
-        """List the ranges of all finished passes."""
+        """List the ranges of features whose sums the finished passes have saved."""
         return [Range(*entry.label["range"]) for entry in self.entries()]
 
     def merged(self, measure: str, layer: str, features: str, width: int) -> Arrays:

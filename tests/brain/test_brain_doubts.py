@@ -46,7 +46,9 @@ def analyse(cli, runs):
 
     def call(command, advice=None, table="comparison"):
         words = [runs / word if word in ("array", "files", "shuffled") else word for word in shlex.split(command)]
-        words += ["--no-figures", "--out", out := next(folders), *["--permutations", 1] * (words[0] == "compare")]
+        words += ["--no-figures", "--out", out := next(folders)]
+        if words[0] == "compare":
+            words += ["--permutations", 1]
         if advice:
             assert advice in cli(*words, status=2)
         cli(*words, *shlex.split(advice or ""))

@@ -115,7 +115,8 @@ def test_each_offered_state_key_loads_its_weights(tmp_path, prefixes):
     with pytest.raises(InputError) as refusal:
         load_backbone(ModelSpec(network, file))
     offered = re.findall(r"--state-key ([^\s,]+)", str(refusal.value))
-    for n, key in [*enumerate(offered), *[(0, "encoder_q")] * ("encoder_q" in prefixes[0])]:
+    abbreviated = [(0, "encoder_q")] if "encoder_q" in prefixes[0] else []
+    for n, key in [*enumerate(offered), *abbreviated]:
         close(
             load_backbone(ModelSpec(network, file, state_key=key)).module.conv1.weight,
             network.conv1.weight.detach() + n,

@@ -73,7 +73,7 @@ def test_p_family_holds_its_level_and_finds_more_than_holm(monkeypatch, crossed)
             Pairs(distances(steps), "pearson"),
             Pairs(brain[None], "pearson"),
             12,
-            199 if crossed else 119 + 880 * bool(effect),
+            199 if crossed else 999 if effect else 119,
             rng.integers(2**31),
         )
         p = resampling.p_values(shuffles)

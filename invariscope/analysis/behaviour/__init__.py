@@ -135,10 +135,9 @@ def _methods(task: Task, has_read_outs: bool) -> list[str]:
             f"Among images whose {options.by} and {options.conflict} differed, the bias was the share of decisions "
             f"that followed {options.by}, of those that followed either (Geirhos et al., 2019)."
         )
-    sentences.append(
-        f"The 95% intervals come from a jackknife over the {holding_out.generalises_over(options)}."
-        + " Those of κ add the variance between subjects, as a two-way random-effects model does." * bool(task.people)
-    )
+    sentences.append(f"The 95% intervals come from a jackknife over the {holding_out.generalises_over(options)}.")
+    if task.people:
+        sentences.append("Those of κ add the variance between subjects, as a two-way random-effects model does.")
     if has_read_outs:
         sentences += [
             f"A layer's decisions were the held-out predictions of a linear read-out of {options.by}, in which every "

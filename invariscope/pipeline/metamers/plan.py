@@ -106,9 +106,10 @@ class MetamersPlan:
         # A step runs the network forward and then backward, which takes as much arithmetic again.
         flops = 2 * self.search.steps * sum(len(series.to_grow) * flops_of(series) for series in self.series)
         n_layers = len({(series.model.position, series.layer) for series in self.series})
-        sizes = counted(len(self.file_names), "image"), counted(n_layers, "layer")
+        sizes = f"{counted(len(self.file_names), 'image')}, {counted(n_layers, 'layer')}"
+        of_total = f" of {total:,}" if count < total else ""
         return (
-            f"{counted(count, 'metamer')} to grow{f' of {total:,}' * (count < total)} ({sizes[0]}, {sizes[1]}, "
+            f"{counted(count, 'metamer')} to grow{of_total} ({sizes}, "
             f"{counted(self.search.starts, 'start')}), in at most {counted(self.search.steps, 'step')} each. "
             f"That is at most {flops / 1e12:.3g} TFLOP, or about {_duration(flops / 5e10)} on one CPU core."
         )

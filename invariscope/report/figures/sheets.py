@@ -27,7 +27,8 @@ def draw_sheet(sheet: Sheet, title: str) -> Figure:
     across = max(3.6, left + max(len(row) for _, row in rows) * (width + _GAP) + 0.1)
     title = wrapped(title, across - 0.2, 10)
     top = 0.25 + 0.17 * len(title.splitlines())
-    figure = Figure(figsize=(across, top + 0.08 + len(rows) * step + _CAPTION_LINE * bool(sheet.caption)))
+    bottom = 0.08 + (_CAPTION_LINE if sheet.caption else 0)
+    figure = Figure(figsize=(across, top + len(rows) * step + bottom))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, across), ylim=(figure.get_figheight(), 0), autoscale_on=False)
     axes.set_axis_off()
     for line, (name, row) in enumerate(rows):

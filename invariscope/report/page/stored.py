@@ -47,7 +47,7 @@ def save_page(page: Page, folder: Path) -> None:
         return [seen[id(value)][1]]
 
     def described(value: Any) -> list[Any]:
-        """Give a value's kind and its content."""
+        """Turn a picture, an array, a table or a record into a pair that JSON can hold: its kind and its content."""
         if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.dtype == np.uint8):
             return ["picture", base64.b64encode(as_file(value)).decode()]
         if isinstance(value, np.ndarray):

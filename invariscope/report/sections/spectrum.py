@@ -53,5 +53,5 @@ class SpectrumSection(Section):
 
 
 def _at_highest_frequency(table: pd.DataFrame) -> pd.DataFrame:
-    """Keep each layer's last row."""
+    """Keep, of each layer's spectrum, the row of the highest frequency."""
     return table.drop_duplicates(["model", "layer"], keep="last")
