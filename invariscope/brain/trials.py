@@ -14,6 +14,7 @@ from invariscope.io.names import not_among, positions_among, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import heading
 from invariscope.stats.agreement import Trials
+from invariscope.study.labellings import Labellings
 from invariscope.study.matching import Matcher
 
 _MOST_SUBJECTS = 5000
@@ -95,8 +96,11 @@ def _conditions(trials: Sequence[Trial], tables: Sequence[TrialTable], matcher: 
     if lacking := [table for table in tables if "condition" not in table.roles]:
         if len(lacking) < len(tables) and len({trial.condition for trial in trials} - {""}) > 1:
             raise InputError(f"--trials: {lacking[0].path} has no column of conditions, and other files do. Add it.")
-        of_stimuli = [cells for name, cells in matcher.run.stimuli.items() if heading(str(name)) == "condition"]
-        return [str(of_stimuli[0].iloc[trial.image]) if of_stimuli else "" for trial in trials]
+        labellings = Labellings(matcher)
+        if "condition" not in map(heading, labellings.columns):
+            return [""] * len(trials)
+        codes = labellings.get("--trials", "condition", is_quiet=True).codes
+        return [str(codes[trial.image]) for trial in trials]
     conditions = [_as_number(trial.condition) for trial in trials]
     return with_one_case(conditions, matcher.options.label_case, "--trials: the conditions' column")
 

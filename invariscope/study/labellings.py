@@ -1,12 +1,13 @@
 """The columns that label a run's images: those of its stimulus table, and those of `--labels`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from invariscope.errors import InputError, counted, nearest, notify, some
-from invariscope.io.names import with_one_case
+from invariscope.io.names import composed, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import (
     ID_COLUMNS,
@@ -19,6 +20,7 @@ from invariscope.io.tables import (
     read_table,
 )
 from invariscope.stats.arrays import Integers
+from invariscope.store.saved import SavedRun
 from invariscope.study.matching import Matcher, notify_of_skipped
 
 
@@ -31,13 +33,18 @@ class Labelling(NamedTuple):
 
 
 class Labellings:
-    """The columns by which a run's images can be labelled. A column of `--labels` replaces one of the same name."""
+    """The columns by which some runs' images can be labelled. A column of `--labels` replaces one of the same name."""
 
     def __init__(self, matcher: Matcher) -> None:
         self.run, self._options = matcher.run, matcher.options
-        of_run = {as_name(name): list(map(as_name, cells.fillna(""))) for name, cells in self.run.stimuli.items()}
         self._added = _read(self._options.labels.expanduser(), matcher) if self._options.labels else {}
-        self.columns = {name: cells for name, cells in of_run.items() if name != "id" and any(cells)} | self._added
+        self.columns: dict[str, list[str]] = {}
+        self._disputed: dict[str, Path] = {}  # the columns that a later run fills in differently, with that run
+        for run in (source for each in matcher.runs for source in each.sources):
+            for name, cells in _columns_of(run, self.run.ids).items():
+                if self.columns.setdefault(name, cells) != cells and name not in self._added:
+                    self._disputed[name] = run.path
+        self.columns |= self._added
 
     def get(self, flag: str, column: str, is_quiet: bool = False) -> Labelling:
         """Look up one column by its name, in any letter case. `flag` is the option that asked for it, for messages.
@@ -51,6 +58,11 @@ class Labellings:
             choices = nearest(column, self.columns) if self.columns else "They have none."
             raise InputError(
                 f"{flag}: the stimuli have no column {column!r}. {choices}\n--labels FILE adds columns, by id."
+            )
+        if other := self._disputed.get(found[0]):
+            raise InputError(
+                f"{flag}: the column {found[0]!r} of {other} differs from that of an earlier run.\n"
+                "Name the table that is right with --labels, such as one of the runs' stimuli.csv."
             )
         cells = self._without_na(found[0]) if found[0] in self._added else self.columns[found[0]]
         if found[0] != "category" or found[0] in self._added:  # the run has settled its own categories
@@ -76,6 +88,13 @@ class Labellings:
                 "--na missing. If that is a label like the others, pass --na label."
             )
         return ["" if cell in marks and meaning == "missing" else cell for cell in cells]
+
+
+def _columns_of(run: SavedRun, ids: Sequence[str]) -> dict[str, list[str]]:
+    """Give each filled column of a run's stimuli, with its cells in the order of these ids."""
+    table = run.stimuli.set_axis(list(map(composed, run.ids))).loc[list(map(composed, ids))].drop(columns="id")
+    columns = {as_name(name): list(map(as_name, cells.fillna(""))) for name, cells in table.items()}
+    return {name: cells for name, cells in columns.items() if any(cells)}
 
 
 def _read(path: Path, matcher: Matcher) -> dict[str, list[str]]:

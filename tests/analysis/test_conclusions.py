@@ -265,3 +265,23 @@ def test_the_manuals_figures_for_cue_conflict(shared, hub, run, tmp_path):
         ).decoding
         shown = re.findall(r"^\|.*\| (0\.\d+) \| (0\.\d+) to ([01]\.\d+) \|$", text, re.M)[n]
         close(found[["accuracy", "ci_low", "ci_high"]].iloc[0], np.array(shown, float), 0.011)
+
+
+@pytest.mark.parametrize("label", ["a", "b"], ids=["one model", "two models"])
+def test_a_column_that_two_runs_fill_in_differently_is_refused(run, photos, tmp_path, label):
+    paths = sorted(photos.glob("*/*.png"))
+    first = pd.DataFrame({"path": paths, "shape": list("xyxyxyxyxyx"), "size": list("sssssllllll")})
+    second = first.assign(shape=list("xxxxxyyyyyy"), view=list("uuvvuuvvuuv"))
+    runs = []
+    for name, table in (("a", first), (label, second if label == "a" else second[::-1])):
+        table.to_csv(tmp_path / "stimuli.csv", index=False)
+        runs.append(run(model="pixels", label=name, size=4, stimuli=tmp_path / "stimuli.csv"))
+
+    def labels_of(by, **options):
+        found = invariscope.decode(*runs, by=by, folds=2, no_figures=True, out=tmp_path / by, **options)
+        return found.predictions.drop_duplicates("id")["label"].tolist()
+
+    assert labels_of("size") == first["size"].tolist() and labels_of("view") == second["view"].tolist()
+    with pytest.raises(InputError, match=r"(?s)'shape' of .* differs.*--labels"):
+        labels_of("shape")
+    assert labels_of("shape", labels=runs[1].path / "stimuli.csv") == second["shape"].tolist()
