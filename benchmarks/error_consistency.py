@@ -14,7 +14,9 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+import numpy as np
 import observers
+from studies import mean_and_coverage
 
 import invariscope
 
@@ -31,6 +33,13 @@ def simulated(studies):
         mean, error, covers = observers.coverage(studies, 0, **design)
         kappa, _, covers_effect = observers.coverage(studies, shares=1.5, **design)
         print(f"| {name} | {mean:.4f} ± {error:.4f} | {covers:.1%} | {kappa:.2f} | {covers_effect:.1%} |")
+    for n_trained, n_tested in ((160, 0), (160, 80), (48, 240), (160, 1200)):
+        cells = []
+        for statistic in ("kappa", "bias") if n_tested else ("kappa",):
+            rngs = (np.random.default_rng([1, n]) for n in range(studies))
+            found = [observers.read_out_of_study(rng, statistic, n_trained, n_tested) for rng in rngs]
+            cells.append(f"{mean_and_coverage(found)[1]:.1%}")
+        print(f"| {n_trained} | {n_tested or 'the same, in five folds'} | {' | '.join(cells)} |")
 
 
 def published(shared):

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from studies import features
 
 import invariscope
+from invariscope.stats import agreement
+from invariscope.stats.accuracy import classify, predictions_of, with_refits
 from invariscope.stats.agreement import Trials, error_consistency
-from invariscope.stats.splits import Split
+from invariscope.stats.splits import Split, deal
 
 
 def kappa_of_study(rng, shares=0.0, n_subjects=10, n_images=160, n_conditions=1, spread=0.0, sources=1):
@@ -57,3 +60,32 @@ def published(shared, name, aggregate, measure, out):
     expected = pd.read_csv(folder / "expected.csv", index_col=["stimuli", "aggregate", "statistic"]).sort_index()
     expected = expected.loc[name, aggregate]
     return found.loc[expected.index, ["score", "people"]], expected
+
+
+def read_out_of_study(rng, statistic, n_trained=160, n_tested=0, n_classes=8):
+    """Estimate κ or the bias of a layer's read-out, on a test set or, without one, in five folds.
+
+    An image's shape is as clear as people find it. Its texture fits its shape, except in the test set of the bias.
+    """
+    images = np.arange(n_trained + n_tested)
+    shapes, ease, seed = images % n_classes, rng.normal(size=len(images)), rng.integers(2**31)
+    other = np.where(images >= n_trained, (shapes + rng.integers(1, n_classes, len(images))) % n_classes, -1)
+    of_shape, of_texture = (features(np.random.default_rng(n), n_classes, 100) for n in range(2))
+    x = features(rng, len(images), 100) + expit(1.5 * ease)[:, None] * of_shape[shapes]
+    if statistic == "bias":
+        x += 0.5 * of_texture[np.where(other >= 0, other, shapes)]
+    folds = np.where(images >= n_trained, 0, -1) if n_tested else deal(5, images, seed, shapes)
+    split, gram = Split.of(folds, images, seed, shapes), x @ x.T
+    decisions = predictions_of(classify(gram, shapes, split), split)
+    if statistic == "bias":
+        is_right = decisions == shapes
+        tally = agreement.share(images, (other >= 0) & (is_right | (decisions == other)), is_right)
+        estimate = agreement.estimate_share(tally, split)
+        gains = agreement.gains_of_bias(tally, shapes, other, n_classes)
+    else:
+        subject, image = np.repeat(range(10), (folds >= 0).sum()), np.tile(images[folds >= 0], 10)
+        were_right = rng.random(len(image)) < expit(0.5 + 1.5 * ease[image] + rng.normal(0, 0.3, 10)[subject])
+        trials = Trials(subject, image, 0 * image, 0 * image)
+        estimate = error_consistency(trials, were_right, decisions == shapes).estimate(split)
+        gains = agreement.gains_of_kappa(trials, were_right, decisions, shapes)
+    return with_refits(estimate, classify(gram, shapes, split, gains))

@@ -9,7 +9,7 @@ from invariscope.analysis.holding_out import HoldOut
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io import progress
 from invariscope.stats import ridge
-from invariscope.stats.accuracy import ClassifiedFold, classify, predictions_of
+from invariscope.stats.accuracy import ClassifiedFold, Gain, classify, predictions_of
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import BestInEachFold
 from invariscope.stats.estimates import Estimate
@@ -58,8 +58,8 @@ class Classifiers:
     held: HoldOut
     accuracy: Callable[[Mapping[int, ClassifiedFold]], Estimate]
     """Estimates the accuracy of some folds' predictions."""
-    is_balanced: bool = True
-    """Whether that accuracy is a mean over the classes, and not over the images."""
+    gains: Sequence[Gain] = ()
+    """What that accuracy gains from each right decision, unless it is the balanced one."""
     predictions: dict[Key, Integers] = field(default_factory=dict)
     estimates: dict[Key, Estimate] = field(default_factory=dict)
     _chosen: dict[str, BestInEachFold[ClassifiedFold]] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Classifiers:
     def read_out(self, key: Key, gram: Floats) -> None:
         """Fit one layer, whose Gram matrix covers all the run's images, in every fold."""
         images, split = self.held.images, self.held.split
-        folds = classify(gram[np.ix_(images, images)], self.labels, split, self.is_balanced)
+        folds = classify(gram[np.ix_(images, images)], self.labels, split, self.gains)
         self.predictions[key], self.estimates[key] = predictions_of(folds, split), self.accuracy(folds)
         for fold, fit in folds.items():
             self._chosen.setdefault(key.model, BestInEachFold()).offer(fold, fit, fit.error)

@@ -1,6 +1,6 @@
 """Balanced accuracy of a ridge read-out on held-out images, and its interval."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -26,18 +26,32 @@ class ClassifiedFold(NamedTuple):
     """How its training images sway the accuracy, for each of the split's kinds of units."""
 
 
-def classify(gram: Floats, labels: Integers, split: Split, is_balanced: bool = True) -> dict[int, ClassifiedFold]:
+class Gain(NamedTuple):
+    """What a score gains when each image is given a certain class."""
+
+    classes: Integers
+    amounts: Floats
+
+
+def plain_accuracy(labels: Integers, split: Split) -> list[Gain]:
+    """Describe the share of right images as gains. Unlike the balanced accuracy, it counts every image alike."""
+    return [Gain(labels, _weights(np.zeros_like(labels), split))]
+
+
+def classify(gram: Floats, labels: Integers, split: Split, gains: Sequence[Gain] = ()) -> dict[int, ClassifiedFold]:
     """Fit a classifier for each fold on its training images, and predict the classes of its held-out images.
 
-    The `refits` are those of the balanced accuracy or, unless `is_balanced`, of the plain share of right images.
+    The `refits` are those of the score that has these `gains`, which by default is the balanced accuracy.
     """
     targets = (labels[:, None] == np.arange(labels.max() + 1)).astype(float)
-    weights, folds = _weights(labels if is_balanced else np.zeros_like(labels), split), {}
+    gains, folds = gains or [Gain(labels, _weights(labels, split))], {}
     for fold in split.fold_numbers():
         solver = Ridge.for_fold(gram, split, fold, labels)
         fit, held_out = solver.fit(targets, together=True), solver.held_out
         width = 2**0.5 * solver.typical_size(fit, targets) * (split.pictures.max() + 1) ** -0.2
-        slopes = _slopes(fit.predictions, labels[held_out], width) * weights[held_out, None]
+        slopes = np.zeros(fit.predictions.shape)
+        for classes, amounts in gains:
+            slopes += _slopes(fit.predictions, classes[held_out], width) * amounts[held_out, None]
         influences = [Influence(units) for units in split.units]
         for influence in influences:
             influence.add(solver, fit, slopes)
@@ -52,6 +66,13 @@ def predictions_of(folds: Mapping[int, ClassifiedFold], split: Split) -> Integer
     for number, fold in folds.items():
         predicted[split.folds == number] = fold.predicted
     return predicted
+
+
+def with_refits(estimate: Estimate, folds: Mapping[int, ClassifiedFold]) -> Estimate:
+    """Add to an estimate from these folds' predictions what their training images add to its variance."""
+    refits = map(Refits.total, zip(*(fold.refits for fold in folds.values()), strict=True))
+    ways = zip((estimate, *estimate.crossed), refits, strict=True)
+    return Estimate.in_all_ways([way._replace(refits=of_way) for way, of_way in ways])
 
 
 def balanced_accuracy(folds: Mapping[int, ClassifiedFold], labels: Integers, split: Split) -> Estimate:
@@ -87,7 +108,7 @@ def _count_by_class(classes: Integers, things: Integers) -> Integers:
 
 
 def _slopes(predictions: Floats, labels: Integers, width: float) -> Floats:
-    """Say how being right changes with each prediction. That is a step, which is smoothed over `width`."""
+    """Say how being given its label changes with each prediction. That is a step, which is smoothed over `width`."""
     rows, slopes = np.arange(len(labels)), np.zeros(predictions.shape)
     rivals = np.where(labels[:, None] == np.arange(predictions.shape[1]), -np.inf, predictions).argmax(1)
     if width > 0:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from invariscope.stats.accuracy import interval_of_shares
+from invariscope.stats.accuracy import Gain, interval_of_shares
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.splits import Split
@@ -126,6 +126,31 @@ def error_consistency(trials: Trials, were_right: Mask, is_right: Mask, at_most:
 
     own = is_right[trials.image]
     return Tally(trials.image, cells, np.c_[np.ones(len(own)), were_right, own, were_right & own], score)
+
+
+def gains_of_kappa(trials: Trials, were_right: Mask, decisions: Integers, right: Integers) -> list[Gain]:
+    """Find how much the mean κ over subjects rises if the observer gets one image right, and not wrong."""
+    tally = error_consistency(trials, were_right, decisions == right)
+    sums = tally.sums(np.zeros(len(right), int), 1)[0][tally.cell]
+    if_wrong = sums - tally.counts * [0, 0, 1, 1]
+    if_right = if_wrong + np.c_[np.zeros((len(sums), 2)), np.ones(len(sums)), were_right]
+    n_conditions = np.bincount(trials.subject[np.unique(tally.cell, return_index=True)[1]])
+    rises = (kappa_of(if_right) - kappa_of(if_wrong)) / (len(n_conditions) * n_conditions[trials.subject])
+    return [Gain(right, np.bincount(trials.image, rises, len(right)).astype(float))]
+
+
+def gains_of_bias(bias: Tally, right: Integers, other: Integers, n_classes: int) -> list[Gain]:
+    """Find how much a read-out's bias changes with each decision for the `right` class, and for the `other` one.
+
+    `other` is −1 where an image does not count. A class from `n_classes` on is one that the read-out never gives.
+    """
+    n_decisions, n_right = bias.counts.sum(0)
+    share, step = n_right / max(n_decisions, 1), 1 / max(n_decisions, 1)
+    can_follow_other = (other >= 0) & (other < n_classes)
+    return [
+        Gain(right, np.where(other >= 0, (1 - share) * step, 0)),
+        Gain(np.where(can_follow_other, other, right), np.where(can_follow_other, -share * step, 0)),
+    ]
 
 
 def between_people(trials: Trials, were_right: Mask) -> tuple[Floats, Floats]:

@@ -102,6 +102,8 @@ def chosen_on_other_half(estimates: Sequence[Estimate], on_halves: Floats, seed:
     # Scaled like this, the repeats have the form of a jackknife's values, from which intervals are made.
     left_out = value + (repeated - repeated.mean()) / np.sqrt(_N_DRAWS - 1)
     estimate = Estimate(value, left_out, subjects, degrees=first.degrees or len(first.left_out) - 1)
+    if first.refits:
+        estimate = estimate._replace(of_choice=float(np.mean([estimates[n].variance_of_refits() for n in chosen])))
     if first.by_subject is None and not first.crossed:
         return estimate
     mean = Estimate.mean_of([estimates[n] for n in chosen])

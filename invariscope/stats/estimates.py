@@ -63,7 +63,10 @@ class Estimate(NamedTuple):
     The noise of single responses shows both between subjects and between stimuli. With these it is counted once.
     """
     of_choice: float = 0
-    """The variance that comes from choosing a layer, which no jackknife of the chosen layer's values shows."""
+    """The variance that comes from choosing a layer, which no jackknife of the chosen layer's values shows.
+
+    Where the layer was chosen on halves of the images, it also holds what the chosen read-outs' training adds.
+    """
 
     @classmethod
     def mean_of(cls, estimates: Sequence["Estimate"]) -> "Estimate":
@@ -155,6 +158,11 @@ class Estimate(NamedTuple):
             return variance
         second, combinations = map(Estimate.jackknife_variance, self.crossed)
         return max(variance + second - combinations, variance, second)
+
+    def variance_of_refits(self) -> float:
+        """Compute the part of that variance which comes from the images that trained a read-out."""
+        crossed = tuple(each._replace(refits=None) for each in self.crossed)
+        return self.jackknife_variance() - self._replace(refits=None, crossed=crossed).jackknife_variance()
 
     def _shared_variance(self) -> float:
         """Compute the variance from the subject × stimulus noise, which is part of the subjects' and the stimuli's."""

@@ -7,13 +7,14 @@ import numpy as np
 import observers
 import pandas as pd
 import pytest
+import studies
 import torch
 from helpers import close, save_images
 from sklearn.metrics import cohen_kappa_score
 
 import invariscope
 from invariscope import InputError, Notice
-from invariscope.stats.agreement import kappa_of
+from invariscope.stats.agreement import Trials, error_consistency, gains_of_kappa, kappa_of
 
 CLASSES = ["red", "green", "blue"]
 N = 48
@@ -166,6 +167,39 @@ def test_with_a_test_set_only_its_images_are_scored_and_layers_have_a_bias(study
     own = found.query("model == 'good' and features == 'decisions'").set_index("statistic")["score"]
     assert own.to_dict() == pytest.approx(by_definition(decisions_of(run, "good")[tested], stimuli, trials))
     assert len(found.query("statistic == 'bias'")) == len(found.query("statistic == 'kappa'"))
+
+
+def test_the_interval_of_a_layers_bias_covers_although_few_images_trained_it():
+    found = [observers.read_out_of_study(np.random.default_rng(n), "bias", 48, 240) for n in range(300)]
+    assert 0.91 <= studies.mean_and_coverage(found)[1] <= 0.98
+    assert studies.mean_and_coverage([each._replace(refits=None) for each in found])[1] < 0.8
+
+
+def test_a_gain_of_kappa_is_what_one_more_right_image_adds():
+    rng, right = np.random.default_rng(0), np.zeros(30, int)
+    subject, image = np.nonzero(rng.random((3, 30)) < 0.8)
+    trials = Trials(subject, image, image % 2 * (subject > 0), 0 * image)
+    were_right, decisions = rng.random(len(image)) < 0.6, rng.integers(2, size=30)
+
+    def kappa(image, is_right):
+        return error_consistency(
+            trials, were_right, np.where(np.arange(30) == image, is_right, decisions == 0)
+        ).values()
+
+    ((_, amounts),) = gains_of_kappa(trials, were_right, decisions, right)
+    close(amounts, [np.mean(kappa(n, True) - kappa(n, False)) for n in range(30)], 1e-12)
+
+
+def test_the_training_images_widen_the_intervals_of_layers_and_of_their_ranking(study, behaviour, monkeypatch):
+    def widths():
+        found = behaviour(trials=study[2], conflict="other", test="source=0,1,2,3")
+        layers = found.behaviour.query("features != 'decisions'").rename(columns={"statistic": "group"})
+        rows = pd.concat([layers, found.ranking.query("group.str.endswith('read-outs')")])
+        return (rows["ci_high"] - rows["ci_low"]).groupby(rows["group"]).mean()
+
+    usual = widths()
+    monkeypatch.setattr("invariscope.analysis.behaviour.scores.with_refits", lambda estimate, folds: estimate)
+    assert len(usual) == 6 and (usual > widths()).all()
 
 
 def test_the_ranking_the_differences_and_the_figures(study, behaviour, cli):

@@ -144,6 +144,7 @@ def _methods(task: Task, has_read_outs: bool) -> list[str]:
             "class weighed the same.",
             *holding_out.methods_sentences(task.held, options, is_stratified=True),
             ridge.METHODS,
+            "A layer's intervals added the variance from its training images, by the ridge's leave-one-out formula.",
             "For the ranking, a layer was chosen within each fold for accuracy, and otherwise on random halves of the "
             "images, and scored on the others.",
         ]

@@ -1,6 +1,7 @@
 """Accuracy, error consistency and bias, of the networks' own decisions and of each layer's read-out."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,11 +11,11 @@ from invariscope.analysis.behaviour.task import Task
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
 from invariscope.errors import notify
 from invariscope.stats import agreement
-from invariscope.stats.accuracy import ClassifiedFold, predictions_of
+from invariscope.stats.accuracy import ClassifiedFold, classify, plain_accuracy, predictions_of, with_refits
 from invariscope.stats.agreement import Tally, mean_of_defined
-from invariscope.stats.arrays import Integers
+from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import halves
-from invariscope.stats.estimates import Estimate, Refits
+from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
 from invariscope.study.decisions import DECISIONS
 from invariscope.study.layers import Layers
@@ -43,41 +44,59 @@ def scores_of_outputs(task: Task, decided: Mapping[Key, Integers]) -> list[Score
     return scores
 
 
+@dataclass(kw_only=True)
+class _ReadOuts(Classifiers):
+    """Each layer's classifier, with the estimates of its further statistics, which are κ and the bias."""
+
+    task: Task
+    further: dict[str, dict[Key, Estimate]]
+
+    def read_out(self, key: Key, gram: Floats) -> None:
+        """Fit one layer, and estimate each statistic with what the training images add to its variance.
+
+        How a decision sways κ or the bias depends on all the other decisions, so that takes one more fit for each.
+        """
+        super().read_out(key, gram)
+        task, images, decisions = self.task, self.held.images, self.predictions[key]
+        for statistic, estimates in self.further.items():
+            folds = classify(
+                gram[np.ix_(images, images)], task.right, self.held.split, task.gains(statistic, decisions)
+            )
+            estimates[key] = with_refits(_estimate(task, statistic, task.tally(statistic, decisions)), folds)
+
+
 def scores_of_read_outs(task: Task, layers: Layers) -> list[Scores]:
     """Fit `decode`'s read-out to each layer, and score its held-out predictions."""
-    classifiers = Classifiers(task.right, task.held, partial(_accuracy_of_folds, task), is_balanced=False)
-    read_out_every_layer(layers, [classifiers], "Reading out")
-    held_out = classifiers.held_out(task.options.seed)
-    scores = [_as_scores(task, "accuracy", classifiers.estimates, classifiers.predictions, held_out)]
-    if task.people:
-        scores.append(_of_predictions(task, "kappa", classifiers.predictions))
+    statistics = [name for name in task.statistics if name != "accuracy"]
     if task.options.conflict and not task.options.test:
         notify("The layers have no bias, since a read-out learns the cue that it is told to. --test trains on others.")
-    elif task.options.conflict:
-        scores.append(_of_predictions(task, "bias", classifiers.predictions))
-        if (task.other[~task.is_scored] >= 0).any():
-            notify(f"Conflicting images train the read-outs too, which teaches them to follow {task.options.by}.")
+        statistics.remove("bias")
+    elif (task.other[~task.is_scored] >= 0).any():
+        notify(f"Conflicting images train the read-outs too, which teaches them to follow {task.options.by}.")
+    accuracy, gains = partial(_accuracy_of_folds, task), plain_accuracy(task.right, task.held.split)
+    read_outs = _ReadOuts(task.right, task.held, accuracy, gains, task=task, further={name: {} for name in statistics})
+    read_out_every_layer(layers, [read_outs], "Reading out")
+    decided = read_outs.predictions
+    scores = [_as_scores(task, "accuracy", read_outs.estimates, decided, read_outs.held_out(task.options.seed))]
+    for name, estimates in read_outs.further.items():
+        scores.append(_as_scores(task, name, estimates, decided, _held_out(task, name, estimates, decided)))
     return scores
 
 
 def _accuracy_of_folds(task: Task, folds: Mapping[int, ClassifiedFold]) -> Estimate:
     """Estimate the accuracy of these folds' predictions, with what the training images add to its variance."""
-    estimate = _estimate(task, "accuracy", task.tally("accuracy", predictions_of(folds, task.held.split)))
-    refits = map(Refits.total, zip(*(fold.refits for fold in folds.values()), strict=True))
-    ways = zip((estimate, *estimate.crossed), refits, strict=True)
-    return Estimate.in_all_ways([way._replace(refits=of_way) for way, of_way in ways])
+    tally = task.tally("accuracy", predictions_of(folds, task.held.split))
+    return with_refits(_estimate(task, "accuracy", tally), folds)
 
 
-def _of_predictions(task: Task, statistic: str, predictions: Mapping[Key, Integers]) -> Scores:
-    """Estimate one statistic for each layer's read-out. For the ranking, a layer is chosen on half of the images."""
+def _held_out(
+    task: Task, statistic: str, estimates: Mapping[Key, Estimate], decided: Mapping[Key, Integers]
+) -> dict[str, Estimate | None]:
+    """Give each model's score for the ranking, for which its layer is chosen on half of the images."""
     split, seed = task.held.split, task.options.seed
     masks = halves(int(split.units[0].groups.max()) + 1, seed)
-    estimates, on_halves = {}, {}
-    for key, decisions in predictions.items():
-        tally = task.tally(statistic, decisions)
-        estimates[key], on_halves[key] = _estimate(task, statistic, tally), tally.on_halves(split, masks)
-    held_out = held_out_by_halves(estimates, on_halves, seed)
-    return _as_scores(task, statistic, estimates, predictions, held_out)
+    on_halves = {key: task.tally(statistic, decisions).on_halves(split, masks) for key, decisions in decided.items()}
+    return held_out_by_halves(estimates, on_halves, seed)
 
 
 def _estimate(task: Task, statistic: str, tally: Tally) -> Estimate:

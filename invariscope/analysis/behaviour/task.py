@@ -12,6 +12,7 @@ from invariscope.config.values import Name
 from invariscope.errors import InputError, notify, some
 from invariscope.io.names import not_among, positions_among
 from invariscope.stats import agreement
+from invariscope.stats.accuracy import Gain
 from invariscope.stats.agreement import Tally
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.study.labellings import Labelling
@@ -63,6 +64,13 @@ class Task:
         if statistic == "bias":
             return self.bias(images, decisions)
         return agreement.share(images, self.is_scored, is_right)
+
+    def gains(self, statistic: str, decisions: Integers) -> list[Gain]:
+        """Say how κ or the bias of a read-out that made these decisions changes with each of them."""
+        if statistic == "kappa":
+            assert self.people
+            return agreement.gains_of_kappa(self.people.trials, self.were_right, decisions, self.right)
+        return agreement.gains_of_bias(self.tally("bias", decisions), self.right, self.other, self.right.max() + 1)
 
     def bias(self, images: Integers, decisions: Integers, subjects: Integers | None = None) -> Tally:
         """Tally the decisions that follow the right label, among those on conflicting images that follow either."""
