@@ -81,7 +81,7 @@ def read_out_of_study(rng, statistic, n_trained=160, n_tested=0, n_classes=8):
         is_right = decisions == shapes
         tally = agreement.share(images, (other >= 0) & (is_right | (decisions == other)), is_right)
         estimate = agreement.estimate_share(tally, split)
-        gains = agreement.gains_of_bias(tally, shapes, other, n_classes)
+        gains = agreement.gains_of_bias(tally, shapes, other)
     else:
         subject, image = np.repeat(range(10), (folds >= 0).sum()), np.tile(images[folds >= 0], 10)
         were_right = rng.random(len(image)) < expit(0.5 + 1.5 * ease[image] + rng.normal(0, 0.3, 10)[subject])

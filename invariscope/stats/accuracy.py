@@ -85,15 +85,15 @@ def balanced_accuracy(folds: Mapping[int, ClassifiedFold], labels: Integers, spl
     classes, pictures = np.unique(labels[tested], return_inverse=True)[1], split.pictures[tested]
     shares = np.bincount(classes, right) / np.bincount(classes)
     value, ways = float(shares.mean()), []
-    for position, units in enumerate(split.units):
+    for units in split.units:
         by_unit = np.bincount(units.of_picture[pictures], weights * (right - shares[classes]), len(units.groups))
         surplus = centred_within(by_unit[units.is_tested].astype(float), units.classes[units.is_tested])
         left_out = value - np.bincount(units.groups[units.is_tested], surplus, units.groups.max() + 1).astype(float)
-        refits = Refits.total(fold.refits[position] for fold in folds.values())
-        ways.append(Estimate(value, left_out, refits=refits, degrees=units.n_tested_groups - 1))
+        ways.append(Estimate(value, left_out, degrees=units.n_tested_groups - 1))
     n_pictures = _count_by_class(classes, pictures)
     n_units = np.min([_count_by_class(classes, units.of_picture[pictures]) for units in split.units], 0)
-    return Estimate.in_all_ways(ways)._replace(ends=partial(interval_of_shares, shares, n_pictures, n_units))
+    estimate = with_refits(Estimate.in_all_ways(ways), folds)
+    return estimate._replace(ends=partial(interval_of_shares, shares, n_pictures, n_units))
 
 
 def _weights(labels: Integers, split: Split) -> Floats:

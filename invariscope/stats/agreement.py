@@ -139,14 +139,14 @@ def gains_of_kappa(trials: Trials, were_right: Mask, decisions: Integers, right:
     return [Gain(right, np.bincount(trials.image, rises, len(right)).astype(float))]
 
 
-def gains_of_bias(bias: Tally, right: Integers, other: Integers, n_classes: int) -> list[Gain]:
+def gains_of_bias(bias: Tally, right: Integers, other: Integers) -> list[Gain]:
     """Find how much a read-out's bias changes with each decision for the `right` class, and for the `other` one.
 
-    `other` is −1 where an image does not count. A class from `n_classes` on is one that the read-out never gives.
+    `other` is −1 where an image does not count. The read-out never gives a class past the last that is ever right.
     """
     n_decisions, n_right = bias.counts.sum(0)
     share, step = n_right / max(n_decisions, 1), 1 / max(n_decisions, 1)
-    can_follow_other = (other >= 0) & (other < n_classes)
+    can_follow_other = (other >= 0) & (other <= right.max())
     return [
         Gain(right, np.where(other >= 0, (1 - share) * step, 0)),
         Gain(np.where(can_follow_other, other, right), np.where(can_follow_other, -share * step, 0)),

@@ -70,7 +70,7 @@ class Task:
         if statistic == "kappa":
             assert self.people
             return agreement.gains_of_kappa(self.people.trials, self.were_right, decisions, self.right)
-        return agreement.gains_of_bias(self.tally("bias", decisions), self.right, self.other, self.right.max() + 1)
+        return agreement.gains_of_bias(self.tally("bias", decisions), self.right, self.other)
 
     def bias(self, images: Integers, decisions: Integers, subjects: Integers | None = None) -> Tally:
         """Tally the decisions that follow the right label, among those on conflicting images that follow either."""
