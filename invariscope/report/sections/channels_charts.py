@@ -90,7 +90,7 @@ def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
             title = with_caveats(f"Tolerance of single channels: {model.label}, {response} responses", [model])
             name = f"channel-tolerance-{model.label}-{response}"
             figures.append(Figure(name, title, charts(group, printed), columns=4))
-            figures += [_scatter_figure(group)] if response == "pooled" else []
+            figures += [_scatter_figure(group, printed)] if response == "pooled" else []
     for response in dict.fromkeys(layer.response for layer in layers):
         main = [each for each in layers if each.views and not each.model.is_control]
         # A layer without positions has one response, which stands beside both of another layer's.
@@ -195,9 +195,9 @@ def scatter_chart(layer: LayerChannels, tolerance: Floats | None) -> Lines:
     return Lines(short(layer.layer), axis, TOLERANCE_AXIS, curves)
 
 
-def _scatter_figure(layers: Layers) -> Figure:
+def _scatter_figure(layers: Layers, views: Sequence[View]) -> Figure:
     """Make the figure with a scatter chart for each layer, or for evenly spaced ones if there are many."""
-    model, views = layers[0].model, summary_views(layers)
+    model = layers[0].model
     caption = f"Tolerance is each channel's mean r over {series(view.label for view in views)}."
     charts = [
         replace(scatter_chart(layer, mean_of_present([layer.tolerance_to(view) for view in views])), caption=caption)
