@@ -39,7 +39,7 @@ class Channels(Measure):
 
     tables: ClassVar[TableColumns] = {
         "channels": (*_NAMING, "mean", "sd", "selectivity", "kurtosis", "fit_score"),
-        "channel_tolerance": (*_NAMING, "transform", "level", "r"),
+        "channel_tolerance": (*_NAMING, "transform", "level", "r", "gain"),
     }
     uses_features = False
     sees_views = True
@@ -88,11 +88,13 @@ class Channels(Measure):
         if design.views:
             view_squares = _if_varying(states["view_squares"], states["view_means"], n_images)
             r = states["view_products"] / np.sqrt(view_squares * squares.reshape(states["mean"].shape))
+            gain = np.sqrt(states["view_squares"].clip(0) / squares.reshape(states["mean"].shape))
             transforms, levels = (np.array(cells, object) for cells in list(zip(*design.views, strict=True))[:2])
             tables["channel_tolerance"] = {name: np.tile(cells, len(r)) for name, cells in naming.items()} | {
                 "transform": transforms.repeat(len(mean)),
                 "level": levels.repeat(len(mean)),
                 "r": r.clip(-1, 1).ravel(),
+                "gain": gain.ravel(),
             }
         strongest = _strongest(states, np.where(np.isnan(squares), np.inf, mean).reshape(states["mean"].shape))
         rows, counts = np.unique(strongest["strongest_images"], return_counts=True)
@@ -128,7 +130,8 @@ def notify_of_undefined(table: pd.DataFrame, whose: str = "") -> None:
             counts.append(f"{layer} ({', '.join(f'{count} {response}' for response, count in by_response)})")
         if counts:
             notify(
-                f"{whose}some channels are {what}, so their selectivity, kurtosis and r are NaN: {some(counts, 60)}."
+                f"{whose}some channels are {what}, so their selectivity, kurtosis, r and gain are NaN: "
+                f"{some(counts, 60)}."
             )
 
 

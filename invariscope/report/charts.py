@@ -188,7 +188,7 @@ class Browser:
     values: Floats | None = None
     """Each channel's tolerance to each view, as (channels, views)."""
     profile: Lines | None = None
-    """Its last curve shows the chosen channel: its `rows` give the columns of `values`, and −1 stands for r = 1."""
+    """Its last curve shows the chosen channel: its `rows` give the columns of `values`, and −1 stands for 1."""
     scatter: Lines | None = None
     """Its curves show the channels that their `rows` give, with their `values` in `column`."""
     column: int = 0

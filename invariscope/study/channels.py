@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from invariscope.study.views import view_of
 
 MOST_KURTOSIS = 40
 """The tolerance of a sparser channel rests on a few images, so it stays out of lists of the most and least tolerant."""
+TOLERANCE_IN_WORDS = "A channel's tolerance is the least of its r, its gain and 1 / gain."
+WITHOUT_GAINS = "This run saved no gains, so r stands alone, and is high even where a view nearly silences a channel."
 LEAST_FIT_SCORE = 0.3
 """A channel that matches its recorded unit by less is set apart in the charts."""
 
@@ -27,15 +30,31 @@ class LayerChannels:
     rows: pd.DataFrame
     """Their rows of the numeric table `channels`."""
     views: Sequence[View]
-    tolerance: Floats
-    """Each channel's r for each view, as (channels, views)."""
+    r: Floats
+    """The correlation of each channel's responses to the originals and to each view, as (channels, views)."""
+    gain: Floats
+    """The SD of the responses to the view over that to the originals. It is NaN where an older run did not save it."""
+
+    @cached_property
+    def tolerance(self) -> Floats:
+        """The least of r, the gain and its inverse.
+
+        A tolerant channel keeps both its order of images and its strength.
+        """
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.fmin(self.r, np.minimum(self.gain, 1 / self.gain)))
+
+    @property
+    def lacks_gains(self) -> bool:
+        """Whether its tolerance to some view rests on r alone."""
+        return bool((np.isfinite(self.r) & np.isnan(self.gain)).any())
 
     def column(self, name: str) -> Floats:
         """Give one column of the rows as numbers."""
         return self.rows[name].to_numpy(float)
 
     def tolerance_to(self, view: View) -> Floats:
-        """Give each channel's r for one view. All are NaN if this layer did not see it."""
+        """Give each channel's tolerance to one view. All are NaN if this layer did not see it."""
         return self.tolerance[:, self.views.index(view)] if view in self.views else np.full(len(self.rows), np.nan)
 
     @property
@@ -53,15 +72,18 @@ def channels_of(table: pd.DataFrame, models: Sequence[SavedModel]) -> list[Layer
     """Split the numeric table `channels` by model, layer and response, and add each channel's tolerances."""
     by_label, names, found = {model.label: model for model in models}, ["model", "layer", "response"], []
     of_views = joined_table(models, "channel_tolerance")
+    if "gain" not in of_views:
+        of_views["gain"] = np.nan
     places = of_views.groupby(names, sort=False).indices if len(of_views) else {}
     for key, rows in table.groupby(names, sort=False):
         label, layer, response = map(str, key)
-        views, tolerance = [], np.empty((len(rows), 0))
+        views: list[View] = []
+        r = gain = np.empty((len(rows), 0))
         if key in places:  # each view has a block of rows, with the channels in their order
             own = of_views.iloc[places[key]]
             views = list(map(view_of, own["transform"].iloc[:: len(rows)], own["level"].iloc[:: len(rows)]))
-            tolerance = own["r"].to_numpy(float).reshape(len(views), -1).T
-        found.append(LayerChannels(by_label[label], layer, response, rows, views, tolerance))
+            r, gain = (own[name].to_numpy(float).reshape(len(views), -1).T for name in ("r", "gain"))
+        found.append(LayerChannels(by_label[label], layer, response, rows, views, r, gain))
     return found
 
 

@@ -98,7 +98,7 @@ def test_every_column_for_a_cnn_and_a_vit(run, photos, ranks):
     headers = [(results.path / f"{name}.csv").read_text().split("\n")[0] for name in ("channels", "channel_tolerance")]
     assert headers == [
         "model,layer,depth,response,channel,mean,sd,selectivity,kurtosis,fit_score",
-        "model,layer,depth,response,channel,transform,level,r",
+        "model,layer,depth,response,channel,transform,level,r,gain",
     ]
 
 
@@ -238,3 +238,30 @@ def test_a_view_that_changes_no_image_is_in_no_figure_of_channels_and_not_in_the
     curves, sentences = summaries("flip")
     assert curves and "to flip" in sentences[0] and summaries("grey", "flip") == (curves, sentences)
     assert not summaries("grey")[0]
+
+
+def test_a_detector_that_a_turn_silences_is_not_called_tolerant(run):
+    edges = torch.nn.Conv2d(3, 2, (1, 2), bias=False)
+    edges.weight.data = torch.tensor([[1.0, -1], [-1, 1]]).view(2, 1, 1, 2).repeat(1, 3, 1, 1)
+    rng = np.random.default_rng(0)
+    stripes = rng.uniform(-0.4, 0.4, (40, 1, 16)) + rng.uniform(-0.02, 0.02, (40, 16, 16))
+    pictures = 0.5 + rng.uniform(0.2, 1, (40, 1, 1)) * stripes
+    how = {
+        "size": 16,
+        "layers": "1",
+        "measures": "channels",
+        "transforms": "rotate:90",
+        "mean": [0] * 3,
+        "std": [1] * 3,
+    }
+    results = run(model=torch.nn.Sequential(edges, torch.nn.ReLU()), label="edges", stimuli=pictures, **how)
+    before, after = (
+        (-np.diff(each, axis=2)).clip(0).mean((1, 2)) for each in (pictures, np.rot90(pictures, 1, (1, 2)))
+    )
+    row = results.channel_tolerance.iloc[0]
+    close(row[["r", "gain"]], [np.corrcoef(before, after)[0, 1], after.std() / before.std()], 1e-4)
+    assert row["r"] > 0.7
+    median = results.channel_tolerance.query("response == 'pooled'")["gain"].median()
+    assert f"median tolerance, with its range, is {median:.3f} to rotate" in " ".join(results.answer)
+    lines = results.figure("channel-tolerance-edges-pooled").axes[0].lines
+    assert max(max(line.get_ydata()) for line in lines) < 0.1

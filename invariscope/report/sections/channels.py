@@ -10,7 +10,7 @@ from invariscope.report.sections.base import Models, Section
 from invariscope.report.sections.channels_browser import browser_topic
 from invariscope.report.sections.channels_charts import distribution_topics, summary_views
 from invariscope.report.styles import Look
-from invariscope.study.channels import LayerChannels, channels_of, left_out_of_lists
+from invariscope.study.channels import TOLERANCE_IN_WORDS, WITHOUT_GAINS, LayerChannels, channels_of, left_out_of_lists
 
 _MOST_NAMED_VIEWS = 4
 
@@ -49,8 +49,9 @@ class ChannelsSection(Section):
             )
         if any(len(model.run.table("tolerance")) for model in models):
             sentences.append(
-                "A channel's tolerance was Pearson's r, over the images, between its responses to the originals and to "
-                "their views."
+                "A channel's r was the correlation, over the images, of its responses to the originals and to their "
+                "views, and its gain the standard deviation of the latter over that of the former. Its tolerance was "
+                "the least of r, the gain and 1 / gain."
             )
         return sentences
 
@@ -63,10 +64,18 @@ def _in_words(layer: LayerChannels) -> str:
         sentences.append(f"Their pooled responses have a median {series(parts)}.")
     counts, ranges = ~layer.is_sparse & ~layer.is_poorly_fitted, []
     for view in summary_views([layer])[:_MOST_NAMED_VIEWS]:
-        if len(r := (r := layer.tolerance_to(view)[counts])[np.isfinite(r)]):
-            ranges.append(f"{number(np.median(r))} to {view.label} ({number(r.min())} to {number(r.max())})")
+        is_counted = counts & np.isfinite(layer.tolerance_to(view))
+        if len(values := layer.tolerance_to(view)[is_counted]):
+            by_name = {"r": layer.r, "gain": layer.gain}
+            defined = {
+                name: pd.Series(each[is_counted, layer.views.index(view)]).dropna() for name, each in by_name.items()
+            }
+            parts = [f"{name} {number(each.median())}" for name, each in defined.items() if len(each)]
+            spread = f"{number(values.min())} to {number(values.max())}; median {series(parts)}"
+            ranges.append(f"{number(np.median(values))} to {view.label} ({spread})")
     if ranges:
-        sentences.append(f"Their median tolerance r, with its range, is {series(ranges)}.")
+        sentences.append(f"Their median tolerance, with its range, is {series(ranges)}.")
+        sentences.append(WITHOUT_GAINS if layer.lacks_gains else TOLERANCE_IN_WORDS)
         if left_out := [f"{count} {reason}" for reason, count in left_out_of_lists(layer).items()]:
             sentences.append(f"That leaves out {series(left_out)}.")
     return " ".join(sentences)

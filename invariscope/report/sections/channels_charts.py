@@ -14,11 +14,11 @@ from invariscope.report.charts import Axis, Curve, Figure, Lines, Style, Topic, 
 from invariscope.report.curves import variant_of
 from invariscope.report.styles import GREY, model_style, short, with_caveats
 from invariscope.stats.arrays import Floats, mean_of_present
-from invariscope.study.channels import LEAST_FIT_SCORE, MOST_KURTOSIS, LayerChannels
+from invariscope.study.channels import LEAST_FIT_SCORE, MOST_KURTOSIS, TOLERANCE_IN_WORDS, WITHOUT_GAINS, LayerChannels
 from invariscope.study.views import middle_views, unchanged_views
 
 VIEW_MENU, RESPONSE_MENU = "View", "Response"
-TOLERANCE_AXIS = Axis("Tolerance (r)", high=1.03)
+TOLERANCE_AXIS = Axis("Tolerance (by r and gain)", high=1.03)
 _POORLY_FITTED = f"held-out score below {LEAST_FIT_SCORE}"
 _MOST_PANELS = 12
 _HALF_WIDTH = 0.42
@@ -99,7 +99,10 @@ def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
             title = with_caveats(f"Tolerance of single channels: {response} responses", [each.model for each in shown])
             if printed := summary_views(shown):
                 figures.append(Figure(f"channel-tolerance-all-models-{response}", title, charts(shown, printed)))
-    note = "A channel's tolerance is the correlation of its responses to the images with its responses to a view."
+    note = (
+        "A channel's r correlates its responses to the images with those to a view, and its gain is the ratio of their "
+        f"spreads. {TOLERANCE_IN_WORDS}"
+    )
     return Topic("Tolerance of single channels", note, variants, figures)
 
 
@@ -157,7 +160,9 @@ def _distributions(shown: Layers, layers: Layers, values: Values, axis: Axis, ti
     is_one_model = len({layer.model.label for layer in shown}) == 1
     names = [layer.layer if is_one_model else f"{short(layer.model.label, 14)} {layer.layer}" for layer in shown]
     x_axis = Axis("Layer", -0.5, len(shown) - 0.5, range(len(shown)), names)
-    return Lines(short(title), x_axis, axis, [*shapes, *medians], caption=_SHAPES)
+    lacks_gains = axis is TOLERANCE_AXIS and any(layer.lacks_gains for layer in shown)
+    caption = f"{_SHAPES} {WITHOUT_GAINS}" if lacks_gains else _SHAPES
+    return Lines(short(title), x_axis, axis, [*shapes, *medians], caption=caption)
 
 
 def _outline(numbers: Floats, is_whole: bool) -> tuple[Floats, Floats]:
@@ -198,7 +203,7 @@ def scatter_chart(layer: LayerChannels, tolerance: Floats | None) -> Lines:
 def _scatter_figure(layers: Layers, views: Sequence[View]) -> Figure:
     """Make the figure with a scatter chart for each layer, or for evenly spaced ones if there are many."""
     model = layers[0].model
-    caption = f"Tolerance is each channel's mean r over {series(view.label for view in views)}."
+    caption = f"Tolerance is each channel's mean over {series(view.label for view in views)}."
     charts = [
         replace(scatter_chart(layer, mean_of_present([layer.tolerance_to(view) for view in views])), caption=caption)
         for layer in layers[:: -math.ceil(len(layers) / _MOST_PANELS)][::-1]
