@@ -17,7 +17,7 @@ from invariscope.brain.files import read_brain_file
 from invariscope.brain.labels import Owners, owners_along, placed_labels
 from invariscope.brain.recordings import BrainData, Recording, in_words
 from invariscope.brain.records import BrainFile, Label
-from invariscope.brain.rows import check_repeats, match_rows
+from invariscope.brain.rows import check_repeats, match_rows, sessions_of
 from invariscope.brain.squares import as_squares, check_diagonal
 from invariscope.brain.subjects import name_subjects
 from invariscope.config.analyses import BrainOptions
@@ -228,7 +228,11 @@ class _Reader:
         for (of_repeats, repeats), (of_rows, rows), (of_units, chosen) in itertools.product(*parts):
             group, subject = _joined([of_repeats, of_rows, of_units])
             names, positions = [units[column] for column in chosen], data.rows.positions[rows]
-            recordings.append(Recording(self.file.path, group, subject, repeats, rows, positions, chosen, names))
+            recording = Recording(self.file.path, group, subject, repeats, rows, positions, chosen, names)
+            if kind == "responses":
+                on_rows = data.labels[data.axes.names.index("stimulus")]
+                recording = replace(recording, sessions=sessions_of(on_rows, rows, positions))
+            recordings.append(recording)
         return recordings
 
     def _leading_owners(self, data: _Arranged) -> list[Owners]:

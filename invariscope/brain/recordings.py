@@ -3,26 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, counted, some
 from invariscope.stats.arrays import Floats, Integers
-
-
-class Means(NamedTuple):
-    """The responses averaged over their repeats.
-
-    Each array is (stimuli, units), with NaN where there is no response.
-    """
-
-    mean: Floats
-    error: Floats
-    """The variance of the mean. For a single trial it is the unit's noise in its repeated stimuli; without any, NaN."""
-    trials: Floats
+from invariscope.stats.noise import Means, TrialNoise, means_of
 
 
 @dataclass(frozen=True)
@@ -39,6 +27,8 @@ class Recording:
     """The place of each of those rows among the run's images or categories. Rows that share one are repeats."""
     columns: Integers
     units: Sequence[str]
+    sessions: Integers | None = None
+    """The session or run of each of the rows, if the file says it."""
 
     @property
     def stimuli(self) -> Integers:
@@ -58,6 +48,19 @@ class Recording:
         """Give, for each row of `trials`, the position of its stimulus in `stimuli`."""
         return np.tile(np.searchsorted(self.stimuli, self.positions), len(self.repeats))
 
+    def trial_repeats(self) -> Integers:
+        """Number the repeat of each row of `trials`.
+
+        Without sessions, a stimulus's nth row belongs to the nth repeat.
+        """
+        of_rows = self.sessions
+        if of_rows is None:
+            order = np.argsort(self.positions, kind="stable")
+            of_rows = np.empty(len(order), int)
+            of_rows[order] = np.arange(len(order)) - np.searchsorted(self.positions[order], self.positions[order])
+        repeats = np.add.outer(np.arange(len(self.repeats)) * (of_rows.max() + 1), of_rows)
+        return np.unique(repeats.ravel(), return_inverse=True)[1]
+
     def blocks(self) -> list[slice]:
         """Split the units into blocks whose trials take a few megabytes each."""
         step = max(1, 2**21 // (len(self.rows) * len(self.repeats)))
@@ -67,19 +70,9 @@ class Recording:
         """Average some units' responses over the repeats of each stimulus."""
         return means_of(self.trials(units), self.trial_stimuli(), len(self.stimuli))
 
-
-def means_of(trials: Floats, stimuli: Integers, count: int) -> Means:
-    """Average (trials, units) responses by stimulus. `stimuli` gives each trial's number, out of `count`."""
-    members = scipy.sparse.csr_array((np.ones(len(stimuli)), (stimuli, np.arange(len(stimuli)))), (count, len(stimuli)))
-    present = ~np.isnan(trials)
-    number = members @ present.astype(float)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = members @ np.where(present, trials, 0) / number
-        if len(stimuli) == count:
-            return Means(mean, np.broadcast_to(np.nan, mean.shape), number)
-        squares = members @ np.where(present, trials - mean[stimuli], 0) ** 2
-        one_trial = squares.sum(0) / np.maximum(number - 1, 0).sum(0)
-        return Means(mean, np.where(number == 1, one_trial, squares / (number * (number - 1))), number)
+    def noise(self, units: slice) -> TrialNoise:
+        """Find how much some units' responses vary from trial to trial."""
+        return TrialNoise(self.trials(units), self.trial_stimuli(), self.trial_repeats(), len(self.stimuli))
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,12 @@ import numpy as np
 
 from invariscope.brain.records import BrainFile, Label
 from invariscope.errors import InputError, some
+from invariscope.stats.arrays import Integers
 from invariscope.study.matching import MatchedRows, Matcher
 
 _NAMING = ("stimulus", "category", "counter", "unit", "")
+_LEAST_TRIALS = 10
+_MOST_SESSIONS = 500
 
 
 def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Matcher) -> tuple[MatchedRows, str]:
@@ -98,3 +101,19 @@ def check_repeats(file: BrainFile, labels: Sequence[Label], rows: MatchedRows) -
                 f"'{label.name}=repeat' averages them, and --roles '{label.name}=subject' or --roles "
                 f"'{label.name}=area' keeps them apart."
             )
+
+
+def sessions_of(labels: Sequence[Label], rows: Integers, positions: Integers) -> Integers | None:
+    """Number the session or run of each of these rows, whose stimuli are at `positions`, if some labels tell it.
+
+    Labels such as `session` and `run` are combined, from the coarsest on. One that leaves too few trials in each for a
+    baseline, such as a count of the trials, is passed over.
+    """
+    most = max(int(np.bincount(positions).max()), min(len(rows) // _LEAST_TRIALS, _MOST_SESSIONS))
+    columns = [label.values[rows].astype(str) for label in labels if label.role == "repeat" and not label.closed]
+    sessions = np.zeros(len(rows), int)
+    for codes in sorted((np.unique(column, return_inverse=True)[1] for column in columns), key=np.max):
+        combined = np.unique(sessions * (codes.max() + 1) + codes, return_inverse=True)[1]
+        if combined.max() < most:
+            sessions = combined
+    return sessions if sessions.any() else None

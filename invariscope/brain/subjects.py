@@ -63,4 +63,8 @@ def _joined(by_stem: dict[str, Recording]) -> Recording:
     ]
     units = [f"{stem} {unit}" for stem, each in by_stem.items() for unit in each.units]
     rows, columns = map(np.arange, repeats[0].shape)
-    return replace(first, repeats=repeats, rows=rows, positions=np.sort(first.positions), columns=columns, units=units)
+    order = np.argsort(first.positions, kind="stable")
+    sessions = None if first.sessions is None else first.sessions[order]
+    return Recording(
+        first.path, first.group, first.subject, repeats, rows, first.positions[order], columns, units, sessions
+    )
