@@ -1,6 +1,6 @@
-"""Whether read-outs and ceilings find a known truth, on simulated studies.
+"""Whether read-outs find a known truth, on simulated studies.
 
-python benchmarks/known_truth.py [--studies 1000] [--only decode encode ceilings]
+python benchmarks/known_truth.py [--studies 1000] [--only decode encode]
 """
 
 import argparse
@@ -24,13 +24,6 @@ CLASSES = {
     "300 = 240 + 45 + 15": [240, 45, 15],
 }
 DECODED, ENCODED = {32: (0, 0.15, 0.3), 60: (0, 0.12, 0.25), 300: (0, 0.08, 0.18)}, (0, 0.5, 1.2)
-TRIALS = {
-    "100 × 2": [2] * 100,
-    "100 × 3": [3] * 100,
-    "100 × 10": [10] * 100,
-    "30 × 12 + 270 × 1": [12] * 30 + [1] * 270,
-    "from 1 to 6, 120 images": [1, 2, 3, 4, 5, 6] * 20,
-}
 
 
 def decoding_row(name, count):
@@ -51,26 +44,13 @@ def encoding_row(design, count):
     return f"| `encode`, {images}{', with gaps' if missing else ''} | 0 | {' | '.join(cells)} |"
 
 
-def ceiling_row(name, count):
-    cells = []
-    for noise in (0.7, 2):
-        rng = np.random.default_rng(1)
-        found = np.mean([studies.ceilings(rng, np.array(TRIALS[name]), noise) for _ in range(count // 50)], 0)
-        cells += [f"{ceiling:.3f} for {truth:.3f}" for truth, ceiling in found]
-    return f"| {name} | {' | '.join(cells[::2] + cells[1::2])} |"
-
-
 def in_words(estimates, truth):
     mean, coverage = studies.mean_and_coverage(estimates, truth)
     return f"{mean:.3f}, {coverage:.1%}, {studies.relative_width(estimates):.2f}"
 
 
 def main():
-    tables = {
-        "decode": (decoding_row, CLASSES),
-        "encode": (encoding_row, [(32, 0), (60, 0), (60, 0.15), (300, 0)]),
-        "ceilings": (ceiling_row, TRIALS),
-    }
+    tables = {"decode": (decoding_row, CLASSES), "encode": (encoding_row, [(32, 0), (60, 0), (60, 0.15), (300, 0)])}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--studies", type=int, default=1000)
     parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))

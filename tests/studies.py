@@ -6,11 +6,12 @@ import numpy as np
 from scipy import stats
 from scipy.spatial.distance import pdist
 
+from invariscope.brain.halves import noisy_matrices
 from invariscope.brain.matrices import Matrices
 from invariscope.brain.recordings import Recording
 from invariscope.brain.units import Subject
 from invariscope.stats import accuracy, predictivity, splits
-from invariscope.stats.ceilings import repeats_ceiling
+from invariscope.stats.ceilings import NoisyCopies, repeats_ceiling
 from invariscope.stats.similarity import upper
 from invariscope.stats.splits import Split
 
@@ -72,9 +73,15 @@ def ceilings(rng, trials, noise, method="spearman", units=40, offset=0.0):
     own = recording(signal[shown] + noise * rng.normal(size=(len(shown), units)), shown)
     means = own.means(slice(None)).mean
     by_unit = np.mean([np.corrcoef(a, b)[0, 1] for a, b in zip(signal.T, means.T, strict=True)])
-    matrices = Matrices(own, "responses", images, False)
-    whole, halves = upper(1 - matrices.whole), (upper(1 - np.array(both)) for both in matrices.halves(0))
     correlate = {"spearman": stats.spearmanr, "pearson": stats.pearsonr, "kendall": stats.kendalltau}[method]
     by_pair = correlate(pdist(signal, "correlation"), pdist(means, "correlation")).statistic
-    found = repeats_ceiling(whole, halves, upper(matrices.precision()), method)
-    return (by_unit, Subject(own, False).ceilings.mean()), (by_pair, found)
+    return (by_unit, Subject(own, False).ceilings([images]).mean()), (by_pair, ceiling_of_distances(own, method))
+
+
+def ceiling_of_distances(own, method):
+    matrices = Matrices(own, "responses", own.stimuli, False)
+    adjusted, halves, kinds = noisy_matrices(matrices, 0)
+    halves = (upper(1 - np.array(both)) for both in halves)
+    return repeats_ceiling(
+        NoisyCopies(upper(1 - matrices.whole), upper(1 - adjusted), halves, upper(kinds)), method, 0
+    )[0]

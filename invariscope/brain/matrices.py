@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from invariscope.brain.recordings import Recording, means_of
+from invariscope.brain.recordings import Recording
 from invariscope.errors import InputError, counted, notify
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
+from invariscope.stats.noise import TrialNoise, means_of
 
-HALVINGS = 10
 _LEAST_UNITS = 3
-_MOST_RESIDUALS = 500
 
 
 class Matrices:
@@ -30,11 +29,10 @@ class Matrices:
         self.recording, self.kind = recording, kind
         self._places, self._count = np.searchsorted(positions, recording.stimuli), len(positions)
         if kind != "responses":
-            self._trials = np.sum([~np.isnan(matrix) for matrix in recording.repeats], 0)
-            self.whole = self._of_matrix(mean_of_present(recording.repeats))
+            self.whole = self.of_matrix(mean_of_present(recording.repeats))
             return
         means = np.hstack([recording.means(block).mean for block in recording.blocks()])
-        self._units = ~np.isnan(means).all(0)
+        self._units = np.asarray(~np.isnan(means).all(0))
         if zscore and (flat := self._units & ~(np.fmax.reduce(means) > np.fmin.reduce(means))).any():
             notify(
                 f"{recording.path}: left out {counted(int(flat.sum()), 'constant unit')}, which --zscore cannot scale."
@@ -47,100 +45,62 @@ class Matrices:
         self._scale = np.sqrt(mean_of_present((means - self._centre) ** 2)) if zscore else 1
         if not zscore and (same := int((np.fmax.reduce(means, 1) == np.fmin.reduce(means, 1)).sum())):
             notify(f"{recording.path}: {same} stimuli have the same response in every unit, and so no correlation.")
-        self.whole = self._of_means(means, means)
+        scaled = (means - self._centre) / self._scale
+        self.whole = self.of_means(scaled, scaled)
+        self._variance_over_units = mean_of_present((scaled.T - mean_of_present(scaled.T)) ** 2)
 
-    def precision(self) -> Floats:
-        """Give one number to all pairs that rest on about as many trials, within a factor of two."""
-        if self.kind != "responses":
-            return self._of_matrix(np.log2(self._trials.clip(1)) // 1)
-        trials = np.hstack([self.recording.means(block).trials for block in self.recording.blocks()])
-        doublings = np.log2(trials.max(1).clip(1)) // 1
-        return self._placed(64 * np.maximum.outer(doublings, doublings) + np.minimum.outer(doublings, doublings))
+    def reliabilities(self) -> Floats | None:
+        """Estimate, for each stimulus at `positions`, the share of its mean response pattern that is no noise.
 
-    def halves(self, seed: int) -> Iterator[tuple[Floats, Floats]]:
-        """Yield pairs of matrices that are like those from two halves of the repeats; none without repeats.
-
-        They come from the means plus and minus a draw of noise as large as the means' own. The two then have
-        independent noise of twice the variance, also for an odd number of repeats and for a stimulus shown once.
+        It is NaN for a stimulus that was not recorded. Without repeated responses there is no estimate.
         """
-        rng = np.random.default_rng(seed)
-        return self._of_responses(rng) if self.kind == "responses" else self._of_repeated_matrices(rng)
+        recording = self.recording
+        if self.kind != "responses" or len(recording.trial_stimuli()) == len(self._places):
+            return None
+        stimuli, repeats = recording.trial_stimuli(), recording.trial_repeats()
+        # A correlation ignores what all units do together, so that part of each trial's noise is taken off first.
+        sums, counts = np.zeros((2, len(stimuli)))
+        for trials in self.scaled_trials():
+            residuals = trials - means_of(trials, stimuli, len(self._places)).mean[stimuli]
+            sums += np.nansum(residuals, 1)
+            counts += np.isfinite(residuals).sum(1)
+        shared = (sums / counts.clip(1))[:, None]
+        of_noise = np.zeros(len(self._places))
+        n_units = np.zeros(len(self._places))
+        for trials in self.scaled_trials():
+            variances = TrialNoise(trials - shared, stimuli, repeats, len(self._places)).variances()
+            of_noise += np.nansum(variances, 1)
+            n_units += np.isfinite(variances).sum(1)
+        if not n_units.any():
+            return None
+        reliabilities = np.full(self._count, np.nan)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            reliabilities[self._places] = 1 - of_noise / n_units / self._variance_over_units
+        return reliabilities.clip(0, 1)
 
-    def _of_repeated_matrices(self, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats]]:
-        """Yield such pairs for data that are repeated matrices.
+    def scaled_trials(self) -> Iterator[Floats]:
+        """Yield the (trials, units) responses of a block of the units that count, on the scale of the correlations."""
+        centres, scales = np.full((2, len(self._units)), np.nan)
+        centres[self._units], scales[self._units] = self._centre, self._scale
+        for block in self.recording.blocks():
+            yield ((self.recording.trials(block) - centres[block]) / scales[block])[:, self._units[block]]
 
-        A pair with only one value borrows the others' noise.
-        """
-        shape, count = self._trials.shape, len(self.recording.repeats)
-        repeated = (self._trials > 1) & ~np.eye(shape[0], dtype=bool)
-        if not repeated.any():
-            return
-        trials, stimuli = np.reshape(self.recording.repeats, (count, -1)), np.zeros(count, int)
-        mean, error, number = (values.reshape(shape) for values in means_of(trials, stimuli, 1))
-        for _ in range(HALVINGS):
-            borrowed = np.triu(rng.normal(size=shape) * np.sqrt(np.mean((error * number)[repeated]) / number.clip(1)))
-            noise = _contrast(trials, stimuli, 1, rng).reshape(shape)
-            noise = np.where(np.isnan(noise), borrowed + borrowed.T, noise)
-            yield self._of_matrix(mean + noise), self._of_matrix(mean - noise)
-
-    def _of_responses(self, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats]]:
-        """Yield such pairs for data that are responses. A stimulus that was shown once borrows the others' noise."""
-        stimuli, count = self.recording.trial_stimuli(), len(self._places)
-        if len(stimuli) == count:
-            return
-        trials = self.recording.trials()[:, self._units]
-        shown = ~np.isnan(trials).all(1)
-        trials, stimuli = trials[shown], stimuli[shown]
-        mean, _, number = means_of(trials, stimuli, count)
-        repeated = np.flatnonzero(number.max(1) > 1)
-        for _ in range(HALVINGS if len(repeated) > 1 else 0):
-            if (number == 1).any():
-                # A pair's two images borrow from different stimuli: from the same, they would seem to share signal.
-                pools = (
-                    np.flatnonzero(np.isin(stimuli, part)) for part in np.array_split(rng.permutation(repeated), 2)
-                )
-                rows = (rng.permutation(pool)[:_MOST_RESIDUALS] for pool in pools)
-                down, across = (
-                    _borrowed(trials[half_rows], stimuli[half_rows], mean, number, rng) for half_rows in rows
-                )
-            else:
-                down = across = _contrast(trials, stimuli, count, rng)
-            yield self._of_means(mean + down, mean + across), self._of_means(mean - down, mean - across)
-
-    def _of_matrix(self, matrix: Floats) -> Floats:
+    def of_matrix(self, matrix: Floats) -> Floats:
         """Bring one of the recording's own matrices into the order of `positions`."""
         order = np.argsort(self.recording.positions)
-        return self._placed(matrix[np.ix_(order, order)])
+        return self.placed(matrix[np.ix_(order, order)])
 
-    def _of_means(self, down: Floats, across: Floats) -> Floats:
-        """Correlate two (stimuli, units) sets of means, row by row, into a matrix in the order of `positions`."""
-        return self._placed(_correlate(*((means - self._centre) / self._scale for means in (down, across))))
+    def of_means(self, down: Floats, across: Floats) -> Floats:
+        """Correlate two (stimuli, units) sets of scaled means by row, into a matrix in the order of `positions`."""
+        return self.placed(_correlate(down, across))
 
-    def _placed(self, matrix: Floats) -> Floats:
+    def placed(self, matrix: Floats) -> Floats:
         """Spread a matrix of the recorded stimuli over all `positions`, with NaN for the stimuli that it lacks."""
         if len(self._places) == self._count:
             return matrix
         placed = np.full((self._count, self._count), np.nan)
         placed[np.ix_(self._places, self._places)] = matrix
         return placed
-
-
-def _contrast(trials: Floats, stimuli: Integers, count: int, rng: np.random.Generator) -> Floats:
-    """Draw noise like that of the means, as the difference between two random halves of each stimulus's trials."""
-    side = np.empty(len(stimuli), bool)
-    side[np.lexsort([rng.random(len(stimuli)), stimuli])] = np.arange(len(stimuli)) % 2
-    one, other = (means_of(trials[half], stimuli[half], count) for half in (side, ~side))
-    return np.asarray(
-        (one.mean - other.mean) * np.sqrt(one.trials * other.trials) / (one.trials + other.trials).clip(1)
-    )
-
-
-def _borrowed(trials: Floats, stimuli: Integers, mean: Floats, number: Floats, rng: np.random.Generator) -> Floats:
-    """Draw noise like that of the means, as random mixtures of these repeated trials' residuals."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        residuals = (trials - mean[stimuli]) * np.sqrt(number[stimuli] / (number[stimuli] - 1))
-        mixtures = rng.normal(size=(len(mean), len(trials))) @ np.nan_to_num(residuals)
-        return np.asarray(mixtures / np.sqrt(np.isfinite(residuals).sum(0) * number))
 
 
 def _correlate(down: Floats, across: Floats) -> Floats:

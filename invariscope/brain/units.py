@@ -1,14 +1,16 @@
 """The units of a recording that can be scored: their mean responses, and their noise ceilings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.brain.recordings import Means, Recording
+from invariscope.brain.recordings import Recording
 from invariscope.errors import InputError, counted, notify, some
-from invariscope.stats.arrays import Floats, Integers, Mask, mean_of_present
+from invariscope.stats.arrays import Floats, Integers, Mask
+from invariscope.stats.ceilings import unit_ceilings
+from invariscope.stats.predictivity import LEAST_FOLD
 
 
 class Cohort:
@@ -23,6 +25,16 @@ class Cohort:
         self._recording, self._shown, self._kept = recording, shown, dict[int, Floats]() if keep else None
         self.images: Integers = recording.stimuli[shown]
         self.units = units
+
+    def ceilings(self, parts: Sequence[Integers]) -> Floats:
+        """Estimate what each unit's noiseless responses would score, as a mean over these parts of the images."""
+        masks = [np.isin(self._recording.stimuli, part) & self._shown for part in parts]
+        masks = [mask for mask in masks if mask.sum() >= LEAST_FOLD]
+        if not masks or len(self._recording.trial_stimuli()) == len(self._shown):
+            return np.full(len(self.units), np.nan)
+        return np.concatenate(
+            [unit_ceilings(self._recording.noise(block), masks) for block in self._recording.blocks()]
+        )
 
     def blocks(self) -> Iterator[tuple[Integers, Floats]]:
         """Yield some of the units at a time, with their (images, units) mean responses."""
@@ -39,8 +51,8 @@ class Subject:
 
     def __init__(self, recording: Recording, keep: bool) -> None:
         self.recording = recording
-        parts = [_describe(recording.means(block)) for block in recording.blocks()]
-        shown, varies, ceilings = map(np.concatenate, zip(*parts, strict=True))
+        parts = [_describe(recording.means(block).mean) for block in recording.blocks()]
+        shown, varies = map(np.concatenate, zip(*parts, strict=True))
         if (constant := ~varies & shown.any(1)).any():
             notify(
                 f"{recording.path}: left out {counted(int(constant.sum()), 'unit')} whose response is constant: "
@@ -51,7 +63,6 @@ class Subject:
                 f"{recording.path}: subject {recording.subject} has no unit whose response varies. Remove that subject."
             )
         self.units: list[str] = np.array(recording.units)[varies].tolist()
-        self.ceilings: Floats = ceilings[varies]
         patterns, pattern_of_unit = np.unique(shown[varies], axis=0, return_inverse=True)
         self.cohorts = []
         for number, pattern in enumerate(np.unpackbits(patterns, 1, len(recording.stimuli)).astype(bool)):
@@ -60,12 +71,15 @@ class Subject:
             self.cohorts.append(Cohort(of_cohort, pattern, units, keep))
         self.images: Integers = np.unique(np.concatenate([cohort.images for cohort in self.cohorts]))
 
+    def ceilings(self, parts: Sequence[Integers]) -> Floats:
+        """Estimate each unit's noise ceiling, for a score that is averaged over these parts of the run's images."""
+        ceilings = np.empty(len(self.units))
+        for cohort in self.cohorts:
+            ceilings[cohort.units] = cohort.ceilings(parts)
+        return ceilings
 
-def _describe(means: Means) -> tuple[NDArray[np.uint8], Mask, Floats]:
-    """Find for each unit which images it has, as bits; whether its response varies; and its ceiling."""
-    shown = ~np.isnan(means.mean)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        highest, lowest = np.fmax.reduce(means.mean), np.fmin.reduce(means.mean)
-        total = np.nansum(np.square(means.mean - mean_of_present(means.mean)), 0) / (shown.sum(0) - 1)
-        ceilings = np.sqrt(np.maximum(0, 1 - mean_of_present(means.error) / total))
-    return np.packbits(shown.T, 1), highest - lowest > 1e-12 * np.maximum(highest, -lowest), ceilings
+
+def _describe(means: Floats) -> tuple[NDArray[np.uint8], Mask]:
+    """Find from (images, units) mean responses which images each unit has, as bits, and whether its response varies."""
+    highest, lowest = np.fmax.reduce(means), np.fmin.reduce(means)
+    return np.packbits(~np.isnan(means).T, 1), highest - lowest > 1e-12 * np.maximum(highest, -lowest)

@@ -1,11 +1,20 @@
-"""Noise ceilings: the score that a perfect model could reach against noisy distances."""
+"""Noise ceilings: the score that a perfect model could reach against noisy responses or distances."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import scipy.stats
 
-from invariscope.stats.arrays import Floats
+from invariscope.stats.arrays import Floats, Mask, mean_of_present
+from invariscope.stats.deconvolution import draw_noiseless
+from invariscope.stats.noise import TrialNoise
 from invariscope.stats.similarity import Pairs, score
+
+_N_DRAWS = 5
+_MOST_PAIRS = 200_000
+"""A seeded sample of so many pairs tells a ceiling from the repeats as well as all pairs do."""
 
 
 def noise_ceiling(subjects: Pairs) -> tuple[float, float]:
@@ -35,30 +44,73 @@ def noise_ceiling(subjects: Pairs) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def repeats_ceiling(whole: Floats, halves: Iterable[Floats], precision: Floats, method: str) -> float | None:
-    """Estimate what the noiseless distances would score against `whole`, from pairs of rows with twice its noise.
+def unit_ceilings(noise: TrialNoise, parts: Sequence[Mask]) -> Floats:
+    """Estimate each unit's correlation between its noiseless and its mean responses, averaged over some parts.
 
-    The root of the halves' agreement is how well a half follows the noiseless distances. A half is `whole` with more
-    noise, so dividing by how well it follows `whole` gives the ceiling. Noise shrinks correlations, and the more so for
-    fewer trials. That is no signal, though both halves show it, so pairs of each `precision` are taken apart.
+    That is √(1 − noise / total) within each part of the stimuli. A part can be too small to tell the variance of the
+    signal, so that is pooled over the parts, except in a unit whose variance differs between them by Brown and
+    Forsythe's test.
     """
-    has, linear = ~np.isnan(whole), "pearson" if method == "pearson" else "spearman"
-    kinds = [has & (precision == each) for each in np.unique(precision[has])]
-    every = (Pairs(np.vstack([whole, both]), linear) for both in halves)
-    if not (found := [[score(rows, rows, kind)[[1, 0, 0], [2, 1, 2]] for kind in kinds] for rows in every]):
-        return None
-    means = np.mean(found, 0).T
-    agreement, *likeness = means if method == "pearson" else _r_from_rho(means)
-    ceilings = (np.sqrt(agreement.clip(0)) / np.mean(likeness, 0).clip(1e-9)).clip(0, 1)
-    if not (known := np.isfinite(ceilings)).any():
-        return None
-    values = Pairs(whole[None], linear).transformed(0, has)
-    spreads, sizes = np.array([(values[kind[has]].std(), kind.sum()) for kind in kinds])[known].T
-    ceiling = float(np.average(ceilings[known] * spreads, weights=sizes) / values.std())
-    by_method = {"spearman": 6 / np.pi * np.arcsin(ceiling / 2), "kendall": 2 / np.pi * np.arcsin(min(1, ceiling))}
-    return float(by_method.get(method, ceiling))
+    means = [noise.means.mean[part] for part in parts]
+    of_noise = np.array([noise.variances(part).mean(0) for part in parts]).clip(0)
+    of_signal = np.array([each.var(0, ddof=1) for each in means]) - of_noise
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if len(parts) > 1:
+            spreads = [abs(each - np.median(each, 0)) for each in means]
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                differs = scipy.stats.f_oneway(*spreads).pvalue < 0.01
+            of_signal = np.where(differs, of_signal, np.average(of_signal, 0, [len(each) - 1 for each in means]))
+        return mean_of_present(np.sqrt(of_signal.clip(0) / (of_signal.clip(0) + of_noise)))
 
 
-def _r_from_rho(rho: Floats) -> Floats:
-    """Convert Spearman's rho to Pearson's r, as for normal values. Only Pearson's r multiplies along a chain."""
-    return 2 * np.sin(np.pi * rho / 6)
+class NoisyCopies(NamedTuple):
+    """One subject's distances, with copies that show how much of them is noise. Each array ends in the pairs."""
+
+    measured: Floats
+    adjusted: Floats
+    """The distances without the repeats' baselines, and without the shrinking that noise causes."""
+    halves: Iterable[Floats]
+    """Draws of (2, pairs) copies of `adjusted`, whose noise is independent and twice as large, as in split halves."""
+    kinds: Floats
+    """A number for each pair. Pairs with the same number are about as noisy."""
+
+
+def repeats_ceiling(copies: NoisyCopies, method: str, seed: int) -> tuple[float, float]:
+    """Estimate what the noiseless distances would score against the measured ones, with its standard error.
+
+    The halves give the reliability of the distances. A rank correlation also depends on how the noiseless distances are
+    spread: within a tight cluster, noise alone decides the ranks. So plausible noiseless distances are drawn, given
+    the measured ones and their reliability, and are scored as a layer is.
+    """
+    rng = np.random.default_rng(seed)
+    pairs = np.flatnonzero(~np.isnan(copies.measured))
+    if len(pairs) > _MOST_PAIRS:
+        pairs = np.sort(rng.choice(pairs, _MOST_PAIRS, replace=False))
+    adjusted = copies.adjusted[pairs]
+    by_kind = [np.flatnonzero(copies.kinds[pairs] == kind) for kind in np.unique(copies.kinds[pairs])]
+    halves = [both[:, pairs] for both in copies.halves]
+    reliabilities = np.array([[_reliability(adjusted[kind], both[:, kind]) for both in halves] for kind in by_kind])
+    is_known = np.isfinite(reliabilities).all(1)
+    if not is_known.any():
+        return np.nan, np.nan
+    noiseless = np.full((_N_DRAWS, len(pairs)), np.nan)
+    for position in np.flatnonzero(is_known):
+        kind = by_kind[position]
+        reliability = float(reliabilities[position].mean().clip(0, 1))
+        noiseless[:, kind] = draw_noiseless(adjusted[kind], reliability, _N_DRAWS, rng)
+    ceiling = score(Pairs(noiseless, method), Pairs(copies.measured[None, pairs], method)).mean()
+    # The drawn noise sways the estimate as the real noise has. Each draw's estimate is the root of its reliability.
+    sizes = np.array([len(kind) for kind in by_kind])
+    by_draw = np.average(np.sqrt(reliabilities[is_known].clip(0, 1)), 0, sizes[is_known])
+    return max(0.0, float(ceiling)), float(by_draw.std(ddof=1))
+
+
+def _reliability(whole: Floats, halves: Floats) -> float:
+    """Estimate the share of some distances' variance that is signal, from two copies with twice their noise.
+
+    The root of the halves' agreement is how well a half follows the signal. A half is `whole` with more noise, so
+    dividing by how well it follows `whole` gives how well `whole` follows the signal.
+    """
+    rows = Pairs(np.vstack([whole, halves]), "pearson")
+    (_, with_first, with_second), (_, _, agreement), _ = score(rows, rows)
+    return float(agreement / max((with_first + with_second) / 2, 1e-9) ** 2)
