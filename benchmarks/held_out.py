@@ -1,4 +1,4 @@
-"""Whether held-out scores are unbiased, and whether their intervals and the ranking hold, on simulated studies.
+"""Whether the read-outs' held-out scores are unbiased, and their intervals and ranking hold, on simulated studies.
 
 python benchmarks/held_out.py [--studies 1000] [--only nothing models groups]
 """
@@ -7,7 +7,6 @@ import argparse
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -17,16 +16,11 @@ import numpy as np
 import rankings
 
 # Each analysis's study, its level of chance, and the strengths of the equal models and of the better one.
-ANALYSES = {
-    "compare": (rankings.comparing, 0, 1.0, 1.7),
-    "encode": (rankings.encoding, 0, 0.8, 3.0),
-    "decode": (rankings.decoding, 1 / 3, 0.9, 2.6),
-}
+ANALYSES = {"encode": (rankings.encoding, 0, 0.8, 3.0), "decode": (rankings.decoding, 1 / 3, 0.9, 2.6)}
 
 
 def nothing(name, seed):
-    study = partial(rankings.comparing, count=24) if name == "compare" else ANALYSES[name][0]
-    return rankings.with_nothing_to_find(study, np.random.default_rng([0, seed]))
+    return rankings.with_nothing_to_find(ANALYSES[name][0], np.random.default_rng([0, seed]))
 
 
 def models(name, seed):
@@ -69,7 +63,7 @@ def main():
     with ProcessPoolExecutor() as pool:
         for one_study, in_words, heading in map(tables.get, options.only):
             print(f"| | {heading} |")
-            for name in (name for name in options.analyses if one_study is not groups or name != "compare"):
+            for name in options.analyses:
                 found = pool.map(one_study, [name] * options.studies, range(options.studies), chunksize=10)
                 print(f"| `{name}` | {' | '.join(in_words(name, np.array(list(found), float).T))} |", flush=True)
 

@@ -14,11 +14,12 @@ from invariscope.stats import resampling
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import block_means, invariance_weights, pair_invariance, summarise
 from invariscope.stats.similarity import Pairs, score, upper
+from invariscope.stats.subsets import subset_scores
 
 DRAWS, TRUTH_DRAWS, NULL_DRAWS, SHUFFLES, LATENT = 1000, 3000, 2000, 199, 30
 # Categories, images in each, subjects, and the strength of the categories.
 SAME, ANOTHER = "1 (the same)", "1 (another each time)"
-DESIGNS = [(8, 4, 4, 1.0), (8, 4, SAME, 1.0), (6, 8, 4, 0.5), (12, 3, 8, 2.0), (4, 8, 3, 1.0), (3, 10, 4, 0.0)]
+DESIGNS = [(8, 4, 4, 1.0), (8, 4, SAME, 1.0), (6, 8, 4, 0.5), (12, 3, 8, 2.0), (4, 8, 4, 1.0), (3, 10, 4, 0.0)]
 DESIGNS += [(8, 4, ANOTHER, 1.0)]
 
 
@@ -47,9 +48,9 @@ def estimates(rng, design, with_intervals):
     each = score(models, subjects)
     if not with_intervals:
         return first_layer.mean, gap.mean, each[0].mean(), (each[0] - each[1]).mean()
-    stays = resampling.leave_out_groups(codes if design[0] >= 4 else np.arange(len(codes)), 0)
-    left = resampling.jackknife(models, subjects, stays)
-    scored = [Estimate((w @ each).mean(), left @ w, w @ each).with_interval()[1:] for w in np.array([[1, 0], [1, -1]])]
+    left = subset_scores(models, subjects, codes if design[0] >= 4 else np.arange(len(codes)), []).left_out
+    first, second = map(Estimate.of_subjects, each, left)
+    scored = first.with_interval()[1:], first.minus(second).with_interval()[1:]
     return first_layer[2:], gap[2:], *scored
 
 

@@ -2,8 +2,9 @@
 
     python benchmarks/ranking.py
 
-Each whole command takes turns with the same one without its ranking. That one makes no halves, repeats no choice, and
-has neither the ranking's tables nor its figure. A read-out still scores its chosen folds, which is one layer in twenty.
+Each whole command takes turns with the same one without its ranking. That one splits into halves only once, repeats no
+choice, and has neither the ranking's tables nor its figure. A read-out still scores its chosen folds, which is one
+layer in twenty.
 """
 
 import tempfile
@@ -15,7 +16,8 @@ from work import command, in_turns, machine
 WITHOUT_RANKING = """
 import sys
 from invariscope.stats import choosing
-choosing.N_HALVINGS, choosing.chosen_in_folds = 0, lambda held_out, *others: held_out
+choosing.N_HALVINGS, choosing.chosen_in_folds = 1, lambda held_out, *others: held_out
+choosing.chosen_on_other_half = lambda *arguments: None
 from invariscope.study.scores import Scores
 Scores.held_out = property(lambda scores: None, lambda scores, value: None)
 from invariscope.cli import program

@@ -11,10 +11,8 @@ import numpy as np
 from studies import recording
 
 from invariscope.brain.units import Subject
-from invariscope.stats import accuracy, predictivity, resampling, splits
-from invariscope.stats.choosing import BestInEachFold, chosen_in_folds, chosen_on_other_half, halves
-from invariscope.stats.estimates import Estimate
-from invariscope.stats.similarity import Pairs, score, upper
+from invariscope.stats import accuracy, predictivity, splits
+from invariscope.stats.choosing import BestInEachFold, chosen_in_folds
 
 N_LATENT, WIDTH = 4, 20
 
@@ -75,18 +73,6 @@ def encoding(rng, strengths, grouped=0, count=90):
         return predictivity.mean_over_subjects([scores.mean])
 
     return with_held_out(estimate, len(by_layer))
-
-
-def comparing(rng, strengths, count=90):
-    latent, seed = rng.normal(size=(count, N_LATENT)), int(rng.integers(2**31))
-    ours, brain = (
-        Pairs(np.array([upper(1 - np.corrcoef(x)) for x in layers_of(rng, latent, each)]), "spearman")
-        for each in (strengths, [3])
-    )
-    left_out = resampling.jackknife(ours, brain, resampling.leave_out_groups(np.arange(count), seed)).T
-    estimates = [Estimate(value, without) for value, without in zip(score(ours, brain)[:, 0], left_out, strict=True)]
-    on_halves = np.transpose([score(ours, brain, upper(np.outer(half, half)))[:, 0] for half in halves(count, seed)])
-    return estimates, lambda members: chosen_on_other_half([estimates[n] for n in members], on_halves[members], seed)
 
 
 def with_nothing_to_find(study, rng, n_layers=30):

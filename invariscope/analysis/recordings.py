@@ -2,13 +2,18 @@
 
 from invariscope.analysis.base import Findings
 from invariscope.brain.recordings import BrainData
+from invariscope.stats.estimates import LEAST_SUBJECTS
 
 AREA_MENU = "Brain area"
 
 
 def generalises_to(left_out: str | None, n_subjects: int) -> str:
-    """Say what an interval speaks of, such as `new images and subjects`."""
-    return f"new {left_out} and subjects" if n_subjects > 1 and left_out != "subjects" else f"new {left_out}"
+    """Say what an interval speaks of, such as `new images and subjects` or `new images in these 2 subjects`."""
+    if left_out == "subjects":
+        return "new subjects"
+    if n_subjects >= LEAST_SUBJECTS:
+        return f"new {left_out} and subjects"
+    return f"new {left_out} in {'this subject' if n_subjects == 1 else f'these {n_subjects} subjects'}"
 
 
 def how_it_was_read(brain: BrainData) -> Findings:

@@ -71,6 +71,21 @@ WORKS = {
         "Frontiers in Systems Neuroscience",
         "2008",
     ),
+    "schutt2023statistical": Work(
+        "article",
+        "Schütt, Heiko H. and Kipnis, Alexander D. and Diedrichsen, Jörn and Kriegeskorte, Nikolaus",
+        "Statistical Inference on Representational Geometries",
+        "eLife",
+        "2023",
+    ),
+    "bovy2011extreme": Work(
+        "article",
+        "Bovy, Jo and Hogg, David W. and Roweis, Sam T.",
+        "Extreme Deconvolution: Inferring Complete Distribution Functions from Noisy, Heterogeneous and Incomplete "
+        "Observations",
+        "The Annals of Applied Statistics",
+        "2011",
+    ),
     "westfall1993resampling": Work(
         "book",
         "Westfall, Peter H. and Young, S. Stanley",

@@ -9,12 +9,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from invariscope.stats.arrays import Floats, Mask
+from invariscope.stats.arrays import Floats, Integers, Mask, mean_of_present
 from invariscope.stats.estimates import Estimate
 
 N_HALVINGS = 20
-LEAST_UNITS = 6
-"""The fewest images or categories that are split into halves."""
 _N_DRAWS, _N_PARTS = 1000, 5
 _STEADINESS = 0.5
 """A choice by leave-one-out error varies less than one by score. In simulations it adds about this share as much."""
@@ -55,33 +53,72 @@ def chosen_in_folds(held_out: Estimate, layers: Sequence[Estimate], seed: int) -
     return held_out._replace(of_choice=_STEADINESS * max(0.0, added))
 
 
-def halves(n_units: int, seed: int) -> list[Mask]:
-    """Split the units into two halves, N_HALVINGS times. Each half's mask is followed by that of the other half.
+def halves(strata: Integers, seed: int | Sequence[int]) -> list[Mask]:
+    """Split some units into two halves, N_HALVINGS times. Each half's mask is followed by that of the other half.
 
-    The list is empty if the units are too few.
+    `strata` has a number for each unit, such as an image's category. Each half gets half of each stratum.
     """
-    rng = np.random.default_rng([seed, N_HALVINGS])
-    firsts = [rng.permutation(n_units) < n_units // 2 for _ in range(N_HALVINGS if n_units >= LEAST_UNITS else 0)]
-    return [half for first in firsts for half in (first, ~first)]
+    rng = np.random.default_rng([*np.ravel(seed), N_HALVINGS])
+    masks = []
+    for _ in range(N_HALVINGS):
+        order_of_strata = rng.permutation(strata.max(initial=0) + 1)
+        order = np.lexsort([rng.random(len(strata)), order_of_strata[strata]])
+        first = np.zeros(len(strata), bool)
+        first[order[::2]] = True
+        masks += [first, ~first]
+    return masks
+
+
+def on_halves_from_jackknife(estimate: Estimate, masks: Sequence[Mask]) -> Floats:
+    """Approximate a score on each half of its units, as the mean of their pseudo-values (Tukey, 1958).
+
+    This suits a score that is close to a mean over its units, as tolerance is over the images.
+    """
+    assert estimate.left_out is not None
+    has_unit = np.full(len(estimate.left_out), True) if estimate.units is None else estimate.units
+    members = np.array(masks)[:, has_unit]
+    pseudo_values = estimate.value - (len(estimate.left_out) - 1) * (estimate.left_out - estimate.value)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(members @ pseudo_values / members.sum(1))
+
+
+def on_halves_of_subjects(on_halves: Floats, are_new: bool, seed: int) -> Floats:
+    """Average (…, subjects, halves) scores over the subjects.
+
+    If the interval is for new subjects, a layer must be scored on other subjects than those who chose it. Each half of
+    the stimuli then gets one half of the subjects.
+    """
+    n_subjects = on_halves.shape[-2]
+    counts = np.isfinite(on_halves)
+    if are_new:
+        counts &= np.transpose(halves(np.zeros(n_subjects, int), [seed, n_subjects]))
+    with np.errstate(invalid="ignore"):
+        return np.asarray(on_halves.sum(-2, where=counts) / counts.sum(-2))
 
 
 def chosen_on_other_half(estimates: Sequence[Estimate], on_halves: Floats, seed: int) -> Estimate | None:
     """Choose the best layer on each half, score it on the other, and average. Give None if no half has a score.
 
-    The interval has to allow for the choice, which other data would make differently. The jackknife of each layer says
-    how the layers' scores vary together. So errors of that kind are drawn many times and added to every half's scores,
-    and the choice is repeated each time. Models that use the same seed get the same draws, and so stay paired.
+    Half of a design is another design, in which a score can be higher or lower. So each layer's scores on the halves
+    are first centred on its score on all the data, and they tell only how much the choice overstates. With one layer
+    there is no choice, and its estimate is returned as it is.
 
     Args:
         estimates: each layer's estimate on all the data. Higher is better.
         on_halves: (layers, halves), each layer's score on each of `halves`.
-        seed: draws the errors.
+        seed: draws the errors for the interval.
     """
-    others = on_halves.reshape(len(on_halves), -1, 2)[:, :, ::-1].reshape(on_halves.shape)
-    is_usable = np.isfinite(on_halves) & np.isfinite(others)
-    if not (scored := is_usable.any(0)).any():
+    if len(estimates) == 1:
+        return estimates[0]
+    by_split = on_halves.reshape(len(on_halves), -1, 2)
+    is_usable = np.asarray(np.isfinite(by_split).all(2, keepdims=True))
+    if not is_usable.any():
         return None
-    to_choose, to_score = np.where(is_usable, on_halves, -np.inf)[:, scored], others[:, scored]
+    by_split = np.where(is_usable, by_split, np.nan)[:, np.flatnonzero(is_usable.any((0, 2)))]
+    values = np.array([estimate.value for estimate in estimates])
+    by_split += (values - mean_of_present(by_split.mean(2).T))[:, None, None]
+    to_choose = np.nan_to_num(by_split, nan=-np.inf).reshape(len(estimates), -1)
+    to_score = by_split[:, :, ::-1].reshape(to_choose.shape)
 
     def held_out(errors: Floats) -> Floats:
         """Repeat the choice and the scoring for each row of (draws, layers) errors, which are added to the scores."""
@@ -89,22 +126,27 @@ def chosen_on_other_half(estimates: Sequence[Estimate], on_halves: Floats, seed:
         scores = to_score[chosen, np.arange(chosen.shape[1])] + np.take_along_axis(errors, chosen, 1)
         return np.asarray(scores.mean(1))
 
-    value, chosen = float(held_out(np.zeros((1, len(estimates))))[0]), to_choose.argmax(0)
-    first = estimates[chosen[0]]
-    subjects = None if first.subjects is None else np.mean([np.asarray(estimates[n].subjects) for n in chosen], 0)
-    if first.left_out is None:
-        return Estimate(value, None, subjects)
-    deviations = np.array([estimate.deviations() for estimate in estimates])
-    if not np.isfinite(deviations[chosen]).all():
-        return Estimate(value, np.full(_N_DRAWS, np.nan), subjects)
-    draws = np.random.default_rng([seed, _N_DRAWS]).standard_normal((_N_DRAWS, deviations.shape[1]))
-    repeated = held_out(draws @ np.nan_to_num(deviations).T)
-    # Scaled like this, the repeats have the form of a jackknife's values, from which intervals are made.
-    left_out = value + (repeated - repeated.mean()) / np.sqrt(_N_DRAWS - 1)
-    estimate = Estimate(value, left_out, subjects, degrees=first.degrees or len(first.left_out) - 1)
-    if first.refits:
-        estimate = estimate._replace(of_choice=float(np.mean([estimates[n].variance_of_refits() for n in chosen])))
-    if first.by_subject is None and not first.crossed:
-        return estimate
-    mean = Estimate.mean_of([estimates[n] for n in chosen])
-    return estimate._replace(by_subject=mean.by_subject, crossed=mean.crossed)
+    chosen = to_choose.argmax(0)
+    estimate = Estimate.mean_of([estimates[layer] for layer in chosen])
+    # Other data would choose other layers. Repeating the choice under errors shows what that adds to the variance.
+    errors = _draw_errors(estimates, seed)
+    added = held_out(errors).var() - errors[:, chosen].mean(1).var()
+    return estimate._replace(value=float(held_out(np.zeros((1, len(estimates))))[0]), of_choice=max(0.0, float(added)))
+
+
+def _draw_errors(estimates: Sequence[Estimate], seed: int) -> Floats:
+    """Draw (draws, layers) errors that are as large as these layers' intervals say, and vary together as theirs do."""
+    parts = []
+    if estimates[0].left_out is not None:
+        parts.append(np.array([estimate.deviations() for estimate in estimates]))
+    if estimates[0].subjects is not None:
+        by_subject = np.array([estimate.subjects for estimate in estimates])
+        n_subjects = by_subject.shape[1]
+        parts.append((by_subject - by_subject.mean(1, keepdims=True)) / np.sqrt(n_subjects * (n_subjects - 1)))
+    deviations = np.nan_to_num(np.hstack(parts))
+    variances = np.nan_to_num([estimate.variance_and_freedom()[0] for estimate in estimates])
+    deviations *= np.sqrt(variances / np.square(deviations).sum(1).clip(1e-30))[:, None]
+    axes, sizes, _ = np.linalg.svd(deviations, full_matrices=False)
+    root_of_covariance = axes * sizes @ axes.T
+    draws = np.random.default_rng([seed, _N_DRAWS]).standard_normal((_N_DRAWS, len(estimates)))
+    return np.asarray(draws @ root_of_covariance)

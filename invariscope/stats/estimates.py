@@ -1,13 +1,16 @@
 """A value together with all that its 95% interval is made from, so that two values give a paired difference."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from invariscope.stats.arrays import Floats
+
+LEAST_SUBJECTS = 4
+"""Fewer subjects say too little about other subjects. An interval is then for new stimuli in these same subjects."""
 
 
 class Refits(NamedTuple):
@@ -50,7 +53,7 @@ class Estimate(NamedTuple):
     refits: Refits | None = None
     ends: Callable[[float, float, float], tuple[float, float]] | None = None
     """Makes the interval from the value, its variance and Student's t, where value ± t · error would not do."""
-    degrees: int | None = None
+    degrees: float | None = None
     """The degrees of freedom of the jackknife, if they are not one less than its number of values."""
     crossed: tuple["Estimate", ...] = ()
     """For data that are drawn in two ways at once, such as shapes and textures, `left_out` covers the first way.
@@ -63,22 +66,40 @@ class Estimate(NamedTuple):
     The noise of single responses shows both between subjects and between stimuli. With these it is counted once.
     """
     of_choice: float = 0
-    """The variance that comes from choosing a layer, which no jackknife of the chosen layer's values shows.
+    """The variance that comes from choosing a layer, which no jackknife of the chosen layer's values shows."""
 
-    Where the layer was chosen on halves of the images, it also holds what the chosen read-outs' training adds.
-    """
+    @classmethod
+    def of_subjects(cls, values: Floats, left_out: Floats, degrees: float | None = None) -> "Estimate":
+        """Average over subjects, given their (subjects,) values and their (subjects, groups) jackknife values.
+
+        The interval is also for new subjects if there are at least LEAST_SUBJECTS.
+        """
+        estimate = cls(float(values.mean()), left_out.mean(0), degrees=degrees)
+        return estimate._replace(subjects=values, by_subject=left_out) if len(values) >= LEAST_SUBJECTS else estimate
 
     @classmethod
     def mean_of(cls, estimates: Sequence["Estimate"]) -> "Estimate":
-        """Average estimates that have left out the same things."""
-        arrays = {
-            name: None if getattr(estimates[0], name) is None else np.mean([getattr(e, name) for e in estimates], 0)
-            for name in ("left_out", "subjects", "by_subject")
-        }
-        crossed = tuple(map(cls.mean_of, zip(*(each.crossed for each in estimates), strict=True)))
-        value, degrees = float(np.mean([each.value for each in estimates])), estimates[0].degrees
+        """Average several estimates from the same data."""
+        first = estimates[0]
+        if all(each is first for each in estimates):
+            return first
+        have_same_units = all(np.array_equal(each.units, first.units) for each in estimates)  # type: ignore[arg-type]
+        if not have_same_units:
+            return cls.mean_of([each._replace(left_out=each.for_every_unit(), units=None) for each in estimates])
+
+        def mean(name: str) -> Any:
+            """Average one of the fields, if the estimates have it."""
+            return None if getattr(first, name) is None else np.mean([getattr(each, name) for each in estimates], 0)
+
         return cls(
-            value, arrays["left_out"], arrays["subjects"], None, None, None, degrees, crossed, arrays["by_subject"]
+            float(mean("value")),
+            mean("left_out"),
+            mean("subjects"),
+            first.units,
+            first.refits and Refits.total((each.refits for each in estimates if each.refits), 1 / len(estimates)),
+            degrees=first.degrees,
+            crossed=tuple(map(cls.mean_of, zip(*(each.crossed for each in estimates), strict=True))),
+            by_subject=mean("by_subject"),
         )
 
     @classmethod
@@ -133,12 +154,12 @@ class Estimate(NamedTuple):
         if self.left_out is not None and (self._degrees() < 2 or not np.isfinite(self.left_out).all()):
             end = np.nan if np.isnan(self.value) and self._degrees() > 1 else None
             return self.value, end, end
-        variance, freedom = self._variance_and_freedom()
+        variance, freedom = self.variance_and_freedom()
         t = float(stdtrit(freedom, (1 + 0.95 ** (1 / n_intervals)) / 2))
         start, stop = (self.ends or _symmetric)(self.value, variance, t)
         return self.value, max(start, low), min(stop, high)
 
-    def _degrees(self) -> int:
+    def _degrees(self) -> float:
         """Count the jackknife's degrees of freedom."""
         assert self.left_out is not None
         if self.crossed:
@@ -159,11 +180,6 @@ class Estimate(NamedTuple):
         second, combinations = map(Estimate.jackknife_variance, self.crossed)
         return max(variance + second - combinations, variance, second)
 
-    def variance_of_refits(self) -> float:
-        """Compute the part of that variance which comes from the images that trained a read-out."""
-        crossed = tuple(each._replace(refits=None) for each in self.crossed)
-        return self.jackknife_variance() - self._replace(refits=None, crossed=crossed).jackknife_variance()
-
     def _shared_variance(self) -> float:
         """Compute the variance from the subject × stimulus noise, which is part of the subjects' and the stimuli's."""
         if self.by_subject is None:
@@ -177,13 +193,14 @@ class Estimate(NamedTuple):
         second, combinations = map(Estimate._shared_variance, self.crossed)
         return max(variance + second - combinations, 0)
 
-    def _variance_and_freedom(self) -> tuple[float, float]:
+    def variance_and_freedom(self) -> tuple[float, float]:
         """Add up the jackknife's variance, and that of the subjects' own values where there are several."""
         parts = []
         if self.left_out is not None:
-            parts.append((self.jackknife_variance() + self.of_choice, self._degrees()))
+            parts.append((self.jackknife_variance(), self._degrees()))
         if self.subjects is not None and len(self.subjects) > 1:
             parts.append((float(np.var(self.subjects, ddof=1)) / len(self.subjects), len(self.subjects) - 1))
+        parts[0] = parts[0][0] + self.of_choice, parts[0][1]
         variance = sum(part for part, _ in parts)
         if shared := self._shared_variance():
             if shared >= parts[1][0]:  # the subjects differ by no more than their noise

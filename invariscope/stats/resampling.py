@@ -3,15 +3,13 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 
 from invariscope.io.progress import progress
-from invariscope.io.threads import in_parallel
 from invariscope.stats.arrays import Floats, Integers, Mask
-from invariscope.stats.similarity import Pairs, Ranked, score, tau_a
+from invariscope.stats.similarity import Pairs, tau_a
 
 MOST_GROUPS = 100
 _VALUES_AT_ONCE = 10_000_000
@@ -34,27 +32,29 @@ def leave_out_groups(units: Integers, seed: int) -> list[Mask]:
     return [groups != group for group in range(groups.max() + 1)]
 
 
-def jackknife(layers: Pairs, subjects: Pairs, stays: Sequence[Mask]) -> Floats:
-    """Compute each layer's mean score over the subjects on each subset of the stimuli, as (subsets, layers)."""
-    above = np.triu(np.ones((len(stays[0]),) * 2, bool), 1)
-    if layers.method == "kendall" or not (layers.present.all() and subjects.present.all()):
-        return np.array(
-            [score(layers, subjects, np.outer(stay, stay)[above]).mean(1) for stay in progress(stays, "Intervals")]
-        )
-    ours, theirs = (
-        list(in_parallel(partial(Ranked.of, method=layers.method), pairs.values)) for pairs in (layers, subjects)
-    )
+def strata_of(categories: Integers) -> Integers:
+    """Number the strata of a study whose images are drawn anew within their categories.
 
-    def without(stay: Mask) -> list[float]:
-        """Score every layer on the pairs among the stimuli that stay, without ranking those pairs anew."""
-        gone = np.flatnonzero(~np.outer(stay, stay)[above])
-        if above.sum() - len(gone) < 3:
-            return [np.nan] * len(ours)
-        # The mean score is one product: with the mean of the subjects' standardised rows.
-        weights = np.mean([row.standardised(gone)[row.place] for row in theirs], 0)
-        return [row.score(weights, gone) for row in ours]
+    One image tells nothing about the spread within its category. So the categories of one image form one stratum, or
+    if there is only one such image, it joins the smallest category.
+    """
+    _, strata, sizes = np.unique(categories, return_inverse=True, return_counts=True)
+    is_alone = sizes[strata] == 1
+    joined = np.argsort(sizes, kind="stable")[min(1, len(sizes) - 1)]
+    return np.unique(np.where(is_alone, joined, strata), return_inverse=True)[1]
 
-    return np.array(list(progress(in_parallel(without, stays), "Intervals", len(stays)))).clip(-1, 1)
+
+def within_strata(left_out: Floats, strata: Integers) -> Floats:
+    """Turn (…, units) jackknife values into those of a stratified jackknife, with units − strata degrees of freedom.
+
+    A new study has as many images of each category. So what all images of one category share does not vary.
+    """
+    sizes = np.bincount(strata)
+    if len(sizes) == 1:
+        return left_out
+    by_stratum = np.add.reduceat(left_out[..., np.argsort(strata)], sizes.cumsum() - sizes, -1) / sizes
+    deviations = (left_out - by_stratum[..., strata]) * np.sqrt(sizes / (sizes - 1))[strata]
+    return np.asarray(left_out.mean(-1, keepdims=True) + deviations * np.sqrt(1 - 1 / len(strata)))
 
 
 def shuffled_pairs(count: int, permutations: int, seed: int, most: int = 1000) -> Iterator[Integers]:

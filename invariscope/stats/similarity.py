@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple, Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import scipy.stats
@@ -53,10 +53,15 @@ def row_products(left: Floats, right: Floats) -> Floats:
 
 
 class Pairs:
-    """Rows of distances, sorted once so that any subset of the pairs can be ranked quickly."""
+    """Rows of distances, sorted once so that any subset of the pairs can be ranked quickly.
 
-    def __init__(self, values: Floats, method: str) -> None:
-        self.values, self.method = values, method
+    Rows that are ranked only once need not keep their order, which saves memory.
+    """
+
+    def __init__(self, values: Floats, method: str, keeps_order: bool = True) -> None:
+        self.values = values
+        self.method = method
+        self._keeps_order = keeps_order
         self.present: Mask = ~np.isnan(values)
         if self.present.all():
             self.present = np.broadcast_to(True, values.shape)  # which takes no memory
@@ -81,7 +86,7 @@ class Pairs:
         """Give one row's values at the kept pairs or, for a rank method, their ranks with ties averaged."""
         if self.method == "pearson":
             return np.asarray(self.values[row, keep])
-        levels = (_levels(self.values[row]) if self.values.size > _MANY_VALUES else self.levels[row])[keep]
+        levels = (self.levels[row] if self._keeps_order else _levels(self.values[row]))[keep]
         counts = np.bincount(levels)
         return np.asarray(counts.cumsum()[levels] - (counts[levels] - 1) / 2)
 
@@ -102,81 +107,6 @@ class Pairs:
 def _levels(row: Floats) -> NDArray[np.int32]:
     """Give the position of each value among the row's sorted distinct values."""
     return np.unique(row, return_inverse=True)[1].astype(np.int32)
-
-
-class Ranked(NamedTuple):
-    """One row of distances in ascending order, from which a few pairs can be removed without ranking the rest anew.
-
-    Removing a pair lowers every rank above it by 1. So between two removed pairs, all ranks move by the same amount.
-    """
-
-    order: NDArray[np.intp]
-    """The pairs, from the lowest value to the highest."""
-    place: NDArray[np.intp]
-    """The position of each pair in that order."""
-    values: Floats
-    """The centred ranks in that order or, for `pearson`, the centred values."""
-    before: Floats
-    """The sum of the values before each place, and of all."""
-    squares: float
-    """The sum of the squares of `values`."""
-    ties: NDArray[np.int32] | None
-    """Where the run of equal values starts and stops that each position lies in. It is None for `pearson`."""
-
-    @classmethod
-    def of(cls, row: Floats, method: str) -> Self:
-        """Sort one row of distances, and rank it unless the method is `pearson`."""
-        order, place = np.argsort(row), np.empty(len(row), np.intp)
-        place[order] = np.arange(len(row))
-        values, ties = row[order], None
-        if method != "pearson":
-            runs = np.r_[0, np.flatnonzero(np.diff(values)) + 1, len(values)].astype(np.int32)
-            ties = np.repeat(np.c_[runs[:-1], runs[1:]], np.diff(runs), 0)
-            values = (ties[:, 0] + ties[:, 1]) / 2
-        values -= values.mean()
-        return cls(order, place, values, np.append(0, values.cumsum()), float(np.square(values).sum()), ties)
-
-    def standardised(self, gone: NDArray[np.intp]) -> Floats:
-        """Give the values that remain, centred and of length 1, with 0 for the pairs that are gone.
-
-        If constant, NaN.
-        """
-        places = np.sort(self.place[gone])
-        edges, shifts = self._shifts(places)
-        values = self.values + np.repeat(shifts, np.diff(edges))
-        values[places] = 0
-        return values / self._length(float(np.einsum("i,i", values, values)))
-
-    def score(self, weights: Floats, gone: NDArray[np.intp]) -> float:
-        """Compute the inner product of `standardised` with weights, which must be 0 for the pairs that are gone."""
-        weights, places = weights.take(self.order, mode="clip"), np.sort(self.place[gone])
-        if self.ties is None:  # what is left of raw values may be too small to find by subtraction
-            return float(np.einsum("i,i", self.standardised(gone), weights))
-        edges, shifts = self._shifts(places)
-        lost = self.values[places] + shifts[np.searchsorted(edges, places, "right") - 1]
-        added = shifts * (2 * np.diff(self.before[edges]) + shifts * np.diff(edges))
-        product = np.einsum("i,i", self.values, weights) + (shifts * np.add.reduceat(weights, edges[:-1])).sum()
-        squares = self.squares + added.sum() - np.square(lost).sum()
-        if squares < 1e-6 * self.squares:  # so little is left that the subtraction's rounding would show
-            return float(np.einsum("i,i", self.standardised(gone), weights))
-        return float(product / self._length(squares))
-
-    def _shifts(self, places: NDArray[np.intp]) -> tuple[NDArray[np.intp], Floats]:
-        """Split the row into stretches, and find what each must add to be centred without the pairs at `places`.
-
-        Returns:
-            The edges of the stretches, and the amount for each stretch.
-        """
-        count = len(self.values)
-        if self.ties is None:
-            return np.array([0, count]), self.values[places].sum(keepdims=True) / (count - len(places))
-        # A pair that goes lowers the ranks above it by 1, and those tied with it by a half.
-        edges, times = np.unique(np.append(self.ties.take(places, 0), [0, count]), return_counts=True)
-        return edges.astype(np.intp), (len(places) + 1 - times[:-1].cumsum()) / 2
-
-    def _length(self, squares: float) -> float:
-        """Take the root of a sum of squares, or give NaN if that is so small that the row is constant."""
-        return float(squares**0.5) if squares > (1e-9 * (self.values[-1] - self.values[0])) ** 2 else np.nan
 
 
 def score(left: Pairs, right: Pairs, keep: Mask | None = None) -> Floats:

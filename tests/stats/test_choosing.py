@@ -1,4 +1,4 @@
-"""A layer that is chosen on other data has no selection bias. benchmarks/rankings.py has the full-size simulations."""
+"""A layer that is chosen on other data has no selection bias. benchmarks/held_out.py has the full-size simulations."""
 
 import numpy as np
 import pytest
@@ -6,15 +6,13 @@ import rankings
 from helpers import close
 from sklearn.linear_model import Ridge as SklearnRidge
 
-from invariscope.stats.choosing import chosen_on_other_half, halves
+from invariscope.stats.choosing import chosen_on_other_half, halves, on_halves_of_subjects
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.ridge import Ridge
 from invariscope.stats.splits import Split, deal_sources
 
 
-@pytest.mark.parametrize(
-    ("study", "chance"), [(rankings.comparing, 0), (rankings.encoding, 0), (rankings.decoding, 1 / 3)]
-)
+@pytest.mark.parametrize(("study", "chance"), [(rankings.encoding, 0), (rankings.decoding, 1 / 3)])
 def test_with_nothing_to_find_the_held_out_score_is_at_chance_and_the_best_is_not(study, chance):
     rng = np.random.default_rng(0)
     values = np.array([rankings.with_nothing_to_find(study, rng, n_layers=6) for _ in range(30)]) - chance
@@ -22,23 +20,34 @@ def test_with_nothing_to_find_the_held_out_score_is_at_chance_and_the_best_is_no
     assert best > 5 and abs(held_out) < 3
 
 
-def test_the_choice_is_made_on_one_half_and_scored_on_the_other():
-    masks = halves(9, seed=0)
-    assert len(masks) == 40 and all(
-        (a ^ b).all() and a.sum() == 4 for a, b in zip(masks[::2], masks[1::2], strict=True)
-    )
-    estimates = [Estimate(0, None), Estimate(0, None)]
-    assert (
-        chosen_on_other_half(estimates, np.array([[5, 1, np.nan, 9], [2, 4, 7, 3.0]]), 0).value == (1 + 2 + 3 + 7) / 4
-    )
-    assert not halves(5, seed=0)
+def test_each_half_has_half_of_each_category():
+    categories = np.repeat([0, 1, 2], [4, 5, 9])
+    masks = halves(categories, seed=0)
+    assert len(masks) == 40
+    for first, second in zip(masks[::2], masks[1::2], strict=True):
+        assert (first ^ second).all()
+        assert abs(np.bincount(categories[first]) - np.bincount(categories[second])).max() <= 1
 
 
-def test_a_clear_winner_keeps_the_jackknifes_interval():
-    left_out = np.random.default_rng(0).normal(0, 0.002, (2, 30)) + np.array([[0.5], [0.1]])
+def test_the_choice_is_made_on_one_half_and_scored_on_the_other_after_centring():
+    estimates = [Estimate(2, None, np.array([1.0, 3])), Estimate(1, None, np.array([0.0, 2]))]
+    on_halves = np.array([[15, 9, np.nan, 99], [20, 24, 23, 21]])  # centred: 5, −1, NaN, NaN and −1, 3, 2, 0
+    assert chosen_on_other_half(estimates, on_halves, 0).value == (-1 - 1 + 0 + 2) / 4
+
+
+def test_a_clear_winner_keeps_its_own_score_and_interval():
+    rng = np.random.default_rng(0)
+    left_out = rng.normal(0, 0.002, (2, 30)) + np.array([[0.5], [0.1]])
     estimates = [Estimate(0.5, left_out[0]), Estimate(0.1, left_out[1])]
-    found = chosen_on_other_half(estimates, np.repeat([[0.5], [0.1]], 40, 1), 0)
-    close(found.with_interval(), estimates[0].with_interval(), 0.002)
+    found = chosen_on_other_half(estimates, rng.normal(0.7, 0.01, (2, 40)), 0)
+    close(found.with_interval(), estimates[0].with_interval(), 1e-9)
+
+
+def test_with_new_subjects_those_who_choose_do_not_score():
+    on_halves = np.broadcast_to(2.0 ** np.arange(6)[:, None], (6, 40))  # the sum tells who took part
+    sums = (3 * on_halves_of_subjects(on_halves, True, 0)).round().astype(int)
+    assert (sums[::2] ^ sums[1::2] == 63).all()
+    close(on_halves_of_subjects(on_halves, False, 0), 63 / 6)
 
 
 @pytest.mark.parametrize("n_columns", [1, 2])

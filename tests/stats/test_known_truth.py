@@ -11,10 +11,11 @@ from helpers import close
 from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 
 from invariscope.brain.units import Subject
-from invariscope.stats import accuracy, predictivity, resampling, splits
+from invariscope.stats import accuracy, predictivity, splits
 from invariscope.stats.ridge import PENALTIES, Ridge
 from invariscope.stats.similarity import Pairs, upper
 from invariscope.stats.splits import Split
+from invariscope.stats.subsets import subset_scores
 
 
 @pytest.mark.slow
@@ -114,5 +115,5 @@ def test_distances_that_are_constant_without_a_large_group_have_no_score(method)
     distances = np.where((groups[:, None] == 0) | (groups == 0), rng.random((715, 715)), 0.3)
     rows = Pairs(upper(distances)[None], method), Pairs(rng.random((1, 715 * 357)), method)
     for pair in (rows, rows[::-1]):
-        found = resampling.jackknife(*pair, resampling.leave_out_groups(groups, 0))[:, 0]
+        found = subset_scores(*pair, groups, []).left_out[0, 0]
         assert np.isnan(found).tolist() == [True, False, False, False]

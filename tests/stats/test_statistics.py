@@ -7,7 +7,8 @@ import pytest
 import scipy.stats
 from helpers import close
 
-from invariscope.stats import invariance, resampling, similarity
+from invariscope.stats import invariance, resampling, similarity, subsets
+from invariscope.stats.choosing import halves
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.similarity import Pairs, upper
 from invariscope.stats.tolerance import PerImage
@@ -47,12 +48,12 @@ def test_tolerance_intervals_and_paired_differences_cover():
 
 @pytest.mark.slow
 def test_intervals_of_few_images_stay_within_one_and_still_cover():
-    rng, stays, estimates = np.random.default_rng(0), resampling.leave_out_groups(np.arange(5), 0), []
+    rng, estimates = np.random.default_rng(0), []
     for _ in range(300):
         own = distances(rng.normal(size=(5, 20)))
         layer, subjects = Pairs(own[None], "spearman"), Pairs(own + rng.normal(0, 0.12, (2, 10)), "spearman")
-        each = similarity.score(layer, subjects)[0]
-        estimates.append(Estimate(each.mean(), resampling.jackknife(layer, subjects, stays)[:, 0], each))
+        whole, left_out, _ = subsets.subset_scores(layer, subjects, np.arange(5), [])
+        estimates.append(Estimate.of_subjects(whole[0], left_out[0]))
     assert (
         max(estimate.with_interval(-1, 1)[2] for estimate in estimates) == 1
         and coverage(estimates, None, (-1, 1)) >= 0.9
@@ -98,13 +99,37 @@ def test_crossed_shuffles_give_the_p_of_plain_ones(monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["spearman", "pearson"])
-def test_the_quick_jackknife_equals_ranking_anew(method):
-    rng, stays = np.random.default_rng(0), resampling.leave_out_groups(np.arange(14) % 5, 0)
+def test_the_scores_on_subsets_equal_ranking_anew(method):
+    rng, units = np.random.default_rng(0), np.arange(14) % 5
     layers, subjects = (rng.integers(0, levels, (3, 91)) / 7 for levels in (1000, 4))
     correlate = scipy.stats.spearmanr if method == "spearman" else scipy.stats.pearsonr
-    kept = [upper(np.outer(stay, stay)) for stay in stays]
-    expected = [[np.mean([correlate(a[keep], b[keep]).statistic for b in subjects]) for a in layers] for keep in kept]
-    close(resampling.jackknife(Pairs(layers, method), Pairs(subjects, method), stays), expected, 1e-12)
+    kept = [upper(np.outer(stay, stay)) for stay in (*(units != unit for unit in range(5)), units < 2)]
+    expected = [[[correlate(a[keep], b[keep]).statistic for keep in kept] for b in subjects] for a in layers]
+    found = subsets.subset_scores(Pairs(layers, method), Pairs(subjects, method), units, [np.arange(5) < 2])
+    close(np.concatenate(found[1:], -1), expected, 1e-12)
+
+
+@pytest.mark.parametrize("method", ["spearman", "pearson", "kendall"])
+@pytest.mark.parametrize("n_units", [110, 55])
+def test_the_infinitesimal_jackknife_follows_the_exact_one(monkeypatch, method, n_units):
+    rng, units = np.random.default_rng(0), np.arange(110) % n_units
+    points = rng.normal(size=(110, 6))
+    layer = Pairs(distances(points)[None], method)
+    brain = distances(points + 0.7 * rng.normal(size=points.shape)).round(1)  # with ties
+    brain[:200] = np.nan
+    found = []
+    for most in (0, 1000):
+        monkeypatch.setattr(subsets, "MOST_RESCORED", most)
+        scores = subsets.subset_scores(layer, Pairs(brain[None], method), units, halves(np.zeros(n_units, int), 0)[:6])
+        found.append([each[0, 0] - scores.whole[0, 0] for each in scores[1:]])
+    for linear, exact, share in zip(*found, (0.03, 0.15), strict=True):
+        close(linear, exact, share * abs(exact).max())
+
+
+def test_lone_images_share_a_stratum():
+    assert resampling.strata_of(np.array([0, 0, 0, 1, 1, 2])).tolist() == [0, 0, 0, 1, 1, 1]
+    assert resampling.strata_of(np.array([0, 0, 5, 7, 9])).tolist() == [0, 0, 1, 1, 1]
+    assert resampling.strata_of(np.full(4, -1)).tolist() == [0] * 4
 
 
 def test_auc_within_and_between():
@@ -121,7 +146,7 @@ def test_auc_within_and_between():
     )
     means, sizes = invariance.category_means(invariance.block_sums(matrix, codes, 4), codes, np.full(10, True), False)
     close(
-        [invariance.invariance_row(means, sizes, None)[name] for name in ("within", "between")],
+        [invariance.invariance_row(means, sizes, None, 5)[name] for name in ("within", "between")],
         [np.diagonal(means)[:3].mean(), upper(means[:3, :3]).mean()],
         1e-12,
     )

@@ -11,21 +11,22 @@ from invariscope.analysis.compare import shuffle_tests
 from invariscope.analysis.compare.brain_invariance import BrainInvariance
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.analysis.recordings import AREA_MENU, generalises_to, how_it_was_read
-from invariscope.brain.matrices import HALVINGS, Matrices
+from invariscope.brain.halves import HALVINGS, noisy_matrices
+from invariscope.brain.matrices import Matrices
 from invariscope.brain.recordings import BrainData
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.frames import Row
-from invariscope.io.threads import in_parallel
 from invariscope.report.answers import number
 from invariscope.stats import ceilings, resampling
-from invariscope.stats.arrays import Floats
-from invariscope.stats.choosing import halves
-from invariscope.stats.estimates import Estimate
+from invariscope.stats.arrays import Floats, Integers
+from invariscope.stats.choosing import halves, on_halves_of_subjects
+from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
 from invariscope.stats.invariance import block_means
-from invariscope.stats.similarity import Pairs, is_constant, score, upper
+from invariscope.stats.similarity import Pairs, is_constant, upper
+from invariscope.stats.subsets import MOST_RESCORED, subset_scores
 from invariscope.store.records import WHOLE, Key
 from invariscope.study.layers import Layers
-from invariscope.study.ranking import BY_HALVES, held_out_by_halves
+from invariscope.study.ranking import by_halves_in_words, held_out_by_halves
 from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
 
 _TABLE = ScoreTable(
@@ -39,6 +40,9 @@ _TABLE = ScoreTable(
     menu=AREA_MENU,
     figure="brain",
 )
+_SUBJECT_COLUMNS = (*Key._fields, "group", "subject", "score", "n_pairs", "depth", "ci_low", "ci_high")
+_CEILING_MARGIN = 0.08
+"""A ceiling from the repeats is given only if its 95% margin of error is at most this."""
 _SHARED_PAIRS = 0.9
 """The share of each subject's pairs that all subjects must have, for their ranks to be pooled."""
 
@@ -65,14 +69,15 @@ def match_to_brain(layers: Layers, brain: BrainData, options: CompareOptions) ->
     for area in areas:
         details = {key: next(p_values) for key in area.scores.estimates}
         remarks = {
-            key: shuffle_tests.verdict("that score", cells["p_family"], options) for key, cells in details.items()
+            key: shuffle_tests.verdict("that score", cells["p_family"], options, _family(len(areas)))
+            for key, cells in details.items()
         }
         scores.append(replace(area.scores, details=details, remarks=remarks))
     return Findings(
         scores,
         tables={"subjects": [row for area in areas for row in area.subject_rows]},
-        methods=_methods(scores, brain, options),
-        citations=[RSA_CITATION, shuffle_tests.CITATION],
+        methods=_methods(scores, brain, options, comparison.codes),
+        citations=_citations(scores),
     ).then(how_it_was_read(brain), brains_own.findings())
 
 
@@ -80,26 +85,42 @@ class _Comparison:
     """Every layer's distances between the stimuli that the brain data have, ready to be set against each area."""
 
     def __init__(self, layers: Layers, brain: BrainData, options: CompareOptions) -> None:
-        self._brain, self._options = brain, options
-        self._codes = layers.run.codes[brain.positions] if brain.unit == "image" else brain.positions
+        self._brain = brain
+        self._options = options
+        self._depths = layers.depths
+        self.codes = layers.run.codes[brain.positions] if brain.unit == "image" else brain.positions
         self._keys, self._n_stimuli, distances = layers.distances(options.level, brain.unit, brain.positions)
         self._layers = Pairs(distances, options.method)
         by_category = options.level == "image" and options.leave_out == "categories"
-        _, self._units = np.unique(self._codes if by_category else np.arange(self._n_stimuli), return_inverse=True)
+        _, self._units = np.unique(self.codes if by_category else np.arange(self._n_stimuli), return_inverse=True)
+        self._strata = np.zeros(self._units.max() + 1, int)
+        if options.level == "image" and not by_category:
+            self._strata = resampling.strata_of(self.codes)
 
     def with_area(self, name: str, members: Sequence[Matrices]) -> _Area:
         """Compare the layers with one area's subjects."""
         options, keys = self._options, self._keys
         members, subjects = self._usable(name, members)
-        by_chunk = [self._score_chunk(chunk, subjects) for chunk in self._layers.in_chunks()]
-        by_subject, jackknife, on_halves = (np.concatenate(parts) for parts in zip(*by_chunk, strict=True))
-        left_out = [None] * len(keys) if options.leave_out == "subjects" else list(jackknife)
-        estimates, rows = {}, list[Row]()
+        masks = halves(self._strata, options.seed)
+        if options.leave_out == "subjects":  # the stimuli are given, so only the subjects are split
+            masks = [np.full(len(self._strata), True) for _ in masks]
+        by_chunk = [subset_scores(chunk, subjects, self._units, masks) for chunk in self._layers.in_chunks()]
+        by_subject, left_out, on_halves = (np.concatenate(parts) for parts in zip(*by_chunk, strict=True))
+        left_out = resampling.within_strata(left_out, self._strata)
+        degrees = len(self._strata) - len(np.unique(self._strata))
+        estimates = {}
+        rows: list[Row] = []
         for key, values, without, present in zip(keys, by_subject, left_out, self._layers.present, strict=True):
-            estimates[key] = Estimate(float(values.mean()), without, values)
-            for member, value, n_pairs in zip(members, values, (present & subjects.present).sum(1), strict=True):
-                whose = {"group": name, "subject": member.recording.subject}
-                rows.append(key._asdict() | whose | {"score": float(value), "n_pairs": int(n_pairs)})
+            estimates[key] = Estimate.of_subjects(values, without, degrees)
+            if options.leave_out == "subjects":
+                estimates[key] = Estimate(float(values.mean()), None, values)
+            for n, member in enumerate(members):
+                _, *ends = Estimate(float(values[n]), without[n], degrees=degrees).with_interval(-1, 1)
+                n_pairs = int((present & subjects.present[n]).sum())
+                cells = name, member.recording.subject, float(values[n]), n_pairs, self._depths[key[::2]], *ends
+                rows.append(dict(zip(_SUBJECT_COLUMNS, (*key, *cells), strict=True)))
+        are_subjects_new = estimates[keys[0]].subjects is not None
+        on_halves = on_halves_of_subjects(on_halves, are_subjects_new, options.seed)
         low, high = _ceiling_between(subjects, float(np.nanmax(by_subject.mean(1), initial=-1)))
         repeats = self._ceiling_from_repeats(members)
         references, note = _ceilings_shown(low, high, repeats)
@@ -117,26 +138,10 @@ class _Comparison:
         )
         return _Area(scores, rows, self._shuffles(subjects))
 
-    def _score_chunk(self, layers: Pairs, subjects: Pairs) -> tuple[Floats, Floats, Floats]:
-        """Score some layers: against each subject, without each of the jackknife's groups, and on each half.
-
-        Each of the three arrays has a row for each layer.
-        """
-        jackknife = np.empty((len(layers.values), 0))
-        if self._options.leave_out != "subjects":
-            stays = resampling.leave_out_groups(self._units, self._options.seed)
-            jackknife = resampling.jackknife(layers, subjects, stays).T
-        kept = [half[self._units] for half in halves(int(self._units.max()) + 1, self._options.seed)]
-        by_subject = score(layers, subjects)  # first, since it sorts the rows for all threads
-        on_halves = list(
-            in_parallel(lambda half: score(layers, subjects, upper(np.outer(half, half))).mean(1), kept, 4)
-        )
-        return by_subject, jackknife, np.reshape(on_halves, (len(kept), len(layers.values))).T
-
     def _distances(self, matrix: Floats) -> Floats:
         """Turn a subject's matrix into its distances for each pair, at the level that is compared."""
         matrix = matrix if self._brain.kind == "distance" else 1 - matrix
-        return upper(matrix if self._options.level == self._brain.unit else block_means(matrix, self._codes))
+        return upper(matrix if self._options.level == self._brain.unit else block_means(matrix, self.codes))
 
     def _usable(self, area: str, members: Sequence[Matrices]) -> tuple[list[Matrices], Pairs]:
         """Keep the subjects that have three distances which are not all equal, and give their distances too."""
@@ -154,15 +159,26 @@ class _Comparison:
 
     def _ceiling_from_repeats(self, members: Sequence[Matrices]) -> float | None:
         """Average the subjects' own noise ceilings. There is none unless every subject has repeats."""
-        options, values = self._options, []
+        options = self._options
+        found = []
         for member in members:
-            whole = self._distances(member.whole)
-            noisy = (np.array([self._distances(half) for half in both]) for both in member.halves(options.seed))
-            precision = upper(member.precision()) if options.level == self._brain.unit else np.zeros(len(whole))
-            if (value := ceilings.repeats_ceiling(whole, noisy, precision, options.method)) is None:
+            if (matrices := noisy_matrices(member, options.seed)) is None:
                 return None
-            values.append(value)
-        return float(np.mean(values))
+            measured = self._distances(member.whole)
+            copies = ceilings.NoisyCopies(
+                measured,
+                self._distances(matrices.adjusted),
+                (np.array([self._distances(half) for half in both]) for both in matrices.halves),
+                upper(matrices.kinds) if options.level == self._brain.unit else np.zeros(len(measured)),
+            )
+            found.append(ceilings.repeats_ceiling(copies, options.method, options.seed))
+        values, errors = np.transpose(found)
+        if not 1.96 * np.linalg.norm(errors) / len(errors) <= _CEILING_MARGIN:
+            notify(
+                f"The repeats cannot fix a noise ceiling within {_CEILING_MARGIN}, so ceiling_repeats is left empty."
+            )
+            return None
+        return float(values.mean())
 
     def _shuffles(self, subjects: Pairs) -> Floats:
         """Score the layers under shuffled stimuli. A layer that left images out is tested on the images that it has."""
@@ -208,7 +224,22 @@ def _ceilings_shown(low: float | None, high: float | None, repeats: float | None
     return references, f"The noise ceiling is {', and '.join(words)}."
 
 
-def _methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions) -> list[str]:
+def _family(n_areas: int) -> str:
+    """Name all that a p-value is corrected over."""
+    return f"{shuffle_tests.ALL_LAYERS}, in all {n_areas} brain areas" if n_areas > 1 else shuffle_tests.ALL_LAYERS
+
+
+def _citations(scores: Sequence[Scores]) -> list[str]:
+    """List the keys of the works that the methods of these scores cite."""
+    keys = [RSA_CITATION, shuffle_tests.CITATION]
+    if any(estimate.by_subject is not None for each in scores for estimate in each.estimates.values()):
+        keys.append("schutt2023statistical")
+    if any(each.cells["ceiling_repeats"] is not None for each in scores):
+        keys.append("bovy2011extreme")
+    return keys
+
+
+def _methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions, codes: Integers) -> list[str]:
     """Describe the comparison, its ceilings, its intervals and its test for the methods paragraph."""
     n_subjects = max(map(len, brain.groups.values()))
     responses = f"1 − Pearson's r of the {'z-scored ' if options.zscore else ''}responses, repeats averaged"
@@ -229,17 +260,30 @@ def _methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions
         )
     if any(each.cells["ceiling_repeats"] is not None for each in scores):
         sentences.append(
-            "The noise ceiling from repeats estimates what a subject's noiseless distances would score, from the "
-            f"agreement of two sets of distances with independent noise, over {HALVINGS} seeded draws."
+            "The noise ceiling from repeats estimates what a subject's noiseless distances would score. The distances' "
+            f"reliability came from two sets with independent noise, over {HALVINGS} seeded draws, and the spread of "
+            "the noiseless ones from deconvolution with a normal mixture (Bovy, Hogg and Roweis, 2011)."
         )
-    origin = f"a jackknife over {options.leave_out}"
-    if options.leave_out == "images" and len(brain.positions) > resampling.MOST_GROUPS:
-        origin += f" (in {resampling.MOST_GROUPS} seeded groups)"
+    sentences.append(_intervals_in_words(scores, brain, options, codes))
+    sentences.append(shuffle_tests.methods_sentence(options, _family(len(scores))))
+    if any(each.has_choice for each in scores):
+        has_new_subjects = n_subjects >= LEAST_SUBJECTS and options.leave_out != "subjects"
+        sentences.append(by_halves_in_words(f"{options.leave_out}{' and the subjects' if has_new_subjects else ''}"))
+    return sentences
+
+
+def _intervals_in_words(scores: Sequence[Scores], brain: BrainData, options: CompareOptions, codes: Integers) -> str:
+    """Say where the intervals come from, and what they generalise to. `codes` has each stimulus's category."""
+    n_units = len(np.unique(codes)) if options.leave_out == "categories" else len(brain.positions)
+    origin = f"{'an infinitesimal' if n_units > MOST_RESCORED else 'a'} jackknife over {options.leave_out}"
+    if options.leave_out == "images" and resampling.strata_of(codes).any():
+        origin += ", stratified by category"
     if options.leave_out == "subjects":
         origin = "the t distribution over subjects"
-    elif n_subjects > 1:
-        origin += ", plus the variance over subjects, with Welch–Satterthwaite degrees of freedom"
-    scope = generalises_to(options.leave_out, n_subjects) + (", for this subject only" if n_subjects == 1 else "")
-    intervals = f"The 95% intervals of scores come from {origin}, and generalise to {scope}."
-    is_ranked = any(estimate for each in scores for estimate in (each.held_out or {}).values())
-    return [*sentences, intervals, shuffle_tests.methods_sentence(options), *([BY_HALVES] if is_ranked else [])]
+    elif max(map(len, brain.groups.values())) >= LEAST_SUBJECTS:
+        origin += (
+            ", plus the variance over subjects, with the noise of subject × stimulus counted once (Schütt et al., "
+            "2023) and Welch–Satterthwaite degrees of freedom"
+        )
+    scope = " or ".join(dict.fromkeys(each.generalises_to for each in scores))
+    return f"The 95% intervals of scores come from {origin}, and generalise to {scope}."

@@ -23,7 +23,7 @@ class CompareOptions(AnalysisOptions, BrainOptions):
         "spearman", "M", "spearman (default), pearson, kendall; cka between layers"
     )
     leave_out: Word[Literal["categories", "images", "subjects"]] | None = option(
-        None, "UNIT", "what intervals generalise to: categories (default where there are 4), images, or only subjects"
+        None, "UNIT", "what intervals take to be new: images (default with --brain), categories, or only subjects"
     )
     permutations: Annotated[int, Field(ge=1, le=10**6)] = option(9999, "N", "shuffles in each test (default: 9999)")
     matrix_range: Span | None = option(None, "R", MATRIX_RANGE_HELP, 2)

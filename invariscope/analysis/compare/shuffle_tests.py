@@ -6,6 +6,7 @@ from invariscope.stats import resampling
 from invariscope.stats.arrays import Floats
 
 CITATION = "westfall1993resampling"
+ALL_LAYERS = "all layers and kinds of features of all models"
 
 
 def p_value_cells(shuffles: Floats) -> list[dict[str, float]]:
@@ -24,18 +25,18 @@ def p_value_cells(shuffles: Floats) -> list[dict[str, float]]:
     return [{name: float(values[row]) for name, values in columns.items()} for row in range(len(p))]
 
 
-def verdict(subject: str, p_family: float, options: CompareOptions) -> str:
+def verdict(subject: str, p_family: float, options: CompareOptions, family: str = ALL_LAYERS) -> str:
     """Say whether a value is more than shuffled labels give. `subject` names it, as in `that score`."""
     is_at_floor = p_family <= 1 / (options.permutations + 1)
     floor = f", the floor for {options.permutations:,} shuffles" if is_at_floor else ""
     verb = "is more than" if p_family < 0.05 else "is not clearly more than"
-    return f"On these images, {subject} {verb} shuffled labels give (p = {p_family:.2g} over all layers{floor})."
+    return f"On these images, {subject} {verb} shuffled labels give (p = {p_family:.2g} over {family}{floor})."
 
 
-def methods_sentence(options: CompareOptions) -> str:
-    """Describe the test for the methods paragraph."""
+def methods_sentence(options: CompareOptions, family: str = ALL_LAYERS) -> str:
+    """Describe the test for the methods paragraph. `family` names all that its p-values are corrected over."""
     return (
         f"One-sided p-values come from {options.permutations:,} shuffles of the stimuli's labels (seed "
-        f"{options.seed}), and were corrected for all layers by the maximum of the standardised statistic (p_family; "
+        f"{options.seed}), and were corrected for {family}, by the maximum of the standardised statistic (p_family; "
         "Westfall and Young, 1993) and by Holm's method (p_adjusted)."
     )

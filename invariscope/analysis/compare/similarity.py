@@ -27,7 +27,7 @@ def compare_layers(layers: Layers, options: CompareOptions) -> Findings:
         scores, citations = _cka(layers, keys), ["kornblith2019similarity", "song2012feature"]
         method = "Layers were compared by linear CKA (Kornblith et al., 2019), with unbiased HSIC (Song et al., 2012)."
     else:
-        pairs = similarity.Pairs(distances, options.method)
+        pairs = similarity.Pairs(distances, options.method, keeps_order=False)
         scores, citations = similarity.score(pairs, pairs), [RSA_CITATION]
         method = (
             f"Layers' {options.distances_in_words} were compared with each other by {options.method_name} "
