@@ -24,6 +24,8 @@ class Findings:
     """The scores of which `--against` takes paired differences, if those are not `scores`."""
     tables: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """The rows of further tables, by name. The first row gives the order of the columns."""
+    shown_tables: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """Further tables that only the page has, since the runs' own folders hold them."""
     arrays: Mapping[str, Arrays] = field(default_factory=dict)
     """The datasets of each HDF5 file, by the file's name without its suffix."""
     files: Mapping[str, bytes | Path] = field(default_factory=dict)

@@ -96,11 +96,17 @@ def repair(path: Path, config: Mapping[str, Any]) -> None:
             _write_text(SavedRun(path), staging)
         for new in sorted(staging.iterdir()):
             old = path / new.name
-            if old.exists() and filecmp.cmp(old, new, shallow=False):
+            # A later release may write more columns or other words. A file that is as it was written stays.
+            is_unchanged = new.name in info.get("files", ()) and is_whole(path, new.name, info)
+            if is_unchanged or (old.exists() and filecmp.cmp(old, new, shallow=False)):
                 new.unlink()
             elif not old.exists() or new.read_bytes().startswith(old.read_bytes()):
                 notify(f"{old} was cut or missing, and is written again.")
+        seals = {new.name: seal_of(new) for new in staging.iterdir()}
         keep_changed(staging, path)
+    if "files" in info and info["files"] | seals != info["files"]:
+        with atomic_directory(path) as staging:
+            write_json(staging / "run.json", info | {"files": info["files"] | seals})
 
 
 def _write_text(run: SavedRun, folder: Path) -> None:

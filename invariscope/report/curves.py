@@ -53,11 +53,13 @@ class Quantity(NamedTuple):
     column: str
     axis: Axis
     interval: str = ""
-    """Says what the table's `ci_low` and `ci_high` are. If it is empty, no interval is drawn."""
+    """Says what the interval is. If it is empty, no interval is drawn."""
     uses_sem: bool = False
     """Whether the interval is the value ± the column `sem` instead."""
     ceiling: str = ""
     """A column with the highest value that each point could have, which is drawn too."""
+    ends: tuple[str, str] = ("ci_low", "ci_high")
+    """The columns that hold the ends of the interval."""
 
 
 class _Points(NamedTuple):
@@ -307,7 +309,7 @@ def _points(quantity: Quantity, rows: pd.DataFrame) -> dict[tuple[str, str], _Po
     if quantity.uses_sem:
         low, high = y - rows["sem"].to_numpy(float), y + rows["sem"].to_numpy(float)
     elif quantity.interval:
-        low, high = rows["ci_low"].to_numpy(float), rows["ci_high"].to_numpy(float)
+        low, high = (rows[end].to_numpy(float) for end in quantity.ends)
     positions = defaultdict(list)
     kinds = rows["features"] if "features" in rows else [""] * len(rows)
     for position, key in enumerate(zip(rows["model"], kinds, strict=True)):

@@ -10,8 +10,11 @@ from invariscope.report.charts import Axis, Curve, Figure, Lines, Style, Topic, 
 from invariscope.report.curves import CEILING, LayerCurves, Models, Quantity, described, reference_marks
 from invariscope.report.styles import GREY, model_style, short, with_caveats
 from invariscope.store.records import WHOLE, Key
+from invariscope.study.invariance import INVARIANCE_TABLE, PAIR_INVARIANCE, RELATIVE_INVARIANCE, RELATIVE_NOTE
 from invariscope.study.ranking import RANKING
-from invariscope.study.scores import Scores
+from invariscope.study.scores import Reference, Scores
+
+_FOR_NEW_CATEGORIES = "95% interval for new categories"
 
 
 def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) -> list[Topic]:
@@ -46,6 +49,31 @@ def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) 
         over_epochs = [variant for topic in trainings for variant in topic.variants]
         topics.append(replace(trainings[0], variants=over_epochs, figures=[f for t in trainings for f in t.figures]))
     return topics
+
+
+def invariance_topic(rows: pd.DataFrame, models: Models, references: Sequence[Reference]) -> Topic:
+    """Chart the pair invariance in these rows of the numeric table `invariance`, beside some references."""
+    quantity = Quantity("invariance", "mean", Axis(PAIR_INVARIANCE.title), _FOR_NEW_CATEGORIES)
+    return _over_layers(
+        LayerCurves(quantity, rows, models, references), "invariance", "Invariance", INVARIANCE_TABLE.note
+    )
+
+
+def relative_topic(rows: pd.DataFrame, models: Models, references: Sequence[Reference] = ()) -> Topic:
+    """Chart the relative invariance in these rows of the numeric table `invariance`, beside some references."""
+    title = RELATIVE_INVARIANCE.title
+    quantity = Quantity(
+        "invariance", "relative", Axis(title), _FOR_NEW_CATEGORIES, ends=("relative_low", "relative_high")
+    )
+    return _over_layers(LayerCurves(quantity, rows, models, references), "relative-invariance", title, RELATIVE_NOTE)
+
+
+def _over_layers(curves: LayerCurves, stem: str, title: str, note: str) -> Topic:
+    """Make a figure for each network, and one of all if there are several."""
+    figures = curves.family_figures(stem, title)
+    if len(curves.families()) > 1:
+        figures.append(curves.joint_figure(stem, title))
+    return Topic(title, note, curves.variants(), figures)
 
 
 def panel_figures(groups: dict[str, LayerCurves], stem: str, title: str) -> list[Figure]:
@@ -92,6 +120,8 @@ def ranking_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models)
         entry = "" if group == WHOLE else group
         variants.append(Variant(chart, entry or "All models", {"Ranked for": [group]} if len(groups) > 1 else {}))
         title = with_caveats(f"Models in order: {entry}" if entry else "Models in order", models)
-        figures.append(Figure(f"ranking-{entry}" if len(groups) > 1 else "ranking", title, [chart]))
+        leads_alone = scores is groups[0][0] and sum(each.table == scores.table for each, _ in groups) == 1
+        if scores.is_printed:
+            figures.append(Figure("ranking" if leads_alone else f"ranking-{entry}", title, [chart]))
     note = "Any choice of a layer was made on other data than those that score it. ranking_pairs.csv says which differ."
     return Topic("Models in order", note, variants, figures)

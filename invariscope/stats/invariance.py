@@ -1,17 +1,22 @@
 """Pair invariance and its interval, from the small matrices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from invariscope.stats.arrays import Floats, Integers
+from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.estimates import Estimate
+from invariscope.stats.geometry import NARROW
 from invariscope.stats.similarity import upper
 
-INVARIANCE_COLUMNS = ("mean", "sem", "ci_low", "ci_high", "n_images", "n_categories", "within", "between", "auc")
+RELATIVE_COLUMNS = ("relative", "relative_low", "relative_high")
+INVARIANCE_COLUMNS = (
+    *("mean", "sem", "ci_low", "ci_high", "n_images", "n_categories", "within", "between", "auc"),
+    *RELATIVE_COLUMNS,
+)
 _STRIP_VALUES = 2**20
 
 
@@ -96,27 +101,108 @@ def mean_invariance(pairs: Floats) -> Estimate:
     return Estimate(float(total / n_pairs) if count > 1 else np.nan, without_each)
 
 
-def summarise(pairs: Floats, bounded: bool = True) -> Summary:
-    """Reduce (K, K) pair invariances to one summary.
-
-    If they are `bounded`, as from correlations, so is the interval.
-    """
+def summarise(pairs: Floats) -> Summary:
+    """Reduce (K, K) pair invariances to one summary."""
     if len(pairs) < 2:
         return Summary(np.nan, np.nan, None, None)
     values = pairs[np.triu(np.ones(pairs.shape, bool), 1)]
-    limit = 2 if bounded else np.inf
-    mean, low, high = mean_invariance(pairs).with_interval(-limit, limit)
+    mean, low, high = mean_invariance(pairs).with_interval(-2, 2)
     return Summary(mean, float(values.std() / np.sqrt(len(values))), low, high)
 
 
-def invariance_row(means: Floats, sizes: Integers, auc: float | None) -> dict[str, float | None]:
+def within_and_between(means: Floats) -> tuple[Floats, Floats]:
+    """Average (K, K) mean correlations within and between the categories.
+
+    Each result has 1 + K values: that of all categories, and then that without each in turn.
+    """
+    count = len(means)
+    diagonal = np.diagonal(means)
+    with_others = means.sum(1) - diagonal
+    n_kept = count - np.r_[0, np.ones(count)]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        within = (diagonal.sum() - np.r_[0, diagonal]) / n_kept
+        between = (with_others.sum() - 2 * np.r_[0, with_others]) / (n_kept * (n_kept - 1))
+    return within, np.where(n_kept > 1, between, np.nan)
+
+
+class Corrected(NamedTuple):
+    """The invariance of responses that may be noisy. Its estimates leave out each category in turn."""
+
+    uncorrected: float
+    """within − between."""
+    mean: Estimate
+    """(within − between) / identical, which is the pair invariance as it would be without noise."""
+    relative: Estimate | None
+    """(within − between) / (identical − between). It is None unless the responses clearly tell the images apart."""
+
+
+def corrected_invariance(
+    means: Floats, reliabilities: Floats | None = None, categories: Integers | None = None
+) -> Corrected:
+    """Set (K, K) mean correlations against `identical`, which is how well an image correlates with itself.
+
+    Noise shrinks a pair's correlation by the root of both images' reliabilities. So `identical` is the square of the
+    mean of those roots. Without `reliabilities` it is 1. Categories that have no R_AA are left out.
+
+    Args:
+        means: the mean correlations within and between the categories.
+        reliabilities: the share of each image's response that is no noise, or NaN for an image that has none.
+        categories: each of those images' row in `means`.
+    """
+    used = ~np.isnan(np.diagonal(means))
+    within, between = within_and_between(means[np.ix_(used, used)])
+    identical = np.ones(len(within))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if reliabilities is not None and categories is not None:
+            is_known = np.isfinite(reliabilities)
+            roots = np.bincount(categories[is_known], np.sqrt(reliabilities[is_known]), len(means))[used]
+            counts = np.bincount(categories[is_known], minlength=len(means))[used]
+            identical = ((roots.sum() - np.r_[0, roots]) / (counts.sum() - np.r_[0, counts])) ** 2
+        difference = within - between
+        mean, relative, margin = (
+            Estimate(float(values[0]), values[1:])
+            for values in (
+                difference / np.where(identical > 0, identical, np.nan),
+                difference / (identical - between),
+                identical - between,
+            )
+        )
+    least_margin = margin.value if reliabilities is None else margin.with_interval()[1]
+    tells_images_apart = least_margin is not None and least_margin > 0
+    return Corrected(float(difference[0]), mean, relative if tells_images_apart else None)
+
+
+def relative_cells(means: Floats, sizes: Integers, width: int) -> dict[str, float | None]:
+    """Compute a layer's (within − between) / (1 − between) and its interval, from its (K, K) mean correlations.
+
+    The cells are empty where the images differ by no more than rounding, which is coarser in a layer of great `width`.
+    """
+    means = means[np.ix_(sizes > 1, sizes > 1)]
+    if len(means) < 2 or np.isnan(means).any():
+        return dict.fromkeys(RELATIVE_COLUMNS, np.nan)
+    relative = corrected_invariance(means).relative
+    if relative is None or 1 - within_and_between(means)[1][0] <= (1e-10 if width <= NARROW else 1e-5):
+        return dict.fromkeys(RELATIVE_COLUMNS)
+    return dict(zip(RELATIVE_COLUMNS, relative.with_interval(high=1), strict=True))
+
+
+def invariance_row(means: Floats, sizes: Integers, auc: float | None, width: int) -> dict[str, float | None]:
     """Compute the cells of invariance.csv from (K, K) mean correlations. Categories of one image are left out."""
     used = sizes > 1
-    means = means[np.ix_(used, used)]
-    summary = summarise(pair_invariance(means))
-    within = float(np.diagonal(means).mean()) if len(means) > 1 else np.nan
+    summary = summarise(pair_invariance(means[np.ix_(used, used)]))
+    within = float(np.diagonal(means)[used].mean()) if used.sum() > 1 else np.nan
     counts = {"n_images": int(sizes[used].sum()), "n_categories": int(used.sum())}
-    return {**summary._asdict(), **counts, "within": within, "between": within - summary.mean, "auc": auc}
+    parts = {"within": within, "between": within - summary.mean, "auc": auc}
+    return {**summary._asdict(), **counts, **parts, **relative_cells(means, sizes, width)}
+
+
+def invariance_on_halves(means: Floats, sizes: Integers, halves: Sequence[Mask]) -> Floats:
+    """Compute the mean invariance of each half, which is a mask of the categories. It is NaN without two of them."""
+    used = sizes > 1
+    members = np.array(halves, float)[:, used]
+    counts = members.sum(1)
+    sums = np.einsum("ha,ha->h", members @ pair_invariance(means[np.ix_(used, used)]), members)
+    return np.asarray(sums / np.where(counts > 1, counts * (counts - 1), np.nan))
 
 
 def auc(matrix: Floats, codes: Integers, omit: bool) -> float:

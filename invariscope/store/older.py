@@ -1,13 +1,16 @@
-"""How runs of formats 1 and 2 differ from today's. They are translated as they are read, and never rewritten."""
+"""How runs of formats 1 to 3 differ from today's. They are translated as they are read, and never rewritten."""
 
 import json
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pandas as pd
 
-from invariscope.io.frames import exact_table
+from invariscope.io.frames import exact_table, table_of_rows
+from invariscope.stats.invariance import RELATIVE_COLUMNS, relative_cells
 from invariscope.store.identity import KEY_WORDS, Identity
+from invariscope.store.records import Key
 
 # Format 2 saved each table's columns with it.
 _FORMAT_1_COLUMNS = {
@@ -21,6 +24,16 @@ def json_table(name: str, dataset: Any) -> pd.DataFrame:
     columns = json.loads(dataset.attrs["columns"]) if "columns" in dataset.attrs else _FORMAT_1_COLUMNS[name].split()
     rows = json.loads(dataset[()])
     return exact_table({column: [row[position] for row in rows] for position, column in enumerate(columns)})
+
+
+def with_relative(invariance: pd.DataFrame, group: Callable[[Key], AbstractContextManager[Any]]) -> pd.DataFrame:
+    """Add the relative invariance, which formats 1 to 3 lack, from the K×K matrix in each layer's `group`."""
+    rows = []
+    for key in invariance[list(Key._fields)].itertuples(index=False):
+        with group(Key(*key)) as arrays:
+            means, sizes = arrays["category_correlation"][()], arrays["category_size"][()]
+            rows.append(relative_cells(means, sizes, int(arrays.attrs["n_features"])))
+    return pd.concat([invariance, table_of_rows(rows, RELATIVE_COLUMNS)], axis=1)
 
 
 def model_fields(saved: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from invariscope.config.sources import KINDS
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 WHOLE = "all"
 """The name of the one group, where data have no groups such as brain areas."""
 

@@ -222,6 +222,8 @@ class SavedRun:
         if name not in self._exact_tables:
             with self._h5() as file:
                 self._exact_tables[name] = _read_table(name, file["tables"][name])
+        if name == "invariance" and "relative" not in self._exact_tables[name]:
+            self._exact_tables[name] = older.with_relative(self._exact_tables[name], self.group)
         return self._exact_tables[name]
 
     def _read(self, key: Key, name: str) -> Floats:

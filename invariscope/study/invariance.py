@@ -1,20 +1,36 @@
 """Each layer's pair invariance under some labels, with its jackknife, from the saved matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from invariscope.io.frames import Row
 from invariscope.io.progress import progress
 from invariscope.stats.arrays import Floats, Integers, Mask
+from invariscope.stats.choosing import N_HALVINGS, halves
 from invariscope.stats.estimates import Estimate
-from invariscope.stats.invariance import block_means, mean_invariance, pair_invariance, pairs_of_defined
+from invariscope.stats.invariance import (
+    block_means,
+    invariance_on_halves,
+    invariance_row,
+    mean_invariance,
+    pair_invariance,
+    pairs_of_defined,
+    relative_cells,
+)
 from invariscope.stats.resampling import leave_out_groups
 from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
-from invariscope.study.layers import SavedLayer
-from invariscope.study.scores import ScoreTable, Statistic
+from invariscope.study.layers import Layers, SavedLayer
+from invariscope.study.ranking import held_out_by_halves
+from invariscope.study.scores import Scores, ScoreTable, Statistic
 
 PAIR_INVARIANCE = Statistic("pair invariance", -2, 2)
+RELATIVE_INVARIANCE = Statistic("relative invariance", high=1)
+RELATIVE_NOTE = (
+    "The share of the difference between images that a layer ignores within a category. Unlike pair invariance, it "
+    "does not shrink where all of a layer's correlations are high."
+)
 INVARIANCE_TABLE = ScoreTable(
     "invariance",
     "Invariance",
@@ -26,7 +42,7 @@ INVARIANCE_TABLE = ScoreTable(
 DEFINITION = (
     "The invariance of categories A and B was (R_AA + R_BB) / 2 − R_AB, with R_AA the mean over pairs of different "
     "images of A and R_AB the mean over A × B, averaged over all pairs of categories (Du, with the measure of Nuñez "
-    "Ochoa)."
+    "Ochoa). Relative invariance divided that by 1 − the mean R_AB."
 )
 JACKKNIFE = "Bands of invariance are 95% jackknife intervals, leaving out one category at a time."
 CITATION = "du_invariance"
@@ -37,9 +53,43 @@ def has_invariance(run: SavedRun) -> bool:
     return bool(run.categories and (np.bincount(run.codes) > 1).sum() > 1)
 
 
-def for_new_categories(layer: SavedLayer) -> Estimate:
-    """Estimate a layer's invariance as its run does, leaving out each category in turn."""
-    return of_category_means(*category_blocks(layer))
+def ranked_scores(blocks: Iterable[tuple[SavedLayer, Floats, Integers]], codes: Integers, seed: int) -> Scores:
+    """Estimate some layers' invariance for new categories, and each model's with its layer chosen on half of them.
+
+    Args:
+        blocks: each layer with its (K, K) mean correlations, and with how many images of each category count in them.
+        codes: each image's category, or −1 for none.
+        seed: splits the categories.
+    """
+    estimates, relative, on_halves = {}, {}, {}
+    for layer, means, sizes in blocks:
+        counted = np.bincount(codes[codes >= 0], minlength=len(sizes)) > 1
+        masks = np.zeros((2 * N_HALVINGS, len(sizes)), bool)
+        masks[:, counted] = halves(np.zeros(counted.sum(), int), seed)
+        estimates[layer.key] = of_category_means(means, sizes)
+        on_halves[layer.key] = invariance_on_halves(means, sizes, list(masks))
+        if (value := relative_cells(means, sizes, layer.width)["relative"]) is not None:
+            relative[layer.key] = value
+    return Scores(
+        INVARIANCE_TABLE,
+        PAIR_INVARIANCE,
+        estimates,
+        "new categories",
+        cells={"by": "category"},
+        best_at="groups images by category most at",
+        held_out=held_out_by_halves(estimates, on_halves, seed),
+        relative=relative,
+    )
+
+
+def scores_by_category(layers: Layers, seed: int) -> Scores:
+    """Estimate and rank the invariance that the runs measured, reading one layer's matrix at a time."""
+    return ranked_scores(((layer, *category_blocks(layer)) for layer in layers.with_matrices), layers.run.codes, seed)
+
+
+def row_by_category(layer: SavedLayer) -> Row:
+    """Compute a layer's row of invariance.csv from its (K, K) matrix, which gives all but `auc`."""
+    return layer.key._asdict() | {"depth": layer.depth} | invariance_row(*category_blocks(layer), None, layer.width)
 
 
 def category_blocks(layer: SavedLayer) -> tuple[Floats, Integers]:

@@ -42,6 +42,11 @@ class SavedLayer:
         return self.model.saved_key(self.key)
 
     @property
+    def width(self) -> int:
+        """The number of its features."""
+        return next(each.widths[self.key.features] for each in self.model.info.layers if each.name == self.key.layer)
+
+    @property
     def omits(self) -> bool:
         """Whether its run left out the images that have no correlation, as `--nan omit` does."""
         return bool(self.model.run.config["nan"] == "omit")

@@ -121,7 +121,13 @@ def test_from_a_users_trainer(photos, tmp_path):
     for store in three_stores(tmp_path):
         close(store.numbers["invariance/pooled/relu2"], [invariance.history[1]["mean"]], 1e-6)
         close(numbers_of(store, "mean+/pooled/conv1"), [metric.history[0]["value"]], 1e-6)
-        assert store.figures.keys() == {"invariance-net", "all-models", "matrices-net-raw", "mean+-net"}
+        assert store.figures.keys() == {
+            "invariance-net",
+            "relative-invariance-net",
+            "all-models",
+            "matrices-net-raw",
+            "mean+-net",
+        }
         assert all(map(is_a_picture, store.figures.values())) and store.options["size"] == "16x16"
     table = pd.read_csv(next(tmp_path.glob("lightning_logs/*/metrics.csv")))
     close(table["invariance/pooled/relu2"].dropna(), [invariance.history[1]["mean"]], 1e-6)

@@ -29,7 +29,8 @@ def test_the_command_writes_the_whole_folder(cli, photos, tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     assert "100%" in printed and "ci_high" in printed and str(folder) in printed
     headers = {
-        "invariance": "model,features,layer,depth,mean,sem,ci_low,ci_high,n_images,n_categories,within,between,auc",
+        "invariance": "model,features,layer,depth,mean,sem,ci_low,ci_high,n_images,n_categories,within,between,auc,"
+        "relative,relative_low,relative_high",
         "dimension": "model,features,layer,depth,plain,corrected",
         "pairs": "model,features,layer,category_a,category_b,invariance,depth",
         "variance": "model,layer,depth,variance",
@@ -52,6 +53,7 @@ def test_the_command_writes_the_whole_folder(cli, photos, tmp_path):
         "matrices-net-pooled",
         "matrices-net-raw",
         "invariance-net",
+        "relative-invariance-net",
         "pooled-and-raw-net",
         "all-models",
         "variance",
@@ -279,9 +281,8 @@ def test_a_run_of_format_1_opens_whole(cli, tmp_path):
     results = invariscope.load(folder)
     assert results.info["format_version"] == 1 and len(results.ids) == 8 and len(results.keys()) == 9
     for name in ("invariance", "variance", "stimuli"):
-        pd.testing.assert_frame_equal(
-            getattr(results, name), pd.read_csv(folder / f"{name}.csv", dtype={"id": str}), check_dtype=False, atol=1e-9
-        )
+        saved = pd.read_csv(folder / f"{name}.csv", dtype={"id": str})
+        pd.testing.assert_frame_equal(getattr(results, name)[list(saved)], saved, check_dtype=False, atol=1e-9)
     for key, mean in zip(results.keys(), results.invariance["mean"], strict=True):
         close(results.pairs(*key)["invariance"].mean(), mean, 1e-9)
         close(results.correlation(*key)[:2, 2:4].mean(), results.category_correlation(*key)[0, 1], 1e-9)
@@ -293,14 +294,14 @@ def test_a_run_of_format_1_opens_whole(cli, tmp_path):
         invariscope.load(folder)
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 def test_a_run_of_a_later_format_opens_whole(cli, tmp_path, version):
     folder = shutil.copytree(TESTS / f"fixtures/run-format-{version}", tmp_path / "run")
     results = invariscope.load(folder)
     assert results.info["format_version"] == version and len(results.ids) == len(results.icons()) == 6
     for name in ("invariance", "variance", "spectrum", "tolerance", "dimension", "stimuli"):
         saved = pd.read_csv(folder / f"{name}.csv", dtype={"id": str})
-        pd.testing.assert_frame_equal(getattr(results, name), saved, check_dtype=False, atol=1e-9)
+        pd.testing.assert_frame_equal(getattr(results, name)[list(saved)], saved, check_dtype=False, atol=1e-9)
     key = ("tiny-vit", "pooled", "B1")
     close(np.corrcoef(results.features(*key)), results.correlation(*key))
     close(results.gram(*key), results.features(*key) @ results.features(*key).T)

@@ -31,7 +31,7 @@ def test_s4(pixels, s4):
     results = pixels(s4)
     is_s4(results)
     assert (results.path / "stimuli.csv").read_text() == "id,category\nA/a1.png,A\nA/a2.png,A\nB/b1.png,B\nB/b2.png,B\n"
-    assert (results.path / "invariance.csv").read_text().endswith(",0,,,4,2,0.7071067812,0.125,1\n")
+    assert (results.path / "invariance.csv").read_text().endswith(",0,,,4,2,0.7071067812,0.125,1,0.6652648928,,\n")
 
 
 def test_formats_names_and_natural_order(pixels, tmp_path):
