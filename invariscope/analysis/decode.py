@@ -9,6 +9,7 @@ import numpy as np
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.holding_out import (
     check_classes_are_trained,
+    check_no_sources_are_shared,
     generalises_over,
     hold_out,
     methods_sentences,
@@ -64,13 +65,11 @@ def decode(layers: Layers, options: DecodeOptions) -> Findings:
     pictures = find_pictures(layers, "decode")
     tasks = [_task(by, layers, pictures, options) for by in options.by]
     read_out_every_layer(layers, tasks, "Decoding")
-    regrouped = [_with_sources_apart(task, layers, pictures, options) for task in tasks]
     return Findings(
-        scores=[_scores(task, rows, options) for task, rows in zip(tasks, regrouped, strict=True)],
+        scores=[_scores(task, options) for task in tasks],
         tables={
             "predictions": [row for task in tasks for row in _prediction_rows(task, layers.run.ids)],
             "folds": [{**row, "by": task.by} for task in tasks for row in task.held.rows(layers)],
-            "decoding_grouped": [row for rows in regrouped for row in rows],
         },
         topics=partial(_confusions, tasks, layers.models),
         methods=_methods(tasks, options),
@@ -86,58 +85,16 @@ def _task(by: str, layers: Layers, pictures: Integers, options: DecodeOptions) -
     held = hold_out(layers, options, np.where(codes >= 0, pictures, -1), codes)
     labels = codes[held.images]
     check_classes_are_trained(held, by, labelling, options)
+    check_no_sources_are_shared(layers, held, by, labelling, options)
     if untested := [names[k] for k in np.setdiff1d(labels, labels[held.split.folds >= 0])]:
         notify(f"The test set lacks these values of {by}, so the accuracy is a mean over the others: {some(untested)}.")
     return _Task(labels, held, partial(balanced_accuracy, labels=labels, split=held.split), by=by, names=names)
 
 
-def _with_sources_apart(task: _Task, layers: Layers, pictures: Integers, options: DecodeOptions) -> list[Row]:
-    """Score the best layer again for each column that looks like the images' sources, with those held out whole.
-
-    This is done only if the user asked for no split, since random folds then let a read-out recognise the sources.
-    """
-    merits = {key: each.value for key, each in task.estimates.items() if not layers.by_key[key].model.is_control}
-    if options.test or options.groups or not options.folds.isdecimal() or not merits:
-        return []
-    best, rows = max(merits, key=merits.__getitem__), list[Row]()
-    for column, cells in layers.labellings.columns.items():
-        if n_sources := _count_sources([cells[row] for row in task.held.images], task.labels):
-            changed = {"groups": [column], "folds": str(min(int(options.folds), n_sources))}
-            try:
-                grouped = _task(task.by, layers, pictures, options.model_copy(update=changed))
-            except InputError:  # such as a class with a single source
-                continue
-            gram = layers.by_key[best].centred_gram()
-            assert gram is not None
-            grouped.read_out(best, gram)
-            values = dict(
-                zip(("accuracy", "ci_low", "ci_high"), grouped.estimates[best].with_interval(0, 1), strict=True)
-            )
-            rows.append(best._asdict() | {"by": task.by, "groups": column} | values)
-    return rows
-
-
-def _count_sources(cells: Sequence[str], labels: Integers) -> int:
-    """Count a column's values if they look like sources: each lies within one class, and most images share theirs.
-
-    For any other column, give 0.
-    """
-    values, first, codes, sizes = np.unique(cells, return_index=True, return_inverse=True, return_counts=True)
-    is_nested = (labels[first][codes] == labels).all() and len(values) > len(np.unique(labels))
-    return len(values) if is_nested and all(cells) and np.mean(sizes[codes] > 1) >= 0.5 else 0
-
-
-def _scores(task: _Task, regrouped: Sequence[Row], options: DecodeOptions) -> Scores:
+def _scores(task: _Task, options: DecodeOptions) -> Scores:
     """Hand over each layer's accuracy for one labelling, with the level of chance and each model's held-out score."""
     n_classes, n_images = len(task.names), int((task.held.split.folds >= 0).sum())
     notes = [f"{task.held.sentence} Chance for the {n_classes} values of {task.by} is {number(1 / n_classes)}."]
-    for row in regrouped:
-        key = Key(row["model"], row["features"], row["layer"])
-        notes.append(
-            f"Each value of {row['groups']} covers several images of one {task.by}, which random folds put on both "
-            f"sides. {place(key)} of {key.model} scores {number(task.estimates[key].value)} that way, and "
-            f"{number(row['accuracy'])} when each {row['groups']} is held out whole, as --groups does."
-        )
     return Scores(
         _TABLE,
         Statistic("balanced accuracy", 0, 1),

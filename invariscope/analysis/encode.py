@@ -20,10 +20,12 @@ from invariscope.io import progress
 from invariscope.io.frames import Row
 from invariscope.report.answers import number
 from invariscope.stats import influence, ridge
-from invariscope.stats.arrays import Arrays, mean_of_present
+from invariscope.stats.arrays import Arrays, Floats, Integers, mean_of_present
 from invariscope.stats.choosing import BestInEachFold
+from invariscope.stats.estimates import LEAST_SUBJECTS
 from invariscope.stats.predictivity import (
     LEAST_FOLD,
+    BestForEachUnit,
     EncodedFold,
     Folds,
     SubjectScores,
@@ -62,6 +64,8 @@ Fitted = Mapping[Key, Sequence[SubjectScores]]
 """Holds, for each layer, the scores of each subject."""
 Chosen = Mapping[str, Sequence[SubjectScores]]
 """Holds, for each model, the scores of each subject when the layer is chosen within each fold."""
+ByUnit = Mapping[tuple[str, str], Sequence[Floats]]
+"""Holds, for each model and kind of features, each subject's units' scores when each unit chooses its own layer."""
 
 
 class EncodeOptions(ReadoutOptions, BrainOptions):
@@ -84,13 +88,19 @@ def encode(layers: Layers, options: EncodeOptions) -> Findings:
     pictures = np.where(np.isin(np.arange(len(ids)), images), pictures, -1)
     held = hold_out(layers, options, pictures)
     _check_folds(subjects, held, options)
-    fitted, held_out = _fit(layers, subjects, held)
-    scores = [_scores(group, subjects, fitted, held_out, held, options) for group in brain.groups]
+    fitted, held_out, by_unit = _fit(layers, subjects, held)
+    parts = _scored_together(held, options)
+    ceilings = [subject.ceilings(parts) for subject in subjects]
+    scores = [_scores(group, subjects, ceilings, fitted, held_out, held, options) for group in brain.groups]
     unit_scores = {model: [of_subject.units for of_subject in each] for model, each in held_out.items()}
     model = saved_model(layers, scores, subjects, held, unit_scores) if options.save_model else Findings()
     return Findings(
         scores=scores,
-        tables={"units": _unit_rows(subjects, fitted), "folds": held.rows(layers)},
+        tables={
+            "units": _unit_rows(subjects, ceilings, fitted, by_unit, layers),
+            "subjects": _subject_rows(subjects, fitted, layers),
+            "folds": held.rows(layers),
+        },
         arrays={"encoding": _arrays(subjects, fitted)},
         answer=[held.sentence],
         methods=_methods(scores, max(map(len, brain.groups.values())), held, options),
@@ -106,7 +116,7 @@ def _check_folds(subjects: Sequence[Subject], held: HoldOut, options: EncodeOpti
             count = len(np.unique(split.pictures))
             most = count // LEAST_FOLD
             advice = f"Pass --folds {min(5, most)}." if most > 1 else "It takes more pictures."
-            if options.test or options.groups:
+            if options.test or options.sources:
                 advice = "Choose another --test." if options.test else "Pass fewer --folds, or other --groups."
             raise InputError(
                 f"{count} pictures are too few for these folds: a correlation needs {LEAST_FOLD} in each that is held "
@@ -114,14 +124,26 @@ def _check_folds(subjects: Sequence[Subject], held: HoldOut, options: EncodeOpti
             )
 
 
-def _fit(layers: Layers, subjects: Sequence[Subject], held: HoldOut) -> tuple[Fitted, Chosen]:
+def _scored_together(held: HoldOut, options: EncodeOptions) -> list[Integers]:
+    """List the sets of images within which the responses vary as they do for the score, by their rows in the run.
+
+    Those are the folds that a column names. Random folds are all like the whole, and those of `--groups` are pooled.
+    """
+    if held.split.is_grouped or options.folds.isdecimal():
+        return [held.images[held.split.folds >= 0]]
+    return [held.images[held.split.folds == fold] for fold in held.split.fold_numbers()]
+
+
+def _fit(layers: Layers, subjects: Sequence[Subject], held: HoldOut) -> tuple[Fitted, Chosen, ByUnit]:
     """Score every unit of every subject on each layer.
 
     Returns:
-        The layers' scores, and each model's with a layer that is chosen within each fold, for each brain area.
+        The layers' scores; each model's with a layer that is chosen within each fold for each brain area; and the same
+        with a layer for each unit.
     """
     n_units, fitted = sum(len(subject.units) for subject in subjects), {}
     held_out = {}
+    by_unit = {}
     areas = defaultdict(list)
     for position, subject in enumerate(subjects):
         areas[subject.recording.group].append(position)
@@ -134,8 +156,11 @@ def _fit(layers: Layers, subjects: Sequence[Subject], held: HoldOut) -> tuple[Fi
         usable = ((key, gram) for key, gram in gram_matrices(layers) if gram is not None)
         for model, of_model in itertools.groupby(usable, lambda pair: pair[0].model):
             chosen = {area: BestInEachFold[dict[int, EncodedFold]]() for area in areas}
+            by_kind: dict[str, list[BestForEachUnit]] = defaultdict(lambda: [BestForEachUnit() for _ in subjects])
             for key, gram in of_model:
                 by_subject = encode_folds(gram, subjects, held.images, held.split, bar.update)
+                for best, folds in zip(by_kind[key.features], by_subject, strict=True):
+                    best.offer(folds)
                 fitted[key] = [scored(position, folds) for position, folds in enumerate(by_subject)]
                 for (area, members), fold in itertools.product(areas.items(), held.split.fold_numbers()):
                     if fits := {member: by_subject[member][fold] for member in members if fold in by_subject[member]}:
@@ -144,17 +169,28 @@ def _fit(layers: Layers, subjects: Sequence[Subject], held: HoldOut) -> tuple[Fi
                 scored(n, {fold: fits[n] for fold, fits in chosen[subject.recording.group].items() if n in fits})
                 for n, subject in enumerate(subjects)
             ]
+            for kind, choices in by_kind.items():
+                by_unit[model, kind] = [
+                    best.scores(subject, held.images, held.split)
+                    for best, subject in zip(choices, subjects, strict=True)
+                ]
         bar.n = bar.total
     if any(np.isnan(scores.units).any() for each in fitted.values() for scores in each):
         notify(
             "Some units have too few images, or vary in no fold in which their prediction does. They have no score, "
             "and are left out of the mean."
         )
-    return fitted, held_out
+    return fitted, held_out, by_unit
 
 
 def _scores(
-    group: str, subjects: Sequence[Subject], fitted: Fitted, held_out: Chosen, held: HoldOut, options: EncodeOptions
+    group: str,
+    subjects: Sequence[Subject],
+    ceilings: Sequence[Floats],
+    fitted: Fitted,
+    held_out: Chosen,
+    held: HoldOut,
+    options: EncodeOptions,
 ) -> Scores:
     """Hand over each layer's mean score for one brain area, with the area's noise ceiling if it has one."""
     members = {position: subject for position, subject in enumerate(subjects) if subject.recording.group == group}
@@ -163,7 +199,7 @@ def _scores(
     n_units = sum(len(subject.units) for subject in members.values())
     shown = np.concatenate([subject.images for subject in members.values()])
     n_images = len(np.intersect1d(shown, held.images[held.split.folds >= 0]))
-    ceiling = float(np.mean([mean_of_present(subject.ceilings) for subject in members.values()]))
+    ceiling = float(np.mean([mean_of_present(ceilings[position]) for position in members]))
     details: dict[Key, Row] = {key: {"ceiling": None, "normalised": None} for key in estimates}
     references, note = [], "There is no noise ceiling: it takes repeats."
     if not np.isnan(ceiling):
@@ -186,15 +222,18 @@ def _scores(
     )
 
 
-def _unit_rows(subjects: Sequence[Subject], fitted: Fitted) -> list[Row]:
-    """List each unit's best layer and its score there, for each model and kind of features."""
+def _unit_rows(
+    subjects: Sequence[Subject], ceilings: Sequence[Floats], fitted: Fitted, by_unit: ByUnit, layers: Layers
+) -> list[Row]:
+    """List each unit's held-out score, and its best layer on all the data, for each model and kind of features."""
     rows: list[Row] = []
     for position, subject in enumerate(subjects):
-        for model, kind in dict.fromkeys(key[:2] for key in fitted):
+        for (model, kind), held_out in by_unit.items():
             keys = [key for key in fitted if key[:2] == (model, kind)]
             scores = np.array([fitted[key][position].units for key in keys])
             for unit, best in enumerate(np.nan_to_num(scores, nan=-2).argmax(0)):
-                ceiling, score = float(subject.ceilings[unit]), float(scores[best, unit])
+                ceiling = float(ceilings[position][unit])
+                best_layer = None if np.isnan(scores[best, unit]) else keys[best].layer
                 rows.append(
                     {
                         "group": subject.recording.group,
@@ -203,10 +242,24 @@ def _unit_rows(subjects: Sequence[Subject], fitted: Fitted) -> list[Row]:
                         "ceiling": None if np.isnan(ceiling) else ceiling,
                         "model": model,
                         "features": kind,
-                        "best_layer": None if np.isnan(score) else keys[best].layer,
-                        "score": score,
+                        "best_layer": best_layer,
+                        "score": float(held_out[position][unit]),
+                        "depth": best_layer and layers.depths[model, best_layer],
+                        "best_score": float(scores[best, unit]),
                     }
                 )
+    return rows
+
+
+def _subject_rows(subjects: Sequence[Subject], fitted: Fitted, layers: Layers) -> list[Row]:
+    """List each layer's score in each subject, with its interval for new images in that subject."""
+    rows: list[Row] = []
+    for key, by_subject in fitted.items():
+        for subject, scores in zip(subjects, by_subject, strict=True):
+            score, low, high = mean_over_subjects([scores.mean]).with_interval(-1, 1)
+            whose = {"group": subject.recording.group, "subject": subject.recording.subject}
+            cells = {"score": score, "n_units": len(subject.units), "depth": layers.by_key[key].depth}
+            rows.append(key._asdict() | whose | cells | {"ci_low": low, "ci_high": high})
     return rows
 
 
@@ -226,12 +279,11 @@ def _arrays(subjects: Sequence[Subject], fitted: Fitted) -> Arrays:
 def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: EncodeOptions) -> list[str]:
     """Describe the read-out for the methods paragraph."""
     n_units, n_images = sum(each.cells["n_units"] for each in scores), max(each.cells["n_images"] for each in scores)
-    then_subjects, plus_subjects = (
-        (" and then subjects", ", plus the variance over subjects") if n_subjects > 1 else ("", "")
-    )
+    then_subjects = " and then subjects" if n_subjects > 1 else ""
+    plus_subjects = ", plus the variance over subjects" if n_subjects >= LEAST_SUBJECTS else ""
     over_folds = "in each held-out fold, averaged over the folds"
-    if held.split.crossed_folds is not None:
-        over_folds = "over all folds together, with each fold's training mean taken off its predictions"
+    if held.split.is_grouped:
+        over_folds = "over all folds together, with each fold's predictions standardised about its training mean"
     sentences = [
         f"From each layer we predicted the mean responses of {counted(n_units, 'unit')} in "
         f"{counted(n_subjects, 'subject')} to {counted(n_images, 'image')}, with a penalty for each unit.",
@@ -244,9 +296,13 @@ def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: 
     ]
     if any(each.references for each in scores):
         sentences.append(
-            "A unit's noise ceiling was √(1 − noise variance / total variance) of its mean responses, from the repeats."
+            "A unit's noise ceiling was √(1 − noise variance / total variance) of its mean responses to the "
+            "scored images, from the repeats. A repeat's baseline counted as noise only as far as the images differed "
+            "in their repeats."
         )
     return sentences
 
 
-ENCODE = Analysis("encoding", EncodeOptions, encode, files=["encoding.csv", "encoding.h5", "units.csv", "folds.csv"])
+ENCODE = Analysis(
+    "encoding", EncodeOptions, encode, files=["encoding.csv", "encoding.h5", "units.csv", "subjects.csv", "folds.csv"]
+)

@@ -1,8 +1,11 @@
 """Decides which images a read-out holds out, from `--folds`, `--test` and `--groups`, and says so in words."""
 
+import shlex
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from invariscope.config.analyses import ReadoutOptions
 from invariscope.errors import InputError, counted, nearest, notify, series, some
@@ -42,7 +45,9 @@ def hold_out(layers: Layers, options: ReadoutOptions, pictures: Integers, labels
     `pictures` and `labels` have an entry for each image of the run. An image whose picture is −1 is not used.
     """
     images = np.flatnonzero(pictures >= 0)
-    classes, groups, crossed = None if labels is None else labels[images], options.groups or [], None
+    classes, groups, crossed = None if labels is None else labels[images], options.sources, None
+    if options.groups and not groups and "none" in layers.labellings.columns:
+        raise InputError("--groups none means random images, and the stimuli have a column called none. Rename it.")
     sources = _sources(groups, layers, images)
     apart = f", with no value of {' or '.join(groups)} on both sides" if groups else ""
     if options.test:
@@ -84,7 +89,7 @@ def without_read_out(layers: Layers, options: ReadoutOptions, pictures: Integers
     folds = np.zeros(len(images), int)
     if options.test:
         folds, what = _test_set(options.test, layers, images)
-    sources = _sources(options.groups or [], layers, images)
+    sources = _sources(options.sources, layers, images)
     return HoldOut(images, Split.of(folds, pictures[images], options.seed, labels[images], sources), ["test"], what)
 
 
@@ -104,7 +109,7 @@ def _full_column(flag: str, column: str, layers: Layers, images: Integers) -> La
 
 def _fold_count(options: ReadoutOptions, most: int, noun: str) -> int:
     """Check the number of folds against the number of pictures or groups that there are to deal."""
-    if most < 2 and options.groups:
+    if most < 2 and options.sources:
         raise InputError("--groups: a column has one value, so nothing would be left to train on. Name another.")
     if not 2 <= int(options.folds) <= most:
         raise InputError(
@@ -151,13 +156,52 @@ def check_classes_are_trained(held: HoldOut, by: str, labelling: Labelling, opti
     for fold in held.split.fold_numbers():
         if lacking := [labelling.names[k] for k in np.setdiff1d(labels, labels[held.split.sides(fold)[1]])]:
             without = "Without the test set" if options.test else f"Without the fold {held.fold_names[fold]}"
-            flag = "--groups" if options.groups else "--test" if options.test else "--folds"
-            needs = f"values of {series(options.groups)}" if options.groups else "pictures"
+            flag = "--groups" if options.sources else "--test" if options.test else "--folds"
+            needs = f"values of {series(options.sources)}" if options.sources else "pictures"
             raise InputError(
                 f"{without}, no image is left to learn these values of {by} from: {some(lacking)}.\n"
                 f"Each needs different {needs} on both sides. Choose other {flag}, or empty those labels in a table "
                 "for --labels."
             )
+
+
+def check_no_sources_are_shared(
+    layers: Layers, held: HoldOut, by: str, labelling: Labelling, options: ReadoutOptions
+) -> None:
+    """Refuse random folds where another column shows that the images of a class share sources, such as photographs.
+
+    A read-out would then recognise the sources. That may be the question, or a leak, and only the user knows which.
+    """
+    if options.test or options.groups or not options.folds.isdecimal():
+        return
+    firsts = held.images[np.unique(held.split.pictures, return_index=True)[1]]
+    labels = labelling.codes[firsts]
+    columns = [
+        name
+        for name, cells in layers.labellings.columns.items()
+        if _names_sources(np.array(cells, object)[firsts], labels)
+    ]
+    if columns:
+        choices = " or ".join(f"--groups {shlex.quote(name)}" for name in columns)
+        raise InputError(
+            f"Each value of {' or of '.join(columns)} covers several images of one {by}. Random folds would put those "
+            "on both sides, and a read-out could merely recognise them.\nTo ask about new values of that column, pass "
+            f"{choices}. To ask about new images of these same ones, pass --groups none."
+        )
+
+
+def _names_sources(cells: NDArray[np.object_], labels: Integers) -> bool:
+    """Say whether a column looks like the pictures' sources. A picture with an empty cell is its own source.
+
+    Each value must lie within one class, each class must have at least two, and most pictures must share theirs.
+    """
+    sources = pd.factorize(cells)[0]
+    sources = np.where(cells == "", len(cells) + np.arange(len(cells)), sources)
+    _, first, sources, sizes = np.unique(sources, return_index=True, return_inverse=True, return_counts=True)
+    is_nested = (labels[first][sources] == labels).all()
+    return bool(
+        is_nested and np.unique(labels[first], return_counts=True)[1].min() >= 2 and np.mean(sizes[sources] > 1) >= 0.5
+    )
 
 
 def _check_sources(split: Split, columns: list[str], fold_names: list[str]) -> None:
@@ -179,21 +223,21 @@ def methods_sentences(held: HoldOut, options: ReadoutOptions, is_stratified: boo
     is_dealt = not options.test and options.folds.isdecimal()
     how = f" (dealt with seed {options.seed}{', stratified by label' if is_stratified else ''})" if is_dealt else ""
     sentences = [f"We held out {held.what}{how}."]
-    if options.groups:
+    if options.sources:
         sentences.append(
             "Every step that left out an image, in the choice of the penalty and of the layer and in the intervals, "
-            f"left out all images with its {' or its '.join(options.groups)}."
+            f"left out all images with its {' or its '.join(options.sources)}."
         )
-    if len(options.groups or ()) == 2:
+    if len(options.sources) == 2:
         sentences.append("The two columns' variances were combined as by Cameron, Gelbach and Miller (2011).")
     return sentences
 
 
 def generalises_over(options: ReadoutOptions) -> str:
     """Name what a read-out's interval takes to be new, such as `images`."""
-    return f"values of {' and '.join(options.groups)}" if options.groups else "images"
+    return f"values of {' and '.join(options.sources)}" if options.sources else "images"
 
 
 def references_for(options: ReadoutOptions) -> list[str]:
     """List the keys of the works that this way of holding out rests on."""
-    return ["hoerl1970ridge", *(["cameron2011robust"] if len(options.groups or ()) == 2 else [])]
+    return ["hoerl1970ridge", *(["cameron2011robust"] if len(options.sources) == 2 else [])]

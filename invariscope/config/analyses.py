@@ -77,8 +77,13 @@ class ReadoutOptions(AnalysisOptions):
         None, "COLUMN=VALUE", "score only the images with these values, and train on all the others", "+"
     )
     groups: Annotated[Distinct[Name], Field(max_length=2)] | None = option(
-        None, "COLUMN", "one or two columns whose values, such as source photographs, are held out whole", "+"
+        None, "COLUMN", "one or two columns whose values, such as source photographs, are held out whole; or none", "+"
     )
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns whose values are held out whole. `--groups none` asks for random images, and names no column."""
+        return [] if not self.groups or [name.lower() for name in self.groups] == ["none"] else self.groups
 
 
 class TrialOptions(Checked):

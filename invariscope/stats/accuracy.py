@@ -12,7 +12,7 @@ from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.estimates import Estimate, Refits
 from invariscope.stats.influence import Influence, centred_within
 from invariscope.stats.ridge import Ridge
-from invariscope.stats.splits import Split
+from invariscope.stats.splits import Split, Units
 
 
 class ClassifiedFold(NamedTuple):
@@ -87,13 +87,23 @@ def balanced_accuracy(folds: Mapping[int, ClassifiedFold], labels: Integers, spl
     value, ways = float(shares.mean()), []
     for units in split.units:
         by_unit = np.bincount(units.of_picture[pictures], weights * (right - shares[classes]), len(units.groups))
-        surplus = centred_within(by_unit[units.is_tested].astype(float), units.classes[units.is_tested])
+        surplus = centred_within((by_unit * _leverage(units))[units.is_tested], units.classes[units.is_tested])
         left_out = value - np.bincount(units.groups[units.is_tested], surplus, units.groups.max() + 1).astype(float)
-        ways.append(Estimate(value, left_out, degrees=units.n_tested_groups - 1))
+        ways.append(Estimate(value, left_out, degrees=units.degrees))
     n_pictures = _count_by_class(classes, pictures)
     n_units = np.min([_count_by_class(classes, units.of_picture[pictures]) for units in split.units], 0)
     estimate = with_refits(Estimate.in_all_ways(ways), folds)
     return estimate._replace(ends=partial(interval_of_shares, shares, n_pictures, n_units))
+
+
+def _leverage(units: Units) -> Floats:
+    """Find by how much more than its residual each unit's absence changes its stratum's mean, beside equal units.
+
+    A large unit pulls that mean towards itself, and so has a small residual. The jackknife undoes that.
+    """
+    totals = np.bincount(units.classes, units.n_tested)[units.classes].clip(1)
+    counts = np.bincount(units.classes, units.is_tested)[units.classes].clip(1)
+    return np.asarray((1 - 1 / counts) / (1 - units.n_tested / totals).clip(1e-9))
 
 
 def _weights(labels: Integers, split: Split) -> Floats:

@@ -37,7 +37,7 @@ class Influence:
         """
         tested, trained = (self._units.of_picture[solver.pictures[rows]] for rows in (solver.held_out, solver.trained))
         rows, columns = (np.flatnonzero(self._place[units] >= 0) for units in (tested, trained))
-        trained_units, effects = _sum_by(trained, solver.effects(fit, slopes))
+        trained_units, effects = _sum_by(trained, solver.effects(fit, slopes, centred))
         sampled_units, pairs = _sum_by(trained[columns], solver.pair_effects(fit, slopes, rows, columns, centred).T)
         # A new study has as many units, also of each class, so an effect that they all share does not vary.
         self._effects[trained_units] += centred_within(effects, self._units.classes[trained_units])

@@ -1,5 +1,6 @@
 """How well a ridge read-out predicts each unit's responses to held-out images, and the interval of the mean."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.stats.arrays import Floats, Integers, Mask, mean_of_present
-from invariscope.stats.estimates import Estimate, Refits
+from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate, Refits
 from invariscope.stats.influence import Influence
 from invariscope.stats.ridge import Readout, Ridge
 from invariscope.stats.splits import Split, Units, can_leave_out_sources
@@ -51,7 +52,8 @@ class EncodedFold:
         r: each unit's correlation on the held-out images. It is NaN where the unit has none.
         penalties: the penalty that each unit got.
         errors: each unit's leave-one-out error on the training images, relative to its variance there.
-        predictions: only where the folds are pooled, the (held-out images, units) predictions, less the units' means.
+        predictions: only where the folds are pooled, the (held-out images, units) predictions, standardised.
+        scales: what those predictions were divided by, after each unit's training mean was taken off.
         changes: for each of the split's kinds of units, the weighted sum of the changes in `r` when each of the
             jackknife's groups is left out.
         weight: the sum of the weights in `changes`.
@@ -61,8 +63,9 @@ class EncodedFold:
     def __init__(self, n_units: int, split: Split, fold: int) -> None:
         self.r, self.errors = np.full(n_units, np.nan), np.full(n_units, np.nan)
         self.penalties = np.full(n_units, np.nan, np.float32)
-        n_kept = 0 if split.crossed_folds is None else int((split.folds == fold).sum())
+        n_kept = int((split.folds == fold).sum()) if split.is_grouped else 0
         self.predictions = np.full((n_kept, n_units), np.nan)
+        self.scales = np.ones(n_units if split.is_grouped else 0)
         self.changes, self.weight = [np.zeros(units.groups.max() + 1) for units in split.units], 0.0
         self.influences = [Influence(units) for units in split.units]
 
@@ -117,18 +120,22 @@ def encode_folds(
         fold = results[fit.subject][fit.fold]
         fold.penalties[fit.units] = fit.solver.penalties[fit.readout.choices]
         fold.errors[fit.units] = fit.solver.relative_errors(fit.readout, fit.responses)
-        if split.crossed_folds is None:
+        if not split.is_grouped:
             _score_fold(fold, fit, split)
         else:
             places = np.searchsorted(np.flatnonzero(split.folds == fit.fold), fit.rows)
-            fold.predictions[np.ix_(places, fit.units)] = fit.readout.predictions - fit.readout.mean
+            spread = fit.solver.spread(fit.readout, fit.responses)
+            fold.scales[fit.units] = scales = np.where(spread > 1e-12 * abs(fit.readout.mean), spread, np.inf)
+            fold.predictions[np.ix_(places, fit.units)] = (fit.readout.predictions - fit.readout.mean) / scales
         done(len(fit.units) / fit.n_folds)
-    if split.crossed_folds is not None:
+    if split.is_grouped:
         # How a prediction sways a pooled correlation is known only once all are made, so the folds are fitted again.
         slopes = [_pooled(folds, each, images, split)[2] for folds, each in zip(results, subjects, strict=True)]
         for fit in _fits(gram, subjects, images, split):
-            for influence in results[fit.subject][fit.fold].influences:
-                influence.add(fit.solver, fit.readout, slopes[fit.subject][np.ix_(fit.rows, fit.units)], centred=True)
+            fold = results[fit.subject][fit.fold]
+            of_fit = slopes[fit.subject][np.ix_(fit.rows, fit.units)] / fold.scales[fit.units]
+            for influence in fold.influences:
+                influence.add(fit.solver, fit.readout, of_fit, centred=True)
     return list(results)
 
 
@@ -155,14 +162,14 @@ def can_score(split: Split, fold: int) -> bool:
     """Say whether a fold has enough pictures to correlate, and leaves enough others to train on."""
     held_out, trains = split.sides(fold)
     n_tested, n_trained = (len(np.unique(split.pictures[side])) for side in (held_out, trains))
-    is_enough = n_trained >= LEAST_FOLD and (n_tested >= LEAST_FOLD or split.crossed_folds is not None)
+    is_enough = n_trained >= LEAST_FOLD and (n_tested >= LEAST_FOLD or split.is_grouped)
     return is_enough and can_leave_out_sources(split.sources[trains])
 
 
 def _score_fold(fold: EncodedFold, fit: _Fit, split: Split) -> None:
     """Correlate some units' predictions within one fold, and note how each image sways the result."""
     predicted, measured = fit.readout.predictions, fit.responses[fit.solver.held_out]
-    r, changes = _with_changes(predicted, measured, split.pictures[fit.rows], split.units[0], split.is_grouped)
+    r, changes = _with_changes(predicted, measured, split.pictures[fit.rows], split.units[0], False)
     fold.r[fit.units] = r
     fold.changes[0] += changes / fit.n_folds
     fold.weight += np.isfinite(r).sum() / fit.n_folds
@@ -181,7 +188,11 @@ def _with_changes(
 
 
 def _pooled(folds: Folds, subject: Subject, images: Integers, split: Split) -> tuple[Floats, list[Floats], Floats]:
-    """Correlate the predictions of all folds together.
+    """Correlate the predictions of all folds together, as `--groups` needs.
+
+    A fold may hold a single source, and within it a unit's responses would lack all that tells the sources apart.
+    Each fold's predictions come standardised. Otherwise the folds that shrink least would outweigh the others, and
+    those are the ones whose held-out images spoil a chance trend, which biases r downward.
 
     Returns:
         Each unit's r; the summed changes for each of the split's kinds of units; and the (images, units) slopes of r.
@@ -205,11 +216,11 @@ def _pooled(folds: Folds, subject: Subject, images: Integers, split: Split) -> t
 
 def subject_scores(folds: Folds, subject: Subject, images: Integers, split: Split) -> SubjectScores:
     """Combine one subject's folds, which may come from different layers, into each unit's score and their mean."""
-    if split.crossed_folds is None:
+    if not split.is_grouped:
         by_fold = np.array([fold.r for fold in folds.values()])
         r, n_scores = mean_of_present(by_fold), int(np.isfinite(by_fold).sum())
         weight = sum(fold.weight for fold in folds.values()) or 1
-        changes = [sum(fold.changes[0] for fold in folds.values()) / weight + _without_whole_folds(folds, split)]
+        changes = [np.sum([fold.changes[0] for fold in folds.values()], 0) / weight]
     else:
         r, changes, _ = _pooled(folds, subject, images, split)
         n_scores = int(np.isfinite(r).sum())
@@ -217,30 +228,39 @@ def subject_scores(folds: Folds, subject: Subject, images: Integers, split: Spli
     value, ways = float(mean_of_present(r)), []
     for position, units in enumerate(split.units):
         refits = Refits.total((fold.influences[position].refits() for fold in folds.values()), 1 / max(1, n_scores))
-        ways.append(Estimate(value, value + changes[position], refits=refits, degrees=units.n_tested_groups - 1))
+        ways.append(Estimate(value, value + changes[position], refits=refits, degrees=units.degrees))
     return SubjectScores(r, np.array([fold.penalties for fold in folds.values()]), Estimate.in_all_ways(ways))
 
 
-def _without_whole_folds(folds: Folds, split: Split) -> Floats:
-    """Find how the mean changes when a group is left out that is all of its fold, so that the fold has no score."""
-    (units,) = split.units
-    changes = np.zeros(units.groups.max() + 1)
-    means = {number: mean for number, fold in folds.items() if np.isfinite(mean := float(mean_of_present(fold.r)))}
-    for number, mean in means.items() if len(means) > 1 else ():
-        if len(groups := np.unique(units.groups[units.of_picture[split.pictures[split.folds == number]]])) == 1:
-            changes[groups] += (np.mean(list(means.values())) - mean) / (len(means) - 1)
-    return changes
+class BestForEachUnit:
+    """Chooses a layer for each of one subject's units within each fold, by that unit's error on the training images."""
+
+    def __init__(self) -> None:
+        self._folds: dict[int, EncodedFold] = {}
+
+    def offer(self, folds: Folds) -> None:
+        """Take one layer's fits for those units and folds in which they are the best so far."""
+        for number, fold in folds.items():
+            best = self._folds.setdefault(number, copy.deepcopy(fold))
+            is_better = np.nan_to_num(fold.errors, nan=np.inf) < np.nan_to_num(best.errors, nan=np.inf)
+            best.errors[is_better] = fold.errors[is_better]
+            best.r[is_better] = fold.r[is_better]
+            best.predictions[:, is_better] = fold.predictions[:, is_better]
+
+    def scores(self, subject: Subject, images: Integers, split: Split) -> Floats:
+        """Give each unit's score with the layers that were chosen for it."""
+        return subject_scores(self._folds, subject, images, split).units
 
 
 def mean_over_subjects(means: Sequence[Estimate]) -> Estimate:
-    """Average several subjects' estimates, into one whose interval also generalises to new subjects."""
+    """Average some subjects' estimates. With at least LEAST_SUBJECTS, the interval is also for new subjects."""
     values, left_out = np.array([mean.value for mean in means]), np.array([mean.left_out for mean in means])
     refits = Refits.total((mean.refits for mean in means if mean.refits), 1 / len(means))
     crossed = tuple(map(mean_over_subjects, zip(*(mean.crossed for mean in means), strict=True)))
     return Estimate(
         float(values.mean()),
         left_out.mean(0),
-        values,
+        values if len(values) >= LEAST_SUBJECTS else None,
         refits=refits,
         ends=_fishers_interval,
         degrees=means[0].degrees,

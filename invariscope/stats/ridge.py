@@ -141,6 +141,13 @@ class Ridge:
         varies = spread > 1e-20 * np.square(fit.mean) * len(self._roots)
         return np.asarray(np.square(fit.errors).sum(0) / np.where(varies, spread, np.nan))
 
+    def spread(self, fit: Readout, targets: Floats) -> Floats:
+        """Compute how far each target's fitted and predicted values lie from its mean, as a root mean square."""
+        rotated = self._axes.T @ (self._roots[:, None] * (self._average @ targets - fit.mean))
+        shares_kept = 1 - self._inverses[fit.choices].T * self.penalties[fit.choices]
+        squares = np.square(shares_kept * rotated).sum(0) + np.square(fit.predictions - fit.mean).sum(0)
+        return np.asarray(np.sqrt(squares / (np.square(self._roots).sum() + len(fit.predictions))))
+
     def _without_sources(self, choice: int) -> scipy.sparse.csr_array:
         """Make the matrix that turns the dual coefficients into each picture's residual without its sources.
 
@@ -166,14 +173,16 @@ class Ridge:
         moved = by_picture - self._shares @ by_picture - fit.errors * ((1 - self._shares) / self._roots)[:, None]
         return float(np.sqrt(self._shares @ np.square(moved).mean(1)))
 
-    def effects(self, fit: Readout, slopes: Floats) -> Floats:
+    def effects(self, fit: Readout, slopes: Floats, centred: bool = False) -> Floats:
         """Say how a score changes when each training picture is left out of the fit, with the penalty kept.
 
         `slopes` is (held-out images, targets): how the score changes with each prediction. Leaving a picture out
-        moves a prediction by exactly minus its leave-one-out residual times its weight in that prediction.
+        moves a prediction by exactly minus its leave-one-out residual times its weight in that prediction. A score
+        that is `centred` does not see the intercept.
         """
         pulls = self._axes @ (self._inverses[fit.choices].T * (self._outer.T @ slopes))
-        return -np.asarray(np.einsum("pt,pt->p", pulls, fit.errors) + self._pulls_on_mean(fit) @ slopes.sum(0))
+        through_intercept = 0 if centred else self._pulls_on_mean(fit) @ slopes.sum(0)
+        return -np.asarray(np.einsum("pt,pt->p", pulls, fit.errors) + through_intercept)
 
     def pair_effects(
         self, fit: Readout, slopes: Floats, held_out: Integers, trained: Integers, centred: bool

@@ -23,7 +23,7 @@ class Units(NamedTuple):
         of_picture: the unit that each picture belongs to.
         groups: the jackknife's group of each unit.
         classes: the stratum of each unit.
-        is_tested: whether any fold holds out an image of each unit.
+        n_tested: how many of each unit's pictures are held out in any fold.
         sample: some of the units.
         pair_weights: the root of the number of pairs that each pair of the sample stands for.
     """
@@ -31,7 +31,7 @@ class Units(NamedTuple):
     of_picture: Integers
     groups: Integers
     classes: Integers
-    is_tested: Mask
+    n_tested: Integers
     sample: Integers
     pair_weights: Floats
 
@@ -43,13 +43,20 @@ class Units(NamedTuple):
         """
         _, first, units = np.unique(values, return_index=True, return_inverse=True)
         strata = classes[first] if (classes[first][units] == classes).all() else np.zeros(len(first), int)
-        groups, tested = jackknife_groups(np.arange(len(first)), seed), np.bincount(units, is_tested) > 0
+        groups, tested = jackknife_groups(np.arange(len(first)), seed), np.bincount(units, is_tested).astype(int)
         return cls(units, groups, strata, tested, *_sample(strata, seed))
 
     @property
-    def n_tested_groups(self) -> int:
-        """The number of the jackknife's groups that have a held-out image."""
-        return len(np.unique(self.groups[self.is_tested]))
+    def is_tested(self) -> Mask:
+        """Whether any fold holds out an image of each unit."""
+        return self.n_tested > 0
+
+    @property
+    def degrees(self) -> float:
+        """The jackknife's degrees of freedom. Units of unequal size count as fewer, by Kish's effective number."""
+        effective = float(self.n_tested.sum() ** 2 / np.square(self.n_tested).sum())
+        count = len(np.unique(self.groups[self.is_tested]))
+        return min(count, max(effective, 3)) - 1
 
 
 class Split(NamedTuple):
