@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from invariscope.brain.trial_table import NO_RESPONSE, Trial, TrialTable
 from invariscope.config.analyses import TrialOptions
@@ -26,7 +27,7 @@ class People(NamedTuple):
 
     trials: Trials
     subjects: list[str]
-    n_conditions: int
+    conditions: list[str]
     facts: list[tuple[str, str]]
 
 
@@ -56,10 +57,11 @@ def read_trials(options: TrialOptions, matcher: Matcher, classes: Sequence[str],
     if len(subjects) > _MOST_SUBJECTS:
         raise InputError(f"--trials: {len(subjects):,} subjects pass the limit of {_MOST_SUBJECTS:,}.")
     conditions = _conditions(found, tables, matcher)
+    condition_names = natural_order(set(conditions))
     trials = Trials(
         np.array(positions_among(names, subjects)),
         np.array([trial.image for trial in found]),
-        np.unique(conditions, return_inverse=True)[1],
+        pd.Index(condition_names).get_indexer(pd.Index(conditions)),
         np.array(_responses(found, tables, options, classes)),
     )
     n_misses = int((trials.response < 0).sum())
@@ -71,7 +73,7 @@ def read_trials(options: TrialOptions, matcher: Matcher, classes: Sequence[str],
     summary = f"{len(found):,} of {counted(len(subjects), 'subject')}, in {counted(len(set(conditions)), 'condition')}"
     columns = ", ".join(dict.fromkeys(f"{role}: {name}" for table in tables for role, name in table.roles.items()))
     facts = [("Trials", f"{summary}; {n_misses:,} without a response"), ("Columns of the trials", columns)]
-    return People(trials, subjects, len(set(conditions)), facts)
+    return People(trials, subjects, condition_names, facts)
 
 
 def _subject_names(paths: Sequence[Path]) -> Iterator[str]:
@@ -99,15 +101,15 @@ def _conditions(trials: Sequence[Trial], tables: Sequence[TrialTable], matcher: 
         labellings = Labellings(matcher)
         if "condition" not in map(heading, labellings.columns):
             return [""] * len(trials)
-        codes = labellings.get("--trials", "condition", is_quiet=True).codes
-        return [str(codes[trial.image]) for trial in trials]
+        names, codes = labellings.get("--trials", "condition", is_quiet=True)
+        return [[*names, ""][codes[trial.image]] for trial in trials]
     conditions = [_as_number(trial.condition) for trial in trials]
     return with_one_case(conditions, matcher.options.label_case, "--trials: the conditions' column")
 
 
 def _as_number(cell: str) -> str:
     """Spell a number in one way, since a spreadsheet turns 0.10 into 0.1 or 0,1. Other text stays as it is."""
-    return repr(float(cell.replace(",", "."))) if re.fullmatch(r"-?\d+([.,]\d+)?", cell) else cell
+    return repr(float(cell.replace(",", "."))).removesuffix(".0") if re.fullmatch(r"-?\d+([.,]\d+)?", cell) else cell
 
 
 def _responses(

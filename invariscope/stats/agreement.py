@@ -55,18 +55,19 @@ class Tally(NamedTuple):
         for units in split.units:
             sums = self.sums(units.groups[units.of_picture[split.pictures]], int(units.groups.max()) + 1)
             own, without = self.score(sums.sum(0)), self.score(sums.sum(0) - sums)
-            if len(own) > 1:  # a subject who saw only that group keeps their value
+            if (is_defined := np.isfinite(own)).any():
+                own, without = own[is_defined], without[:, is_defined]
+            if len(is_defined) > 1:  # a subject who saw only that group keeps their value
                 without = np.where(np.isnan(without), own, without)
-            degrees = int(np.count_nonzero(sums[..., 0].sum(1))) - 1
-            subjects, by_subject = (own, without.T) if len(own) > 1 else (None, None)
-            ways.append(Estimate(float(own.mean()), without.mean(1), subjects, degrees=degrees, by_subject=by_subject))
+            degrees = min(units.degrees, int(np.count_nonzero(sums[..., 0].sum(1))) - 1)
+            ways.append(Estimate.of_subjects(own, without.T, degrees))
         return Estimate.in_all_ways(ways)
 
-    def on_halves(self, split: Split, halves: Sequence[Mask]) -> list[float]:
-        """Compute the mean over subjects on each half, which is a mask of the split's groups of images."""
+    def on_halves(self, split: Split, halves: Sequence[Mask]) -> Floats:
+        """Compute the (subjects, halves) values on each half, which is a mask of the split's groups of images."""
         units = split.units[0]
         sums = self.sums(units.groups[units.of_picture[split.pictures]], int(units.groups.max()) + 1)
-        return [mean_of_defined(self.score(sums[half].sum(0))) for half in halves]
+        return np.transpose([self.score(sums[half].sum(0)) for half in halves])
 
 
 def mean_of_defined(values: Floats) -> float:
@@ -99,14 +100,14 @@ def estimate_share(tally: Tally, split: Split) -> Estimate:
 def kappa_of(sums: Floats, at_most: bool = False) -> Floats:
     """Compute Cohen's κ from (…, 4) counts: of the trials, and of those that one, the other and both got right.
 
-    It is 1 where the two agree on every trial, and NaN without trials. `at_most` gives the highest κ that their two
-    accuracies allow.
+    It is NaN without trials, and where both are always right or both always wrong, since chance alone then makes them
+    agree. `at_most` gives the highest κ that their two accuracies allow.
     """
     total, first, second, both = np.moveaxis(sums, -1, 0)
     disagreements = abs(first - second) if at_most else first + second - 2 * both
     with np.errstate(invalid="ignore", divide="ignore"):
         by_chance = (first * (total - second) + second * (total - first)) / total
-        return np.where((disagreements == 0) & (total > 0), 1, 1 - disagreements / by_chance)
+        return np.asarray(1 - disagreements / by_chance)
 
 
 def error_consistency(trials: Trials, were_right: Mask, is_right: Mask, at_most: bool = False) -> Tally:
@@ -118,7 +119,7 @@ def error_consistency(trials: Trials, were_right: Mask, is_right: Mask, at_most:
     starts = np.unique(keys // (trials.condition.max() + 1), return_index=True)[1]
 
     def score(sums: Floats) -> Floats:
-        """Average each subject's κ over the conditions in which they have trials."""
+        """Average each subject's κ over the conditions in which it is defined."""
         kappas = kappa_of(sums, at_most)
         with np.errstate(invalid="ignore"):
             totals = np.add.reduceat(np.nan_to_num(kappas), starts, -1)
@@ -135,7 +136,7 @@ def gains_of_kappa(trials: Trials, were_right: Mask, decisions: Integers, right:
     if_wrong = sums - tally.counts * [0, 0, 1, 1]
     if_right = if_wrong + np.c_[np.zeros((len(sums), 2)), np.ones(len(sums)), were_right]
     n_conditions = np.bincount(trials.subject[np.unique(tally.cell, return_index=True)[1]])
-    rises = (kappa_of(if_right) - kappa_of(if_wrong)) / (len(n_conditions) * n_conditions[trials.subject])
+    rises = np.nan_to_num(kappa_of(if_right) - kappa_of(if_wrong)) / (len(n_conditions) * n_conditions[trials.subject])
     return [Gain(right, np.bincount(trials.image, rises, len(right)).astype(float))]
 
 
@@ -157,8 +158,8 @@ def between_people(trials: Trials, were_right: Mask) -> tuple[Floats, Floats]:
     """Compute κ between every two subjects, on the images that both saw, within conditions and then averaged.
 
     Returns:
-        The (subjects, subjects) values, which are NaN on the diagonal and for two who share no image; and the number of
-        pairs of trials that each κ of one condition rests on.
+        The (subjects, subjects) values, which are NaN on the diagonal and for two whose κ is nowhere defined; and the
+        number of pairs of trials that each κ of one condition rests on.
     """
     shape = int(trials.subject.max()) + 1, int(trials.image.max()) + 1
     totals, counts, sizes = np.zeros((shape[0],) * 2), np.zeros((shape[0],) * 2), []
@@ -170,7 +171,8 @@ def between_people(trials: Trials, were_right: Mask) -> tuple[Floats, Floats]:
             [(a @ b.T).toarray() for a, b in ((seen, seen), (right, seen), (seen, right), (right, right))], -1
         )
         shared = (sums[..., 0] > 0) & ~np.eye(shape[0], dtype=bool)
-        totals[shared] += kappa_of(sums[shared])
-        counts += shared
+        kappas = np.where(shared, kappa_of(sums), np.nan)
+        totals += np.nan_to_num(kappas)
+        counts += np.isfinite(kappas)
         sizes.append(sums[shared, 0])
     return np.where(counts > 0, totals / counts.clip(1), np.nan), np.concatenate(sizes)

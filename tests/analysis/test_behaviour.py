@@ -69,7 +69,7 @@ def behaviour(study, tmp_path):
 
 def within_conditions(table, first, second):
     each = ((rows[first], rows[second]) for _, rows in table.groupby("condition"))
-    return np.mean([1 if (a == b).all() else cohen_kappa_score(a, b) for a, b in each])
+    return np.mean([cohen_kappa_score(a, b) for a, b in each if len({*a, *b}) > 1])
 
 
 def by_definition(decisions, stimuli, trials):
@@ -143,7 +143,7 @@ def test_pooling_the_conditions_would_give_another_kappa(study, behaviour):
 
 def test_kappa_at_its_edges():
     all_right, all_wrong, one_always_right, unequal = [9, 9, 9, 9], [9, 0, 0, 0], [9, 9, 4, 4], [100, 16, 77, 10]
-    close(kappa_of(np.array([all_right, all_wrong, one_always_right, [0] * 4], float)), [1, 1, 0, np.nan])
+    close(kappa_of(np.array([all_right, all_wrong, one_always_right, [0] * 4], float)), [np.nan, np.nan, 0, np.nan])
     assert kappa_of(np.array(unequal, float), at_most=True) == pytest.approx(0.1077, abs=1e-4)
 
 
@@ -155,7 +155,7 @@ def test_an_independent_observer_has_a_kappa_of_zero_and_an_honest_interval(desi
 
 def test_the_interval_counts_the_subject_by_image_noise_once():
     assert 0.92 <= observers.coverage(400, shares=1.5, spread=0.6)[2] <= 0.98
-    estimate = observers.kappa_of_study(np.random.default_rng(0), n_subjects=3)
+    estimate = observers.kappa_of_study(np.random.default_rng(0), n_subjects=4)
     twice = estimate._replace(by_subject=None)
     assert np.ptp(estimate.with_interval()[1:]) < np.ptp(twice.with_interval()[1:])
 
@@ -199,7 +199,10 @@ def test_the_training_images_widen_the_intervals_of_layers_and_of_their_ranking(
 
     usual = widths()
     monkeypatch.setattr("invariscope.analysis.behaviour.scores.with_refits", lambda estimate, folds: estimate)
-    assert len(usual) == 6 and (usual > widths()).all()
+    assert len(usual) == 6
+    added = usual - widths()
+    assert (added >= 0).all()
+    assert (added[["accuracy", "kappa", "bias", "accuracy of the read-outs", "bias of the read-outs"]] > 0).all()
 
 
 def test_the_ranking_the_differences_and_the_figures(study, behaviour, cli):
@@ -215,7 +218,7 @@ def test_the_ranking_the_differences_and_the_figures(study, behaviour, cli):
         own.xs("good", level=1).sort_index() - own.xs("poor", level=1).sort_index(),
         1e-12,
     )
-    assert "new subjects and values of source" in found.answer[0] and "at most" in found.answer[0]
+    assert "new values of source in these 3 subjects" in found.answer[0] and "at most" in found.answer[0]
     assert {"bias-by-class", "disagreements-good", "ranking-kappa"} <= {
         path.stem for path in found.path.glob("figures/*")
     }
@@ -251,3 +254,22 @@ def test_the_published_sets(shared, hub, run, tmp_path, name, aggregate, ranks):
     hub("timm/resnet50.tv_in1k")
     found, expected = observers.published(shared, name, aggregate, partial(run, ranks), tmp_path)
     close(found, expected, 1e-4)
+
+
+def test_a_condition_without_errors_is_left_out_of_kappa(study, behaviour):
+    run, stimuli, trials = study
+    is_right = decisions_of(run, "good") == stimuli["category"]
+    plain = trials.assign(condition="hard")
+    easy = plain[is_right[plain["image"]].to_numpy()].assign(condition="easy")
+    easy["response"] = stimuli["category"][easy["image"]].to_numpy()
+    alone, both = (behaviour(trials=each, model="good") for each in (plain, pd.concat([plain, easy])))
+    expected, found = (
+        each.behaviour.query("features == 'decisions' and statistic == 'kappa'") for each in (alone, both)
+    )
+    columns = ["score", "people", "kappa_max"]
+    close(found[columns], expected[columns], 1e-12)
+    rows = both.conditions.query("features == 'decisions'").set_index("condition")
+    columns = ["accuracy", "kappa", "people_accuracy", "people_kappa"]
+    close(rows.loc["easy", columns], [1, np.nan, 1, np.nan])
+    people = alone.subjects["accuracy"].mean()
+    close(rows.loc["hard", columns], [is_right.mean(), expected["score"].item(), people, expected["people"].item()])

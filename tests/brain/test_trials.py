@@ -116,7 +116,7 @@ def test_distortion_sets_match_by_the_condition_and_the_ending(read, tmp_path):
     for ids in ([f"cat/{name}" for name in names("dnn", 1)], in_folders):
         run = run_of(ids, tmp_path / ids[0][:3])
         people = read(table, run=run)
-        assert [run.ids[row] for row in people.trials.image] == ids[::-1] and people.n_conditions == 2
+        assert [run.ids[row] for row in people.trials.image] == ids[::-1] and len(people.conditions) == 2
     files = ["contrast_subject-01_session_1.csv", "contrast_resnet50_session-1.csv"]
     with pytest.warns(Notice, match="decisions of networks.*resnet50"):
         assert read(table, table.assign(subj="resnet50"), run=run, names=files).subjects == ["subject-01"]
@@ -132,9 +132,9 @@ def test_subjects_come_from_a_column_or_else_from_the_files(read):
 
 
 def test_a_condition_is_one_however_a_spreadsheet_spells_its_number(read):
-    assert (
-        read(CLEAN.assign(condition="0.10"), CLEAN.assign(condition="0,1"), CLEAN.assign(condition=1)).n_conditions == 2
-    )
+    assert read(
+        CLEAN.assign(condition="0.10"), CLEAN.assign(condition="0,1"), CLEAN.assign(condition=1)
+    ).conditions == ["0.1", "1"]
 
 
 def test_trials_of_other_images_are_left_out_with_a_notice(read):

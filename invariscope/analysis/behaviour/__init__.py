@@ -7,7 +7,7 @@ import numpy as np
 from invariscope.analysis import holding_out
 from invariscope.analysis.against import partners
 from invariscope.analysis.base import Analysis, Findings
-from invariscope.analysis.behaviour.details import bias_by_class, disagreements, subject_rows
+from invariscope.analysis.behaviour.details import bias_by_class, condition_rows, disagreements, subject_rows
 from invariscope.analysis.behaviour.scores import scores_of_outputs, scores_of_read_outs
 from invariscope.analysis.behaviour.task import BehaviourOptions, Task, make_task
 from invariscope.analysis.holding_out import HoldOut
@@ -17,6 +17,7 @@ from invariscope.io.names import not_among, positions_among
 from invariscope.report.behaviour import answer_of, bias_topic
 from invariscope.stats import ridge
 from invariscope.stats.arrays import Integers
+from invariscope.stats.estimates import LEAST_SUBJECTS
 from invariscope.store.records import Key
 from invariscope.study.decisions import decisions_of, has_decisions
 from invariscope.study.labellings import Labelling
@@ -38,13 +39,15 @@ def behaviour(layers: Layers, options: BehaviourOptions) -> Findings:
         for key, (classes, chosen) in own.items()
     }
     scores = scores_of_outputs(task, decided) if decided else []
-    scores += scores_of_read_outs(task, layers) if has_read_outs else []
+    of_read_outs, predicted = scores_of_read_outs(task, layers) if has_read_outs else ([], {})
+    scores += of_read_outs
     by_class = bias_by_class(task, decided) if options.conflict else []
     return Findings(
         scores,
         contrasts=[each for each in scores if _can_be_paired(each, layers.models, options)] or scores,
         tables={
             "subjects": subject_rows(task),
+            "conditions": condition_rows(task, {**decided, **predicted}, layers),
             "bias_by_class": by_class,
             "folds": held.rows(layers) if has_read_outs else [],
         },
@@ -82,6 +85,7 @@ def _hold_out(layers: Layers, options: BehaviourOptions, labelling: Labelling) -
         pictures = np.where(labelling.codes >= 0, find_pictures(layers, "a read-out"), -1)
         held = holding_out.hold_out(layers, options, pictures, labelling.codes)
         holding_out.check_classes_are_trained(held, options.by, labelling, options)
+        holding_out.check_no_sources_are_shared(layers, held, options.by, labelling, options)
     except InputError as error:
         if not has_own or "folds" in options.model_fields_set:
             raise
@@ -128,7 +132,8 @@ def _methods(task: Task, has_read_outs: bool) -> list[str]:
         sentences.append(
             "Error consistency was Cohen's κ between the right and wrong answers of a network and of each of "
             f"{counted(len(task.people.subjects), 'subject')} (Geirhos, Meding and Wichmann, 2020), within each of "
-            f"{counted(task.people.n_conditions, 'condition')}, and then averaged. No response was a wrong one."
+            f"{counted(len(task.people.conditions), 'condition')}, and then averaged. No response was a wrong one. "
+            "A condition in which neither of two observers erred was left out of their κ."
         )
     if options.conflict:
         sentences.append(
@@ -136,7 +141,7 @@ def _methods(task: Task, has_read_outs: bool) -> list[str]:
             f"that followed {options.by}, of those that followed either (Geirhos et al., 2019)."
         )
     sentences.append(f"The 95% intervals come from a jackknife over the {holding_out.generalises_over(options)}.")
-    if task.people:
+    if task.people and len(task.people.subjects) >= LEAST_SUBJECTS:
         sentences.append("Those of κ add the variance between subjects, as a two-way random-effects model does.")
     if has_read_outs:
         sentences += [

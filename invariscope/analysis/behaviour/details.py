@@ -1,4 +1,4 @@
-"""The results by subject, by class and by image, which stand beside the scores."""
+"""The results by subject, by condition, by class and by image, which stand beside the scores."""
 
 from collections.abc import Mapping
 
@@ -8,9 +8,9 @@ from invariscope.analysis.behaviour.task import Task
 from invariscope.io.frames import Row
 from invariscope.report.behaviour import disagreement_topic
 from invariscope.report.charts import Topic
-from invariscope.stats.agreement import mean_of_defined
+from invariscope.stats.agreement import Trials, between_people, error_consistency, mean_of_defined, share
 from invariscope.stats.arrays import Integers
-from invariscope.store.records import Key
+from invariscope.store.records import WHOLE, Key
 from invariscope.study.layers import Layers
 
 
@@ -26,6 +26,36 @@ def subject_rows(task: Task) -> list[Row]:
         rows.append(
             {"subject": name, "n_trials": int(n_trials)} | {s: None if np.isnan(v) else v for s, v in own.items()}
         )
+    return rows
+
+
+def condition_rows(task: Task, decided: Mapping[Key, Integers], layers: Layers) -> list[Row]:
+    """List each observer's accuracy and κ in each condition, beside people's."""
+    if not task.people:
+        return []
+    of_people, by_condition = [], []
+    for number in range(len(task.people.conditions)):
+        is_in = task.people.trials.condition == number
+        trials, were_right = Trials(*(column[is_in] for column in task.people.trials)), task.were_right[is_in]
+        accuracy = share(trials.image, np.full(len(were_right), True), were_right, trials.subject).values()
+        kappa = mean_of_defined(between_people(trials, were_right)[0])
+        of_people.append(
+            {"people_accuracy": mean_of_defined(accuracy), "people_kappa": None if np.isnan(kappa) else kappa}
+        )
+        by_condition.append((trials, were_right))
+    rows: list[Row] = []
+    for key, decisions in decided.items():
+        is_right = decisions == task.right
+        for name, (trials, were_right), people in zip(task.people.conditions, by_condition, of_people, strict=True):
+            images = np.unique(trials.image)
+            own = {
+                "depth": layers.depths[key.model, key.layer],
+                "condition": name or WHOLE,
+                "n_images": len(images),
+                "accuracy": float(is_right[images].mean()),
+                "kappa": mean_of_defined(error_consistency(trials, were_right, is_right).values()),
+            }
+            rows.append(key._asdict() | own | people)
     return rows
 
 

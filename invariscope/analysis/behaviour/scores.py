@@ -9,13 +9,14 @@ import numpy as np
 from invariscope.analysis import holding_out
 from invariscope.analysis.behaviour.task import Task
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
+from invariscope.analysis.recordings import generalises_to
 from invariscope.errors import notify
 from invariscope.stats import agreement
 from invariscope.stats.accuracy import ClassifiedFold, classify, plain_accuracy, predictions_of, with_refits
 from invariscope.stats.agreement import Tally, mean_of_defined
 from invariscope.stats.arrays import Floats, Integers
-from invariscope.stats.choosing import halves
-from invariscope.stats.estimates import Estimate
+from invariscope.stats.choosing import halves, on_halves_of_subjects
+from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
 from invariscope.store.records import Key
 from invariscope.study.decisions import DECISIONS
 from invariscope.study.layers import Layers
@@ -65,8 +66,8 @@ class _ReadOuts(Classifiers):
             estimates[key] = with_refits(_estimate(task, statistic, task.tally(statistic, decisions)), folds)
 
 
-def scores_of_read_outs(task: Task, layers: Layers) -> list[Scores]:
-    """Fit `decode`'s read-out to each layer, and score its held-out predictions."""
+def scores_of_read_outs(task: Task, layers: Layers) -> tuple[list[Scores], Mapping[Key, Integers]]:
+    """Fit `decode`'s read-out to each layer, and score its held-out predictions. Give those predictions too."""
     statistics = [name for name in task.statistics if name != "accuracy"]
     if task.options.conflict and not task.options.test:
         notify("The layers have no bias, since a read-out learns the cue that it is told to. --test trains on others.")
@@ -80,7 +81,7 @@ def scores_of_read_outs(task: Task, layers: Layers) -> list[Scores]:
     scores = [_as_scores(task, "accuracy", read_outs.estimates, decided, read_outs.held_out(task.options.seed))]
     for name, estimates in read_outs.further.items():
         scores.append(_as_scores(task, name, estimates, decided, _held_out(task, name, estimates, decided)))
-    return scores
+    return scores, decided
 
 
 def _accuracy_of_folds(task: Task, folds: Mapping[int, ClassifiedFold]) -> Estimate:
@@ -94,8 +95,11 @@ def _held_out(
 ) -> dict[str, Estimate | None]:
     """Give each model's score for the ranking, for which its layer is chosen on half of the images."""
     split, seed = task.held.split, task.options.seed
-    masks = halves(int(split.units[0].groups.max()) + 1, seed)
-    on_halves = {key: task.tally(statistic, decisions).on_halves(split, masks) for key, decisions in decided.items()}
+    masks = halves(np.zeros(split.units[0].groups.max() + 1, int), seed)
+    on_halves = {}
+    for key, decisions in decided.items():
+        by_subject = task.tally(statistic, decisions).on_halves(split, masks)
+        on_halves[key] = on_halves_of_subjects(by_subject, len(by_subject) >= LEAST_SUBJECTS, seed)
     return held_out_by_halves(estimates, on_halves, seed)
 
 
@@ -127,12 +131,14 @@ def _as_scores(
         "bias": Statistic(f"bias towards {options.by}", 0, 1),
     }
     people = mean_of_defined(task.of_people.get(statistic, np.array([])))
-    has_subjects = statistic == "kappa" and task.people and len(task.people.subjects) > 1
+    scope = f"new {holding_out.generalises_over(options)}"
+    if statistic == "kappa" and task.people:
+        scope = generalises_to(holding_out.generalises_over(options), len(task.people.subjects))
     return Scores(
         _TABLE,
         described[statistic],
         estimates,
-        f"new {'subjects and ' if has_subjects else ''}{holding_out.generalises_over(options)}",
+        scope,
         group=statistic,
         cells={"statistic": statistic, "people": None if np.isnan(people) else people, "kappa_max": None},
         details={key: {"kappa_max": _highest_kappa(task, decided[key])} for key in estimates if statistic == "kappa"},
@@ -146,6 +152,6 @@ def _highest_kappa(task: Task, decisions: Integers) -> float:
     """Compute the highest κ that the accuracies of an observer and of the subjects allow."""
     assert task.people
     is_right = decisions == task.right
-    return float(
-        agreement.error_consistency(task.people.trials, task.were_right, is_right, at_most=True).values().mean()
+    return mean_of_defined(
+        agreement.error_consistency(task.people.trials, task.were_right, is_right, at_most=True).values()
     )
