@@ -20,7 +20,7 @@ from invariscope.analysis.saved import Tables
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, brief, keeping_notices, notify
 from invariscope.io.frames import Row, numeric, table_of_rows
-from invariscope.report.answers import CONTROLS_TABLE, Answer, Peaks, answer_of_table, closing
+from invariscope.report.answers import Answer, Peaks, answer_of_table, closing
 from invariscope.report.charts import Topic
 from invariscope.report.matrices import matrix_topic, stimuli_topics
 from invariscope.report.methods import Methods, methods_of
@@ -104,8 +104,8 @@ class _Result:
                     self._add_rows(scores)
                     self._add_ranking(scores)
                 if not groups[0].table.has_own_answer:
-                    answers.append(answer_of_table(groups, layers.models))
-            for name, rows in step.tables.items():
+                    answers.append(answer_of_table(groups, layers.models, options.against))
+            for name, rows in (*step.tables.items(), *step.shown_tables.items()):
                 self._rows[name] += rows
             answers.append(Answer([] if has_own_answer else list(step.answer)))
         self.answer = Answer.joined(answers)
@@ -115,12 +115,11 @@ class _Result:
             tables[RANKING_PAIRS] = table_of_rows([], PAIR_COLUMNS)
         self._tables = {name: with_depths(table, layers.models) for name, table in tables.items()}
         self._rows.clear()
-        if self.answer.controls:
-            self._tables[CONTROLS_TABLE] = self.answer.controls_table(layers.models)
 
     def saved_tables(self) -> dict[str, pd.DataFrame]:
         """Give the tables that become files."""
         only_shown = {table.name for tables in self._groups for table in tables if not table.is_saved}
+        only_shown |= {name for step in self.steps for name in step.shown_tables}
         return {name: table for name, table in self._tables.items() if name not in only_shown}
 
     def peaks(self) -> Peaks | None:
@@ -190,7 +189,7 @@ class _Result:
         """Add the models' rows to the two tables of the ranking, if the scores have held-out values."""
         if scores.held_out:
             first = len(self._rows[RANKING])
-            for name, rows in Ranking.of(scores).tables().items():
+            for name, rows in Ranking.of(scores, self._layers.models).tables(self._layers.depths).items():
                 self._rows[name] += rows
             self._ranked.append((scores, slice(first, len(self._rows[RANKING]))))
 

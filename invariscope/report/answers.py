@@ -4,18 +4,18 @@ Each sentence names its subject, and each number in it stands in a table. The di
 other table has, go into `controls.csv`.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from invariscope.errors import counted, series
+from invariscope.errors import counted, series, some
 from invariscope.io.frames import Row, table_of_rows
+from invariscope.io.names import composed
 from invariscope.report.styles import KIND_NAMES
-from invariscope.stats.choosing import LEAST_UNITS
 from invariscope.store.records import WHOLE, Key
 from invariscope.study.models import SavedModel, with_depths
 from invariscope.study.ranking import Gap, Ranking
@@ -24,6 +24,8 @@ from invariscope.study.scores import Scores, best_key
 MOST_MODELS = 4
 """An answer speaks of at most so many models."""
 CONTROLS_TABLE = "controls"
+CONTROLS_SEED = 0
+"""A run splits its stimuli as `compare` does by default, whatever its own seed, so that the two give one verdict."""
 AGAINST_COLUMNS = ("against", "difference", "ci_low", "ci_high", "against_features", "against_layer")
 
 
@@ -55,7 +57,8 @@ class Answer:
 
     def controls_table(self, models: Sequence[SavedModel]) -> pd.DataFrame:
         """Make the table of the differences from the controls."""
-        return with_depths(table_of_rows(self.controls, ("statistic", *Key._fields, "group", *AGAINST_COLUMNS)), models)
+        table = table_of_rows(self.controls, ("statistic", *Key._fields, "group", *AGAINST_COLUMNS))
+        return with_depths(table, models).assign(verdict=[row["verdict"] for row in self.controls])
 
 
 class Peaks(NamedTuple):
@@ -67,40 +70,6 @@ class Peaks(NamedTuple):
     """The columns whose every combination gets a row."""
     value: str
     higher_is_better: bool = True
-
-
-class Difference(NamedTuple):
-    """The paired difference between two layers' scores, with its 95% interval if there is one."""
-
-    key: Key
-    against: Key
-    value: float
-    low: float | None
-    high: float | None
-
-    @classmethod
-    def between(cls, scores: Scores, key: Key, against: Key) -> "Difference":
-        """Subtract the score of the layer `against` from that of `key`."""
-        limits = scores.statistic.of_difference()
-        difference = scores.estimates[key].minus(scores.estimates[against])
-        return cls(key, against, *difference.with_interval(limits.low, limits.high))
-
-    @property
-    def sign(self) -> int:
-        """1 if the whole interval lies above 0, −1 if it lies below, and otherwise 0."""
-        return 0 if self.low is None or self.high is None else int(self.low > 0) - int(self.high < 0)
-
-    def as_row(self, scores: Scores) -> Row:
-        """Give this difference's row of controls.csv."""
-        values = {"difference": self.value, "ci_low": self.low, "ci_high": self.high}
-        names = {"statistic": scores.statistic.name, "group": scores.group}
-        return names | self.key._asdict() | against_cells(self.against) | values
-
-    def in_words(self) -> str:
-        """Write the value and its interval."""
-        if self.low is None or self.high is None:
-            return f"difference {number(self.value)}, with too few stimuli for an interval"
-        return f"difference {number(self.value)}, {number(self.low)} to {number(self.high)}"
 
 
 def against_cells(key: Key) -> dict[str, str]:
@@ -118,28 +87,43 @@ def place(key: Key) -> str:
     return f"{key.layer} ({KIND_NAMES.get(key.features, key.features)})"
 
 
-def answer_of(scores: Scores, models: Sequence[SavedModel]) -> Answer:
-    """Say what some scores show: where each model is best or, for paired differences, which way they point."""
-    if scores.subtracted:
-        answer = _differences_answer([scores], models)
-    elif any(standing.held_out is not None for standing in Ranking.of(scores).standings):
-        answer = _ranked_answer(scores, models)
-    else:
-        answer = _best_layers_answer(scores, models)
-        if scores.held_out:
-            answer.sentences.append(
-                f"The stimuli are too few to choose a layer on one half and score it on the other, which takes "
-                f"{LEAST_UNITS} images or categories. So the ranking has no held-out scores."
+def answer_of_table(groups: Sequence[Scores], models: Sequence[SavedModel], against: str | None = None) -> Answer:
+    """Say what the groups of one table show. The model `against` is among those that each model is set against."""
+    if groups[0].subtracted:
+        return _differences_answer(groups)
+    return _scores_answer(groups, [Ranking.of(scores, models) for scores in groups], models, against)
+
+
+def answer_against_controls(groups: Sequence[Scores], models: Sequence[SavedModel]) -> Answer:
+    """Say what a run's scores show, and list each model's differences from its controls as the rows of controls.csv."""
+    rankings = [Ranking.of(scores, models, against_controls_only=True) for scores in groups]
+    answer = _scores_answer(groups, rankings, models, None)
+    for ranking, model, control in itertools.product(rankings, models, models):
+        best, controls_best = ranking.best_layer(model.label), ranking.best_layer(control.label)
+        if best and controls_best and model.is_compared_with(control):
+            gap = ranking.gap(model.label, control.label)
+            values = gap[2:] if gap else (None, None, None, "unclear")
+            row = (
+                {"statistic": ranking.statistic, "group": ranking.group} | best._asdict() | against_cells(controls_best)
             )
-    answer.sentences += scores.notes
+            answer.controls.append(row | dict(zip(("difference", "ci_low", "ci_high", "verdict"), values, strict=True)))
     return answer
 
 
-def answer_of_table(groups: Sequence[Scores], models: Sequence[SavedModel]) -> Answer:
-    """Say what the groups of one table show. Differences for many groups, such as views, are counted together."""
-    if groups[0].subtracted and groups[0].table.panel_for_each_group:
-        return _differences_answer(groups, models)
-    return Answer.joined(answer_of(scores, models) for scores in groups)
+def _scores_answer(
+    groups: Sequence[Scores], rankings: Sequence[Ranking], models: Sequence[SavedModel], against: str | None
+) -> Answer:
+    """Give the models' scores and verdicts for each group. Of many groups, such as views, give only the verdicts."""
+    if groups[0].table.panel_for_each_group:
+        return _verdicts_by_group(groups, rankings, models, against)
+    answers = []
+    for scores, ranking in zip(groups, rankings, strict=True):
+        is_ranked = bool(ranking.standings) and all(each.held_out is not None for each in ranking.standings)
+        answers.append(
+            _ranked_answer(scores, ranking, models, against) if is_ranked else _best_layers_answer(scores, models)
+        )
+        answers.append(Answer(list(scores.notes)))
+    return Answer.joined(answers)
 
 
 def closing(answer: Answer, models: Sequence[SavedModel]) -> list[str]:
@@ -157,104 +141,142 @@ def closing(answer: Answer, models: Sequence[SavedModel]) -> list[str]:
     return [" ".join(cautions)] if cautions else []
 
 
-def _ranked_answer(scores: Scores, models: Sequence[SavedModel]) -> Answer:
-    """Give each model's held-out score and its best layer, and say whether it beats its controls and the next model."""
-    ranking, by_label = Ranking.of(scores), {model.label: model for model in models}
-    standings = [each for each in ranking.standings if each.held_out is not None]
-    main = [each for each in standings if not by_label[each.best.model].is_control] or standings
-    answer = Answer(layers={each.best.model: each.best for each in (*main, *ranking.standings)})
-    for position, (best, score, held_out, low, high) in enumerate(main[:MOST_MODELS]):
+def main_and_rivals(ranking: Ranking, models: Sequence[SavedModel], against: str | None = None) -> dict[str, list[str]]:
+    """List the ranking's models that are no controls, from the best, each with the models that it is set against.
+
+    Those are the next one in the ranking, its own controls, and the model `against`.
+    """
+    by_label = {model.label: model for model in models}
+    labels = [standing.best.model for standing in ranking.standings]
+    main = [label for label in labels if not by_label[label].is_control] or labels
+    rivals = {}
+    for position, label in enumerate(main):
+        controls = [other.label for other in models if by_label[label].is_compared_with(other)]
+        named = [other for other in labels if composed(other) == against]
+        rivals[label] = list(dict.fromkeys([*main[position + 1 : position + 2], *controls, *named]))
+    return rivals
+
+
+def _ranked_answer(scores: Scores, ranking: Ranking, models: Sequence[SavedModel], against: str | None) -> Answer:
+    """Give each model's held-out score and its best layer, and say whether it is above its controls and its rival."""
+    standings = {each.best.model: each for each in ranking.standings}
+    main = main_and_rivals(ranking, models, against)
+    answer = Answer(layers={label: standings[label].best for label in (*main, *standings)}, is_ranked=scores.has_choice)
+    for label in list(main)[:MOST_MODELS]:
+        best, score, held_out, low, high = standings[label]
         assert held_out is not None
-        model, text = (
-            by_label[best.model],
-            f"{best.model} reaches a held-out {scores.statistic.name} of {number(held_out)}",
-        )
+        text = f"{label} reaches a held-out {scores.statistic.name} of {number(held_out)}"
         text += "" if ranking.group == WHOLE else f" for {ranking.group}"
         if low is not None and high is not None:
             text += f", 95% interval for {scores.generalises_to} {number(low)} to {number(high)}"
         sentences = [f"{text}."]
-        if len(model.keys()) > 1:
-            sentences.append(f"On all the data, {best.model} {scores.best_at} {place(best)}, with {number(score)}.")
+        if sum(key.model == label for key in scores.estimates) > 1:
+            sentences.append(f"On all the data, {label} {scores.best_at} {place(best)}, with {number(score)}.")
         sentences.append(scores.remarks.get(best, ""))
-        rivals = [each.best.model for each in main[position + 1 : position + 2]]
-        rivals += [other.label for other in models if model.is_compared_with(other) and other.label not in rivals]
-        if gaps := [gap for rival in rivals if (gap := ranking.gap(model.label, rival))]:
-            sentences.append(f"{best.model} {series(map(gap_in_words, gaps))}.")
+        gaps = [gap for rival in main[label] if (gap := ranking.gap(label, rival))]
+        if clear := [gap_in_words(gap, models) for gap in gaps if gap.verdict != "depends"]:
+            sentences.append(f"{label} {series(clear)}.")
+        for gap in (gap for gap in gaps if gap.verdict == "depends"):
+            ours, theirs = (number(scores.relative[standings[each].best]) for each in (label, gap.other))
+            sentences.append(
+                f"Whether {label} is above {_name_of(gap.other, models)} depends on the measure: its pair invariance "
+                f"is {'higher' if gap.value > 0 else 'lower'} ({_difference_in_words(*gap[2:5])}), and the relative "
+                f"invariance of its best layer is {'lower' if gap.value > 0 else 'higher'} ({ours} against {theirs})."
+            )
         answer.sentences.append(" ".join(filter(None, sentences)))
     if len(main) > MOST_MODELS:
-        answer.sentences.append(f"ranking.csv has the {counted(len(main) - MOST_MODELS, 'other model')}, with less.")
-    answer.is_ranked = any(len(model.keys()) > 1 for model in models)
+        answer.sentences.append(f"The tables have the {counted(len(main) - MOST_MODELS, 'other model')}.")
     return answer
 
 
-def gap_in_words(gap: Gap) -> str:
+def gap_in_words(gap: Gap, models: Sequence[SavedModel]) -> str:
     """Say how a model's held-out score compares with another's, in words that follow the first one's name."""
-    difference = Difference(Key(gap.model, "", ""), Key(gap.other, "", ""), *gap[2:])
-    verb = {1: "beats", -1: "falls short of", 0: "does not clearly differ from"}[difference.sign]
-    return f"{'is set against' if gap.low is None else verb} {gap.other} ({difference.in_words()})"
+    verb = {"higher": "beats", "lower": "falls short of"}.get(gap.verdict, "does not clearly differ from")
+    verb = "is set against" if gap.low is None else verb
+    name, difference = _name_of(gap.other, models), _difference_in_words(gap.value, gap.low, gap.high)
+    return (
+        f"{verb} {name} ({difference})"
+        if name == gap.other
+        else f"{verb} an untrained copy ({gap.other}; {difference})"
+    )
+
+
+def _name_of(label: str, models: Sequence[SavedModel]) -> str:
+    """Name a model within a verdict. An untrained control is one seed's copy, and says nothing of other seeds."""
+    is_copy = any(model.label == label and model.is_control and model.info.untrained for model in models)
+    return f"an untrained copy ({label})" if is_copy else label
+
+
+def _difference_in_words(value: float, low: float | None, high: float | None) -> str:
+    """Write a difference and its interval."""
+    if low is None or high is None:
+        return f"difference {number(value)}, with too few stimuli for an interval"
+    return f"difference {number(value)}, {number(low)} to {number(high)}"
+
+
+def _verdicts_by_group(
+    groups: Sequence[Scores], rankings: Sequence[Ranking], models: Sequence[SavedModel], against: str | None
+) -> Answer:
+    """Say, for each two models, in which groups the first is above the second, and in which below."""
+    pairs: dict[frozenset[str], tuple[str, str]] = {}
+    for ranking in rankings:
+        for label, rivals in list(main_and_rivals(ranking, models, against).items())[:MOST_MODELS]:
+            for rival in rivals:
+                pairs.setdefault(frozenset([label, rival]), (label, rival))
+    statistic = groups[0].statistic.name
+    has_choice = any(each.has_choice for each in groups)
+    sentences = []
+    for label, rival in list(pairs.values())[: 3 * MOST_MODELS]:
+        by_verdict: dict[str, list[str]] = defaultdict(list)
+        for ranking in rankings:
+            if (gap := ranking.gap(label, rival)) and (best := ranking.best_layer(label)):
+                by_verdict[gap.verdict].append(f"{ranking.group} at {place(best)}" if has_choice else ranking.group)
+        words = {"higher": "higher", "lower": "lower", "unclear": "not clearly different"}
+        if clauses := [f"{word} for {some(by_verdict[name], 3)}" for name, word in words.items() if name in by_verdict]:
+            whose = f"the {'highest ' if has_choice else ''}{statistic} of {label}"
+            sentences.append(f"Against {_name_of(rival, models)}, {whose} is {'; '.join(clauses)}.")
+    if sentences and has_choice:
+        sentences.append(
+            f"Those verdicts take each model's layer of highest {statistic}, which is often an early one. For verdicts "
+            "on a layer of your choice, name it in `invariscope compare` with --layers and --features."
+        )
+    return Answer(sentences, is_ranked=bool(sentences) and has_choice)
 
 
 def _best_layers_answer(scores: Scores, models: Sequence[SavedModel]) -> Answer:
-    """Name each model's best layer with its interval, and set it against the best layer of each control."""
-    merits, answer = scores.merits, Answer(picks_best=True)
+    """Name each model's best layer with its interval. Without held-out scores, no model is set against another."""
+    merits = scores.merits
     best = {model.label: key for model in models if (key := best_key(merits, model.label))}
-    main = sorted((m for m in models if not m.is_control and m.label in best), key=lambda m: -merits[best[m.label]])
-    for model in main[:MOST_MODELS]:
-        key = best[model.label]
-        value, low, high = scores.interval(key)
-        text = f"{model.label} {scores.best_at} {place(key)}: {scores.statistic.name} {number(value)}"
+    main = sorted((m.label for m in models if not m.is_control and m.label in best), key=lambda m: -merits[best[m]])
+    answer = Answer(layers={label: best[label] for label in (*main, *best)}, picks_best=True)
+    for label in main[:MOST_MODELS]:
+        value, low, high = scores.interval(best[label])
+        text = f"{label} {scores.best_at} {place(best[label])}: {scores.statistic.name} {number(value)}"
         if low is not None and high is not None:
             text += f", 95% interval for {scores.generalises_to} {number(low)} to {number(high)}"
-        sentences, verdicts = [f"{text}.", scores.remarks.get(key, "")], []
-        for control in (other for other in models if other.label in best and model.is_compared_with(other)):
-            difference = Difference.between(scores, key, best[control.label])
-            answer.controls.append(difference.as_row(scores))
-            verdicts.append(_verdict(difference, control))
-        if verdicts:
-            sentences.append(f"Against the controls, {key.layer} {series(verdicts)}.")
-        answer.sentences.append(" ".join(filter(None, sentences)))
+        answer.sentences.append(f"{text}. {scores.remarks.get(best[label], '')}".strip())
     if len(main) > MOST_MODELS:
-        answer.sentences.append(f"The table has the {counted(len(main) - MOST_MODELS, 'other model')}, with less.")
+        answer.sentences.append(f"The table has the {counted(len(main) - MOST_MODELS, 'other model')}.")
     if not main:
         answer.sentences.append(f"No layer has a defined {scores.statistic.name}: see the notices.")
-    answer.layers = {model.label: best[model.label] for model in main} | best  # the winner first
+    elif scores.held_out and len(best) > 1:
+        answer.sentences.append(
+            "The stimuli are too few to choose a layer on one half and score it on the other, which takes four "
+            "categories, or six images. So no verdict sets these models against each other."
+        )
     return answer
 
 
-def _verdict(difference: Difference, control: SavedModel) -> str:
-    """Say how a layer compares with a control's best, in words that follow the layer's name."""
-    name = control.label
-    if len(control.info.layers) > 1:
-        name = f"{place(difference.against)}, the best layer of {control.label}"
-    verb = {1: "lies above", -1: "lies below", 0: "does not clearly differ from"}[difference.sign]
-    return f"{'is set against' if difference.low is None else verb} {name} ({difference.in_words()})"
+def _differences_answer(groups: Sequence[Scores]) -> Answer:
+    """Point to a table of paired differences.
 
-
-def _differences_answer(groups: Sequence[Scores], models: Sequence[SavedModel]) -> Answer:
-    """Count, for each model, the paired differences whose intervals lie above and below 0, and name the largest."""
-    by_model = defaultdict(list)
-    for scores in groups:
-        for key in scores.estimates:
-            by_model[key.model].append((scores, Difference(key, key, *scores.interval(key))))
-    present = [model for model in models if model.label in by_model]
+    Counting its intervals, or picking the widest gap, would claim too much.
+    """
     statistic = groups[0].statistic.name.removeprefix("difference in ")
-    sentences = []
-    for model in ([model for model in present if not model.is_control] or present)[:MOST_MODELS]:
-        of_model = by_model[model.label]
-        signs = [difference.sign for _, difference in of_model]
-        scores, largest = max(of_model, key=lambda each: np.nan_to_num(abs(each[1].value)))
-        group = (
-            "" if scores.group in (WHOLE, scores.cells.get("statistic")) else f" for {scores.group.partition(' − ')[0]}"
-        )
-        of_all, of_largest = (group, "") if len(groups) == 1 else ("", group)
-        if len(of_model) == 1 and largest.low is not None:
-            verb = {1: "lies above", -1: "lies below", 0: "does not clearly differ from"}[largest.sign]
-            subject = f"For {model.label}, {statistic}{group} at {place(largest.key)}"
-            sentences.append(f"{subject} {verb} {scores.subtracted} ({largest.in_words()}).")
-            continue
-        sentences.append(
-            f"For {model.label}, {statistic}{of_all} is above {scores.subtracted} in {signs.count(1)} of "
-            f"{counted(len(of_model), 'paired comparison')} and below it in {signs.count(-1)}, by their 95% intervals. "
-            f"The gap is widest at {place(largest.key)}{of_largest}: {largest.in_words()}."
-        )
-    return Answer(sentences)
+    subtracted = series(dict.fromkeys(scores.subtracted for scores in groups))
+    return Answer(
+        [
+            f"{groups[0].table.name}.csv has each layer's {statistic} less {subtracted}. Each of its intervals holds "
+            "by itself, and is not corrected for the number of layers."
+        ]
+    )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from invariscope.errors import series
 from invariscope.io.frames import Row
-from invariscope.report.answers import MOST_MODELS, gap_in_words, number, place
+from invariscope.report.answers import MOST_MODELS, gap_in_words, main_and_rivals, number, place
 from invariscope.report.charts import Axis, Curve, Figure, Lines, Picture, Sheet, Style, Topic, Variant
 from invariscope.report.curves import Models, variant_of
 from invariscope.report.matrices import icons_of
@@ -45,16 +45,11 @@ def _in_order(by_name: ByName, models: Models) -> Iterator[tuple[Ranking, int, s
     """Yield the best few models' places in the ranking by κ or else accuracy, each with a sentence on its rivals."""
     if not by_name:
         return
-    scores, by_label = by_name.get("kappa", by_name["accuracy"]), {model.label: model for model in models}
-    ranking = Ranking.of(scores)
+    scores = by_name.get("kappa", by_name["accuracy"])
+    ranking = Ranking.of(scores, models)
     labels = [standing.best.model for standing in ranking.standings]
-    main = [label for label in labels if not by_label[label].is_control] or labels
-    for position, label in enumerate(main[:MOST_MODELS]):
-        rivals = main[position + 1 : position + 2]
-        rivals += [
-            other for other in labels if by_label[label].is_compared_with(by_label[other]) and other not in rivals
-        ]
-        gaps = [gap_in_words(gap) for rival in rivals if (gap := ranking.gap(label, rival))]
+    for label, rivals in list(main_and_rivals(ranking, models).items())[:MOST_MODELS]:
+        gaps = [gap_in_words(gap, models) for rival in rivals if (gap := ranking.gap(label, rival))]
         yield ranking, labels.index(label), f"In {scores.statistic.name}, {label} {series(gaps)}." if gaps else ""
 
 

@@ -23,6 +23,7 @@ from invariscope.report.writing import write_figures
 from invariscope.store.folder import signs_of_results
 from invariscope.store.saved import SavedRun
 from invariscope.study.models import joined_table, models_of
+from invariscope.study.ranking import SIMULTANEOUS, by_halves_in_words
 from invariscope.study.selection import selected
 
 
@@ -77,6 +78,10 @@ class RunReport:
         sections = [section for section, _ in self.sections]
         sentences = [CORRELATION] if any(model.info.kinds for model in self.models) else []
         sentences += [sentence for section in sections for sentence in section.methods(self.models, self.look)]
+        if self.answer.is_ranked:
+            sentences.append(by_halves_in_words("categories or images that the interval speaks of"))
+        if self.answer.controls:
+            sentences.append(SIMULTANEOUS)
         return methods_of(
             self.models, sentences, [key for section in sections for key in section.citations(self.models)]
         )

@@ -1,33 +1,48 @@
-"""The models in order of their held-out scores, and the paired difference between every two of them."""
+"""The models in order of their held-out scores, and the verdicts on which of them is above another.
+
+This is the one procedure behind every statement, by any command, that one model is above another.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from invariscope.io.frames import Row
+from invariscope.stats.arrays import Floats
 from invariscope.stats.choosing import N_HALVINGS, chosen_in_folds, chosen_on_other_half
 from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
+from invariscope.study.models import SavedModel
 from invariscope.study.scores import Scores, best_key
 
 RANKING, RANKING_PAIRS = "ranking", "ranking_pairs"
 """The names of the two tables."""
-PAIR_COLUMNS = ("group", "model_a", "model_b", "difference", "ci_low", "ci_high")
-BY_HALVES = (
-    f"To score each model without selection bias, the stimuli were split into two random halves {N_HALVINGS} times. "
-    "The best layer and kind of features was chosen on each half and scored on the other, and the scores were "
-    "averaged. Their interval repeated that choice under errors drawn with the jackknife's covariance between layers."
-)
+PAIR_COLUMNS = ("group", "model_a", "model_b", "difference", "ci_low", "ci_high", "verdict")
 WITHIN_FOLDS = (
     "To score each model without selection bias, its layer and kind of features was chosen within each fold, by the "
     "leave-one-out error on the training images, and that layer's held-out predictions were scored. The interval "
     "added the variance of that choice, from errors drawn with the jackknife's covariance between layers."
 )
 SIMULTANEOUS = (
-    "The intervals of differences between models were paired, and simultaneous over all pairs by Šidák's rule."
+    "Differences between models were paired. Their intervals were simultaneous by Šidák's rule within each family: "
+    "one model's differences from its own controls, or the differences among the models that were no controls."
 )
+_ROUNDING = 1e-5
+"""Scores are exact only to about this much, so a smaller difference gets no verdict, however steady it is."""
+
+Verdict = Literal["higher", "lower", "unclear", "depends"]
+
+
+def by_halves_in_words(units: str) -> str:
+    """Describe the choice of layers for the methods paragraph. `units` says what was split, such as `categories`."""
+    return (
+        f"To score each model without selection bias, the {units} were split into two random halves {N_HALVINGS} "
+        "times, and each layer's scores on the halves were centred on its score on all the data. The best layer and "
+        "kind of features was chosen on each half and scored on the other, and the scores were averaged. The interval "
+        "added the variance of that choice, from errors drawn with the covariance between layers."
+    )
 
 
 class Standing(NamedTuple):
@@ -42,62 +57,110 @@ class Standing(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """The held-out score of one model minus that of another, with an interval that holds for all pairs at once."""
+    """The held-out score of one model minus that of another, with an interval that holds for its whole family."""
 
     model: str
     other: str
     value: float
     low: float | None
     high: float | None
+    verdict: Verdict
 
     def reversed(self) -> "Gap":
         """Give the same gap as the other model sees it."""
         low, high = (None if end is None else -end for end in (self.high, self.low))
-        return Gap(self.other, self.model, -self.value, low, high)
+        opposites: dict[Verdict, Verdict] = {"higher": "lower", "lower": "higher"}
+        return Gap(self.other, self.model, -self.value, low, high, opposites.get(self.verdict, self.verdict))
 
 
 class Ranking(NamedTuple):
     """The models of one group of scores, from the best to the worst."""
 
     group: str
+    statistic: str
     standings: Sequence[Standing]
     gaps: Sequence[Gap]
 
     @classmethod
-    def of(cls, scores: Scores) -> Self:
-        """Rank the models that have `held_out` scores. Those whose data are too few follow their best layers' order."""
-        merits, statistic, standings, estimates = scores.merits, scores.statistic, [], {}
-        for model, estimate in (scores.held_out or {}).items():
-            if best := best_key(merits, model):
-                standing = Standing(best, scores.estimates[best].value, None, None, None)
-                if estimate is not None and np.isfinite(estimate.value):
-                    standing = Standing(best, standing.score, *estimate.with_interval(statistic.low, statistic.high))
-                    estimates[model] = estimate
-                standings.append(standing)
-        standings.sort(
-            key=lambda each: (each.held_out is None, -(each.score if each.held_out is None else each.held_out))
-        )
-        ranked = [each.best.model for each in standings if each.held_out is not None]
-        pairs, limits = list(itertools.combinations(ranked, 2)), statistic.of_difference()
+    def of(cls, scores: Scores, models: Sequence[SavedModel], against_controls_only: bool = False) -> Self:
+        """Rank the models that have `held_out` scores. Those whose data are too few follow their best layers' order.
+
+        The models are also set against each other, unless they are to be set `against_controls_only`.
+        """
+        standings = _standings(scores)
+        best = {each.best.model: each.best for each in standings if each.held_out is not None}
+        by_label = {model.label: model for model in models}
+        among_models, *against_controls = _families([by_label[label] for label in best], models)
         gaps = [
-            Gap(a, b, *estimates[a].minus(estimates[b]).with_interval(limits.low, limits.high, len(pairs)))
-            for a, b in pairs
+            _gap(scores, best[model], best[other], len(family))
+            for family in ([] if against_controls_only else among_models, *against_controls)
+            for model, other in family
         ]
-        return cls(scores.ranked_as or scores.cells.get("by", scores.group), standings, gaps)
+        return cls(scores.ranked_as or scores.cells.get("by", scores.group), scores.statistic.name, standings, gaps)
+
+    def best_layer(self, model: str) -> Key | None:
+        """Look up a model's best layer on all the data."""
+        return next((each.best for each in self.standings if each.best.model == model), None)
 
     def gap(self, model: str, other: str) -> Gap | None:
         """Look up by how much one model's held-out score exceeds another's."""
         both_ways = (*self.gaps, *(gap.reversed() for gap in self.gaps))
         return next((gap for gap in both_ways if gap[:2] == (model, other)), None)
 
-    def tables(self) -> dict[str, list[Row]]:
-        """List the rows of ranking.csv and of ranking_pairs.csv."""
-        standings = [(self.group, *best, *values) for best, *values in self.standings]
-        columns = ("group", *Key._fields, "score", "held_out", "ci_low", "ci_high")
+    def tables(self, depths: Mapping[tuple[str, str], float]) -> dict[str, list[Row]]:
+        """List the rows of ranking.csv and of ranking_pairs.csv. `depths` has each layer's, by its model and name."""
+        columns = ("group", *Key._fields, "score", "held_out", "ci_low", "ci_high", "depth", "statistic")
+        standings = [
+            (self.group, *best, *values, depths[best.model, best.layer], self.statistic)
+            for best, *values in self.standings
+        ]
         return {
             RANKING: [dict(zip(columns, row, strict=True)) for row in standings],
             RANKING_PAIRS: [dict(zip(PAIR_COLUMNS, (self.group, *gap), strict=True)) for gap in self.gaps],
         }
+
+
+def _standings(scores: Scores) -> list[Standing]:
+    """Find each model's best layer and the interval of its held-out score, and put the best model first."""
+    merits = scores.merits
+    standings = []
+    for model, estimate in (scores.held_out or {}).items():
+        if best := best_key(merits, model):
+            held_out: tuple[float | None, float | None, float | None] = None, None, None
+            if estimate is not None and np.isfinite(estimate.value):
+                held_out = estimate.with_interval(scores.statistic.low, scores.statistic.high)
+            standings.append(Standing(best, scores.estimates[best].value, *held_out))
+    return sorted(
+        standings, key=lambda each: (each.held_out is None, -(each.score if each.held_out is None else each.held_out))
+    )
+
+
+def _families(ranked: Sequence[SavedModel], models: Sequence[SavedModel]) -> list[list[tuple[str, str]]]:
+    """List the families of claims about the `ranked` ones of these models, each as its pairs of labels.
+
+    The first has every two models that are no controls. Each further one has one model with each of its controls.
+    """
+    against_controls = [
+        [(model.label, other.label) for other in ranked if model.is_compared_with(other)] for model in ranked
+    ]
+    rivals = [
+        each.label for each in ranked if not (each.is_control or any(model.is_compared_with(each) for model in models))
+    ]
+    return [list(itertools.combinations(rivals, 2)), *against_controls]
+
+
+def _gap(scores: Scores, best: Key, other_best: Key, size_of_family: int) -> Gap:
+    """Subtract one model's held-out score from another's, and give the verdict. Each is named by its best layer."""
+    ours, theirs = ((scores.held_out or {})[key.model] for key in (best, other_best))
+    assert ours is not None and theirs is not None
+    limits = scores.statistic.of_difference()
+    value, low, high = ours.minus(theirs).with_interval(limits.low, limits.high, size_of_family)
+    verdict: Verdict = "unclear"
+    if low is not None and high is not None and (low > 0 or high < 0) and abs(value) > _ROUNDING:
+        verdict = "higher" if value > 0 else "lower"
+        if value * (scores.relative.get(best, np.nan) - scores.relative.get(other_best, np.nan)) < 0:
+            verdict = "depends"
+    return Gap(best.model, other_best.model, value, low, high, verdict)
 
 
 def held_out_in_folds(
@@ -111,14 +174,12 @@ def held_out_in_folds(
 
 
 def held_out_by_halves(
-    estimates: Mapping[Key, Estimate], on_halves: Mapping[Key, Sequence[float]], seed: int
+    estimates: Mapping[Key, Estimate], on_halves: Mapping[Key, Floats], seed: int
 ) -> dict[str, Estimate | None]:
     """Give each model's score when its layer is chosen on the other half. `on_halves` has each layer's scores there."""
     held_out = {}
     for model in dict.fromkeys(key.model for key in estimates):
         if keys := [key for key in estimates if key.model == model and np.isfinite(estimates[key].value)]:
             values = np.array([on_halves[key] for key in keys], float)
-            held_out[model] = (
-                chosen_on_other_half([estimates[key] for key in keys], values, seed) if values.size else None
-            )
+            held_out[model] = chosen_on_other_half([estimates[key] for key in keys], values, seed)
     return held_out

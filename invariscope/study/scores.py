@@ -3,8 +3,9 @@
 From `Scores` alone follow the intervals, the rows of a table, paired differences, a chart and the answer's sentences.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -105,12 +106,30 @@ class Scores:
 
     A model has None if the data are too few for that.
     """
+    relative: Mapping[Key, float] = field(default_factory=dict)
+    """For pair invariance, each layer's relative invariance. A verdict that this contradicts becomes `depends`."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        """Gather several models' scores of one group into one record."""
+        return replace(
+            parts[0],
+            estimates={key: estimate for part in parts for key, estimate in part.estimates.items()},
+            held_out={model: estimate for part in parts for model, estimate in (part.held_out or {}).items()},
+            relative={key: value for part in parts for key, value in part.relative.items()},
+        )
 
     @property
     def merits(self) -> dict[Key, float]:
         """The value of each layer, with its sign turned if need be so that higher is better."""
         sign = 1 if self.statistic.higher_is_better else -1
         return {key: sign * estimate.value for key, estimate in self.estimates.items()}
+
+    @property
+    def has_choice(self) -> bool:
+        """Whether some model has a held-out score for which one of several layers was chosen."""
+        n_layers = Counter(key.model for key in self.estimates)
+        return any(estimate and n_layers[model] > 1 for model, estimate in (self.held_out or {}).items())
 
     def interval(self, key: Key) -> tuple[float, float | None, float | None]:
         """Give one layer's value and the ends of its 95% interval, which are None where the data are too few."""

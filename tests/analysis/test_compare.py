@@ -122,32 +122,44 @@ def test_scores_and_ceilings_equal_rsatoolboxs(compare, saved, rdms, method):
     )
 
 
-def welch(value, theta, subjects):
-    k, s = len(theta), len(subjects)
-    v1, v2 = (k - 1) * np.var(theta), np.var(subjects, ddof=1) / s
-    half = scipy.stats.t.ppf(0.975, (v1 + v2) ** 2 / (v1**2 / (k - 1) + v2**2 / (s - 1))) * np.sqrt(v1 + v2)
-    return value, value - half, value + half
+def two_way_interval(values, strata):
+    """From the (1 + units, subjects) scores of all stimuli and without each unit, as Schütt et al.
+
+    (2023) combine them.
+    """
+    own, left_out = values[0], values[1:]
+    count, n_subjects = left_out.shape
+    sizes = np.bincount(strata)[strata][:, None]
+    deviations = left_out - pd.DataFrame(left_out).groupby(strata).transform("mean").to_numpy()
+    deviations *= np.sqrt(sizes / (sizes - 1)) * (1 - 1 / count)
+    of_stimuli, degrees = np.square(deviations.mean(1)).sum(), count - strata.max() - 1
+    variance = of_stimuli
+    if n_subjects >= 4:
+        of_subjects, of_both = own.var(ddof=1) / n_subjects, deviations.var(1, ddof=1).sum() / n_subjects
+        assert of_subjects > of_both
+        variance += of_subjects - of_both
+        degrees = max(variance**2 / (of_stimuli**2 / degrees + of_subjects**2 / (n_subjects - 1)), n_subjects - 1)
+    return own.mean() + np.array([0, -1, 1]) * scipy.stats.t.ppf(0.975, degrees) * np.sqrt(variance)
 
 
+@pytest.mark.parametrize("n_subjects", [3, 4])
 @pytest.mark.parametrize("unit", ["categories", "images"])
-def test_intervals_and_paired_differences(compare, saved, rdms, unit):
-    units = saved.stimuli["category" if unit == "categories" else "id"].to_numpy()
+def test_intervals_and_paired_differences(compare, saved, rdms, unit, n_subjects):
+    units, strata = (saved.codes, np.zeros(8, int)) if unit == "categories" else (np.arange(92), saved.codes)
+    rdms = np.vstack([rdms, -rdms[:1]])[:n_subjects]
 
     def by_subject(key):
         matrices = [1 - saved.correlation(*key), *squares(rdms)]
         kept = (
-            [squareform(m[np.ix_(units != u, units != u)], checks=False) for m in matrices] for u in [None, *set(units)]
+            [squareform(m[np.ix_(units != u, units != u)], checks=False) for m in matrices]
+            for u in range(-1, units.max() + 1)
         )
         return np.array([scipy.stats.spearmanr(rows, axis=1).statistic[0, 1:] for rows in kept])
 
     tables = compare("--kind", "distance", "--against", "pixels", "--leave-out", unit, brain=rdms)
     own = by_subject(RAW)
     for table, value, values in (("comparison", "score", own), ("differences", "difference", own - by_subject(PIXELS))):
-        close(
-            row(tables[table])[[value, "ci_low", "ci_high"]],
-            welch(values[0].mean(), values[1:].mean(1), values[0]),
-            1e-8,
-        )
+        close(row(tables[table])[[value, "ci_low", "ci_high"]], two_way_interval(values, strata), 1e-8)
 
 
 def test_invariance_tests_and_differences(compare, saved):
@@ -256,7 +268,8 @@ def test_similarities_of_categories_are_matched_by_name(compare, saved, tmp_path
     options = ("--brain", tmp_path / "brain.csv", "--kind", "similarity", "--method", "pearson")
     tables = compare(*options, "--level", "category")
     close(row(tables["comparison"])["score"], 1)
-    close(tables["brain_invariance"].iloc[0, 2:], row(saved.invariance)[["mean", "ci_low", "ci_high"]])
+    columns = ["mean", "ci_low", "ci_high", "relative", "relative_low", "relative_high"]
+    close(tables["brain_invariance"][columns].iloc[0], row(saved.invariance)[columns])
     assert "--level category" in compare(*options, status=2)["printed"]
 
 
@@ -317,7 +330,10 @@ def test_trials_are_averaged_in_little_memory(compare, saved, tmp_path):
         row(tables["subjects"])[["score", "n_pairs"]],
         [np.corrcoef(similarity.upper(brain), similarity.upper(own))[0, 1], 190],
     )
-    close(tables["brain_invariance"]["mean"], reference.invariance(brain, saved.stimuli["category"][:80:4].tolist())[0])
+    close(
+        tables["brain_invariance"]["uncorrected"],
+        reference.invariance(brain, saved.stimuli["category"][:80:4].tolist())[0],
+    )
     assert peak < 200e6
 
 

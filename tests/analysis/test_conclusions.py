@@ -66,6 +66,10 @@ def by_sklearn(x, y, trains, groups, weights=None, together=False):
     return predicted, errors[best, np.arange(len(best))]
 
 
+def standardised(outputs, trained):
+    return (outputs - trained.mean(0)) / np.sqrt(np.mean((outputs - trained.mean(0)) ** 2, 0))
+
+
 def sides_of(tables):
     folds = tables.folds["fold"].to_numpy()
     return [folds == fold for fold in sorted(set(folds) - {"train"})]
@@ -77,19 +81,21 @@ HOLD_OUTS = [({"test": "view=1,3"}, np.arange(COUNT)), ({"groups": "source", "fo
 @pytest.mark.parametrize(("how", "groups"), HOLD_OUTS)
 def test_encoding_and_its_choice_of_layer_equal_scikit_learns(analyse, results, responses, how, groups):
     tables = analyse("encode", brain=responses, model="net", **how)
-    scores, errors = np.zeros((2, len(LAYERS), len(sides := sides_of(tables))))
+    sides = sides_of(tables)
+    predicted, errors = np.zeros((len(LAYERS), *responses.shape)), np.zeros((len(LAYERS), len(sides)))
     for (n, layer), (fold, held) in ((a, b) for a in enumerate(LAYERS) for b in enumerate(sides)):
         assert not set(groups[held]) & set(groups[~held])
-        predicted, inner = by_sklearn(results.features("net", "pooled", layer).astype(float), responses, ~held, groups)
-        scores[n, fold] = scipy.stats.pearsonr(predicted[held], responses[held]).statistic.mean()
+        outputs, inner = by_sklearn(results.features("net", "pooled", layer).astype(float), responses, ~held, groups)
+        predicted[n, held] = standardised(outputs, responses[~held])[held]
         errors[n, fold] = np.mean(inner / responses[~held].var(0))
-    close(tables.encoding["score"], scores.mean(1), 0.002)
-    (row,) = tables.ranking.to_dict("records")
-    close(
-        [row["score"], row["held_out"]],
-        [scores.mean(1).max(), scores[errors.argmin(0), range(len(sides))].mean()],
-        0.002,
+    chosen = sum(predicted[layer] * held[:, None] for layer, held in zip(errors.argmin(0), sides, strict=True))
+    tested = np.any(sides, 0)
+    *scores, held_out = (
+        scipy.stats.pearsonr(each[tested], responses[tested]).statistic.mean() for each in (*predicted, chosen)
     )
+    close(tables.encoding["score"], scores, 0.002)
+    (row,) = tables.ranking.to_dict("records")
+    close([row["score"], row["held_out"]], [max(scores), held_out], 0.002)
     assert row["ci_low"] < row["held_out"] < row["ci_high"] and f"{row['held_out']:.3f}" in tables.answer[0]
     assert re.search(
         "held-out data: (the 36 images whose view is 1 or 3|all images with the same source)", str(tables.answer)
@@ -123,21 +129,12 @@ def test_with_two_columns_a_fold_trains_on_neither_of_its_sources(analyse, resul
         for held, penalties in zip(sides_of(tables), file["penalties/0/0"], strict=True):
             trains = (first != first[held][0]) & (second != second[held][0])
             fit = Ridge(penalties.astype(float), solver="svd").fit(x[trains], responses[trains])
-            predicted[held] = fit.predict(x[held]) - responses[trains].mean(0)
+            predicted[held] = standardised(fit.predict(x[trains | held]), responses[trains])[held[trains | held]]
     close(tables.encoding["score"], scipy.stats.pearsonr(predicted, responses).statistic.mean(), 0.002)
     assert (
         tables.encoding["ci_low"][0] < tables.encoding["score"][0]
         and "Cameron" in (tables.path / "references.bib").read_text()
     )
-
-
-def test_decode_says_what_holding_out_the_sources_would_give(analyse):
-    tables = analyse("decode", model="net")
-    (row,) = tables.decoding_grouped.to_dict("records")
-    asked = analyse("decode", model="net", layers=row["layer"], groups="source")
-    assert row["groups"] == "source" and row["accuracy"] == asked.decoding["accuracy"][0] < tables.ranking["score"][0]
-    assert f"{row['accuracy']:.3f} when each source is held out whole" in " ".join(tables.answer)
-    assert "decoding_grouped" not in asked
 
 
 @pytest.mark.parametrize(
@@ -176,33 +173,39 @@ def test_compare_chooses_on_one_half_and_scores_on_the_other(analyse, results, r
 
     def invariance(matrix, half):
         means = np.nanmean(np.where(np.eye(COUNT), np.nan, matrix).reshape(6, 12, 6, 12), (1, 3))[np.ix_(half, half)]
-        return np.diagonal(means).mean() - means[np.triu_indices(3, 1)].mean()
+        return np.diagonal(means).mean() - means[np.triu_indices(half.sum(), 1)].mean()
 
     matrices, rows = (
         [results.correlation("net", "pooled", layer) for layer in LAYERS],
         tables.ranking.set_index(["group", "model"]),
     )
-    for group, statistic, count in (("all", match, COUNT), ("six", invariance, 6)):
-        on_halves = np.array([[statistic(matrix, half) for matrix in matrices] for half in halves(count, 0)])
+    for group, statistic, strata in (("all", match, LABEL), ("six", invariance, np.zeros(6, int))):
+        on_halves = np.array([[statistic(matrix, half) for matrix in matrices] for half in halves(strata, 0)])
+        on_halves += [statistic(matrix, strata >= 0) for matrix in matrices] - on_halves.mean(0)
         expected = np.mean([on_halves[n ^ 1, on_halves[n].argmax()] for n in range(40)])
         close(rows["held_out"][group, "net"], expected, 1e-6)
     for pair in tables.ranking_pairs.itertuples():
         close(pair.difference, rows["held_out"][pair.group, pair.model_a] - rows["held_out"][pair.group, pair.model_b])
-        said = f"beats {pair.model_b} (difference {pair.difference:.3f}" in " ".join(tables.answer)
-        assert pair.model_a != "net" or said == (pair.ci_low > 0)
-    assert len(tables.ranking_pairs) == 6 and all("depth" in table for table in tables.values() if "layer" in table)
+        said = re.search(
+            f"beats [^;]*?difference {pair.difference:.3f}", " ".join(tables.answer).replace("does not", ";")
+        )
+        assert bool(said) == (pair.ci_low > 0) == (pair.verdict == "higher")
+    assert len(tables.ranking_pairs) == 4 and all("depth" in table for table in tables.values() if "layer" in table)
 
 
 def test_too_few_categories_leave_the_held_out_scores_empty(analyse):
     tables = analyse("compare", labels=None, permutations=9)
     assert (
-        tables.ranking["held_out"].isna().all() and tables.ranking["score"].notna().all() and tables.ranking_pairs.empty
+        tables.ranking["held_out"].isna().tolist() == [False, True, True]
+        and tables.ranking["score"].notna().all()
+        and tables.ranking_pairs.empty
     )
     assert "too few to choose a layer" in " ".join(tables.answer) and "beats" not in " ".join(tables.answer)
 
 
 def test_a_selection_narrows_an_analysis_and_a_report(analyse, results, cli, tmp_path):
-    whole, some = analyse("decode").decoding, analyse("decode", model="net", layers=["*l*"], against="pixels").decoding
+    whole = analyse("decode", groups="none").decoding
+    some = analyse("decode", groups="none", model="net", layers=["*l*"], against="pixels").decoding
     pd.testing.assert_frame_equal(some, whole.iloc[[1, 2, 6]].reset_index(drop=True))
     before = sorted(results.path.iterdir())
     page = cli("report", results.path, "--model", "*+random", "--layers", "pool").split("Report: ")[1].strip()
@@ -259,7 +262,7 @@ def test_the_manuals_figures_for_cue_conflict(shared, hub, run, tmp_path):
     options = {"layers": "layer4", "features": "pooled", "measures": "correlation"}
     results = run(model="timm/resnet18.a1_in1k", stimuli=shared / "behaviour/conflict.csv", **options)
     text = (ROOT / "docs/conclusions.md").read_text()
-    for n, groups in enumerate([None, "texture_source", ["shape_source", "texture_source"]]):
+    for n, groups in enumerate(["none", "texture_source", ["shape_source", "texture_source"]]):
         found = invariscope.decode(
             results, by="texture", groups=groups, no_figures=True, out=tmp_path / f"{n}"
         ).decoding

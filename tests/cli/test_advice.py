@@ -140,7 +140,6 @@ def test_of_a_size_that_cuts_patches(follow):
         ("run --against pixel", r"Nearest: (\w+)", r"--against \1"),
         ("run --against-layer relu", r"Nearest: (\w+)", r"--against-layer \1"),
         ("unlabelled --level category", r"Pass (--level image --leave-out images)", r"\1"),
-        ("tolerance", "with --against", "--against other"),
     ],
 )
 def test_of_a_comparison(follow, arguments, advice, change):

@@ -37,7 +37,7 @@ def test_an_analysis_is_one_file_and_one_line(monkeypatch, run, photos, cli, tmp
     results = run(model=CNN, label="net", stimuli=photos, size=16, layers=["conv1", "relu2"], controls=True)
     printed = cli("spread", results.path, "--power", 3, "--against", "pixels", "--out", "out")
     tables = invariscope.spread(results, power=3, against="pixels", no_figures=True)
-    assert set(tables) == {"spread", "differences", "controls"} and tables.path.parent.name == "spreads"
+    assert set(tables) == {"spread", "differences"} and tables.path.parent.name == "spreads"
     for name, table in tables.items():
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / f"out/{name}.csv"), table, check_dtype=False)
 

@@ -374,7 +374,7 @@ def test_a_cells_pictures_are_beside_the_matrix_and_a_click_holds_them(browser, 
 def test_the_page_opens_on_the_answer_and_text_stays_text(browser, awkward):
     with opened(browser, awkward.path) as page:
         header, methods = page.inner_text("header"), page.inner_text("#methods")
-        assert page.inner_text("#answer").startswith(f"{LABEL} is most invariant at") and "pixels (difference" in header
+        assert page.inner_text("#answer").startswith(f"{LABEL} reaches a held-out") and "pixels (difference" in header
         assert all(
             word in header
             for word in ("Untrained weights", "nets.py:cnn", "16 × 16", "12 images", awkward.info["finished"][:10])

@@ -1,7 +1,7 @@
 """`invariscope compare`: a short chain of analyses, each in a file of this folder.
 
 With brain data, the layers are matched to it. Without, they are compared with each other, their invariance is tested,
-and `--against` takes differences of what the runs measured. Either way, `--by` adds invariance under other labels.
+and the models are ranked by what the runs measured. Either way, `--by` adds invariance under other labels.
 """
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from invariscope.analysis.against import against_in_words
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.compare.brain_match import match_to_brain
-from invariscope.analysis.compare.by_labels import invariance_by_labels, invariance_of_categories
-from invariscope.analysis.compare.contrasts import contrasts_of_measures, sections_with_scores
+from invariscope.analysis.compare.by_labels import invariance_by_labels
+from invariscope.analysis.compare.contrasts import contrasts_of_measures, rankings_of_measures, sections_with_scores
 from invariscope.analysis.compare.invariance_tests import invariance_tests_of
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.similarity import compare_layers
@@ -51,26 +51,30 @@ def _without_brain(layers: Layers, options: CompareOptions, by_labels: list[Find
         raise InputError(
             "--against needs --brain, runs with --transforms, or stimuli with two categories of two images."
         )
-    asked = [*by_labels, contrasts_of_measures(layers, options)] if is_paired else by_labels
-    overview = [invariance_of_categories(layers, seed=options.seed)] if has_categories and not by_labels else []
-    if is_paired and (not layers.with_matrices or (options.level == "image" and not layers.have_image_matrices)):
-        advice = " --level category compares the layers too." if has_categories else ""
-        notify(f"Without N×N matrices there are differences only.{advice}")
-        return [*asked, *overview]
-    if can_pair and not layers.with_matrices:
-        raise InputError("These runs have no matrices. For paired differences, name a model with --against.")
+    rankings = [*by_labels, *rankings_of_measures(layers, options)]
+    if is_paired:
+        rankings.append(contrasts_of_measures(layers, options))
+    lacks_matrices = not layers.with_matrices or (options.level == "image" and not layers.have_image_matrices)
+    if rankings and lacks_matrices and "method" not in options.model_fields_set:
+        advice = " --level category does that." if has_categories else ""
+        notify(f"Without N×N matrices, the layers are not compared with each other.{advice}")
+        return rankings
     similarity = compare_layers(layers, options)
     tests = [invariance_tests_of(layers, options)] if has_categories and layers.have_image_matrices else []
     if "method" in options.model_fields_set:
-        return [similarity, *asked, *overview, *tests]
-    return [*asked, *overview, *tests, similarity]
+        return [similarity, *rankings, *tests]
+    return [*rankings, *tests, similarity]
 
 
 def _default_leave_out(layers: Layers, brain: BrainData | None, options: CompareOptions) -> str:
-    """Let intervals speak of new categories where there are four, or no matrices of images, and else of new images."""
-    codes = layers.run.codes[brain.positions] if brain and brain.unit == "image" else layers.run.codes
-    has_categories = options.level == "category" or len(np.unique(codes)) >= 4 or not layers.have_image_matrices
-    return "categories" if has_categories else "images"
+    """Choose what the intervals take to be new.
+
+    A match to the brain speaks of new images of the same categories. Invariance speaks of new categories, which are its
+    units, if there are four.
+    """
+    if options.level == "category" or not layers.have_image_matrices:
+        return "categories"
+    return "categories" if not brain and len(np.unique(layers.run.codes)) >= 4 else "images"
 
 
 def _check_options(options: CompareOptions, layers: Layers) -> None:

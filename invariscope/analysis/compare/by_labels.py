@@ -11,16 +11,14 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import InputError, notify, some
 from invariscope.report.answers import against_cells
-from invariscope.stats.arrays import Floats, Integers
-from invariscope.stats.choosing import halves
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import INVARIANCE_COLUMNS, auc, block_sums, category_means, invariance_row
 from invariscope.store.records import Key
 from invariscope.study import invariance
 from invariscope.study.labellings import Labelling
 from invariscope.study.layers import Layers, SavedLayer
-from invariscope.study.ranking import BY_HALVES, held_out_by_halves
-from invariscope.study.scores import Reference, Scores, ScoreTable
+from invariscope.study.ranking import by_halves_in_words
+from invariscope.study.scores import Scores, ScoreTable
 
 _TABLE = ScoreTable(
     "invariance_by",
@@ -32,43 +30,10 @@ _TABLE = ScoreTable(
 )
 
 
-def invariance_of_categories(layers: Layers, references: Sequence[Reference] = (), seed: int | None = None) -> Findings:
-    """Show the invariance that the runs measured, beside some references. With a `seed`, also rank the models by it."""
-    estimates = {layer.key: invariance.for_new_categories(layer) for layer in layers.with_matrices}
-    blocks = (
-        {layer.key: invariance.category_blocks(layer) for layer in layers.with_matrices} if seed is not None else {}
-    )
-    scores = Scores(
-        invariance.INVARIANCE_TABLE,
-        invariance.PAIR_INVARIANCE,
-        estimates,
-        "new categories",
-        cells={"by": "category"},
-        references=references,
-        best_at="groups images by category most at",
-        held_out=None if seed is None else _held_out(estimates, blocks, seed),
-    )
-    return Findings([scores], contrasts=[], methods=_methods([scores]), citations=[invariance.CITATION])
-
-
-def _held_out(
-    estimates: Mapping[Key, Estimate], blocks: Mapping[Key, tuple[Floats, Integers]], seed: int
-) -> dict[str, Estimate | None]:
-    """Choose each model's layer on half of the categories, and score it on the other half.
-
-    `blocks` has each layer's (K, K) mean correlations and the sizes of the K categories.
-    """
-    counted = np.flatnonzero(np.any([sizes > 1 for _, sizes in blocks.values()], 0))
-    kept, on_halves = [counted[half] for half in halves(len(counted), seed)], {}
-    for key, (means, sizes) in blocks.items():
-        on_halves[key] = [invariance.of_category_means(means[np.ix_(half, half)], sizes[half]).value for half in kept]
-    return held_out_by_halves(estimates, on_halves, seed)
-
-
 def _methods(scores: Sequence[Scores]) -> list[str]:
-    """Describe invariance for the methods paragraph, and the choice of layers if the models were ranked by it."""
-    is_ranked = any(estimate for each in scores for estimate in (each.held_out or {}).values())
-    return [invariance.DEFINITION, invariance.JACKKNIFE, *([BY_HALVES] if is_ranked else [])]
+    """Describe invariance for the methods paragraph, and the choice of layers if any was made."""
+    choice = [by_halves_in_words("categories")] if any(each.has_choice for each in scores) else []
+    return [invariance.DEFINITION, invariance.JACKKNIFE, *choice]
 
 
 def invariance_by_labels(layers: Layers, options: CompareOptions) -> Findings:
@@ -95,30 +60,29 @@ def _scores(name: str, labels: Labelling, layers: Sequence[SavedLayer], seed: in
         raise InputError(f"--by {name}: invariance needs two values that each label two images. Choose another column.")
     if single := [labels.names[k] for k in np.flatnonzero(np.bincount(codes) == 1)]:
         notify(f"These values of {name} label one image, and are left out: {some(single)}.")
-    blocks, details = {}, {}
+    blocks = []
+    details = {}
     for layer in layers:
         matrix = layer.correlation(has_label)
         is_valid = ~np.isnan(np.diagonal(matrix))
         sums = block_sums(matrix, np.where(is_valid, codes, -1), len(labels.names))
-        blocks[layer.key] = category_means(sums, codes, is_valid, layer.omits)
-        details[layer.key] = invariance_row(*blocks[layer.key], auc(matrix, codes, layer.omits))
-    estimates = {key: invariance.of_category_means(means, sizes) for key, (means, sizes) in blocks.items()}
-    return Scores(
-        _TABLE,
-        invariance.PAIR_INVARIANCE,
-        estimates,
-        f"new values of {name}",
+        means, sizes = category_means(sums, codes, is_valid, layer.omits)
+        blocks.append((layer, means, sizes))
+        details[layer.key] = invariance_row(means, sizes, auc(matrix, codes, layer.omits), layer.width)
+    return replace(
+        invariance.ranked_scores(blocks, codes, seed),
+        table=_TABLE,
+        generalises_to=f"new values of {name}",
         group=name,
         cells={"by": name},
         details=details,
         best_at=f"groups images by {name} most at",
-        held_out=_held_out(estimates, blocks, seed),
     )
 
 
 def _between_labellings(by_image: Mapping[str, Mapping[Key, Estimate]]) -> Findings:
     """Subtract each labelling's invariance from each earlier one's. Their values differ, so images are left out."""
-    table = difference_table(_TABLE, "Difference between labellings")._replace(menu="Labellings")
+    table = difference_table(_TABLE, "Difference between labellings")._replace(menu="Labellings", has_own_answer=True)
     scores = [
         Scores(
             table,
@@ -133,4 +97,8 @@ def _between_labellings(by_image: Mapping[str, Mapping[Key, Estimate]]) -> Findi
         for first, second in itertools.combinations(by_image, 2)
     ]
     methods = ["Differences between labellings are paired, with a jackknife over images."]
-    return Findings(scores, contrasts=[], methods=methods)
+    answer = [
+        f"{table.name}.csv has, for each layer, how much more it groups the images by one labelling than by another. "
+        "Each of its intervals holds by itself, and is not corrected for the number of layers."
+    ]
+    return Findings(scores, contrasts=[], answer=answer, methods=methods)

@@ -1,4 +1,4 @@
-"""Paired differences in what the runs themselves measured. Each measure's section hands over its own estimates."""
+"""Rankings and paired differences of what the runs measured. Each measure's section hands over its own estimates."""
 
 from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
@@ -7,13 +7,28 @@ from invariscope.io.names import composed
 from invariscope.report.sections import all_sections
 from invariscope.report.sections.base import Section
 from invariscope.report.styles import Look
+from invariscope.study.invariance import INVARIANCE_TABLE
 from invariscope.study.layers import Layers
+from invariscope.study.ranking import by_halves_in_words
 from invariscope.study.scores import Scores, ScoreTable
 
 
 def sections_with_scores(layers: Layers) -> list[tuple[Section, ScoreTable]]:
     """List the sections that have estimates for these layers, each with the description of those."""
     return [(each, each.score_table) for each in all_sections() if each.score_table and each.can_score(layers)]
+
+
+def rankings_of_measures(layers: Layers, options: CompareOptions) -> list[Findings]:
+    """Gather the measures' scores, for the runner to rank the models by them."""
+    steps = []
+    for section, table in sections_with_scores(layers):
+        is_replaced = (options.by or options.labels) and table == INVARIANCE_TABLE  # by the labellings of --by
+        if not is_replaced and (scores := section.ranked_scores(layers, options.seed)):
+            methods = section.methods(layers.models, Look())
+            if any(each.has_choice for each in scores):
+                methods.append(by_halves_in_words(scores[0].generalises_to.removeprefix("new ")))
+            steps.append(Findings(scores, contrasts=[], methods=methods, citations=[section.citation]))
+    return steps
 
 
 def contrasts_of_measures(layers: Layers, options: CompareOptions) -> Findings:

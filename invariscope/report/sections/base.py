@@ -62,6 +62,10 @@ class Section(ABC):
         """
         return []
 
+    def ranked_scores(self, layers: Layers, seed: int) -> list[Scores]:
+        """Hand over each layer's estimate with each model's held-out score, by which `compare` ranks the models."""
+        return []
+
 
 def peak_answer(table: pd.DataFrame, column: str, name: str, models: Models) -> Answer:
     """Say at which layer each model's value in that column is highest. `name` is what a sentence calls the value."""

@@ -1,17 +1,18 @@
 """Pair invariance in a report."""
 
+from dataclasses import replace
+
 import pandas as pd
 
-from invariscope.report.answers import Answer, Peaks, answer_of
+from invariscope.report.answers import CONTROLS_SEED, Answer, Peaks, answer_against_controls
 from invariscope.report.charts import Axis, Figure, Topic
 from invariscope.report.curves import LayerCurves, Quantity
+from invariscope.report.score_charts import relative_topic
 from invariscope.report.sections.base import Models, Section
 from invariscope.report.styles import Look, with_caveats
-from invariscope.store.records import Key
 from invariscope.study import invariance
 from invariscope.study.layers import Layers
-from invariscope.study.models import runs_of
-from invariscope.study.scores import Scores, best_key
+from invariscope.study.scores import Scores
 
 _BANDS = {"ci": "95% interval for new categories", "sem": "± SEM over pairs"}
 
@@ -35,20 +36,13 @@ class InvarianceSection(Section):
                 figures.append(Figure(f"pooled-and-raw-{name}", with_caveats(name, family), [chart]))
         figures.append(curves.joint_figure("all-models", "All models"))
         over_layers = Topic("Invariance", invariance.INVARIANCE_TABLE.note, curves.variants(), figures)
-        return [over_layers, curves.training_topic("Invariance", "invariance")]
+        return [over_layers, relative_topic(table, models), curves.training_topic("Invariance", "invariance")]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
-        """Name each model's most invariant layer. Only those are estimated, since large matrices are slow to read."""
-        values = {Key(*key): value for *key, value in table[[*Key._fields, "mean"]].itertuples(index=False)}
-        estimates = {}
-        for run in runs_of(models):
-            layers = Layers([model for model in models if model.run is run])
-            for key in filter(None, (best_key(values, model.label) for model in layers.models)):
-                estimates[key] = invariance.for_new_categories(layers.by_key[key])
-        scores = Scores(
-            self.score_table, invariance.PAIR_INVARIANCE, estimates, "new categories", best_at="is most invariant at"
-        )
-        return answer_of(scores, models)
+        """Give each model's invariance at its best layer, and set it against the model's controls."""
+        models = [model for model in models if (table["model"] == model.label).any()]
+        each = [invariance.scores_by_category(Layers([model]), CONTROLS_SEED) for model in models]
+        return answer_against_controls([replace(Scores.joined(each), best_at="is most invariant at")], models)
 
     def methods(self, models: Models, look: Look) -> list[str]:
         """Describe pair invariance and the band around it, for the methods paragraph."""
@@ -70,3 +64,7 @@ class InvarianceSection(Section):
         """Estimate each layer's invariance, with its values when each category or image is left out."""
         estimates = invariance.by_grouped_jackknife(layers.with_matrices, layers.run.codes, leave_out, seed)
         return [Scores(self.score_table, invariance.PAIR_INVARIANCE, estimates, f"new {leave_out}")]
+
+    def ranked_scores(self, layers: Layers, seed: int) -> list[Scores]:
+        """Estimate each layer's invariance for new categories, and choose each model's layer on half of them."""
+        return [invariance.scores_by_category(layers, seed)]

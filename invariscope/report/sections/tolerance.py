@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from invariscope.config.transforms import TRANSFORMS, WARPS
-from invariscope.errors import InputError, series, some
+from invariscope.errors import InputError, notify, series, some
 from invariscope.report.answers import Answer
 from invariscope.report.charts import Topic
 from invariscope.report.sections.base import Models, Section
@@ -33,7 +33,7 @@ class ToleranceSection(Section):
         return tolerance_topics(table, [model for model in models if (table["model"] == model.label).any()])
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
-        """Say which views each model's last layer tolerates, and what training adds."""
+        """Say which views each model's last layer tolerates, and how each model compares with its controls."""
         return tolerance_answer(table, [model for model in models if (table["model"] == model.label).any()])
 
     def methods(self, models: Models, look: Look) -> list[str]:
@@ -60,7 +60,15 @@ class ToleranceSection(Section):
                     "These runs have other views or groups, which would pass for differences in tolerance: "
                     f"--{name} is {some(sorted(values))}.\nMake them with the same."
                 )
-        return list(scores_by_view(list(layers.by_key.values())).values())
+        return list(scores_by_view(list(layers.by_key.values()), seed).values())
+
+    def ranked_scores(self, layers: Layers, seed: int) -> list[Scores]:
+        """Give the scores for each view, or none with a notice if the runs' views cannot be compared."""
+        try:
+            return self.scores(layers, "images", seed)
+        except InputError as error:
+            notify(f"Tolerance is not ranked. {error}")
+            return []
 
 
 def _how_views_were_made(run: SavedRun) -> list[str]:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from invariscope.config.transforms import View
+from invariscope.stats.choosing import halves, on_halves_from_jackknife
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.tolerance import PerImage
 from invariscope.store.records import Key
 from invariscope.study.layers import SavedLayer
 from invariscope.study.models import SavedModel
+from invariscope.study.ranking import held_out_by_halves
 from invariscope.study.scores import Scores, ScoreTable, Statistic
 from invariscope.study.views import changing_views, middle_views, views_in
 
@@ -31,8 +33,11 @@ def per_image(model: SavedModel, key: Key) -> PerImage:
         return PerImage.saved_in(group)
 
 
-def scores_by_view(layers: Sequence[SavedLayer]) -> dict[View, Scores]:
-    """Estimate these layers' tolerance to each view that changes some image."""
+def scores_by_view(layers: Sequence[SavedLayer], seed: int) -> dict[View, Scores]:
+    """Estimate these layers' tolerance to each view that changes some image.
+
+    Each model also gets a held-out score, for which its layer is chosen on half of the images. `seed` splits them.
+    """
     models = {layer.model.label: layer.model for layer in layers}
     views = {label: views_in(model.run, model.saved_label) for label, model in models.items()}
     changing = {label: changing_views(model.run, model.saved_label) for label, model in models.items()}
@@ -43,8 +48,11 @@ def scores_by_view(layers: Sequence[SavedLayer]) -> dict[View, Scores]:
             if view in changing[layer.key.model] and np.isfinite(saved.same[position]).sum() > 2:
                 _, _, estimates[view][layer.key] = saved.of_view(position).estimate()
     printed = middle_views(estimates)
-    return {
-        view: Scores(
+    masks = halves(np.zeros(len(layers[0].image_order) if layers else 0, int), seed)
+    scores = {}
+    for view, by_layer in estimates.items():
+        on_halves = {key: on_halves_from_jackknife(estimate, masks) for key, estimate in by_layer.items()}
+        scores[view] = Scores(
             TOLERANCE_TABLE,
             Statistic("tolerance", high=1),
             by_layer,
@@ -52,6 +60,6 @@ def scores_by_view(layers: Sequence[SavedLayer]) -> dict[View, Scores]:
             group=view.label,
             cells={"transform": view.transform, "level": view.level},
             is_printed=view in printed,
+            held_out=held_out_by_halves(by_layer, on_halves, seed),
         )
-        for view, by_layer in estimates.items()
-    }
+    return scores
