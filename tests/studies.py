@@ -83,5 +83,5 @@ def ceiling_of_distances(own, method):
     adjusted, halves, kinds = noisy_matrices(matrices, 0)
     halves = (upper(1 - np.array(both)) for both in halves)
     return repeats_ceiling(
-        NoisyCopies(upper(1 - matrices.whole), upper(1 - adjusted), halves, upper(kinds)), method, 0
+        NoisyCopies(upper(1 - matrices.whole), upper(1 - adjusted), halves, upper(kinds), upper(kinds) < 0), method, 0
     )[0]

@@ -90,7 +90,8 @@ def encode(layers: Layers, options: EncodeOptions) -> Findings:
     _check_folds(subjects, held, options)
     fitted, held_out, by_unit = _fit(layers, subjects, held)
     parts = _scored_together(held, options)
-    ceilings = [subject.ceilings(parts) for subject in subjects]
+    n_folds = 1 if held.split.is_grouped else len(held.split.fold_numbers()) // len(parts)
+    ceilings = [subject.ceilings(parts, n_folds) for subject in subjects]
     scores = [_scores(group, subjects, ceilings, fitted, held_out, held, options) for group in brain.groups]
     unit_scores = {model: [of_subject.units for of_subject in each] for model, each in held_out.items()}
     model = saved_model(layers, scores, subjects, held, unit_scores) if options.save_model else Findings()
@@ -118,9 +119,10 @@ def _check_folds(subjects: Sequence[Subject], held: HoldOut, options: EncodeOpti
             advice = f"Pass --folds {min(5, most)}." if most > 1 else "It takes more pictures."
             if options.test or options.sources:
                 advice = "Choose another --test." if options.test else "Pass fewer --folds, or other --groups."
+            whose = f" of subject {subject.recording.subject}" if len(subjects) > 1 else ""
             raise InputError(
-                f"{count} pictures are too few for these folds: a correlation needs {LEAST_FOLD} in each that is held "
-                f"out, and as many others to train on.\n{advice}"
+                f"{count} pictures{whose} are too few for these folds: a correlation needs {LEAST_FOLD} in each that "
+                f"is held out, and as many others to train on.\n{advice}"
             )
 
 
@@ -201,7 +203,7 @@ def _scores(
     n_images = len(np.intersect1d(shown, held.images[held.split.folds >= 0]))
     ceiling = float(np.mean([mean_of_present(ceilings[position]) for position in members]))
     details: dict[Key, Row] = {key: {"ceiling": None, "normalised": None} for key in estimates}
-    references, note = [], "There is no noise ceiling: it takes repeats."
+    references, note = [], "There is no noise ceiling: it takes repeats in every subject."
     if not np.isnan(ceiling):
         for key, estimate in estimates.items():
             details[key] = {"ceiling": ceiling, "normalised": estimate.value / ceiling if ceiling else np.nan}
@@ -297,8 +299,8 @@ def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: 
     if any(each.references for each in scores):
         sentences.append(
             "A unit's noise ceiling was √(1 − noise variance / total variance) of its mean responses to the "
-            "scored images, from the repeats. A repeat's baseline counted as noise only as far as the images differed "
-            "in their repeats."
+            "scored images, from the repeats, and was lowered as r is in samples of a fold's size. A repeat's "
+            "baseline counted as noise only as far as the images differed in their repeats."
         )
     return sentences
 

@@ -79,34 +79,31 @@ def _of_responses(subject: Matrices, rng: np.random.Generator) -> NoisyMatrices 
     roots = _roots_of_reliabilities(means, noise.means.trials.max(1).clip(1), draws)
     attenuation = subject.placed(np.outer(roots, roots))
 
-    def halves() -> Iterator[tuple[Floats, Floats]]:
-        """Yield the corrected correlations of the means plus and minus each draw of noise."""
-        for down, across in draws:
-            plus, minus = subject.of_means(means + down, means + across), subject.of_means(means - down, means - across)
-            yield plus / attenuation, minus / attenuation
+    in_whole = noise.shared_by_baselines(are_offsets_off=True) / trials.shape[1]
+    in_halves = 2 * in_whole
 
-    adjusted = subject.of_means(means, means) / attenuation
+    def corrected(down: Floats, across: Floats, shared: Floats) -> Floats:
+        """Correlate two sets of means, without what they share through their repeats and without the attenuation."""
+        spreads = [np.sqrt(mean_of_present((rows.T - mean_of_present(rows.T)) ** 2)) for rows in (down, across)]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return (subject.of_means(down, across) - subject.placed(shared / np.outer(*spreads))) / attenuation
+
+    halves = (
+        (corrected(means + down, means + across, in_halves), corrected(means - down, means - across, in_halves))
+        for down, across in draws
+    )
     kinds = np.searchsorted(np.nanquantile(attenuation, np.arange(1, _N_KINDS) / _N_KINDS), attenuation).astype(float)
-    if draws.sets.any():  # two stimuli of one set share their baselines, which makes them seem more alike
-        is_shared = subject.placed(draws.sets[:, None] == draws.sets) == 1
-        is_pair = ~np.eye(len(adjusted), dtype=bool)
-        adjusted[is_shared] -= np.nanmean(adjusted[is_shared & is_pair]) - np.nanmean(adjusted[~is_shared & is_pair])
-        kinds += _N_KINDS * is_shared
-    return NoisyMatrices(adjusted, halves(), kinds)
+    return NoisyMatrices(corrected(means, means, in_whole), halves, kinds)
 
 
 class _NoiseDraws:
-    """Draws of noise like that of the mean responses. Each is a (stimuli, units) array for rows and for columns.
-
-    Attributes:
-        sets: numbers the sets of stimuli whose baselines cannot be compared.
-    """
+    """Draws of noise like that of the mean responses. Each is a (stimuli, units) array for rows and for columns."""
 
     def __init__(self, noise: TrialNoise, stimuli: Integers, rng: np.random.Generator) -> None:
         self._noise = noise
         self._stimuli = stimuli
         self._rng = rng
-        self.sets = noise.linked_stimuli()
+        self._residuals = noise.draw_residuals(rng)
 
     def __iter__(self) -> Iterator[tuple[Floats, Floats]]:
         """Yield HALVINGS new draws."""
@@ -117,9 +114,9 @@ class _NoiseDraws:
                 pools = np.array_split(rng.permutation(np.flatnonzero(number.max(1) > 1)), 2)
                 down, across = map(self._borrowed, pools)
             else:
-                down = across = _contrast(noise.residuals, self._stimuli, len(number), rng)
-            offsets = noise.draw_unknown_offsets(rng) if self.sets.any() else 0
-            yield down + offsets, across + offsets
+                down = across = _contrast(self._residuals, self._stimuli, len(number), rng)
+            errors = noise.draw_errors_of_offsets(rng)
+            yield down + errors, across + errors
 
     def _borrowed(self, pool: Integers) -> Floats:
         """Draw noise for all stimuli, as random mixtures of the residuals of a pool of repeated ones.
@@ -131,9 +128,9 @@ class _NoiseDraws:
         rows = rng.permutation(np.arange(len(self._stimuli)).repeat(times[self._stimuli]))[:_MOST_RESIDUALS]
         with np.errstate(invalid="ignore", divide="ignore"):
             of_rows = number[self._stimuli[rows]]
-            residuals = self._noise.residuals[rows] * np.sqrt(of_rows / (of_rows - 1))
+            residuals = self._residuals[rows] * np.sqrt(of_rows / (of_rows - 1))
             mixtures = rng.normal(size=(len(number), len(rows))) @ np.nan_to_num(residuals)
-            return np.asarray(mixtures / np.sqrt(np.isfinite(residuals).sum(0) * number))
+            return np.asarray(mixtures / np.sqrt(np.isfinite(residuals).sum(0) * np.where(number > 0, number, np.nan)))
 
 
 def _contrast(trials: Floats, stimuli: Integers, count: int, rng: np.random.Generator) -> Floats:

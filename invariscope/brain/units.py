@@ -26,14 +26,14 @@ class Cohort:
         self.images: Integers = recording.stimuli[shown]
         self.units = units
 
-    def ceilings(self, parts: Sequence[Integers]) -> Floats:
+    def ceilings(self, parts: Sequence[Integers], n_folds: int = 1) -> Floats:
         """Estimate what each unit's noiseless responses would score, as a mean over these parts of the images."""
         masks = [np.isin(self._recording.stimuli, part) & self._shown for part in parts]
         masks = [mask for mask in masks if mask.sum() >= LEAST_FOLD]
         if not masks or len(self._recording.trial_stimuli()) == len(self._shown):
             return np.full(len(self.units), np.nan)
         return np.concatenate(
-            [unit_ceilings(self._recording.noise(block), masks) for block in self._recording.blocks()]
+            [unit_ceilings(self._recording.noise(block), masks, n_folds) for block in self._recording.blocks()]
         )
 
     def blocks(self) -> Iterator[tuple[Integers, Floats]]:
@@ -71,11 +71,14 @@ class Subject:
             self.cohorts.append(Cohort(of_cohort, pattern, units, keep))
         self.images: Integers = np.unique(np.concatenate([cohort.images for cohort in self.cohorts]))
 
-    def ceilings(self, parts: Sequence[Integers]) -> Floats:
-        """Estimate each unit's noise ceiling, for a score that is averaged over these parts of the run's images."""
+    def ceilings(self, parts: Sequence[Integers], n_folds: int = 1) -> Floats:
+        """Estimate each unit's noise ceiling, for a score that is averaged over these parts of the run's images.
+
+        Each part is scored in `n_folds` random folds.
+        """
         ceilings = np.empty(len(self.units))
         for cohort in self.cohorts:
-            ceilings[cohort.units] = cohort.ceilings(parts)
+            ceilings[cohort.units] = cohort.ceilings(parts, n_folds)
         return ceilings
 
 

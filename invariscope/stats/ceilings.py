@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.stats
+from scipy.special import gammaln, hyp2f1
 
 from invariscope.stats.arrays import Floats, Mask, mean_of_present
-from invariscope.stats.deconvolution import draw_noiseless
+from invariscope.stats.deconvolution import draw_noiseless, draw_normal_noiseless
 from invariscope.stats.noise import TrialNoise
 from invariscope.stats.similarity import Pairs, score
 
@@ -44,12 +45,12 @@ def noise_ceiling(subjects: Pairs) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def unit_ceilings(noise: TrialNoise, parts: Sequence[Mask]) -> Floats:
+def unit_ceilings(noise: TrialNoise, parts: Sequence[Mask], n_folds: int) -> Floats:
     """Estimate each unit's correlation between its noiseless and its mean responses, averaged over some parts.
 
     That is √(1 − noise / total) within each part of the stimuli. A part can be too small to tell the variance of the
     signal, so that is pooled over the parts, except in a unit whose variance differs between them by Brown and
-    Forsythe's test.
+    Forsythe's test. Each part is scored in `n_folds` random folds.
     """
     means = [noise.means.mean[part] for part in parts]
     of_noise = np.array([noise.variances(part).mean(0) for part in parts]).clip(0)
@@ -60,7 +61,14 @@ def unit_ceilings(noise: TrialNoise, parts: Sequence[Mask]) -> Floats:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 differs = scipy.stats.f_oneway(*spreads).pvalue < 0.01
             of_signal = np.where(differs, of_signal, np.average(of_signal, 0, [len(each) - 1 for each in means]))
-        return mean_of_present(np.sqrt(of_signal.clip(0) / (of_signal.clip(0) + of_noise)))
+        ceilings = np.sqrt(of_signal.clip(0) / (of_signal.clip(0) + of_noise))
+    return mean_of_present(_in_a_sample(ceilings, np.array([[len(each) / n_folds] for each in means]).clip(3)))
+
+
+def _in_a_sample(correlations: Floats, sizes: Floats) -> Floats:
+    """Give the mean of Pearson's r in samples of these sizes, which lies below the true one (Olkin and Pratt, 1958)."""
+    factor = 2 / (sizes - 1) * np.exp(2 * (gammaln(sizes / 2) - gammaln((sizes - 1) / 2)))
+    return np.asarray(correlations * factor * hyp2f1(0.5, 0.5, (sizes + 1) / 2, correlations**2))
 
 
 class NoisyCopies(NamedTuple):
@@ -73,6 +81,8 @@ class NoisyCopies(NamedTuple):
     """Draws of (2, pairs) copies of `adjusted`, whose noise is independent and twice as large, as in split halves."""
     kinds: Floats
     """A number for each pair. Pairs with the same number are about as noisy."""
+    is_within: Mask
+    """Whether each pair lies within one category."""
 
 
 def repeats_ceiling(copies: NoisyCopies, method: str, seed: int) -> tuple[float, float]:
@@ -86,23 +96,31 @@ def repeats_ceiling(copies: NoisyCopies, method: str, seed: int) -> tuple[float,
     pairs = np.flatnonzero(~np.isnan(copies.measured))
     if len(pairs) > _MOST_PAIRS:
         pairs = np.sort(rng.choice(pairs, _MOST_PAIRS, replace=False))
-    adjusted = copies.adjusted[pairs]
+    # Noise can blur the pairs within and between categories into one cluster, so their means are taken off first.
+    is_within = copies.is_within[pairs]
+    of_design = _means_of_both_sides(copies.adjusted[pairs], is_within)
+    rest = copies.adjusted[pairs] - of_design
     by_kind = [np.flatnonzero(copies.kinds[pairs] == kind) for kind in np.unique(copies.kinds[pairs])]
-    halves = [both[:, pairs] for both in copies.halves]
-    reliabilities = np.array([[_reliability(adjusted[kind], both[:, kind]) for both in halves] for kind in by_kind])
+    halves = [both[:, pairs] - _means_of_both_sides(both[:, pairs], is_within) for both in copies.halves]
+    reliabilities = np.array([[_reliability(rest[kind], both[:, kind]) for both in halves] for kind in by_kind])
     is_known = np.isfinite(reliabilities).all(1)
     if not is_known.any():
         return np.nan, np.nan
-    noiseless = np.full((_N_DRAWS, len(pairs)), np.nan)
+    noiseless, by_draw = np.full((_N_DRAWS, len(pairs)), np.nan), np.full((len(halves), len(pairs)), np.nan)
     for position in np.flatnonzero(is_known):
-        kind = by_kind[position]
-        reliability = float(reliabilities[position].mean().clip(0, 1))
-        noiseless[:, kind] = draw_noiseless(adjusted[kind], reliability, _N_DRAWS, rng)
-    ceiling = score(Pairs(noiseless, method), Pairs(copies.measured[None, pairs], method)).mean()
-    # The drawn noise sways the estimate as the real noise has. Each draw's estimate is the root of its reliability.
-    sizes = np.array([len(kind) for kind in by_kind])
-    by_draw = np.average(np.sqrt(reliabilities[is_known].clip(0, 1)), 0, sizes[is_known])
-    return max(0.0, float(ceiling)), float(by_draw.std(ddof=1))
+        kind, of_kind = by_kind[position], reliabilities[position]
+        noiseless[:, kind] = draw_noiseless(rest[kind], float(of_kind.mean().clip(0, 1)), _N_DRAWS, rng)
+        # The drawn noise sways the reliability as the real noise has, so the spread over its draws is the error.
+        by_draw[:, kind] = draw_normal_noiseless(rest[kind], of_kind.clip(0, 1), rng)
+    measured = Pairs(copies.measured[None, pairs], method)
+    ceilings, swayed = (score(Pairs(of_design + drawn, method), measured) for drawn in (noiseless, by_draw))
+    return max(0.0, float(ceilings.mean())), float(swayed.std(ddof=1))
+
+
+def _means_of_both_sides(distances: Floats, is_within: Mask) -> Floats:
+    """Give each of some (…, pairs) distances the mean of those within categories, or of those between them."""
+    within, between = (mean_of_present(distances.T[side]) for side in (is_within, ~is_within))
+    return np.where(is_within, within[..., None], between[..., None])
 
 
 def _reliability(whole: Floats, halves: Floats) -> float:

@@ -49,6 +49,12 @@ def draw_noiseless(measured: Floats, reliability: float, n_draws: int, rng: np.r
     return np.asarray(measured.mean() + measured.std() * drawn)
 
 
+def draw_normal_noiseless(measured: Floats, reliabilities: Floats, rng: np.random.Generator) -> Floats:
+    """Draw noiseless values from one normal distribution, as (reliabilities, values). All rows share their luck."""
+    shares, luck = reliabilities[:, None], measured.std() * rng.standard_normal(len(measured))
+    return np.asarray(measured.mean() + shares * (measured - measured.mean()) + np.sqrt(shares * (1 - shares)) * luck)
+
+
 def _fit(values: Floats, counts: Floats, n_components: int, noise: float) -> _Mixture:
     """Fit a mixture to a histogram of standardised values, by EM. No component is narrower than the noise."""
     quantiles = values[np.searchsorted(counts.cumsum(), (np.arange(n_components) + 0.5) / n_components * counts.sum())]

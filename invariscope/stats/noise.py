@@ -9,12 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
 from invariscope.stats.arrays import Floats, Integers, Mask
-
-_NEGLIGIBLE = 0.01
-"""Baselines whose variance is below this share of one trial's change no ceiling."""
 
 
 class Means(NamedTuple):
@@ -65,22 +61,22 @@ class TrialNoise:
 
     Attributes:
         means: the mean responses.
-        residuals: the (trials, units) noise that neither the stimulus nor the baseline explains, scaled up for the
-            degrees of freedom that the baselines took.
         of_one_trial: the variance of one trial in each unit. It is NaN for a unit whose repeats do not tell it.
     """
 
     def __init__(self, trials: Floats, stimuli: Integers, repeats: Integers, n_stimuli: int) -> None:
         self.means = means_of(trials, stimuli, n_stimuli)
-        self.residuals = trials - self.means.mean[stimuli]
+        self._residuals = trials - self.means.mean[stimuli]
         self.of_one_trial = np.full(trials.shape[1], np.nan)
         self._baselines: list[_Baselines] = []
+        self._stimuli, self._repeats = stimuli, repeats
+        self._lost = np.ones(trials.shape[1])  # makes up for the degrees of freedom that each unit's baselines take
         by_pattern: dict[bytes, list[int]] = {}
         for unit, pattern in enumerate(np.packbits(~np.isnan(trials.T), 1)):
             by_pattern.setdefault(pattern.tobytes(), []).append(unit)
         for units in by_pattern.values():
             self._fit_baselines(np.array(units), stimuli, repeats)
-        squares = _sums_by(stimuli, n_stimuli, np.nan_to_num(self.residuals) ** 2)
+        squares = _sums_by(stimuli, n_stimuli, np.nan_to_num(self._residuals) ** 2) * self._lost
         number = self.means.trials
         with np.errstate(invalid="ignore", divide="ignore"):
             self._of_means = np.where(number == 1, self.of_one_trial, squares / (number * (number - 1)))
@@ -88,7 +84,7 @@ class TrialNoise:
 
     def _fit_baselines(self, units: Integers, stimuli: Integers, repeats: Integers) -> None:
         """Fit the baselines of some units that have the same trials, by least squares, and take them off."""
-        rows = np.flatnonzero(~np.isnan(self.residuals[:, units[0]]))
+        rows = np.flatnonzero(~np.isnan(self._residuals[:, units[0]]))
         counts = np.zeros((len(self.means.mean), int(repeats.max()) + 1))
         np.add.at(counts, (stimuli[rows], repeats[rows]), 1)
         shares = counts / counts.sum(1, keepdims=True).clip(1)
@@ -101,34 +97,43 @@ class TrialNoise:
             covariance, known, n_known = 0 * covariance, np.eye(len(known)), 0
         if not degrees:
             return
-        residuals = self.residuals[np.ix_(rows, units)]
+        residuals = self._residuals[np.ix_(rows, units)]
         values = covariance @ _sums_by(repeats[rows], len(known), residuals)
         residuals -= values[repeats[rows]] - (shares @ values)[stimuli[rows]]
-        residuals *= np.sqrt(degrees / (degrees - n_known))
-        self.residuals[np.ix_(rows, units)] = residuals
-        self.of_one_trial[units] = np.square(residuals).sum(0) / degrees
+        self._lost[units] = degrees / (degrees - n_known)
+        self._residuals[np.ix_(rows, units)] = residuals
+        self.of_one_trial[units] = np.square(residuals).sum(0) / (degrees - n_known)
         variance = (np.square(values).sum(0) - self.of_one_trial[units] * np.trace(covariance)) / max(1, n_known)
         self._baselines.append(_Baselines(units, shares, values, covariance, np.eye(len(known)) - known, variance))
 
-    def linked_stimuli(self) -> Integers:
-        """Number the sets of stimuli that shared repeats link. The baselines of two such sets cannot be compared.
+    def draw_residuals(self, rng: np.random.Generator) -> Floats:
+        """Give each trial's noise about its stimulus's mean, as (trials, units).
 
-        All stimuli are one set if the baselines vary too little to matter.
+        The fit of the baselines took some noise with it, which would make the trials of one repeat seem unlike each
+        other. A draw of as much is put back.
         """
-        variances = np.concatenate([each.variance for each in self._baselines])
-        if variances.mean() <= _NEGLIGIBLE * np.nanmean(self.of_one_trial):
-            return np.zeros(len(self.means.mean), int)
-        shares = scipy.sparse.csr_array(np.any([each.shares for each in self._baselines], 0))
-        graph = scipy.sparse.block_array([[None, shares], [shares.T, None]])
-        return np.asarray(connected_components(graph)[1][: shares.shape[0]], int)
-
-    def draw_unknown_offsets(self, rng: np.random.Generator) -> Floats:
-        """Draw (stimuli, units) offsets like those between sets of stimuli that no repeat links."""
-        offsets = np.zeros(self.means.mean.shape)
+        residuals = self._residuals.copy()
         for each in self._baselines:
-            baselines = rng.standard_normal(each.values.shape) * np.sqrt(each.variance.clip(0))
-            offsets[:, each.units] = _centred(each.shares) @ each.unknown @ baselines
-        return offsets
+            errors = self._draw_baselines(each.covariance, each.units, rng)
+            residuals[:, each.units] += errors[self._repeats] - (each.shares @ errors)[self._stimuli]
+        return residuals
+
+    def draw_errors_of_offsets(self, rng: np.random.Generator) -> Floats:
+        """Draw (stimuli, units) errors like those of `offsets`, which also lack the baselines that no fit can find.
+
+        A few repeats say little of one unit's baselines, so their variance is pooled over the units.
+        """
+        errors = np.zeros(self.means.mean.shape)
+        ratio = max(0, sum(each.variance.sum() for each in self._baselines)) / np.nansum(self.of_one_trial).clip(1e-300)
+        for each in self._baselines:
+            baselines = self._draw_baselines(each.covariance + ratio * each.unknown, each.units, rng)
+            errors[:, each.units] = _centred(each.shares) @ baselines
+        return errors
+
+    def _draw_baselines(self, covariance: Floats, units: Integers, rng: np.random.Generator) -> Floats:
+        """Draw (repeats, units) baselines with this covariance, times the variance of one trial in each unit."""
+        drawn = rng.multivariate_normal(np.zeros(len(covariance)), covariance, len(units), check_valid="ignore")
+        return np.asarray(drawn.T * np.sqrt(self.of_one_trial[units]))
 
     def offsets(self) -> Floats:
         """Compute how far the baselines move each stimulus's mean from those of the others, as (stimuli, units)."""
@@ -151,6 +156,19 @@ class TrialNoise:
             from_unlinked_repeats = np.outer(((shares @ unknown) * shares).sum(1), variance)
             variances[:, units] += np.square(shares @ values) - from_the_fit + from_unlinked_repeats
         return variances
+
+    def shared_by_baselines(self, are_offsets_off: bool = False) -> Floats:
+        """Estimate what the baselines add to the product of every two stimuli's means, summed over the units.
+
+        Stimuli that were shown in the same repeats share their baselines, and so seem more alike than they are. Means
+        that have their `offsets` taken off still share the errors of those.
+        """
+        products = np.zeros((len(self.means.mean),) * 2)
+        for units, shares, values, covariance, unknown, variance in self._baselines:
+            of_errors = covariance * self.of_one_trial[units].sum()
+            of_known = of_errors if are_offsets_off else values @ values.T - of_errors
+            products += _centred(shares) @ (of_known + unknown * variance.sum()) @ _centred(shares).T
+        return products
 
 
 def _centred(shares: Floats) -> Floats:

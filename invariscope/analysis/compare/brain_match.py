@@ -155,12 +155,20 @@ class _Comparison:
             notify(f"Group {area}: left out subjects with under 3 distances, or all equal: {some(lost)}.")
         if np.isnan(distances[usable]).any():
             notify("Some pairs are missing. Each subject is compared on its own, which subjects.csv counts.")
+        n_pairs = np.isfinite(distances).sum(1)
+        is_sparse = usable & (10 * n_pairs < n_pairs.max())
+        if sparse := [members[n].recording.subject for n in np.flatnonzero(is_sparse).tolist()]:
+            notify(
+                f"Group {area}: these subjects have under a tenth of the pairs, and still count as much as any other, "
+                f"which widens the intervals or leaves them empty: {some(sparse)}."
+            )
         return [members[n] for n in np.flatnonzero(usable).tolist()], Pairs(distances[usable], self._options.method)
 
     def _ceiling_from_repeats(self, members: Sequence[Matrices]) -> float | None:
         """Average the subjects' own noise ceilings. There is none unless every subject has repeats."""
         options = self._options
         found = []
+        is_within = upper(self.codes[:, None] == self.codes) == 1
         for member in members:
             if (matrices := noisy_matrices(member, options.seed)) is None:
                 return None
@@ -170,6 +178,7 @@ class _Comparison:
                 self._distances(matrices.adjusted),
                 (np.array([self._distances(half) for half in both]) for both in matrices.halves),
                 upper(matrices.kinds) if options.level == self._brain.unit else np.zeros(len(measured)),
+                is_within if options.level == "image" else np.full(len(measured), False),
             )
             found.append(ceilings.repeats_ceiling(copies, options.method, options.seed))
         values, errors = np.transpose(found)
@@ -220,7 +229,10 @@ def _ceilings_shown(low: float | None, high: float | None, repeats: float | None
         references.append(Reference("Noise ceiling (repeats)", repeats))
         words.append(f"{number(repeats)} from the repeats")
     if not words:
-        return [], "There is no noise ceiling: it takes repeats, or subjects with the same pairs."
+        return (
+            [],
+            "There is no noise ceiling: it takes enough repeats in every subject, or subjects with the same pairs.",
+        )
     return references, f"The noise ceiling is {', and '.join(words)}."
 
 
