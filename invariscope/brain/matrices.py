@@ -1,6 +1,7 @@
 """Recordings as matrices of pairs, for `compare`."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,15 @@ from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.stats.noise import TrialNoise, means_of
 
 _LEAST_UNITS = 3
+
+
+class NoiseInPatterns(NamedTuple):
+    """What trial noise does to the correlations between a recording's stimuli. A stimulus that it lacks has NaN."""
+
+    reliabilities: Floats
+    """The share of each stimulus's mean response pattern that is no noise. Its estimate can be below 0."""
+    shared: Floats
+    """What the repeats' baselines add to the correlation of every two stimuli."""
 
 
 class Matrices:
@@ -49,11 +59,8 @@ class Matrices:
         self.whole = self.of_means(scaled, scaled)
         self._variance_over_units = mean_of_present((scaled.T - mean_of_present(scaled.T)) ** 2)
 
-    def reliabilities(self) -> Floats | None:
-        """Estimate, for each stimulus at `positions`, the share of its mean response pattern that is no noise.
-
-        It is NaN for a stimulus that was not recorded. Without repeated responses there is no estimate.
-        """
+    def noise_in_patterns(self) -> NoiseInPatterns | None:
+        """Estimate the noise for the stimuli at `positions`. Without repeated responses there is no estimate."""
         recording = self.recording
         if self.kind != "responses" or len(recording.trial_stimuli()) == len(self._places):
             return None
@@ -67,8 +74,11 @@ class Matrices:
         shared = (sums / counts.clip(1))[:, None]
         of_noise = np.zeros(len(self._places))
         n_units = np.zeros(len(self._places))
+        products = np.zeros((len(self._places),) * 2)
         for trials in self.scaled_trials():
-            variances = TrialNoise(trials - shared, stimuli, repeats, len(self._places)).variances()
+            noise = TrialNoise(trials - shared, stimuli, repeats, len(self._places))
+            products += noise.shared_by_baselines()
+            variances = noise.variances()
             of_noise += np.nansum(variances, 1)
             n_units += np.isfinite(variances).sum(1)
         if not n_units.any():
@@ -76,7 +86,8 @@ class Matrices:
         reliabilities = np.full(self._count, np.nan)
         with np.errstate(invalid="ignore", divide="ignore"):
             reliabilities[self._places] = 1 - of_noise / n_units / self._variance_over_units
-        return reliabilities.clip(0, 1)
+            lengths = np.sqrt(n_units * self._variance_over_units)
+            return NoiseInPatterns(reliabilities, self.placed(products / np.outer(lengths, lengths)))
 
     def scaled_trials(self) -> Iterator[Floats]:
         """Yield the (trials, units) responses of a block of the units that count, on the scale of the correlations."""

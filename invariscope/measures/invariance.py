@@ -71,9 +71,7 @@ class Invariance(Measure):
         if single := [design.categories[k] for k in np.flatnonzero(np.bincount(codes) == 1).tolist()]:
             notify(f"These categories have one image, and are left out of invariance: {some(single)}.")
         auc = invariance.auc(states["correlation"], codes, design.omit) if "correlation" in states else None
-        row = invariance.invariance_row(
-            states["category_correlation"], states["category_size"], auc, layer.widths[features]
-        )
+        row = invariance.invariance_row(states["category_correlation"], states["category_size"], auc)
         return Finished({"invariance": one_row(row)}, arrays, notice)
 
     def derive_table(self, name: str, run: SavedRun) -> Iterator[pd.DataFrame] | None:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.estimates import Estimate
-from invariscope.stats.geometry import NARROW
 from invariscope.stats.similarity import upper
 
 RELATIVE_COLUMNS = ("relative", "relative_low", "relative_high")
@@ -18,6 +17,8 @@ INVARIANCE_COLUMNS = (
     *RELATIVE_COLUMNS,
 )
 _STRIP_VALUES = 2**20
+_ROUNDING = 1e-5
+"""Correlations are exact only to about this much."""
 
 
 class Summary(NamedTuple):
@@ -128,10 +129,10 @@ def within_and_between(means: Floats) -> tuple[Floats, Floats]:
 class Corrected(NamedTuple):
     """The invariance of responses that may be noisy. Its estimates leave out each category in turn."""
 
-    uncorrected: float
+    difference: float
     """within − between."""
-    mean: Estimate
-    """(within − between) / identical, which is the pair invariance as it would be without noise."""
+    mean: Estimate | None
+    """(within − between) / identical, the pair invariance without noise. It is None unless there is clear signal."""
     relative: Estimate | None
     """(within − between) / (identical − between). It is None unless the responses clearly tell the images apart."""
 
@@ -151,49 +152,61 @@ def corrected_invariance(
     """
     used = ~np.isnan(np.diagonal(means))
     within, between = within_and_between(means[np.ix_(used, used)])
-    identical = np.ones(len(within))
+    identical = reliability = np.ones(len(within))
+
+    def averaged(values: Floats) -> Floats:
+        """Average a value of each image over all the categories, and then without each in turn."""
+        assert categories is not None
+        is_known = np.isfinite(values)
+        sums = np.bincount(categories[is_known], values[is_known], len(means))[used]
+        counts = np.bincount(categories[is_known], minlength=len(means))[used]
+        return np.asarray((sums.sum() - np.r_[0, sums]) / (counts.sum() - np.r_[0, counts]))
+
+    def estimate(values: Floats) -> Estimate:
+        """Make an estimate of a value for all categories, which the values without each follow."""
+        return Estimate(float(values[0]), values[1:])
+
+    def is_positive(values: Floats) -> bool:
+        """Say whether something lies above 0, and for noisy responses whether its whole interval does."""
+        low = values[0] if reliabilities is None else estimate(values).with_interval()[1]
+        return bool((values[0] if low is None else low) > 0)
+
     with np.errstate(invalid="ignore", divide="ignore"):
-        if reliabilities is not None and categories is not None:
-            is_known = np.isfinite(reliabilities)
-            roots = np.bincount(categories[is_known], np.sqrt(reliabilities[is_known]), len(means))[used]
-            counts = np.bincount(categories[is_known], minlength=len(means))[used]
-            identical = ((roots.sum() - np.r_[0, roots]) / (counts.sum() - np.r_[0, counts])) ** 2
+        if reliabilities is not None:
+            identical, reliability = averaged(np.sqrt(reliabilities.clip(0, 1))) ** 2, averaged(reliabilities)
         difference = within - between
-        mean, relative, margin = (
-            Estimate(float(values[0]), values[1:])
-            for values in (
-                difference / np.where(identical > 0, identical, np.nan),
-                difference / (identical - between),
-                identical - between,
-            )
+        # The roots of pure noise's reliabilities have a mean above 0, so the reliabilities themselves are tested too.
+        has_signal = is_positive(reliability)
+        tells_images_apart = has_signal and is_positive(identical - between) and is_positive(reliability - between)
+        return Corrected(
+            float(difference[0]),
+            estimate(difference / identical) if has_signal else None,
+            estimate(difference / (identical - between)) if tells_images_apart else None,
         )
-    least_margin = margin.value if reliabilities is None else margin.with_interval()[1]
-    tells_images_apart = least_margin is not None and least_margin > 0
-    return Corrected(float(difference[0]), mean, relative if tells_images_apart else None)
 
 
-def relative_cells(means: Floats, sizes: Integers, width: int) -> dict[str, float | None]:
+def relative_cells(means: Floats, sizes: Integers) -> dict[str, float | None]:
     """Compute a layer's (within − between) / (1 − between) and its interval, from its (K, K) mean correlations.
 
-    The cells are empty where the images differ by no more than rounding, which is coarser in a layer of great `width`.
+    The cells are empty where the images differ by no more than rounding could cause.
     """
     means = means[np.ix_(sizes > 1, sizes > 1)]
     if len(means) < 2 or np.isnan(means).any():
         return dict.fromkeys(RELATIVE_COLUMNS, np.nan)
     relative = corrected_invariance(means).relative
-    if relative is None or 1 - within_and_between(means)[1][0] <= (1e-10 if width <= NARROW else 1e-5):
+    if relative is None or 1 - within_and_between(means)[1][0] <= _ROUNDING:
         return dict.fromkeys(RELATIVE_COLUMNS)
     return dict(zip(RELATIVE_COLUMNS, relative.with_interval(high=1), strict=True))
 
 
-def invariance_row(means: Floats, sizes: Integers, auc: float | None, width: int) -> dict[str, float | None]:
+def invariance_row(means: Floats, sizes: Integers, auc: float | None) -> dict[str, float | None]:
     """Compute the cells of invariance.csv from (K, K) mean correlations. Categories of one image are left out."""
     used = sizes > 1
     summary = summarise(pair_invariance(means[np.ix_(used, used)]))
     within = float(np.diagonal(means)[used].mean()) if used.sum() > 1 else np.nan
     counts = {"n_images": int(sizes[used].sum()), "n_categories": int(used.sum())}
     parts = {"within": within, "between": within - summary.mean, "auc": auc}
-    return {**summary._asdict(), **counts, **parts, **relative_cells(means, sizes, width)}
+    return {**summary._asdict(), **counts, **parts, **relative_cells(means, sizes)}
 
 
 def invariance_on_halves(means: Floats, sizes: Integers, halves: Sequence[Mask]) -> Floats:

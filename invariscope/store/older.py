@@ -32,7 +32,7 @@ def with_relative(invariance: pd.DataFrame, group: Callable[[Key], AbstractConte
     for key in invariance[list(Key._fields)].itertuples(index=False):
         with group(Key(*key)) as arrays:
             means, sizes = arrays["category_correlation"][()], arrays["category_size"][()]
-            rows.append(relative_cells(means, sizes, int(arrays.attrs["n_features"])))
+            rows.append(relative_cells(means, sizes))
     return pd.concat([invariance, table_of_rows(rows, RELATIVE_COLUMNS)], axis=1)
 
 

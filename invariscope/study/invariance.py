@@ -68,7 +68,7 @@ def ranked_scores(blocks: Iterable[tuple[SavedLayer, Floats, Integers]], codes: 
         masks[:, counted] = halves(np.zeros(counted.sum(), int), seed)
         estimates[layer.key] = of_category_means(means, sizes)
         on_halves[layer.key] = invariance_on_halves(means, sizes, list(masks))
-        if (value := relative_cells(means, sizes, layer.width)["relative"]) is not None:
+        if (value := relative_cells(means, sizes)["relative"]) is not None:
             relative[layer.key] = value
     return Scores(
         INVARIANCE_TABLE,
@@ -89,7 +89,9 @@ def scores_by_category(layers: Layers, seed: int) -> Scores:
 
 def row_by_category(layer: SavedLayer) -> Row:
     """Compute a layer's row of invariance.csv from its (K, K) matrix, which gives all but `auc`."""
-    return layer.key._asdict() | {"depth": layer.depth} | invariance_row(*category_blocks(layer), None, layer.width)
+    cells = invariance_row(*category_blocks(layer), None)
+    del cells["auc"]
+    return layer.key._asdict() | {"depth": layer.depth} | cells
 
 
 def category_blocks(layer: SavedLayer) -> tuple[Floats, Integers]:

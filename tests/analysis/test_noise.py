@@ -14,6 +14,7 @@ import invariscope
 from invariscope import Notice
 from invariscope.brain.units import Subject
 from invariscope.stats import predictivity, splits
+from invariscope.stats.arrays import mean_of_present
 from invariscope.stats.noise import TrialNoise
 
 
@@ -139,3 +140,44 @@ def test_responses_without_signal_have_no_relative_invariance_and_without_repeat
     assert np.isnan(brain_invariance(run, rng.normal(size=(4, 80, 256)) + 3 * rng.normal(size=256))["relative"])
     row = brain_invariance(run, values[None])
     close(row[["mean", "uncorrected", "relative"]], run.invariance[["mean", "mean", "relative"]].iloc[0])
+
+
+def test_pure_noise_has_no_corrected_invariance(layer):
+    rng = np.random.default_rng(2)
+    rows = pd.DataFrame([brain_invariance(layer[0], rng.normal(size=(4, 80, 64))) for _ in range(6)])
+    assert rows[["mean", "relative"]].isna().all(axis=None) and (rows["uncorrected"].abs() < 0.02).all()
+
+
+def test_sessions_that_each_hold_some_categories_do_not_pass_for_invariance(layer):
+    (run, values), rng = layer, np.random.default_rng(1)
+    trials = values + 2 * rng.normal(size=(4, 80, 256)) + 2 * rng.normal(size=(4, 1, 256))
+    trials[:2, :40] = trials[2:, 40:] = np.nan
+    row = brain_invariance(run, trials)
+    close(row["relative"], run.invariance["relative"].iloc[0], 0.06)
+    assert row["relative_low"] < row["relative"] < row["relative_high"]
+
+
+@pytest.mark.parametrize("n_sessions", [2, 4])
+def test_the_ceiling_of_ranks_holds_where_noise_blurs_the_categories(layer, n_sessions):
+    (run, values), rng, errors = layer, np.random.default_rng(1), []
+    for _ in range(6):
+        trials = values + 2 * rng.normal(size=(n_sessions, 80, 256))
+        trials[rng.random((n_sessions, 80)).argsort(0) >= 2] = np.nan
+        truth = spearmanr(pdist(values, "correlation"), pdist(np.nanmean(trials, 0), "correlation")).statistic
+        errors.append(sessions.analysed("compare", run, trials, permutations=1).comparison["ceiling_repeats"] - truth)
+    close(np.mean(errors), 0, 0.035)
+
+
+def test_single_trials_that_single_units_lack_leave_the_ceiling_right(layer):
+    (run, values), rng = layer, np.random.default_rng(1)
+    trials = np.where(rng.random((4, 80, 256)) < 0.2, np.nan, values + 2 * rng.normal(size=(4, 80, 256)))
+    means = pd.DataFrame(mean_of_present(trials).T).corr().to_numpy()
+    truth = spearmanr(1 - pdist(values, "correlation"), means[np.triu_indices(80, 1)]).statistic
+    close(sessions.analysed("compare", run, trials, permutations=1).comparison["ceiling_repeats"], truth, 0.05)
+
+
+def test_small_folds_lower_the_ceiling_as_they_lower_the_score(results):
+    signal, trials = sessions.trials_of(results, sessions.DESIGNS["4 repeats"], np.random.default_rng(0), noise=2.5)
+    found = sessions.analysed("encode", results, trials, folds=60).encoding
+    folds = np.random.default_rng(0).permutation(240).reshape(60, 4)
+    close(found["ceiling"], np.mean([pearsonr(signal[f], trials.mean(0)[f]).statistic for f in folds]), 0.025)

@@ -146,7 +146,7 @@ def test_auc_within_and_between():
     )
     means, sizes = invariance.category_means(invariance.block_sums(matrix, codes, 4), codes, np.full(10, True), False)
     close(
-        [invariance.invariance_row(means, sizes, None, 5)[name] for name in ("within", "between")],
+        [invariance.invariance_row(means, sizes, None)[name] for name in ("within", "between")],
         [np.diagonal(means)[:3].mean(), upper(means[:3, :3]).mean()],
         1e-12,
     )

@@ -68,7 +68,7 @@ def _scores(name: str, labels: Labelling, layers: Sequence[SavedLayer], seed: in
         sums = block_sums(matrix, np.where(is_valid, codes, -1), len(labels.names))
         means, sizes = category_means(sums, codes, is_valid, layer.omits)
         blocks.append((layer, means, sizes))
-        details[layer.key] = invariance_row(means, sizes, auc(matrix, codes, layer.omits), layer.width)
+        details[layer.key] = invariance_row(means, sizes, auc(matrix, codes, layer.omits))
     return replace(
         invariance.ranked_scores(blocks, codes, seed),
         table=_TABLE,
