@@ -103,7 +103,7 @@ def _full_column(flag: str, column: str, layers: Layers, images: Integers) -> La
     """Read a column for just these images, each of which must have a value in it."""
     names, codes = layers.labellings.get(flag, column, is_quiet=True)
     if lacking := [layers.run.ids[row] for row in images[codes[images] < 0]]:
-        raise InputError(f"{flag}: the column {column!r} is empty for {some(lacking)}. Fill it.")
+        raise InputError(f"{flag}: the column {column!r} is empty for these images: {some(lacking)}. Fill it.")
     return Labelling(names, codes[images])
 
 
@@ -111,6 +111,8 @@ def _fold_count(options: ReadoutOptions, most: int, noun: str) -> int:
     """Check the number of folds against the number of pictures or groups that there are to deal."""
     if most < 2 and options.sources:
         raise InputError("--groups: a column has one value, so nothing would be left to train on. Name another.")
+    if options.sources and "folds" not in options.model_fields_set:
+        return min(int(options.folds), most)
     if not 2 <= int(options.folds) <= most:
         raise InputError(
             f"--folds {options.folds}: {counted(most, noun)} cannot make so many folds. Pass from --folds 2 to {most}."
@@ -193,15 +195,16 @@ def check_no_sources_are_shared(
 def _names_sources(cells: NDArray[np.object_], labels: Integers) -> bool:
     """Say whether a column looks like the pictures' sources. A picture with an empty cell is its own source.
 
-    Each value must lie within one class, each class must have at least two, and most pictures must share theirs.
+    Most pictures must share their value, and each class must have at least two. The values must each lie within one
+    class, though a tenth of the pictures may be exceptions, so that a slip in the table does not hide the sources.
     """
     sources = pd.factorize(cells)[0]
     sources = np.where(cells == "", len(cells) + np.arange(len(cells)), sources)
-    _, first, sources, sizes = np.unique(sources, return_index=True, return_inverse=True, return_counts=True)
-    is_nested = (labels[first][sources] == labels).all()
-    return bool(
-        is_nested and np.unique(labels[first], return_counts=True)[1].min() >= 2 and np.mean(sizes[sources] > 1) >= 0.5
-    )
+    table = pd.DataFrame({"source": sources, "label": labels})
+    is_shared = table.groupby("source")["label"].transform("size") > 1
+    is_nested = table.groupby("source")["label"].transform("nunique") == 1
+    n_values = table.groupby("label")["source"].nunique()
+    return bool(n_values.min() >= 2 and is_shared.mean() >= 0.5 and is_nested[is_shared].mean() >= 0.9)
 
 
 def _check_sources(split: Split, columns: list[str], fold_names: list[str]) -> None:

@@ -123,6 +123,8 @@ class _Reader:
     def _kind(self) -> str:
         """Find whether the file holds responses, similarities or distances, from `--kind` or from the file itself."""
         file, kind = self.file, self.options.kind or self.file.kind
+        if kind is None and "unit" in (self.options.axes or ()):
+            return "responses"
         if kind is None:
             raise InputError(
                 f"Say what {file.path} holds: --kind responses, similarity or distance. A guess could flip the sign."

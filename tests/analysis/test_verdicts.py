@@ -126,11 +126,12 @@ def test_decode_asks_whether_sources_are_to_be_held_out(measure):
     results = measure([grouped(rng, sources, 3)], sources % 2)
     columns = {"object": sources, "my scene": sources // 4 * 2 + sources % 2, "view": np.arange(120) % 4}
     columns |= {"name": range(120), "half": np.where(sources % 2, "odd", sources)}
+    columns["slip"] = np.r_[1, sources[1:]]
     pd.DataFrame({"id": results.ids} | columns).to_csv("labels.csv", index=False)
     how = {"labels": "labels.csv", "no_figures": True}
     with pytest.raises(InputError) as refusal:
         invariscope.decode(results, **how)
-    assert re.findall(r"--groups ('.*?'|\w+)", str(refusal.value)) == ["object", "'my scene'", "none"]
+    assert re.findall(r"--groups ('.*?'|\w+)", str(refusal.value)) == ["object", "'my scene'", "slip", "none"]
     by_image, by_object = (invariscope.decode(results, groups=each, **how) for each in ("none", "object"))
     close(by_image.ranking["held_out"], 1)
     assert by_object.ranking["ci_low"][0] < 0.5 < by_object.ranking["ci_high"][0]
@@ -222,7 +223,7 @@ def test_relative_invariance_ignores_an_offset_that_turns_the_verdict(measure):
     assert tables.ranking_pairs[["model_a", "verdict"]].to_numpy().tolist() == [["B", "depends"]]
     assert f"({table['relative']['B']:.3f} against {table['relative']['A']:.3f})" in tables.answer[0]
     close(tables.invariance_by["relative"], table["relative"][:2], 1e-9)
-    assert results.figure("relative-invariance-A").axes[0].get_ylabel() == "Relative invariance"
+    assert results.figure("relative-invariance-Rows").axes[0].get_ylabel() == "Relative invariance"
 
 
 @pytest.mark.parametrize("version", [2, 3])
