@@ -31,7 +31,7 @@ class ChannelsCallback(ViewsCallback):
         >>> callback = ChannelsCallback(layers=["C1"], transforms=["flip"])
         >>> _ = quiet_trainer(callback).test(model, data, verbose=False)
         >>> len(callback.history), list(callback.tolerance)
-        (128, ['layer', 'depth', 'response', 'channel', 'transform', 'level', 'r'])
+        (128, ['layer', 'depth', 'response', 'channel', 'transform', 'level', 'r', 'gain'])
     """
 
     @errors_for_python()

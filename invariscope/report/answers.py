@@ -5,6 +5,7 @@ other table has, go into `controls.csv`.
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -97,7 +98,10 @@ def answer_of_table(groups: Sequence[Scores], models: Sequence[SavedModel], agai
 def answer_against_controls(groups: Sequence[Scores], models: Sequence[SavedModel]) -> Answer:
     """Say what a run's scores show, and list each model's differences from its controls as the rows of controls.csv."""
     rankings = [Ranking.of(scores, models, against_controls_only=True) for scores in groups]
-    answer = _scores_answer(groups, rankings, models, None)
+    if groups[0].table.panel_for_each_group:
+        answer = _verdicts_by_group(groups, rankings, models, None)
+    else:  # a run has no table of held-out scores, so it states only their differences
+        answer = Answer.joined(_best_layers_answer(*each, models) for each in zip(groups, rankings, strict=True))
     for ranking, model, control in itertools.product(rankings, models, models):
         best, controls_best = ranking.best_layer(model.label), ranking.best_layer(control.label)
         if best and controls_best and model.is_compared_with(control):
@@ -120,7 +124,9 @@ def _scores_answer(
     for scores, ranking in zip(groups, rankings, strict=True):
         is_ranked = bool(ranking.standings) and all(each.held_out is not None for each in ranking.standings)
         answers.append(
-            _ranked_answer(scores, ranking, models, against) if is_ranked else _best_layers_answer(scores, models)
+            _ranked_answer(scores, ranking, models, against)
+            if is_ranked
+            else _best_layers_answer(scores, ranking, models)
         )
         answers.append(Answer(list(scores.notes)))
     return Answer.joined(answers)
@@ -129,12 +135,12 @@ def _scores_answer(
 def closing(answer: Answer, models: Sequence[SavedModel]) -> list[str]:
     """Give the cautions that hold for the whole answer."""
     cautions = []
-    if answer.is_ranked:
-        cautions.append("A held-out score has its layer chosen on other data, so it is free of selection bias.")
     if answer.picks_best and any(len(model.info.layers) > 1 for model in models):
         cautions.append(
-            "Each best layer was picked on these same data, which biases its value upward (selection bias)."
+            "Each best layer was picked on these same data, which biases its own value upward (selection bias)."
         )
+    if answer.is_ranked:
+        cautions.append("A held-out score has its layer chosen on other data, so it is free of selection bias.")
     has_controls = any(info.control_for for model in models for info in model.run.models)
     if answer.layers and not (has_controls or any(a.is_compared_with(b) for a in models for b in models)):
         cautions.append("No controls were run: --controls adds the untrained network and the pixels.")
@@ -165,28 +171,41 @@ def _ranked_answer(scores: Scores, ranking: Ranking, models: Sequence[SavedModel
     for label in list(main)[:MOST_MODELS]:
         best, score, held_out, low, high = standings[label]
         assert held_out is not None
-        text = f"{label} reaches a held-out {scores.statistic.name} of {number(held_out)}"
+        has_choice = sum(key.model == label for key in scores.estimates) > 1
+        name = scores.statistic.name
+        text = f"{label} reaches a {'held-out ' if has_choice else ''}{name} of"
+        text += f" {number(held_out)}"
         text += "" if ranking.group == WHOLE else f" for {ranking.group}"
         if low is not None and high is not None:
             text += f", 95% interval for {scores.generalises_to} {number(low)} to {number(high)}"
         sentences = [f"{text}."]
-        if sum(key.model == label for key in scores.estimates) > 1:
+        if has_choice:
             sentences.append(f"On all the data, {label} {scores.best_at} {place(best)}, with {number(score)}.")
         sentences.append(scores.remarks.get(best, ""))
-        gaps = [gap for rival in main[label] if (gap := ranking.gap(label, rival))]
-        if clear := [gap_in_words(gap, models) for gap in gaps if gap.verdict != "depends"]:
-            sentences.append(f"{label} {series(clear)}.")
-        for gap in (gap for gap in gaps if gap.verdict == "depends"):
-            ours, theirs = (number(scores.relative[standings[each].best]) for each in (label, gap.other))
-            sentences.append(
-                f"Whether {label} is above {_name_of(gap.other, models)} depends on the measure: its pair invariance "
-                f"is {'higher' if gap.value > 0 else 'lower'} ({_difference_in_words(*gap[2:5])}), and the relative "
-                f"invariance of its best layer is {'lower' if gap.value > 0 else 'higher'} ({ours} against {theirs})."
-            )
+        sentences += _verdicts(scores, ranking, label, main[label], models)
         answer.sentences.append(" ".join(filter(None, sentences)))
     if len(main) > MOST_MODELS:
         answer.sentences.append(f"The tables have the {counted(len(main) - MOST_MODELS, 'other model')}.")
     return answer
+
+
+def _verdicts(
+    scores: Scores, ranking: Ranking, label: str, rivals: Sequence[str], models: Sequence[SavedModel], lead: str = ""
+) -> list[str]:
+    """Say whether one model is above each of its rivals. The first sentence begins with `lead`."""
+    sentences = []
+    gaps = [gap for rival in rivals if (gap := ranking.gap(label, rival))]
+    if clear := [gap_in_words(gap, models) for gap in gaps if gap.verdict != "depends"]:
+        sentences.append(f"{lead}{label} {series(clear)}.")
+    relative = {each.best.model: scores.relative.get(each.best, math.nan) for each in ranking.standings}
+    for gap in (gap for gap in gaps if gap.verdict == "depends"):
+        sentences.append(
+            f"Whether {label} is above {_name_of(gap.other, models)} depends on the measure: its pair invariance is "
+            f"{'higher' if gap.value > 0 else 'lower'} ({_difference_in_words(*gap[2:5])}), and the relative "
+            f"invariance of its best layer is {'lower' if gap.value > 0 else 'higher'} ({number(relative[label])} "
+            f"against {number(relative[gap.other])})."
+        )
+    return sentences
 
 
 def gap_in_words(gap: Gap, models: Sequence[SavedModel]) -> str:
@@ -243,26 +262,30 @@ def _verdicts_by_group(
     return Answer(sentences, is_ranked=bool(sentences) and has_choice)
 
 
-def _best_layers_answer(scores: Scores, models: Sequence[SavedModel]) -> Answer:
-    """Name each model's best layer with its interval. Without held-out scores, no model is set against another."""
+def _best_layers_answer(scores: Scores, ranking: Ranking, models: Sequence[SavedModel]) -> Answer:
+    """Name each model's best layer with its interval, and give the verdicts that the ranking has."""
     merits = scores.merits
     best = {model.label: key for model in models if (key := best_key(merits, model.label))}
     main = sorted((m.label for m in models if not m.is_control and m.label in best), key=lambda m: -merits[best[m]])
     answer = Answer(layers={label: best[label] for label in (*main, *best)}, picks_best=True)
+    answer.is_ranked = bool(ranking.gaps) and scores.has_choice
+    rivals, lead = main_and_rivals(ranking, models), "By held-out scores, " if answer.is_ranked else ""
     for label in main[:MOST_MODELS]:
         value, low, high = scores.interval(best[label])
         text = f"{label} {scores.best_at} {place(best[label])}: {scores.statistic.name} {number(value)}"
         if low is not None and high is not None:
             text += f", 95% interval for {scores.generalises_to} {number(low)} to {number(high)}"
-        answer.sentences.append(f"{text}. {scores.remarks.get(best[label], '')}".strip())
+        verdicts = _verdicts(scores, ranking, label, rivals.get(label, ()), models, lead)
+        answer.sentences.append(" ".join(filter(None, [f"{text}.", scores.remarks.get(best[label], ""), *verdicts])))
     if len(main) > MOST_MODELS:
         answer.sentences.append(f"The table has the {counted(len(main) - MOST_MODELS, 'other model')}.")
     if not main:
         answer.sentences.append(f"No layer has a defined {scores.statistic.name}: see the notices.")
-    elif scores.held_out and len(best) > 1:
+    elif len(best) > 1 and any(each.held_out is None for each in ranking.standings):
+        what = scores.statistic.name + ("" if ranking.group == WHOLE else f" for {ranking.group}")
         answer.sentences.append(
-            "The stimuli are too few to choose a layer on one half and score it on the other, which takes four "
-            "categories, or six images. So no verdict sets these models against each other."
+            f"Some models have no verdict on their {what}, since the stimuli are too "
+            "few to choose a layer on one half and score it on the other."
         )
     return answer
 

@@ -30,9 +30,12 @@ ByName = Mapping[str, Scores]
 
 def answer_of(scores: Sequence[Scores], models: Models, by: str, conflict: str | None, held_out: str) -> list[str]:
     """Say how each network decides beside people, and then at which layer a read-out is most like them."""
-    own = {each.group: each for each in scores if next(iter(each.estimates)).features == DECISIONS}
-    read_out = {each.group: each for each in scores if next(iter(each.estimates)).features != DECISIONS}
+    defined = [each for each in scores if each.group != "kappa" or np.isfinite(list(each.merits.values())).any()]
+    own = {each.group: each for each in defined if next(iter(each.estimates)).features == DECISIONS}
+    read_out = {each.group: each for each in defined if next(iter(each.estimates)).features != DECISIONS}
     sentences = [*_of_decisions(own, models, by, conflict), *_of_read_outs(read_out, models, by)]
+    if len(defined) < len(scores):
+        sentences.append("Error consistency (κ) is undefined where neither the model nor a subject ever errs.")
     if read_out:
         sentences.append(
             f"The read-outs are scored on held-out data: {held_out}. A read-out is told the right answers for "

@@ -202,7 +202,7 @@ def test_the_training_images_widen_the_intervals_of_layers_and_of_their_ranking(
     assert len(usual) == 6
     added = usual - widths()
     assert (added >= 0).all()
-    assert (added[["accuracy", "kappa", "bias", "accuracy of the read-outs", "bias of the read-outs"]] > 0).all()
+    assert (added[["accuracy", "bias", "accuracy of the read-outs", "bias of the read-outs"]] > 0).all()
 
 
 def test_the_ranking_the_differences_and_the_figures(study, behaviour, cli):

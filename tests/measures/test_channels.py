@@ -221,7 +221,8 @@ def test_the_charts_show_the_untrained_twin_and_the_lists_leave_out_sparse_chann
     chart = (
         next(t for t in RunReport([results]).topics if t.title == "Tolerance of single channels").figures[0].charts[0]
     )
-    medians = results.channel_tolerance.query("response == 'pooled'").groupby("model")["r"].median()
+    pooled = results.channel_tolerance.query("response == 'pooled'").assign(inverse=lambda rows: 1 / rows["gain"])
+    medians = pooled[["r", "gain", "inverse"]].min(axis=1).groupby(pooled["model"]).median()
     dots = {curve.label: curve.y[0] for curve in chart.curves if not curve.style.fill}
     assert dots == pytest.approx(medians[["net", "net+random"]].to_dict())
 

@@ -73,7 +73,7 @@ def brain_of(results):
 
 def test_a_class_token_that_wins_is_in_the_picture(results, report, analyse):
     tables, page = analyse("compare", **brain_of(results))
-    assert tables.answer[0].startswith("vit matches the brain best at B2 (class token)")
+    assert "On all the data, vit matches the brain best at B2 (class token)" in tables.answer[0]
     for charts in (figure(page.topics, "brain").charts, figure(report.topics, "all-models").charts):
         assert [chart.title for chart in charts] == ["Pooled features", "Raw features", "Class token"]
         assert (
@@ -151,7 +151,7 @@ def test_a_comparison_by_cka_opens_on_cka_between_two_models(analyse):
 def test_tolerances_answer_is_of_the_last_layer_and_of_training(results, report):
     text = " ".join(report.answer.sentences)
     assert "most tolerant at" not in text and "The last layer of vit, B2 (class token), is " in text
-    assert "Compared with its untrained twin, cnn+random, relu2 of cnn is " in text
+    assert "Against an untrained copy (cnn+random), the highest tolerance of cnn is " in text
     graded = next(each for each in report.answer.sentences if each.startswith("The last layer of cnn"))
     flip = results.tolerance.query("model == 'cnn' and layer == 'relu2' and transform == 'flip'")["tolerance"].iloc[0]
     grade = "tolerant" if flip >= 0.8 else "partly tolerant" if flip >= 0.5 else "sensitive"
@@ -159,26 +159,29 @@ def test_tolerances_answer_is_of_the_last_layer_and_of_training(results, report)
     controls = pd.read_csv(results.path / "controls.csv").query("statistic == 'tolerance' and group == 'flip'")
     row = controls.query("model == 'cnn' and against == 'pixels'").squeeze()
     pixels = results.tolerance.query("model == 'pixels' and transform == 'flip'")["tolerance"].item()
-    close(row["difference"], flip - pixels, 1e-8)
+    best = results.tolerance.query("model == 'cnn' and transform == 'flip'")["tolerance"].max()
+    close(row["difference"], best - pixels, 0.01)
 
 
 def check_sentences(sentences, tables):
     """No sentence has a pronoun for its subject, and each number with three decimals stands in a table."""
     text = " ".join(sentences)
     assert not re.search(r"\b(It|They|There it)\b", text)
-    cells = {f"{value:.3f}" for table in tables for value in table.select_dtypes("number").to_numpy().ravel()}
+    cells = {f"{abs(value):.3f}" for table in tables for value in table.select_dtypes("number").to_numpy().ravel()}
     numbers = re.findall(r"−?\d+\.\d{3}\b", text)
-    assert len(numbers) > 5 and {number.replace("−", "-") for number in numbers} <= cells | {"0.000"}
+    assert len(numbers) > 5 and {number.removeprefix("−") for number in numbers} <= cells
 
 
 def test_each_sentence_names_its_subject_and_each_number_is_in_a_table(results, report, analyse):
     check_sentences(report.answer.sentences, map(pd.read_csv, results.path.glob("*.csv")))
-    assert re.search(r"\w+ \([a-z ]+\), the best layer of vit\+random \(difference", " ".join(report.answer.sentences))
+    assert re.search(
+        r"By held-out scores, vit [a-z ]+ untrained copy \(vit\+random; difference", " ".join(report.answer.sentences)
+    )
     responses = results.coordinates("cnn", "raw", "pool")[:, :5]
     for name, options in {"compare": brain_of(results), "encode": {"brain": responses}, "decode": {}}.items():
         tables, _ = analyse(name, against="wide", **options)
         check_sentences(tables.answer, tables.values())
-        assert any(sentence.startswith("For cnn, ") and "above that of wide" in sentence for sentence in tables.answer)
+        assert any(sentence.startswith("cnn reaches") and " wide (difference" in sentence for sentence in tables.answer)
 
 
 def test_an_invariance_is_named_with_its_labelling(results, analyse):

@@ -120,6 +120,7 @@ def check_charts(page, folder, run):
     state = read(page)
     model, features = state["choices"]["model"], state["choices"]["features"]
     files = [pd.read_csv(path, **AS_TEXT) for place in (folder, run.path) for path in place.glob("*.csv")]
+    files += [file.assign(score=file["tolerance"]) for file in files if "tolerance" in file]
     for part in state["parts"]:
         shown = model or run.models[0].label
         if not part["traces"]:
@@ -132,7 +133,8 @@ def check_charts(page, folder, run):
             close([cells["zmin"], cells["zmax"]], [-1, 1] if part["isChecked"] else [own.min(), own.max()])
         elif part["title"] == "Models in order":
             rows, points = pd.read_csv(io.StringIO(part["csv"])), [each for each in part["traces"] if "error_y" in each]
-            assert len(rows.merge(pd.read_csv(folder / "ranking.csv"))) == len(rows) == len(run.models)
+            shown_rows = pd.read_csv(io.StringIO(part["csv"]), **AS_TEXT)
+            assert len(shown_rows.merge(pd.read_csv(folder / "ranking.csv", **AS_TEXT))) == len(rows) == len(run.models)
             close([each["y"][0] for each in points], rows["held_out"])
             close([each["y"][0] + each["error_y"]["array"][0] for each in points], rows["ci_high"])
         elif part["title"] == "Confusions":
@@ -142,7 +144,8 @@ def check_charts(page, folder, run):
             close(np.diagonal(part["traces"][0]["z"]).mean(), rows["accuracy"].max(), 1e-4)
         else:
             rows, text = (pd.read_csv(io.StringIO(part["csv"]), **how) for how in ({}, AS_TEXT))
-            assert any(set(rows) <= set(file) and len(text.merge(file)) == len(rows) for file in files), part["title"]
+            text = text.drop(columns="group") if part["title"].startswith("Tolerance") and "group" in text else text
+            assert any(set(text) <= set(file) and len(text.merge(file)) == len(rows) for file in files), part["title"]
             check_chart(part, rows.rename(columns=lambda name: name.removesuffix("_a")), state["choices"], run)
 
 
@@ -157,7 +160,9 @@ def check_chart(part, rows, choices, run):
     for menu, column in (("brain area", "group"), ("view", "transform")):
         if menu in choices and column in rows and part["title"] != "Tolerance to each view":
             assert set(rows[column]) == {choices[menu].split()[0]}
-    column = "geometry" if part["title"] == "Geometry" else next(name for name in VALUES if name in rows)
+    column = {"Geometry": "geometry", "Relative invariance": "relative"}.get(part["title"])
+    ends = ["relative_low", "relative_high"] if column == "relative" else ["ci_low", "ci_high"]
+    column = column or next(name for name in VALUES if name in rows)
     traces = part["traces"]
     if "z" in traces[0]:
         return close(np.sort(traces[0]["z"], None), np.sort(rows[column]), 1e-4)
@@ -169,7 +174,7 @@ def check_chart(part, rows, choices, run):
             np.testing.assert_allclose(values[: len(own)], own[column], rtol=1e-6, atol=1e-6)
             rows = rows.drop(own.index)
             if position and traces[position - 1].get("fill") == "tonexty":
-                close([traces[position - n]["y"][: len(own)] for n in (2, 1)], own[["ci_low", "ci_high"]].dropna().T)
+                close([traces[position - n]["y"][: len(own)] for n in (2, 1)], own[ends].dropna().T)
     assert rows.empty
 
 
@@ -201,6 +206,7 @@ def check_table(details, expected):
 )
 def test_charts_and_tables_show_their_files_after_each_control_back_and_reload(browser, pages, name, width):
     folder, run = pages / name, invariscope.load(pages / ("tolerance" if name in ("tolerance", "paired") else "run"))
+    names = {path.stem for path in folder.glob("*.csv")} - {"ranking", "ranking_pairs"}
     with opened(browser, folder, width) as page:
         check_charts(page, folder, run)
         for control in page.locator("nav select, .part select").all()[::-1]:
@@ -213,8 +219,12 @@ def test_charts_and_tables_show_their_files_after_each_control_back_and_reload(b
             path = folder / f"{details.get_attribute('data-table')}.csv"
             details.evaluate("details => details.open = true")
             details.locator("tbody tr").first.wait_for()
-            check_table(details, pd.read_csv(path if path.exists() else run.path / path.name))
-        details = page.locator("details").first
+            if (
+                path.exists() or path.stem != "tolerance"
+            ):  # `compare` shows the runs' tolerance by view, as its charts do
+                check_table(details, pd.read_csv(path if path.exists() else run.path / path.name))
+        saved = (each for each in page.locator("details").all() if each.get_attribute("data-table") in names)
+        details = next(saved)
         path = folder / f"{details.get_attribute('data-table')}.csv"
         table = pd.read_csv(path)
         by, kind = next(column for column in VALUES if column in table), table.filter(like="features").columns[0]
@@ -374,7 +384,7 @@ def test_a_cells_pictures_are_beside_the_matrix_and_a_click_holds_them(browser, 
 def test_the_page_opens_on_the_answer_and_text_stays_text(browser, awkward):
     with opened(browser, awkward.path) as page:
         header, methods = page.inner_text("header"), page.inner_text("#methods")
-        assert page.inner_text("#answer").startswith(f"{LABEL} reaches a held-out") and "pixels (difference" in header
+        assert page.inner_text("#answer").startswith(f"{LABEL} is most invariant at") and "pixels (difference" in header
         assert all(
             word in header
             for word in ("Untrained weights", "nets.py:cnn", "16 × 16", "12 images", awkward.info["finished"][:10])
