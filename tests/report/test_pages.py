@@ -179,6 +179,8 @@ def check_chart(part, rows, choices, run):
 
 
 def check_table(details, expected):
+    details.evaluate("details => details.open = true")
+    details.locator("tbody tr").first.wait_for()
     shown = details.locator("tbody tr").evaluate_all(
         "rows => rows.map(row => [...row.querySelectorAll('td')].map(cell => cell.textContent))"
     )
@@ -217,11 +219,7 @@ def test_charts_and_tables_show_their_files_after_each_control_back_and_reload(b
             box.check()
         for details in page.locator("details").all():
             path = folder / f"{details.get_attribute('data-table')}.csv"
-            details.evaluate("details => details.open = true")
-            details.locator("tbody tr").first.wait_for()
-            if (
-                path.exists() or path.stem != "tolerance"
-            ):  # `compare` shows the runs' tolerance by view, as its charts do
+            if path.exists() or path.stem != "tolerance":  # `compare` arranges the runs' tolerance by view
                 check_table(details, pd.read_csv(path if path.exists() else run.path / path.name))
         saved = (each for each in page.locator("details").all() if each.get_attribute("data-table") in names)
         details = next(saved)
