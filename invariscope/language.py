@@ -39,12 +39,13 @@ VALUES = {
     "measures": "correlation|invariance|decisions",
     "memory": r"\d+[kMGT]i?B",
     "method": "spearman|pearson|kendall|cka",
+    "misses": "wrong|drop",
     "na": "missing|label",
     "nan": "omit",
     "only": r"'[^']*'",
     "pixel-range": f"{_NUMBER} {_NUMBER}",
     "precision": "tf32",
-    "responses": r"'[^']*'",
+    "responses": r"'[^']*'(?: '[^']*')*",
     "roles": r"'[^']*'",
     "save-features": "pooled|cls",
     "size": r"\d+x\d+",
@@ -84,6 +85,7 @@ def _argument(text: str) -> str:
     if not value:
         return f"{name}=True" if flag in _SWITCHES.split() else f"`{name}`"
     if value.startswith("'"):
-        return f"{name}={value}"
+        quoted = re.findall("'[^']*'", value)
+        return f"{name}={value}" if len(quoted) == 1 else f"{name}=[{', '.join(quoted)}]"
     words = [word if re.fullmatch(_NUMBER, word) else f'"{word}"' for word in value.split()]
     return f"{name}={words[0]}" if len(words) == 1 else f"{name}=[{', '.join(words)}]"

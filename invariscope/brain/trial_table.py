@@ -1,115 +1,138 @@
-"""One file of people's trials, as model-vs-human publishes them and as PsychoPy or jsPsych save them."""
+"""One table of people's trials: which of its columns has which role, and which of its rows are left."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
-from invariscope.brain.trial_images import images_of
+from invariscope.brain.trial_files import Part, columns_of
 from invariscope.config.analyses import TrialOptions
-from invariscope.errors import InputError, as_input_error, counted, nearest, notify, some
-from invariscope.io.tables import IMAGE_NAMES, MISSING, NAME_ENDINGS, Row, as_name, heading, read_table, read_text
-from invariscope.study.matching import Matcher
+from invariscope.errors import InputError, nearest, some
+from invariscope.io.tables import IMAGE_NAMES, LONE_SPACE, MISSING, NAME_ENDINGS, heading
 
+_SUBJECT_IDS = "prolificpid|workerid|pid|.*(participant|subject).*id"
 _HEADINGS = {
     "stimulus": ("imagename|stimulus", IMAGE_NAMES + NAME_ENDINGS, "id|item"),
     "response": (
         "(object)?response",
         "(?!corr|expected|target|true)(resp|choice|keypress|.*(keys|response|clickedname))",
     ),
-    "subject": ("(sub|subj|subject|participant|observer)(id|code|name|no|nr|num|number)?", "prolificpid|workerid|pid"),
+    "subject": ("(sub|subj|subject|participant|observer)s?(id|code|name|label|no|nr|num|number)?", _SUBJECT_IDS),
     "condition": ("cond|condition",),
 }
 """Patterns for the heading of the column that has each role, from the surest to the least sure."""
-NO_RESPONSE = MISSING | {"none", "[]"}
-_KINDS_OF_ROW = "trialtype|task|testpart|phase|part|screen"
-_PRACTICE = re.compile(r"practi[cs]e|training|warm.?up|feedback", re.IGNORECASE)
-_IMAGE = ""
-"""The name under which a table keeps each row's position in the run. No column of a file has it."""
+_OF_SUBJECTS = re.compile("participant|subject(?!ive)")
+_NUMBER = re.compile(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)(e[-+]\d\d?)?", re.IGNORECASE)
 
 
-class Trial(NamedTuple):
-    """One trial on an image of the run, as its table spells it."""
-
-    subject: str
-    image: int
-    condition: str
-    response: str
-    source: Path
+def one_spelling(cell: str) -> str:
+    """Spell a number or a missing value in one way, since a spreadsheet turns 0.10 into .1 or 0,1. Text stays."""
+    if _NUMBER.fullmatch(cell):
+        return repr(float(cell.replace(",", ".")) + 0).removesuffix(".0")
+    return "" if cell.lower() in MISSING else cell
 
 
 class TrialTable:
-    """One file of trials, with the column that has each role.
+    """The trials of one file.
 
     Attributes:
-        columns: the cells of each column, by its name, for the rows that name some stimulus.
+        source: names the file for a message.
+        columns: the cells of each column, by its name, for the rows that are left.
         roles: the name of the column that has each role.
+        images: the position in the run of each row's image, once those are found.
     """
 
-    def __init__(self, path: Path, options: TrialOptions) -> None:
-        self.path, self._given = path, {heading(name): role for name, role in (options.roles or {}).items()}
-        self.columns = self._read()
-        for name in (name for name in options.roles or () if heading(name) not in map(heading, self.columns)):
-            raise InputError(f"--roles: {path} has no column {name!r}. {nearest(name, self.columns)}")
-        for name, value in (options.only or {}).items():
-            cells = self._named("--only", name)
-            self._keep([cell.casefold() in value.casefold().split(",") for cell in cells])
-            if not any(self.columns.values()):
-                raise InputError(f"--only: no {name} in {path} is {value!r}. {nearest(value, set(cells))}")
-        self.roles = {"stimulus": self._column_for("stimulus")}
-        self._keep([cell.lower() not in MISSING for cell in self.columns[self.roles["stimulus"]]])
-
-    def trials(self, matcher: Matcher, default_subject: str) -> tuple[list[Trial], int]:
-        """List the trials on the run's images, and count the rows that name other images."""
-        images = images_of(self.columns[self.roles["stimulus"]], self.path, matcher)
-        n_unknown, self.columns[_IMAGE] = images.count(-1), list(map(str, images))
-        self._keep([image >= 0 for image in images])
-        self.roles |= {role: name for role in list(_HEADINGS)[1:] if (name := self._column_for(role))}
-        self._drop_other_routines()
-        self._check_rows_are_trials()
-        images, empty = list(map(int, self.columns[_IMAGE])), [""] * len(self.columns[_IMAGE])
-        subjects, conditions, responses = (
-            self.columns[self.roles[role]] if role in self.roles else empty
-            for role in ("subject", "condition", "response")
+    def __init__(self, part: Part, options: TrialOptions) -> None:
+        self.source, self._given = str(part), {heading(name): role for name, role in (options.roles or {}).items()}
+        self.columns = columns_of(
+            part,
+            lambda name: bool(self._candidates("stimulus", [name])),
+            lambda name: any(self._candidates(role, [name]) for role in _HEADINGS),
         )
-        if "subject" in self.roles and not all(subjects):
-            raise InputError(f"{self.path}: some trials have an empty {self.roles['subject']!r}. Fill it in each row.")
-        if "subject" not in self.roles and len(images) >= 2 * len(set(images)):
-            notify(
-                f"{self.path} has no column of subjects, so its {len(images):,} trials on {len(set(images)):,} images "
-                "count as one subject's. If a column tells subjects apart, name it with --roles 'COLUMN=subject'."
-            )
-        rows = zip(subjects, images, conditions, responses, strict=True)
-        return [Trial(row[0] or default_subject, *row[1:], self.path) for row in rows], n_unknown
+        for name in options.roles or ():
+            self.named("--roles", name)
+        self.roles: dict[str, str] = {}
+        self.images: list[int] = []
+        # A single space is the space bar in a column of responses, and nothing anywhere else.
+        for name, cells in self.columns.items():
+            meant = "space" if self._candidates("response", [name]) else ""
+            self.columns[name] = [meant if cell == LONE_SPACE else cell for cell in cells]
 
-    def _read(self) -> dict[str, list[str]]:
-        """Read the file's columns. The header is the first row of several cells that has a heading for the images."""
-        rows = _rows_of_json(self.path) if self.path.suffix.lower() == ".json" else read_table(self.path)
-        wide = (row for row in rows[:50] if sum(map(bool, row.cells)) > 1)
-        header = next((row for row in wide if self._candidates("stimulus", row.cells)), None)
-        if header is None:
+    def __len__(self) -> int:
+        """Count the rows that are left."""
+        return len(next(iter(self.columns.values())))
+
+    def cells(self, role: str) -> list[str]:
+        """Give the cells of the column that has a role. They are empty if there is no such column."""
+        return self.columns[self.roles[role]] if role in self.roles else [""] * len(self)
+
+    def free_columns(self) -> dict[str, list[str]]:
+        """Give the columns that hold neither the images nor the responses, and that `--roles` has not named."""
+        taken = (self.roles.get("stimulus"), self.roles.get("response"))
+        return {
+            name: cells
+            for name, cells in self.columns.items()
+            if name not in taken and heading(name) not in self._given
+        }
+
+    def named(self, flag: str, name: str) -> list[str]:
+        """Look up a column that a flag names, in any letter case."""
+        if not (found := [cells for known, cells in self.columns.items() if heading(known) == heading(name)]):
+            raise InputError(f"{flag}: {self.source} has no column {name!r}. {nearest(name, self.columns)}")
+        return self.columns.get(name, found[0])
+
+    def keep(self, rows: Sequence[bool]) -> None:
+        """Keep only the rows that are marked."""
+        if not all(rows):
+            kept = np.flatnonzero(rows).tolist()
+            self.columns = {name: [cells[row] for row in kept] for name, cells in self.columns.items()}
+            self.images = [self.images[row] for row in kept] if self.images else []
+
+    def find_role(self, role: str) -> None:
+        """Find the one column that has a role. Only that of subjects and that of conditions may be absent."""
+        filled = [name for name, cells in self.columns.items() if any(cell.lower() not in MISSING for cell in cells)]
+        names = self._candidates(role, filled)
+        if role == "subject" and role not in self._given.values():
+            names = self._columns_of_subjects(names, filled)
+        names.sort(key=lambda name: -len(set(self.columns[name])))
+        groupings = {pd.factorize(np.array(self.columns[name], object))[0].tobytes() for name in names}
+        if len(names) > 1 and (role in ("stimulus", "response") or len(groupings) > 1):
+            raise self._which_one(names, role)
+        if not names and role in ("stimulus", "response"):
             raise InputError(
-                f"--trials: no column of {self.path} is known to name the images. Its first row is: "
-                f"{some(rows[0].cells, 12)}.\nName the column with --roles 'COLUMN=stimulus'."
+                f"--trials: no column of {self.source} is known to have the {role} of its trials. Those that are "
+                f"filled are {some(filled, 20) or 'none'}.\nName the right one with --roles 'COLUMN={role}'."
             )
-        # Files that were pasted together repeat their header.
-        body = [row for row in rows[rows.index(header) + 1 :] if row.cells != header.cells]
-        if not body:
-            raise InputError(f"--trials: {self.path} has no trials under its header.")
-        if long := next((row for row in body if any(row.cells[len(header.cells) :])), None):
+        self.roles |= {role: names[0]} if names else {}
+
+    def _columns_of_subjects(self, names: list[str], filled: Sequence[str]) -> list[str]:
+        """Add to the likeliest columns of subjects any id that splits their subjects.
+
+        Pass over none that may be one.
+        """
+        free = [name for name in filled if name in self.free_columns()]
+        ids = [name for name in free if re.fullmatch(_SUBJECT_IDS, heading(name))]
+        if not names and (hints := [name for name in free if _OF_SUBJECTS.search(heading(name))]):
+            hints.sort(key=lambda name: -len(set(self.columns[name])))
             raise InputError(
-                f"{self.path}, line {long.line}: more cells than the header has. Quote a cell that holds the separator."
+                f"--trials: in {self.source}, {some(hints)} may tell the subjects apart.\nIf so, name the column, as "
+                f"in --roles '{hints[0]}=subject'. If each file is one subject, pass --roles '{hints[0]}=other'."
             )
-        columns: dict[str, list[str]] = {}
-        for position, name in enumerate(map(as_name, header.cells)):
-            if name:
-                cells = [as_name("".join(row.cells[position : position + 1])) for row in body]
-                if columns.setdefault(name, cells) != cells and any(self._candidates(r, [name]) for r in _HEADINGS):
-                    raise InputError(f"{self.path} has two columns called {name!r}. Rename one.")
-        return columns
+        if len(names) > 1 and names == ids and all(len(set(self.columns[name])) == 1 for name in names):
+            raise self._which_one(names, "subject")  # one of them may be the same in everyone's file
+        subjects = self.columns[names[0]] if names else []
+        splitting = [
+            name for name in ids if len(set(zip(subjects, self.columns[name], strict=True))) > len(set(subjects))
+        ]
+        return list(dict.fromkeys([*names, *splitting]))
+
+    def _which_one(self, names: Sequence[str], role: str) -> InputError:
+        """Make the refusal for several columns that could have one role."""
+        return InputError(
+            f"--trials: the columns {some(names)} of {self.source} could each be the {role}.\n"
+            f"Name the right one, as in --roles '{names[0]}={role}'."
+        )
 
     def _candidates(self, role: str, names: Sequence[str]) -> list[str]:
         """List the columns that `--roles` gives this role, or else those whose headings suggest it most surely."""
@@ -118,71 +141,3 @@ class TrialTable:
         free = [name for name in names if heading(name) not in self._given]
         fitting = ([name for name in free if re.fullmatch(pattern, heading(name))] for pattern in _HEADINGS[role])
         return next(filter(None, fitting), [])
-
-    def _column_for(self, role: str) -> str:
-        """Find the one column that has a role. Only that of subjects and that of conditions may be absent."""
-        filled = [name for name, cells in self.columns.items() if any(cell.lower() not in MISSING for cell in cells)]
-        names = self._candidates(role, filled)
-        groupings = {tuple(np.unique(self.columns[name], return_inverse=True)[1]) for name in names}
-        if len(names) > 1 and (role in ("stimulus", "response") or len(groupings) > 1):
-            raise InputError(
-                f"--trials: the columns {some(names)} of {self.path} could each be the {role}.\n"
-                f"Name the right one, as in --roles '{names[0]}={role}'."
-            )
-        if not names and role in ("stimulus", "response"):
-            raise InputError(
-                f"--trials: no column of {self.path} is known to have the {role} of its trials. Those that are filled "
-                f"are {some(filter(None, filled), 20) or 'none'}.\nName the right one with --roles 'COLUMN={role}'."
-            )
-        return names[0] if names else ""
-
-    def _named(self, flag: str, name: str) -> list[str]:
-        """Look up a column that a flag names, in any letter case."""
-        if not (found := [cells for known, cells in self.columns.items() if heading(known) == heading(name)]):
-            raise InputError(f"{flag}: {self.path} has no column {name!r}. {nearest(name, self.columns)}")
-        return found[0]
-
-    def _keep(self, rows: Sequence[bool]) -> None:
-        """Keep only the rows that are marked."""
-        self.columns = {
-            name: [cell for cell, is_kept in zip(cells, rows, strict=True) if is_kept]
-            for name, cells in self.columns.items()
-        }
-
-    def _drop_other_routines(self) -> None:
-        """Leave out the rows that PsychoPy wrote for another routine, such as practice, with a response of its own."""
-        responses = self.columns[self.roles["response"]]
-        others = [cells for name, cells in self.columns.items() if name.endswith(".keys")]
-        is_kept = [bool(cell) or not any(cells[row] for cells in others) for row, cell in enumerate(responses)]
-        if not all(is_kept):
-            notify(f"{self.path}: left out {counted(is_kept.count(False), 'row')} with a response in another column.")
-            self._keep(is_kept)
-
-    def _check_rows_are_trials(self) -> None:
-        """Refuse a table in which a column marks some rows as practice, or as screens that take no response."""
-        answered = [cell.lower() not in NO_RESPONSE for cell in self.columns[self.roles["response"]]]
-        for name, cells in self.columns.items():
-            if heading(name) in self._given or name in (self.roles["stimulus"], self.roles["response"]):
-                continue
-            values = set(cells)
-            doubtful = {value for value in values if _PRACTICE.search(value)} if len(values) <= 20 else set()
-            if _PRACTICE.match(heading(name).removeprefix("is")):
-                doubtful |= {value for value in values if value.lower() in ("true", "yes", "1") and len(values) == 2}
-            if re.fullmatch(_KINDS_OF_ROW, heading(name)):
-                doubtful |= values - {cell for cell, has in zip(cells, answered, strict=True) if has}
-            if doubtful and (others := sorted(values - doubtful)):
-                raise InputError(
-                    f"--trials: in {self.path}, the rows whose {name} is {some(map(repr, sorted(doubtful)))} show an "
-                    f"image, and may be no trials.\nTo leave them out, pass --only '{name}={','.join(others)}'. "
-                    f"To count them, pass --roles '{name}=other'."
-                )
-
-
-def _rows_of_json(path: Path) -> list[Row]:
-    """Read jsPsych's JSON, which is a list with an object for each trial, as a table."""
-    text = read_text(path)
-    with as_input_error(f"--trials: {path} is no list of trials in JSON", "Save it as CSV."):
-        records: list[Mapping[str, object]] = json.loads(text)
-        names = list(dict.fromkeys(name for record in records for name in record.keys()))  # noqa: SIM118
-        cells = (["" if record.get(name) is None else str(record[name]) for name in names] for record in records)
-        return [Row(line, row) for line, row in enumerate([names, *cells])]

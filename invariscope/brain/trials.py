@@ -1,6 +1,9 @@
-"""Joins the files of `--trials` into everyone's trials, with their subjects, conditions and responses as numbers."""
+"""Joins the files of `--trials` into everyone's trials, with their subjects, conditions and responses as numbers.
 
-import re
+No notice here names a subject or a file, since notices are shown on the page and either may identify a person.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,18 +11,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from invariscope.brain.trial_table import NO_RESPONSE, Trial, TrialTable
+from invariscope.brain import trial_checks
+from invariscope.brain.trial_files import Part, parts_of
+from invariscope.brain.trial_images import ImageFinder
+from invariscope.brain.trial_responses import Responses, subject_key
+from invariscope.brain.trial_table import TrialTable, one_spelling
 from invariscope.config.analyses import TrialOptions
 from invariscope.errors import InputError, counted, nearest, notify, some
-from invariscope.io.names import not_among, positions_among, with_one_case
+from invariscope.io.names import positions_among, with_one_case
 from invariscope.io.order import natural_order
-from invariscope.io.tables import heading
+from invariscope.io.tables import MISSING, heading
 from invariscope.stats.agreement import Trials
 from invariscope.study.labellings import Labellings
 from invariscope.study.matching import Matcher
 
 _MOST_SUBJECTS = 5000
-_MANY_MISSES = 0.1
 
 
 class People(NamedTuple):
@@ -31,28 +37,135 @@ class People(NamedTuple):
     facts: list[tuple[str, str]]
 
 
-def read_trials(options: TrialOptions, matcher: Matcher, classes: Sequence[str], scored: Sequence[bool]) -> People:
-    """Read the tables of `--trials`, and keep the trials on the images that are scored.
+class _Trial(NamedTuple):
+    """One trial on an image of the run. Its response is a position among the classes, or −1 for none."""
+
+    subject: str
+    image: int
+    condition: str
+    response: int
+
+
+def read_trials(options: TrialOptions, matcher: Matcher, classes: Sequence[str], right: Sequence[int]) -> People:
+    """Read the tables of `--trials`, and keep people's trials on the images that are scored.
 
     Args:
         options: names the files, and says how to read them.
         matcher: finds each trial's image in the run.
         classes: what a response may be. A trial's response is its position here, or −1 if there was none.
-        scored: whether each image of the run is scored.
+        right: the position of the right class for each image of the run, or −1 for an image that is not scored.
     """
-    paths = [Path(name) for name in options.trials or ()]
-    tables = [TrialTable(path, options) for path in paths]
-    found, n_unknown = list[Trial](), 0
-    for table, name in zip(tables, _subject_names(paths), strict=True):
-        own, unknown = table.trials(matcher, name)
-        found, n_unknown = [*found, *own], n_unknown + unknown
+    parts = [part for name in options.trials or () for part in parts_of(Path(name))]
+    tables = [TrialTable(part, options) for part in parts]
+    trial_checks.check_no_copies(tables)
+    _keep_only(tables, options)
+    named = {table: name for table, name in zip(tables, _subject_names(parts), strict=True) if len(table)}
+    tables = list(named)
+    _keep_rows_with_images(tables, matcher)
+    subjects_of = _without_networks({table: _subjects_of(table, name) for table, name in named.items()})
+    tables = [table for table in tables if len(table)]
+    responses, found = Responses(options, tables, classes), list[_Trial]()
+    responses.check_subjects({subject for subjects in subjects_of.values() for subject in subjects})
+    for table in tables:
+        trial_checks.check_no_practice(table)
+        codes = responses.of_table(table, subjects_of[table], right)
+        rows = zip(subjects_of[table], table.images, table.cells("condition"), codes, strict=True)
+        found += [_Trial(*row) for row in rows if right[row[1]] >= 0 and (row[3] >= 0 or options.misses != "drop")]
+    responses.notify_of_misses()
+    if not found:
+        raise InputError("--trials: no trial is of an image that is scored. Check --by and --test.")
+    return _joined(found, tables, matcher)
+
+
+def _keep_only(tables: Sequence[TrialTable], options: TrialOptions) -> None:
+    """Keep the rows that `--only` names. Refuse a value that no file has, which may be a slip of typing."""
+    columns = {name: {table: table.named("--only", name) for table in tables} for name in options.only or ()}
+    is_kept = {table: np.full(len(table), True) for table in tables}
+    for name, text in (options.only or {}).items():
+        spellings = {cell: one_spelling(cell).casefold() for cells in columns[name].values() for cell in set(cells)}
+        values = [text] if text in spellings and "," in text else text.split(",")
+        wanted = {one_spelling(value.strip()).casefold(): value for value in values}
+        if lacking := [value for spelling, value in wanted.items() if spelling not in spellings.values()]:
+            raise InputError(f"--only: no {name} of the trials is {lacking[0]!r}. {nearest(lacking[0], spellings)}")
+        for table, cells in columns[name].items():
+            is_kept[table] &= [spellings[cell] in wanted for cell in cells]
+    for table in tables:
+        table.keep(is_kept[table].tolist())
+    if not any(map(len, tables)):
+        raise InputError("--only: no row has all of these values together.")
+
+
+def _keep_rows_with_images(tables: Sequence[TrialTable], matcher: Matcher) -> None:
+    """Keep the rows that show an image of the run, and find the columns' roles in them."""
+    finder, n_unknown, n_elsewhere = ImageFinder(matcher), 0, 0
+    for table in tables:
+        table.find_role("stimulus")
+        table.keep([cell.lower() not in MISSING for cell in table.cells("stimulus")])
+        table.images = finder.positions(table.cells("stimulus"), table.source)
+        n_unknown += table.images.count(-1)
+        table.keep([image >= 0 for image in table.images])
+        for role in ("response", "subject", "condition"):
+            table.find_role(role)
+        # PsychoPy writes rows for other routines too, such as practice, which have a column of keys of their own.
+        others = [cells for name, cells in table.columns.items() if name.endswith(".keys")]
+        is_kept = [
+            bool(cell) or not any(cells[n] for cells in others) for n, cell in enumerate(table.cells("response"))
+        ]
+        n_elsewhere += is_kept.count(False)
+        table.keep(is_kept)
     if n_unknown:
         notify(f"--trials: left out {counted(n_unknown, 'row')} whose image the run lacks.")
-    if not (found := [trial for trial in _without_networks(found) if scored[trial.image]]):
-        raise InputError("--trials: no trial is of an image that is scored. Check --by and --test.")
-    names = with_one_case(
-        [trial.subject for trial in found], matcher.options.label_case, "--trials: the subjects' column"
-    )
+    if n_elsewhere:
+        notify(f"--trials: left out {counted(n_elsewhere, 'row')} with a response in another column.")
+
+
+def _subject_names(parts: Sequence[Part]) -> Iterator[str]:
+    """Name the subject of each file that names none: by the file's stem, or by its path if another has that stem."""
+    stems = Counter(path.stem for path in {part.path for part in parts})
+    for path, line, _ in parts:
+        name = path.stem if stems[path.stem] == 1 else path.as_posix()
+        yield name if line is None else f"{name} line {line}"
+
+
+def _subjects_of(table: TrialTable, name_of_file: str) -> list[str]:
+    """Give the subject of each row of a table."""
+    if "subject" in table.roles:
+        if not all(table.cells("subject")):
+            raise InputError(
+                f"{table.source}: some trials have an empty {table.roles['subject']!r}. Fill it in each row."
+            )
+        return table.cells("subject")
+    if len(table) >= 2 * len(set(table.images)):
+        notify(
+            "--trials: a file that shows its images several times has no column of subjects, so its trials count as "
+            "one subject's. If a column tells subjects apart, name it with --roles 'COLUMN=subject'."
+        )
+    return [name_of_file] * len(table)
+
+
+def _without_networks(subjects_of: dict[TrialTable, list[str]]) -> dict[TrialTable, list[str]]:
+    """Leave networks' decisions out of the tables, and give the subject of each row that is left.
+
+    If every subject seems to be a network, they may be people who saw the networks' image files, and all are kept.
+    """
+    networks = {table: trial_checks.networks_among(table, subjects) for table, subjects in subjects_of.items()}
+    if all(networks[table] == set(subjects) for table, subjects in subjects_of.items()):
+        notify("--trials: every subject's trials are marked as a network's are. They are all counted as people.")
+        return subjects_of
+    if names := sorted({name for each in networks.values() for name in each}):
+        notify(f"--trials: left out the decisions of networks, which are no people's: {some(names)}.")
+    for table, subjects in subjects_of.items():
+        table.keep([subject not in networks[table] for subject in subjects])
+    return {
+        table: [each for each in subjects if each not in networks[table]] for table, subjects in subjects_of.items()
+    }
+
+
+def _joined(found: Sequence[_Trial], tables: Sequence[TrialTable], matcher: Matcher) -> People:
+    """Number the subjects and the conditions of all trials, and say how they were read."""
+    spellings: dict[str, str] = {}
+    names = [spellings.setdefault(subject_key(trial.subject), trial.subject) for trial in found]
+    names = with_one_case(names, matcher.options.label_case, "--trials: the subjects' column")
     subjects = natural_order(set(names))
     if len(subjects) > _MOST_SUBJECTS:
         raise InputError(f"--trials: {len(subjects):,} subjects pass the limit of {_MOST_SUBJECTS:,}.")
@@ -62,77 +175,25 @@ def read_trials(options: TrialOptions, matcher: Matcher, classes: Sequence[str],
         np.array(positions_among(names, subjects)),
         np.array([trial.image for trial in found]),
         pd.Index(condition_names).get_indexer(pd.Index(conditions)),
-        np.array(_responses(found, tables, options, classes)),
+        np.array([trial.response for trial in found]),
     )
-    n_misses = int((trials.response < 0).sum())
-    if n_misses > _MANY_MISSES * len(found):
-        notify(
-            f"--trials: {n_misses:,} of {len(found):,} trials have no response, and count as wrong. If those rows are "
-            "no trials, name the real ones with --only 'COLUMN=VALUE'."
-        )
     summary = f"{len(found):,} of {counted(len(subjects), 'subject')}, in {counted(len(set(conditions)), 'condition')}"
     columns = ", ".join(dict.fromkeys(f"{role}: {name}" for table in tables for role, name in table.roles.items()))
+    n_misses = int((trials.response < 0).sum())
     facts = [("Trials", f"{summary}; {n_misses:,} without a response"), ("Columns of the trials", columns)]
     return People(trials, subjects, condition_names, facts)
 
 
-def _subject_names(paths: Sequence[Path]) -> Iterator[str]:
-    """Name the subject of each file that names none: by the file's stem, or by its path if another has that stem."""
-    stems = [path.stem for path in paths]
-    return (path.stem if stems.count(path.stem) == 1 else path.as_posix() for path in paths)
-
-
-def _without_networks(trials: list[Trial]) -> list[Trial]:
-    """Leave out the networks' decisions, which model-vs-human keeps in the same folders as people's trials."""
-    names = {(trial.subject, trial.source) for trial in trials}
-    networks = {name for name, path in names if path.stem.endswith(f"_{name.replace('_', '-')}_session-1")}
-    networks = {name for name in networks if not name.startswith("subject")}
-    if not networks or len(networks) == len({name for name, _ in names}):
-        return trials
-    notify(f"--trials: left out the decisions of networks, which are no people's: {some(sorted(networks))}.")
-    return [trial for trial in trials if trial.subject not in networks]
-
-
-def _conditions(trials: Sequence[Trial], tables: Sequence[TrialTable], matcher: Matcher) -> list[str]:
+def _conditions(trials: Sequence[_Trial], tables: Sequence[TrialTable], matcher: Matcher) -> list[str]:
     """Give each trial's condition. Tables that have none take the stimuli's column `condition`, if there is one."""
+    spellings = {cell: one_spelling(cell) for cell in {trial.condition for trial in trials}}
     if lacking := [table for table in tables if "condition" not in table.roles]:
-        if len(lacking) < len(tables) and len({trial.condition for trial in trials} - {""}) > 1:
-            raise InputError(f"--trials: {lacking[0].path} has no column of conditions, and other files do. Add it.")
+        if len(lacking) < len(tables) and len(set(spellings.values()) - {""}) > 1:
+            raise InputError(f"--trials: {lacking[0].source} has no column of conditions, and other files do. Add it.")
         labellings = Labellings(matcher)
         if "condition" not in map(heading, labellings.columns):
             return [""] * len(trials)
         names, codes = labellings.get("--trials", "condition", is_quiet=True)
         return [[*names, ""][codes[trial.image]] for trial in trials]
-    conditions = [_as_number(trial.condition) for trial in trials]
+    conditions = [spellings[trial.condition] for trial in trials]
     return with_one_case(conditions, matcher.options.label_case, "--trials: the conditions' column")
-
-
-def _as_number(cell: str) -> str:
-    """Spell a number in one way, since a spreadsheet turns 0.10 into 0.1 or 0,1. Other text stays as it is."""
-    return repr(float(cell.replace(",", "."))).removesuffix(".0") if re.fullmatch(r"-?\d+([.,]\d+)?", cell) else cell
-
-
-def _responses(
-    trials: Sequence[Trial], tables: Sequence[TrialTable], options: TrialOptions, classes: Sequence[str]
-) -> list[int]:
-    """Give each response's position among the classes, or −1 for none. Refuse a response that is no class.
-
-    A class that only a table's own column `category` has gets a position past the others.
-    """
-    named = {cell for table in tables for name, cells in table.columns.items() if name == "category" for cell in cells}
-    known, keys = [*classes, *not_among(sorted(named - {""}), classes)], options.responses or {}
-    codes = {}
-    for response, source in {trial.response: trial.source for trial in trials}.items():
-        plain = re.sub(r"""^\[u?['"]?([^,]*?)['"]?\]$""", r"\1", response)  # PsychoPy's list of one key
-        plain = re.sub(r"^(\d+)\.0$", r"\1", plain)
-        (key,) = positions_among([plain], list(keys))
-        meant = plain if key < 0 else list(keys.values())[key]
-        (codes[response],) = positions_among([meant], known)
-        if codes[response] < 0 and meant.lower() not in NO_RESPONSE:
-            raise InputError(
-                f"--trials: the response {meant!r} in {source} is no class. {nearest(meant, known)}\n"
-                f"If it is a key or a button, say what each stands for, as in --responses '{plain}={known[0]}'."
-            )
-    if all(code < 0 for code in codes.values()):
-        raise InputError("--trials: no trial has a response. Name their column with --roles 'COLUMN=response'.")
-    return [codes[trial.response] for trial in trials]

@@ -95,5 +95,10 @@ class TrialOptions(Checked):
     roles: Pairs[Word[Literal["stimulus", "response", "subject", "condition", "other"]]] | None = option(
         None, "COLUMN=ROLE", "what a column of the trials holds: stimulus, response, subject, condition or other", "+"
     )
-    responses: Pairs[Name] | None = option(None, "KEY=CLASS", "the class that each key or button stands for", "+")
+    responses: Pairs[Name] | None = option(
+        None, "KEY=CLASS", "the class that each key or button stands for. SUBJECT:KEY is one subject's key", "+"
+    )
     only: Pairs[str] | None = option(None, "COLUMN=VALUE", "only the rows with these values are trials", "+")
+    misses: Word[Literal["wrong", "drop"]] | None = option(
+        None, "HOW", "rows without a response that is a class are real misses (wrong), or no trials (drop)"
+    )

@@ -31,6 +31,8 @@ ID_COLUMNS = (
     ("id", "(id|item|cond|condition)" + NAME_ENDINGS),
 )
 """Patterns for the heading of a column that names images, from the surest to the least sure."""
+LONE_SPACE = "\N{OPEN BOX}"
+"""Stands for a cell that holds one space and nothing else, where that means something."""
 _SEPARATORS = ",;\t|"
 _SAVETXT = re.compile(r"-?\d\.\d{6,}e[-+]\d\d")
 
@@ -76,18 +78,20 @@ def table_text(path: Path) -> str:
     return text
 
 
-def read_table(path: Path, sheet: str | None = None, numbers: bool = False) -> list[Row]:
+def read_table(path: Path, sheet: str | None = None, numbers: bool = False, keeps_spaces: bool = False) -> list[Row]:
     """Read a text table or a workbook's sheet as rows of trimmed cells, without its empty rows and columns.
 
-    The rows may differ in length. If the table holds `numbers`, spaces may separate its cells too.
+    The rows may differ in length. If the table holds `numbers`, spaces may separate its cells too. With
+    `keeps_spaces`, a cell of one space becomes LONE_SPACE, unless the file pads its cells.
     """
     if path.suffix.lower() == ".xlsx":
         with as_input_error(f"Cannot read the workbook {path}", "Check the path, or save it again as .xlsx or CSV."):
-            rows = _sheet(path, sheet)
+            rows = _sheet(path, sheet, keeps_spaces)
     else:
         text = table_text(path)
         with as_input_error(f"Cannot read the table {path}", "Check its quotation marks, or save it again as CSV."):
-            rows = list(_rows(text, _separator(text, f"{_SEPARATORS} " if numbers else _SEPARATORS)))
+            separator = _separator(text, f"{_SEPARATORS} " if numbers else _SEPARATORS)
+            rows = list(_rows(_with_lone_spaces(text, separator) if keeps_spaces else text, separator))
     if not rows:
         raise InputError(f"{path} is empty.")
     filled = {i for row in rows for i, cell in enumerate(row.cells) if cell}
@@ -193,7 +197,7 @@ def _check_bytes(path: Path, size: int, limit: int) -> None:
         raise InputError(f"{path} passes the limit of {limit / 1e6:g} MB for such a file.")
 
 
-def _sheet(path: Path, name: str | None) -> list[Row]:
+def _sheet(path: Path, name: str | None, keeps_spaces: bool) -> list[Row]:
     """Read the rows of a workbook's named sheet, or else of its only sheet that is not empty."""
     import openpyxl
 
@@ -206,6 +210,10 @@ def _sheet(path: Path, name: str | None) -> list[Row]:
         for line, values in enumerate(sheet.values, 1):
             cells = ["" if value is None else as_name(value) for value in values]
             if any(cells):
+                cells = [
+                    LONE_SPACE if keeps_spaces and value == " " else cell
+                    for value, cell in zip(values, cells, strict=True)
+                ]
                 yield Row(line, cells)
 
     with (
@@ -221,6 +229,14 @@ def _sheet(path: Path, name: str | None) -> list[Row]:
                 "For --stimuli or --brain, pick one with --key. Otherwise save it in a file of its own."
             )
         return list(rows_of(sheets[name or next(iter(sheets))])) if sheets else []
+
+
+def _with_lone_spaces(text: str, separator: str) -> str:
+    """Mark each cell that is one space. In a file that pads its cells, only a quoted space is one."""
+    edge = re.escape(separator)
+    is_padded = separator == " " or re.search(rf"{edge} +[^\s{edge}]", re.sub(r'"[^"]*"', "x", text[:100_000]))
+    cell = '" "' if is_padded else '" "| '
+    return re.sub(rf"(?<={edge})(?:{cell})(?={edge}|\r?$)|^(?:{cell})(?={edge})", LONE_SPACE, text, flags=re.MULTILINE)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

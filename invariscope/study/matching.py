@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Matcher:
     runs: Sequence[SavedRun]
     options: AnalysisOptions
     level: str = "image"
+    _indexes: dict[object, dict[str, set[int]]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def run(self) -> SavedRun:
@@ -47,7 +49,7 @@ class Matcher:
         """
         # Numbers can be both an array's ids and its categories. They are categories if there is one for each.
         as_categories |= self.level == "category"
-        as_categories &= set(map(_loosely, names)) <= set(map(_loosely, self.run.categories))
+        as_categories = as_categories and set(map(_loosely, names)) <= set(map(_loosely, self.run.categories))
         numbered = None if as_categories else self._by_number(names, source)
         attempts = [numbered] if numbered else self._attempts(names, source, as_categories)
         best = MatchedRows("image", np.full(len(names), -1))
@@ -59,7 +61,7 @@ class Matcher:
         if (can_skip := len(set(best.positions) - {-1}) > 2) and self.options.skip_unknown:
             return best
         advice = "\nTo leave out such rows, as of blank trials, pass --skip-unknown." if can_skip else ""
-        if self.options.count_from is None and not numbered and unknown[0].isdecimal() and not self._numbers():
+        if self.options.count_from is None and not numbered and unknown[0].isdecimal() and not self._numbers:
             advice += "\nIf these are places in stimuli.csv, pass --count-from 0 or --count-from 1."
         raise InputError(
             f"{source}: the run has no stimulus or category {some(map(repr, unknown))}. "
@@ -84,16 +86,12 @@ class Matcher:
 
         A name that could mean several images is refused.
         """
-        run, paths = self.run, [PurePosixPath(name) for name in self.run.ids]
-        without_suffix = [name.removesuffix(path.suffix) for name, path in zip(run.ids, paths, strict=True)]
-        by_image = (run.ids, without_suffix, [path.name for path in paths], [path.stem for path in paths])
-        sorts = [*(("image", labels) for labels in by_image if not as_categories), ("category", run.categories)]
+        run = self.run
         for fold in (_spelled, _loosely):
-            for unit, labels in sorts:
-                places = defaultdict(set)
-                for position, label in enumerate(labels):
-                    for spelling in (label, cell(label)):
-                        places[fold(spelling)].add(position)
+            for number, (unit, labels) in enumerate(self._sorts):
+                if as_categories and unit == "image":
+                    continue
+                places = self._places(fold, number)
                 found = [places.get(fold(name), {-1}) for name in names]
                 vague = next((n for n, fitting in enumerate(found) if len(fitting) > 1), None)
                 if vague is not None and ({-1} not in found or self.options.skip_unknown):
@@ -103,12 +101,29 @@ class Matcher:
                     )
                 yield MatchedRows(unit, np.array([min(fitting) for fitting in found]))
 
+    @cached_property
+    def _sorts(self) -> list[tuple[str, Sequence[str]]]:
+        """Each sort of name that a row may have: what it names, and that name for each image or category."""
+        run, paths = self.run, [PurePosixPath(name) for name in self.run.ids]
+        without_suffix = [name.removesuffix(path.suffix) for name, path in zip(run.ids, paths, strict=True)]
+        by_image = (run.ids, without_suffix, [path.name for path in paths], [path.stem for path in paths])
+        return [*(("image", labels) for labels in by_image), ("category", run.categories)]
+
+    def _places(self, fold: Callable[[str], str], sort: int) -> dict[str, set[int]]:
+        """Index one sort of names by their folded spellings. Each index is made once, however many files are read."""
+        if (fold, sort) not in self._indexes:
+            places = self._indexes[fold, sort] = defaultdict(set)
+            for position, label in enumerate(self._sorts[sort][1]):
+                for spelling in (label, cell(label)):
+                    places[fold(spelling)].add(position)
+        return self._indexes[fold, sort]
+
     def _by_number(self, names: Sequence[str], source: object) -> MatchedRows | None:
         """Match whole numbers that may count from 0 or, as in MATLAB and R, from 1. None for any other names."""
         numbers = [int(name) if re.fullmatch(r"0|[1-9]\d*", name) else None for name in map(_loosely, names)]
         given, by_number, start = (
             {number for number in numbers if number is not None},
-            self._numbers(),
+            self._numbers,
             self.options.count_from,
         )
         if 2 * len(given) <= len(set(names)) or (start is None and not by_number):
@@ -128,8 +143,9 @@ class Matcher:
         places = by_number or dict(enumerate(range(len(self.run.ids))))
         return MatchedRows("image", np.array([-1 if n is None else places.get(n - start, -1) for n in numbers]))
 
+    @cached_property
     def _numbers(self) -> dict[int, int]:
-        """Give each image's place by its own number, if the ids count from 0 as an array's do.
+        """Each image's place by its own number, if the ids count from 0 as an array's do.
 
         Otherwise it is empty.
         """

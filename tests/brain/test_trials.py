@@ -1,6 +1,8 @@
 """Tables of trials as people and programs save them give the clean table's result, or a message with the cause."""
 
 import json
+import re
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -10,14 +12,15 @@ from helpers import save_images
 import invariscope
 from invariscope import InputError, Notice
 from invariscope.analysis.behaviour.task import BehaviourOptions
+from invariscope.brain import trial_images
 from invariscope.brain.trials import read_trials
 from invariscope.config.fields import check
 from invariscope.study.matching import Matcher
 
 CLASSES = ["cat", "dog"]
-IDS = [f"{name}/{name}{n}.png" for name in CLASSES for n in (1, 2, 10)]
-CLEAN = pd.DataFrame({"subject": "s1", "image": IDS, "response": ["cat", "dog", "", "dog", "dog", "cat"]})
-RESPONSES = [0, 1, -1, 1, 1, 0]
+IDS = [f"{name}/{name}{n}.png" for name in CLASSES for n in (1, 2, 3, 4, 5, 10)]
+CLEAN = pd.DataFrame({"subject": "s1", "image": IDS, "response": ["cat", "dog", "", *["cat"] * 3, *["dog"] * 5, "cat"]})
+RESPONSES = [0, 1, -1, 0, 0, 0, 1, 1, 1, 1, 1, 0]
 NAMES = CLEAN["image"].str.split("/").str[1]
 
 
@@ -42,13 +45,13 @@ def read(pets, tmp_path):
         for path, table in zip(paths, tables, strict=True):
             path.write_text(table if isinstance(table, str) else table.to_csv(index=False), "utf-8-sig")
         checked = check(BehaviourOptions, {"trials": paths} | options)
-        return read_trials(checked, Matcher([run], checked), CLASSES, [True] * len(run.ids))
+        return read_trials(checked, Matcher([run], checked), CLASSES, [int("dog/" in name) for name in run.ids])
 
     return call
 
 
 def is_clean(people):
-    return people.trials.image.tolist() == list(range(6)) and people.trials.response.tolist() == RESPONSES
+    return people.trials.image.tolist() == list(range(12)) and people.trials.response.tolist() == RESPONSES
 
 
 def with_images(images):
@@ -61,13 +64,17 @@ def with_images(images):
         CLEAN,
         "Trials of May\n\n" + CLEAN.rename(columns=str.upper).to_csv(index=False, sep=";") + ";;\n",
         CLEAN.iloc[:3].to_csv(index=False) + CLEAN.iloc[3:].to_csv(index=False),
-        CLEAN.assign(response=["Cat ", "DOG", "NA", "dog", "['dog']", "cat"]),
+        CLEAN.assign(response=["Cat ", "DOG", "NA", *["cat"] * 3, *["dog"] * 4, "['dog']", "cat"]),
         CLEAN.assign(response=CLEAN["response"].replace("", "None")),
         CLEAN.drop(columns="subject").assign(participant="", correct_response="cat"),
         with_images(NAMES),
         with_images(NAMES.str.replace(".png", ".JPG")),
         with_images("C:\\lab\\stimuli\\" + CLEAN["image"].str.replace("/", "\\")),
         with_images("https://lab.example/img/" + NAMES),
+        with_images("https://lab.example/img/" + NAMES + "?v=2&to=a/b.png#top"),
+        with_images("img/" + NAMES + "?v=2"),
+        CLEAN.assign(response=CLEAN["response"].replace("", "NA")).to_csv(index=False, sep=" "),
+        CLEAN.assign(rt=1).to_csv(index=False).replace(",", ", "),
         with_images("<img src='img/" + NAMES + "' width=200>"),
         with_images([f"000{n}_sif_s01_0_{name[:3]}_00_{name}" for n, name in enumerate(NAMES)]),
     ],
@@ -81,9 +88,9 @@ def test_psychopy_with_instructions_practice_and_keys(read):
     main = pd.DataFrame({"imageFile": "stimuli/" + NAMES, "corrAns": "left", "key_resp.keys": keys, "key_resp.rt": 0.5})
     practice = pd.DataFrame({"imageFile": ["stimuli/cat1.png"], "practice_resp.keys": "right"})
     table = pd.concat([pd.DataFrame({"welcome.keys": ["space"]}), practice, main]).assign(participant="007")
-    with pytest.raises(InputError, match=r"practice_resp.keys, key_resp.keys.*could each be the response"):
+    with pytest.raises(InputError, match=r"key_resp.keys, practice_resp.keys.*could each be the response"):
         read(table)
-    with pytest.raises(InputError, match=r"'left'.*is no class(.|\n)*--responses 'left=cat'"):
+    with pytest.raises(InputError, match=r"'right'.*is no class(.|\n)*--responses 'right=cat'"):
         read(table, roles="key_resp.keys=response")
     with pytest.warns(Notice, match="left out 1 row with a response in another column"):
         people = read(table, roles="key_resp.keys=response", responses=["left=cat", "right=dog"])
@@ -117,14 +124,29 @@ def test_distortion_sets_match_by_the_condition_and_the_ending(read, tmp_path):
         run = run_of(ids, tmp_path / ids[0][:3])
         people = read(table, run=run)
         assert [run.ids[row] for row in people.trials.image] == ids[::-1] and len(people.conditions) == 2
-    files = ["contrast_subject-01_session_1.csv", "contrast_resnet50_session-1.csv"]
-    with pytest.warns(Notice, match="decisions of networks.*resnet50"):
-        assert read(table, table.assign(subj="resnet50"), run=run, names=files).subjects == ["subject-01"]
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_networks_are_known_by_their_trials_and_never_by_their_files_names(read, is_marked):
+    def table(subject, mark, rt):
+        names = [f"{n:04}_sif_{mark}_0_{name[:3]}_00_{name}" for n, name in enumerate(NAMES)] if mark else NAMES
+        return pd.DataFrame({"subj": subject, "rt": rt, "object_response": CLEAN["response"], "imagename": names})
+
+    tables = (
+        table("P1", "s01", 0.8),
+        table("P2", "s02", 0.9),
+        table("alexnet", *(("dnn", 1) if is_marked else ("", "NaN"))),
+    )
+    with pytest.warns(Notice, match="decisions of networks.*: alexnet"):
+        people = read(*tables, names=["a_P1_session-1.csv", "a_P2_session-2.csv", "a_alexnet_session_1.csv"])
+    assert people.subjects == ["P1", "P2"]
 
 
 def test_subjects_come_from_a_column_or_else_from_the_files(read):
-    assert read(CLEAN, CLEAN.assign(subject="s2"), CLEAN).subjects == ["s1", "s2"]
-    assert read(*[CLEAN.drop(columns="subject")] * 2, names=["ann.csv", "bo.csv"]).subjects == ["ann", "bo"]
+    assert read(CLEAN, CLEAN.assign(subject="s2"), CLEAN[::-1]).subjects == ["s1", "s2"]
+    assert read(
+        CLEAN.drop(columns="subject"), CLEAN.drop(columns="subject")[::-1], names=["ann.csv", "bo.csv"]
+    ).subjects == ["ann", "bo"]
     both = pd.concat([CLEAN, CLEAN.assign(subject="s2")]).rename(columns={"subject": "who"})
     with pytest.warns(Notice, match="count as one subject's"):
         read(both)
@@ -132,9 +154,13 @@ def test_subjects_come_from_a_column_or_else_from_the_files(read):
 
 
 def test_a_condition_is_one_however_a_spreadsheet_spells_its_number(read):
+    spellings = ("0.10", ""), ("0,1", "NA"), (".1", "NaN"), ("1E-01", "null")
     assert read(
-        CLEAN.assign(condition="0.10"), CLEAN.assign(condition="0,1"), CLEAN.assign(condition=1)
-    ).conditions == ["0.1", "1"]
+        *(CLEAN.assign(condition=[each, missing] * 6, rt=n) for n, (each, missing) in enumerate(spellings))
+    ).conditions == ["", "0.1"]
+    people = read(CLEAN.assign(subject="01"), CLEAN.assign(subject="1", rt=1), CLEAN.assign(subject="1e2"))
+    assert people.subjects == ["01", "1e2"]
+    assert len(read(CLEAN.assign(condition=["1", "3.0"] * 6), only="condition=3").trials.image) == 6
 
 
 def test_trials_of_other_images_are_left_out_with_a_notice(read):
@@ -147,15 +173,18 @@ def test_trials_of_other_images_are_left_out_with_a_notice(read):
     ("table", "message"),
     [
         (CLEAN.assign(response="dgo"), r"'dgo'.*is no class.*dog"),
+        (CLEAN.assign(response=[*["cat"] * 11, "dgo"]), r"1 of the 12 rows .* but 'dgo'"),
+        (CLEAN.to_csv(index=False, header=False, sep=" "), "has no header(.|\n)*add a header"),
+        (CLEAN.assign(**{"Participant ID": [1, 2] * 6}).rename(columns={"subject": "sub"}), "Participant ID, sub"),
         (CLEAN.assign(response="na"), "no column of .* is known to have the response"),
-        (with_images([f"bird{n}.png" for n in range(6)]), "do not match the run's"),
-        (with_images(["cat", "dog"] * 3), "names categories, and not images"),
+        (with_images([f"bird{n}.png" for n in range(12)]), "do not match the run's"),
+        (with_images(["cat", "dog"] * 6), "names categories, and not images"),
         (CLEAN.rename(columns={"image": "shown"}), "--roles 'COLUMN=stimulus'"),
         (CLEAN.assign(mask_image="x", picture="y.png"), "image, picture .* could each be the stimulus"),
-        (CLEAN.assign(subject=["s1", ""] * 3), "an empty 'subject'"),
-        (CLEAN.assign(subject=["s1", "S1"] * 3), "--label-case"),
-        (CLEAN.assign(block=["Practice", "main"] * 3), "--only 'block=main'"),
-        (CLEAN.assign(is_practice=[True, False] * 3), "--only 'is_practice=False'"),
+        (CLEAN.assign(subject=["s1", ""] * 6), "an empty 'subject'"),
+        (CLEAN.assign(subject=["s1", "S1"] * 6), "--label-case"),
+        (CLEAN.assign(block=["Practice", "main"] * 6), "--only 'block=main'"),
+        (CLEAN.assign(is_practice=[True, False] * 6), "--only 'is_practice=False'"),
         (pd.concat([with_images("sharp/" + NAMES), with_images("blurred/" + NAMES)]), "both 'sharp/cat1.png' and"),
         ("image,response\ncat/cat1.png,cat,dog", "line 2: more cells"),
         ("image,response", "has no trials"),
@@ -164,3 +193,122 @@ def test_trials_of_other_images_are_left_out_with_a_notice(read):
 def test_doubtful_tables_are_refused(read, table, message):
     with pytest.raises(InputError, match=message):
         read(table)
+
+
+def following(read, *tables, flag, **options):
+    """Read tables that are refused, by passing what the refusal offers for that flag."""
+    with pytest.raises(InputError) as refusal:
+        read(*tables, **options)
+    words = shlex.split(re.search(rf"--{flag} ((?:'[^']*' ?)+|\w+)", str(refusal.value))[1])
+    if flag == "misses":
+        return read(*tables, **options, misses=words[0])
+    return read(*tables, **options | {flag: [*options.get(flag, []), *words]})
+
+
+def with_screens(response, **marks):
+    """The clean trials, each after a row that shows its image and takes no response."""
+    screens = CLEAN.assign(response=response, **{name: values[0] for name, values in marks.items()})
+    trials = CLEAN.assign(**{name: values[1] for name, values in marks.items()})
+    return pd.concat([screens, trials]).sort_index(kind="stable")
+
+
+@pytest.mark.parametrize(
+    ("response", "marks"),
+    [
+        ("", {"sender": ("Mask", "Choice"), "duration": (200, range(12))}),
+        ("AUDIO STARTED", {"Zone Type": ("content_audio", "response_button_text")}),
+        ("null", {"was_mask": ("x", "")}),
+    ],
+)
+def test_the_column_that_sets_screens_apart_is_named_whatever_it_is_called(read, response, marks):
+    assert is_clean(following(read, with_screens(response, **marks), flag="only"))
+
+
+def test_many_rows_without_a_response_are_misses_or_no_trials_as_the_user_says(read):
+    table = with_screens("")
+    with pytest.raises(InputError, match=r"13 of the 24 rows.*\nIf they are real misses"):
+        read(table)
+    assert following(read, table, flag="misses").trials.response.tolist()[1::2] == RESPONSES
+    assert read(table, misses="drop").trials.response.tolist() == [each for each in RESPONSES if each >= 0]
+    with pytest.warns(Notice, match="12 rows with a response that is no class were left out: 'beep'"):
+        assert len(read(with_screens("beep"), misses="drop").trials.image) == 11
+
+
+def test_one_file_of_screens_is_not_hidden_by_many_clean_ones(read):
+    with pytest.raises(InputError, match=r"9\.csv have no response"):
+        read(*(CLEAN.assign(subject=n) for n in range(9)), with_screens(""))
+
+
+def test_one_of_psychopys_loops_must_be_chosen(read):
+    practice = CLEAN[:4].assign(response="dog", **{"warm.thisN": range(4)})
+    table = pd.concat([practice, CLEAN.assign(**{"trials.thisN": range(12)})]).assign(**{"session.thisN": 0})
+    with pytest.raises(InputError, match="loops: warm, trials"):
+        read(table)
+    assert is_clean(following(read, table, flag="only"))
+    assert len(following(read, table, flag="roles").trials.image) == 16
+
+
+def test_a_copy_of_a_file_is_refused_however_it_was_saved(read):
+    table = CLEAN.drop(columns="subject").assign(rt="0.50")
+    with pytest.raises(InputError, match=r"anna \(1\).csv has the same content as .*anna.csv"):
+        read(table, table.assign(rt=".5").to_csv(index=False, sep=";"), names=["anna.csv", "anna (1).csv"])
+
+
+def test_a_column_that_speaks_of_participants_is_used_or_named(read):
+    both = pd.concat([CLEAN.assign(subject=101), CLEAN.assign(subject=102)])
+    gorilla = both.rename(columns={"subject": "Participant Private ID"}).assign(**{"Participant Status": "complete"})
+    assert read(gorilla).subjects == ["101", "102"]
+    blinded = gorilla.assign(**{"Participant Public ID": "BLIND"})
+    assert following(read, blinded, flag="roles").subjects == ["101", "102"]
+    assert following(read, both.rename(columns={"subject": "this participant"}), flag="roles").subjects == [
+        "101",
+        "102",
+    ]
+
+
+def test_counterbalanced_keys_are_found_by_the_tables_own_scoring(read):
+    is_right = (CLEAN["response"] == CLEAN["image"].str[:3]).astype(int)
+    tables = [
+        CLEAN.drop(columns="response").assign(
+            subject=name, **{"key.keys": CLEAN["response"].map(keys), "key.corr": is_right, "rating.corr": 0}
+        )
+        for name, keys in (("01", {"cat": "f", "dog": "j"}), ("02", {"cat": "j", "dog": "f"}))
+    ]
+    how = {"responses": ["f=cat", "j=dog"]}
+    with pytest.raises(InputError, match=r"key.corr .* subjects: 02\."):
+        read(*tables, **how)
+    assert following(read, *tables, flag="responses", **how).trials.response.tolist() == RESPONSES * 2
+    with pytest.raises(InputError, match="no subject '3'"):
+        read(*tables, responses=["f=cat", "j=dog", "3:f=dog"])
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.csv", "quoted.csv"])
+def test_the_space_bar_is_a_key(read, name):
+    table = CLEAN.assign(response=CLEAN["response"].map({"cat": "f", "dog": " ", "": None}), note=" ")
+    text = (
+        table.to_json(orient="records") if name == "a.json" else table.to_csv(index=False, quoting=int(name != "a.csv"))
+    )
+    assert is_clean(read(text, names=[name], responses=["f=cat", "space=dog"]))
+    with pytest.raises(InputError, match="--responses 'space=cat'"):
+        read(text, names=[name], responses=["f=cat"])
+
+
+@pytest.mark.parametrize("name", ["jatos.txt", "jatos.json"])
+def test_each_line_of_json_lists_is_a_subject(read, name):
+    lines = [CLEAN.drop(columns="subject").assign(rt=n).to_json(orient="records") for n in range(2)]
+    people = read("\n\n".join(lines), names=[name])
+    assert people.subjects == ["jatos line 1", "jatos line 3"] and people.trials.response.tolist() == RESPONSES * 2
+
+
+def test_only_may_empty_a_file_and_refuses_a_value_that_no_file_has(read):
+    tables = [CLEAN.assign(subject=name) for name in ("ann", "bo", "cy")]
+    assert read(*tables, only="subject=ann,CY").subjects == ["ann", "cy"]
+    with pytest.raises(InputError, match=r"no subject of the trials is 'bob'\. Nearest: bo"):
+        read(*tables, only="subject=ann,bob")
+
+
+def test_the_runs_ids_are_indexed_once_for_all_files(read, monkeypatch):
+    calls, usual = [], trial_images._parts
+    monkeypatch.setattr(trial_images, "_parts", lambda name: calls.append(name) or usual(name))
+    read(*(CLEAN[3:7].assign(subject=n) for n in range(20)))
+    assert len(calls) == 12 + 20 * 4
