@@ -26,6 +26,8 @@ class Findings:
     """The rows of further tables, by name. The first row gives the order of the columns."""
     shown_tables: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """Further tables that only the page has, since the runs' own folders hold them."""
+    private: Mapping[str, str] = field(default_factory=dict)
+    """By table, a column that may identify people. Only the CSV file has it, and the page numbers the rows instead."""
     arrays: Mapping[str, Arrays] = field(default_factory=dict)
     """The datasets of each HDF5 file, by the file's name without its suffix."""
     files: Mapping[str, bytes | Path] = field(default_factory=dict)

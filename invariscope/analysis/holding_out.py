@@ -11,7 +11,7 @@ from invariscope.config.analyses import ReadoutOptions
 from invariscope.errors import InputError, counted, nearest, notify, series, some
 from invariscope.io.frames import Row
 from invariscope.io.tables import as_name
-from invariscope.stats.arrays import Integers
+from invariscope.stats.arrays import Integers, Mask
 from invariscope.stats.splits import Split, can_leave_out_sources, deal, deal_sources
 from invariscope.study.labellings import Labelling
 from invariscope.study.layers import Layers
@@ -32,6 +32,14 @@ class HoldOut(NamedTuple):
     def sentence(self) -> str:
         """The sentence for the answer."""
         return f"The scores are of held-out data: {self.what}."
+
+    def scoring_only(self, is_scored: Mask, seed: int, labels: Integers) -> "HoldOut":
+        """Let the images that are not marked only train. Both arrays have an entry for each of `images`."""
+        split, names = self.split, self.fold_names
+        split = Split.of(
+            np.where(is_scored, split.folds, -1), split.pictures, seed, labels, split.sources, split.crossed_folds
+        )
+        return self._replace(split=split, fold_names=names if (self.split.folds < 0).any() else [*names, "train"])
 
     def rows(self, layers: Layers) -> list[Row]:
         """List each image's fold, for folds.csv."""

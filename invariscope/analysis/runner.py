@@ -51,6 +51,7 @@ def run_analysis(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) 
             result = _Result(analysis.run(layers, options), layers, options)
             steps, saved = result.steps, result.saved_tables()
             entries = {key: value for step in steps for key, value in step.record.items()}
+            entries |= {"private": result.private} if result.private else {}
             result.methods.write(staging)
             page = _saved_page(result, folder, notices, staging)
             folder.save(
@@ -91,6 +92,7 @@ class _Result:
 
     def __init__(self, findings: Findings, layers: Layers, options: AnalysisOptions) -> None:
         self.steps, self._layers, self._options = findings.steps(), layers, options
+        self.private = {table: column for step in self.steps for table, column in step.private.items()}
         self._rows: dict[str, list[Row]] = defaultdict(list)
         self._score_rows: dict[int, slice] = {}  # where in its table the rows of each Scores lie, by its id
         self._groups = [self._by_table(step) for step in self.steps]
@@ -145,12 +147,16 @@ class _Result:
 
     def page(self, folder: AnalysisFolder, notices: Sequence[str]) -> Page:
         """Gather all that the figures and the page show."""
+        numbered = {
+            name: self._tables[name].assign(**{column: [str(n + 1) for n in range(len(self._tables[name]))]})
+            for name, column in self.private.items()
+        }
         return Page.of(
             folder.path.name,
             self._layers.models,
             self.answer,
             list(self._topics()),
-            self._tables,
+            self._tables | numbered,
             self.methods,
             notices,
             facts=[

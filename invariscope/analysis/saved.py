@@ -55,7 +55,8 @@ class Tables(dict[str, pd.DataFrame]):
         """Open the analysis whose JSON record this is. One of an earlier release has only its CSV files to read."""
         folder = record.parent.absolute()
         with as_input_error(f"Cannot read {record}", "Repeat the analysis's command."):
-            answer = json.loads(record.read_bytes()).get("answer", [])
+            content = json.loads(record.read_bytes())
+            answer = content.get("answer", [])
             if not (folder / FILE_NAME).exists():
                 texts = dict.fromkeys(_TEXT_COLUMNS.split(), str)
                 return cls(
@@ -63,6 +64,11 @@ class Tables(dict[str, pd.DataFrame]):
                 )
         page = load_page(folder)
         saved = {name: numeric(table) for name, table in page.tables.items() if (folder / f"{name}.csv").exists()}
+        for name, column in content.get("private", {}).items():  # the page has numbers in their place
+            if name in saved:
+                with as_input_error(f"Cannot read {folder / name}.csv", "Repeat the analysis's command."):
+                    cells = pd.read_csv(folder / f"{name}.csv", converters={column: str})[column]
+                    saved[name][column] = cells.str.replace(r"^'(?=[=+\-@])", "", regex=True)
         opened = cls(saved, folder, answer)
         vars(opened)["_page"] = page
         return opened

@@ -1,5 +1,6 @@
 """`behaviour`: its statistics against scikit-learn and the published values, its ranking, and its refusals."""
 
+import gzip
 import itertools
 from functools import partial
 
@@ -64,7 +65,12 @@ def study(tmp_path_factory):
 @pytest.fixture
 def behaviour(study, tmp_path):
     folders = (tmp_path / f"out{n}" for n in itertools.count())
-    return lambda **options: invariscope.behaviour(study[0], **{"out": next(folders), "no_figures": True} | options)
+
+    def call(**options):
+        usual = {"out": next(folders), "no_figures": True} | ({"misses": "wrong"} if "trials" in options else {})
+        return invariscope.behaviour(study[0], **usual | options)
+
+    return call
 
 
 def within_conditions(table, first, second):
@@ -273,3 +279,26 @@ def test_a_condition_without_errors_is_left_out_of_kappa(study, behaviour):
     close(rows.loc["easy", columns], [1, np.nan, 1, np.nan])
     people = alone.subjects["accuracy"].mean()
     close(rows.loc["hard", columns], [is_right.mean(), expected["score"].item(), people, expected["people"].item()])
+
+
+def test_the_networks_are_scored_on_the_images_that_people_saw(study, behaviour):
+    run, stimuli, trials = study
+    with pytest.warns(Notice, match=f"Nobody saw {N // 2} of the images"):
+        found = behaviour(trials=trials, conflict="other", only="condition=low")
+    faint = stimuli.index[stimuli["contrast"] == "low"]
+    own = found.behaviour.query("model == 'good' and features == 'decisions'").set_index("statistic")["score"]
+    assert own.to_dict() == pytest.approx(by_definition(decisions_of(run, "good")[faint], stimuli, trials))
+    assert list(found.folds.query("fold != 'train'")["id"]) == list(faint)
+    close(found.behaviour.query("statistic == 'accuracy'")["score"], found.conditions["accuracy"], 1e-12)
+
+
+def test_only_subjects_csv_names_the_subjects(study, behaviour, tmp_path):
+    (tmp_path / "trials").mkdir()
+    for name, own in study[2].groupby("subject"):
+        own.drop(columns="subject").to_csv(tmp_path / "trials" / f"=WORKER{name}.csv", index=False)
+    found = behaviour(trials=tmp_path / "trials", model="good", layers="0", no_figures=False)
+    contents = {file.name: file.read_bytes() for file in found.path.rglob("*") if file.is_file()}
+    contents["charts.json.gz"] = gzip.decompress(contents["charts.json.gz"])
+    assert [name for name, content in contents.items() if b"WORKERann" in content] == ["subjects.csv"]
+    for tables in (found, invariscope.load(found.path)):
+        assert list(tables.subjects["subject"]) == ["=WORKERann", "=WORKERbo", "=WORKERcy"]

@@ -49,7 +49,7 @@ def behaviour(layers: Layers, options: BehaviourOptions) -> Findings:
             "subjects": subject_rows(task),
             "conditions": condition_rows(task, {**decided, **predicted}, layers),
             "bias_by_class": by_class,
-            "folds": held.rows(layers) if has_read_outs else [],
+            "folds": task.held.rows(layers) if has_read_outs else [],
         },
         topics=lambda: [bias_topic(by_class, layers.models, options.by), *disagreements(task, decided, layers)],
         answer=answer_of(scores, layers.models, options.by, options.conflict, held.what),
@@ -59,6 +59,7 @@ def behaviour(layers: Layers, options: BehaviourOptions) -> Findings:
             *(["geirhos2019imagenet"] if options.conflict else []),
             *(holding_out.references_for(options) if has_read_outs else []),
         ],
+        private={"subjects": "subject"} if task.people else {},
         facts=task.people.facts if task.people else (),
     )
 
@@ -132,8 +133,9 @@ def _methods(task: Task, has_read_outs: bool) -> list[str]:
         sentences.append(
             "Error consistency was Cohen's κ between the right and wrong answers of a network and of each of "
             f"{counted(len(task.people.subjects), 'subject')} (Geirhos, Meding and Wichmann, 2020), within each of "
-            f"{counted(len(task.people.conditions), 'condition')}, and then averaged. No response was a wrong one. "
-            "A condition in which neither of two observers erred was left out of their κ."
+            f"{counted(len(task.people.conditions), 'condition')}, and then averaged. Rows without a response "
+            f"{'were left out' if options.misses == 'drop' else 'counted as wrong'}. Every statistic was of the "
+            "images that people saw. A condition in which neither of two observers erred was left out of their κ."
         )
     if options.conflict:
         sentences.append(

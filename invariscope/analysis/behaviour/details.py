@@ -50,7 +50,7 @@ def condition_rows(task: Task, decided: Mapping[Key, Integers], layers: Layers) 
             images = np.unique(trials.image)
             own = {
                 "depth": layers.depths[key.model, key.layer],
-                "condition": name or WHOLE,
+                "condition": name or (WHOLE if len(by_condition) == 1 else "(empty)"),
                 "n_images": len(images),
                 "accuracy": float(is_right[images].mean()),
                 "kappa": mean_of_defined(error_consistency(trials, were_right, is_right).values()),

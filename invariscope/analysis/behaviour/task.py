@@ -9,7 +9,7 @@ from invariscope.brain.trials import People, read_trials
 from invariscope.config.analyses import ReadoutOptions, TrialOptions
 from invariscope.config.fields import option
 from invariscope.config.values import Name
-from invariscope.errors import InputError, notify, some
+from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.names import not_among, positions_among
 from invariscope.stats import agreement
 from invariscope.stats.accuracy import Gain
@@ -46,7 +46,7 @@ class Task:
 
     @property
     def is_scored(self) -> Mask:
-        """Whether each image is scored, as all are unless `--test` names some."""
+        """Whether each image is scored, as all are unless `--test` names some, or people saw only some."""
         return self.held.split.folds >= 0
 
     @property
@@ -98,10 +98,6 @@ def make_task(
     if second:
         other = np.array([*positions_among(second.names, classes), -1])[second.codes[held.images]]
         other[other == right] = -1
-        if not (other[held.split.folds >= 0] >= 0).any():
-            raise InputError(
-                f"--conflict: no scored image has a {options.conflict} that differs from its {options.by}."
-            )
         if further and (lacking := not_among(second.names, further)):
             raise InputError(
                 f"--conflict: the networks have no class for these values of {options.conflict}, and so could never "
@@ -112,14 +108,17 @@ def make_task(
         _add_people(task, layers)
     elif given := [name for name in TrialOptions.model_fields if getattr(options, name)]:
         raise InputError(f"--{given[0]} says how to read the trials. Name their files with --trials.")
+    if second and not (other[task.is_scored] >= 0).any():
+        raise InputError(f"--conflict: no scored image has a {options.conflict} that differs from its {options.by}.")
     return task
 
 
 def _add_people(task: Task, layers: Layers) -> None:
-    """Read people's trials on the scored images, and compute their own values."""
+    """Read people's trials and compute their own values. From then on, only the images that they saw are scored."""
     places = np.full(len(layers.run.ids), -1)
     places[task.held.images[task.is_scored]] = np.flatnonzero(task.is_scored)
-    people = read_trials(task.options, layers.matcher(), task.classes, (places >= 0).tolist())
+    right = np.where(places >= 0, task.right[places], -1)
+    people = read_trials(task.options, layers.matcher(), task.classes, right.tolist())
     trials = people.trials._replace(image=places[people.trials.image])
     task.people = people._replace(trials=trials)
     seen = np.unique(np.c_[trials.subject, trials.condition, trials.image], axis=0)
@@ -133,8 +132,17 @@ def _add_people(task: Task, layers: Layers) -> None:
     for what, counts in (("A subject saw", sizes), ("Two subjects share", shared)):
         if len(counts) and np.median(counts) < _FEW_TRIALS:
             notify(f"{what} about {np.median(counts):g} images of a condition. On so few, κ tends to be too high.")
+    n_trials = np.bincount(trials.subject)
+    if few := int((10 * n_trials < np.median(n_trials)).sum()):
+        notify(
+            f"{counted(few, 'subject')} with under a tenth of the usual number of trials count as much as any other. "
+            "subjects.csv has their numbers, and --only can leave them out."
+        )
     if unseen := int(task.is_scored.sum()) - len(np.unique(trials.image)):
-        notify(f"Nobody saw {unseen:,} of the images. They count in the networks' accuracy and bias, and not in κ.")
+        notify(f"Nobody saw {unseen:,} of the images, so the networks are not scored on those either.")
+        task.held = task.held.scoring_only(
+            np.isin(np.arange(len(task.right)), trials.image), task.options.seed, task.right
+        )
     everyone = np.full(len(trials.image), True)
     task.of_people = {"accuracy": agreement.share(trials.image, everyone, task.were_right, trials.subject).values()}
     task.of_people["kappa"] = pairs
