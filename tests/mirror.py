@@ -19,6 +19,11 @@ def serving(files):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.asked.append(self.path[1:])
+            if server.n_refusals:
+                server.n_refusals -= 1
+                self.send_response(429)
+                self.send_header("Retry-After", "0")
+                return self.end_headers()
             if (file := files.get(self.path[1:])) is None:
                 return self.send_error(404)
             self.send_response(200)
@@ -33,6 +38,7 @@ def serving(files):
 
     with Server(("127.0.0.1", 0), Handler) as server:
         server.address, server.asked, server.files = f"http://127.0.0.1:{server.server_port}/", [], files
+        server.n_refusals = 0  # so many of the next requests are told to come back later
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

@@ -110,3 +110,12 @@ def test_cue_conflict_has_the_columns_of_the_published_subset(shared, tmp_path):
     found, subset = pd.read_csv(tmp_path / "stimuli.csv"), pd.read_csv(shared / "behaviour/conflict.csv")
     assert list(found) == list(subset) and len(found) == 1280 and len(list((tmp_path / "trials").iterdir())) == 10
     assert len(found.merge(subset, on=list(subset)[1:])) == len(subset)
+
+
+def test_a_server_that_limits_its_rate_is_waited_for(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr("urllib3.util.Retry.sleep", lambda retry, response=None: None)
+    toy.n_refusals = 1000
+    with pytest.raises(InputError, match="Wait some minutes"):
+        invariscope.data("silhouettes")
+    toy.n_refusals = 2
+    assert (invariscope.data("silhouettes") / "images/cat/cat2.png").read_bytes() == b"two"
