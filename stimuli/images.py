@@ -3,8 +3,11 @@
 import hashlib
 import io
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,6 +31,7 @@ _BITS, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 Range = tuple[float, float] | None
+Ends = Callable[[], tuple[float, float]]
 
 
 def from_files(
@@ -41,7 +45,7 @@ def from_files(
 
     Each id is a path relative to `place`, unless an `opener` is given to open the ids.
     """
-    survey = Survey()
+    survey, lock = Survey(), threading.Lock()
     opened = opener or (lambda name: (place / name).open("rb"))
 
     def seal(name: str, file: Any) -> bytes:
@@ -49,12 +53,31 @@ def from_files(
         file.seek(0)
         return survey.seal(name, hashlib.file_digest(file, "sha256").digest(), place / name)
 
+    def unscaled_ends(name: str) -> tuple[float, float] | None:
+        """Find the least and the greatest value of a file whose format has no white. Others are not decoded."""
+        with suppress(Exception), opened(name) as file:  # a damaged file is refused if it is among the stimuli
+            if _has_no_white(image := Image.open(file)):
+                values = _upright_values(image, None)
+                return (float(values.min()), float(values.max())) if np.isfinite(values).all() else None
+        return None
+
+    @cache
+    def ends_of_set() -> tuple[float, float]:
+        """Find the extremes of all such files together, so that a dim one stays dim."""
+        lows, highs = zip(*filter(None, map(unscaled_ends, ids)), strict=True)
+        return min(lows), max(highs)
+
+    def locked_ends() -> tuple[float, float]:
+        """Let one thread find those extremes while the others wait."""
+        with lock:
+            return ends_of_set()
+
     def picture(name: str) -> Picture:
         """Decode the image with this id."""
         with as_input_error(f"Cannot read the image {place / name}", _ADVICE), opened(name) as file:
             data = file.read()  # in one piece, so that the bytes that are checked are those that are decoded
             survey.seal(name, hashlib.sha256(data).digest(), place / name)
-            return decode(lambda: Image.open(io.BytesIO(data)), place / name, pixel_range)
+            return decode(lambda: Image.open(io.BytesIO(data)), place / name, pixel_range, locked_ends)
 
     def inspect(name: str) -> tuple[bytes, bool]:
         """Check an image's header without decoding it. Return its digest, and whether it has more than 8 bits."""
@@ -78,21 +101,24 @@ def from_files(
     return Stimuli(ids, labels, picture, content, survey)
 
 
-def decode(opened: Callable[[], Image.Image], name: object, pixel_range: Range = None) -> Picture:
+def decode(
+    opened: Callable[[], Image.Image], name: object, pixel_range: Range = None, ends_of_set: Ends | None = None
+) -> Picture:
     """Decode an image file, upright and at its full depth. `opened` opens the file, and may be called twice.
 
     Pillow alone would lose levels: its `convert` clips 16-bit grey to white, and its decoders keep only 8 bits of
-    16-bit colour.
+    16-bit colour. Where the format has no white, that follows from `ends_of_set`, or else from the file's own values.
     """
     image = opened()
     if _is_deep_colour(image):
         values, top = _deep_colour(image, opened)
     elif image.mode.startswith(("I", "F")):
-        tags, sixteen = getattr(image, "tag_v2", {}), image.mode.startswith("I;16") or image.format == "PPM"
-        top = 2 ** tags.get(_BITS, [16])[0] - 1 if sixteen and image.mode != "F" else 0
+        tags = getattr(image, "tag_v2", {})
+        top = 0 if _has_no_white(image) else 2 ** tags.get(_BITS, [16])[0] - 1
         clear, inverted = image.info.get("transparency"), tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
         values = _upright_values(image, "u2" if top else None)
-        top = top or (65535 if image.mode == "I" and values.min() >= 0 and 255 < values.max() <= 65535 else 0)
+        if not top and not pixel_range:
+            top = _white_of(name, values, ends_of_set)
         if clear is not None:
             opaque = np.uint16(pixel_range[1] if pixel_range else top)
             values = np.dstack([values, np.where(values == clear, 0, opaque)])
@@ -103,6 +129,21 @@ def decode(opened: Callable[[], Image.Image], name: object, pixel_range: Range =
         image = pixels.to_rgb(image)
         return image.point(lambda level: 255 * level) if pixel_range == (0, 1) and _highest(image) == 1 else image
     return pixels.from_array(values, *_range(name, values, top, pixel_range))
+
+
+def _has_no_white(image: Image.Image) -> bool:
+    """Say whether a file holds floats or 32-bit integers, of which no value stands for white by itself."""
+    return image.mode == "F" or (image.mode == "I" and image.format != "PPM")
+
+
+def _white_of(name: object, values: NDArray[Any], ends_of_set: Ends | None) -> int:
+    """Infer the value that stands for white in such a file, from the extremes of its whole set."""
+    low, high = float(values.min()), float(values.max())
+    if ends_of_set and np.isfinite([low, high]).all() and (low, high) != ends_of_set():
+        name, (low, high) = f"The set of {name}", ends_of_set()
+    if values.dtype.kind == "i" and low >= 0 and 255 < high <= 65535:
+        return 65535
+    return int(pixels.value_range(name, values.dtype, low, high)[1])
 
 
 def _range(name: object, values: NDArray[Any], top: int, given: Range) -> tuple[float, float]:
