@@ -7,9 +7,9 @@ from pathlib import Path
 
 from invariscope.errors import InputError
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
-from invariscope.io.tables import ID_COLUMNS, Row, as_name, find_header, heading, list_in, read_table
+from invariscope.io.tables import ID_COLUMNS, Row, as_name, find_header, heading, list_in, other_columns, read_table
 from invariscope.stimuli.records import Stimuli
-from invariscope.stimuli.tables import CATEGORY_NAMES
+from invariscope.stimuli.tables import CATEGORY_NAMES, OWN_COLUMNS
 
 _NUMBERS_IMAGES = "|".join([*(pattern for patterns in ID_COLUMNS for pattern in patterns), "index|idx|number|no|nr"])
 
@@ -18,13 +18,14 @@ def with_labels(stimuli: Stimuli, labels: Path | Sequence[str] | None, categorie
     """Give the images their labels, or split them into equal, consecutive groups."""
     count = len(stimuli.ids)
     if labels is not None:
-        names = _read(labels, count) if isinstance(labels, Path) else labels
+        names, columns = _read(labels, count) if isinstance(labels, Path) else (labels, {})
         if len(names) != count:
             raise InputError(
                 f"--labels gives {len(names):,} labels for {count:,} images. Give one a line, or under the "
                 "header 'category'. If the number of images is wrong, pass --image-axes."
             )
-        return replace(stimuli, labels=[as_name(name) for name in names])
+        by_id = {name: dict(zip(stimuli.ids, cells, strict=True)) for name, cells in columns.items()}
+        return replace(stimuli, labels=[as_name(name) for name in names], columns=by_id)
     if not categories or stimuli.labels:
         return stimuli
     if count % len(categories):
@@ -35,15 +36,18 @@ def with_labels(stimuli: Stimuli, labels: Path | Sequence[str] | None, categorie
     return replace(stimuli, labels=[name for name in categories for _ in range(count // len(categories))])
 
 
-def _read(path: Path, count: int) -> list[str]:
-    """Read the labels of `count` images from an array file or a table, in the images' order."""
+def _read(path: Path, count: int) -> tuple[list[str], dict[str, list[str]]]:
+    """Read the labels of `count` images, and a table's further columns, in the images' order."""
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        return read_names(path, [count])
+        return read_names(path, [count]), {}
     rows = read_table(path)
     labels, found = list_in(path, rows, CATEGORY_NAMES), find_header(path, rows, CATEGORY_NAMES)
     if found is None or len(labels) != count:
-        return labels
-    return [labels[row] for row in _rows_by_image(path, *found)]
+        return labels, {}
+    header, of_labels, body = found
+    order = _rows_by_image(path, *found)
+    used = [of_labels, *(column for column, name in enumerate(header.cells) if heading(name) == "id")]
+    return [labels[row] for row in order], other_columns(header, [body[row] for row in order], used, OWN_COLUMNS)
 
 
 def _rows_by_image(path: Path, header: Row, of_labels: int, rows: list[Row]) -> list[int]:

@@ -9,7 +9,7 @@ from invariscope.config.options import BUILT_IN, StimulusOptions
 from invariscope.errors import InputError, nearest
 from invariscope.io.arrays import ARRAY_SUFFIXES
 from invariscope.io.names import composed, with_one_case
-from invariscope.io.tables import TABLE_SUFFIXES
+from invariscope.io.tables import TABLE_SUFFIXES, check_no_failed_formulas
 from invariscope.stimuli.arrays import read_array
 from invariscope.stimuli.datasets import Norms, as_array, read_cifar, read_dataset
 from invariscope.stimuli.folders import read_folder, read_zip
@@ -68,6 +68,7 @@ def open_stimuli(
         stimuli = with_labels(read_dataset(source, image_axes, pixel_range, normalised, norms), labels, categories)
     typed = [path for path in (labels, source) if isinstance(path, Path) and path.suffix.lower() in TABLE_SUFFIXES]
     if typed or label_case:  # the names of folders and of a Dataset's classes are no slips
+        check_no_failed_formulas(stimuli.labels, next(iter(typed), "--labels"))
         stimuli = replace(stimuli, labels=with_one_case(stimuli.labels, label_case, next(iter(typed), None)))
     return select(stimuli, categories, per_category)
 

@@ -21,6 +21,8 @@ from invariscope.stimuli.records import Stimuli, check_count
 
 PATH_NAMES = ("path", "paths", "file", "filename", "filepath", "image", "imagepath", "imagefile", "stimulus")
 CATEGORY_NAMES = ("category", "categories", "label", "labels", "class", "condition")
+OWN_COLUMNS = ("id", "category", "tolerance_group")
+"""The columns that stimuli.csv has of itself. A user's column of such a name gets a number."""
 
 
 def read_stimulus_table(path: Path, sheet: str | None = None, pixel_range: Range = None) -> Stimuli:
@@ -42,7 +44,7 @@ def read_stimulus_table(path: Path, sheet: str | None = None, pixel_range: Range
     if column is None and len(header.cells) > 1:
         notify(f"{path} has no column called 'category' among {some(header.cells)}.")
     labels = [] if column is None else [as_name(cell_of(path, row, column, header)) for row in rows]
-    columns = other_columns(header, rows, (files, column), ("id", "category", "tolerance_group"))
+    columns = other_columns(header, rows, (files, column), OWN_COLUMNS)
     by_id = {name: dict(zip(ids, values, strict=True)) for name, values in columns.items()}
     return replace(from_files(path.parent, ids, labels, pixel_range), columns=by_id)
 

@@ -21,7 +21,8 @@ from invariscope.io.names import composed
 MAX_BYTES, MAX_ROWS = 500_000_000, 2_000_000
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx")
-MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null"])
+_FAILED_FORMULAS = frozenset(["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"])
+MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", *_FAILED_FORMULAS])
 """What programs write for a missing value, in lower case."""
 IMAGE_NAMES = "(stim|stimulus|stimuli|image|img|picture|pic|file|path)(file|path)?"
 NAME_ENDINGS = "(s|id|ids|name|names|label|labels|no|nr|num|number|idx|index|list|order)*"
@@ -57,6 +58,12 @@ def as_name(value: object) -> str:
     if missing or (isinstance(value, float) and not math.isfinite(value)):
         raise InputError(f"A label or id is missing ({value}). Give every row one.")
     return str(int(value)) if isinstance(value, float) and value.is_integer() else composed(str(value).strip())
+
+
+def check_no_failed_formulas(labels: Iterable[str], source: object) -> None:
+    """Refuse labels among which a spreadsheet has left the error of a formula, which would become a group."""
+    if failed := sorted(label for label in set(labels) if label.lower() in _FAILED_FORMULAS):
+        raise InputError(f"{source} holds {some(failed)}, which a formula left where it failed. Correct those cells.")
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:

@@ -14,6 +14,7 @@ from invariscope.io.tables import (
     MISSING,
     as_name,
     cell_of,
+    check_no_failed_formulas,
     find_any_header,
     heading,
     other_columns,
@@ -64,6 +65,8 @@ class Labellings:
                 f"{flag}: the column {found[0]!r} of {other} differs from that of an earlier run.\n"
                 "Name the table that is right with --labels, such as one of the runs' stimuli.csv."
             )
+        if not (found[0] in self._added and self._options.na == "missing"):
+            check_no_failed_formulas(self.columns[found[0]], f"{flag}: the column {found[0]!r}")
         cells = self._without_na(found[0]) if found[0] in self._added else self.columns[found[0]]
         if found[0] != "category" or found[0] in self._added:  # the run has settled its own categories
             cells = with_one_case(cells, self._options.label_case, f"{flag}: the column {found[0]!r}")
