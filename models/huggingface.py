@@ -17,6 +17,7 @@ from invariscope.models.checkpoints import find_state
 from invariscope.models.libraries import HUB_ADVICE
 from invariscope.models.records import Backbone, ModelSpec
 
+_RISE = 230
 _MEAN_ADVICE = (
     "For ImageNet's, pass --mean 0.485 0.456 0.406 --std 0.229 0.224 0.225. For those of Google's ViTs, pass "
     "--mean 0.5 --std 0.5."
@@ -114,6 +115,8 @@ def _preprocessing(name: str, config: Any, spec: ModelSpec) -> Preprocessing:
     recipe = processor.to_dict()
     resizing = _resizing(recipe, config)
     size = resizing.size
+    if spec.fit == "crop":
+        resizing = _as_measured(resizing, processor, name)
 
     # Some processors skip the mean and std, shift or scale again, or swap channels: plain colours show the sum.
     plain = [Image.new("RGB", size[::-1], colour) for colour in ("black", "white", "red")]
@@ -139,6 +142,38 @@ def _resizing(recipe: Mapping[str, Any], config: Any) -> Preprocessing:
     elif "ConvNext" in recipe.get("image_processor_type", ""):  # it crops by itself, and only below this size
         fraction, squashes = (recipe["crop_pct"], False) if min(size) < 384 else (1.0, True)
     return Preprocessing(size, crop_fraction=fraction, crop_squashes=squashes, crop_rounds_down=True)
+
+
+def _as_measured(declared: Preprocessing, processor: Any, name: str) -> Preprocessing:
+    """Correct a processor's declared crop by what it does to a picture, since some have a rule in their code.
+
+    The picture's red rises evenly downwards and its green across, so their slopes give the size that it was resized to.
+    """
+    height, width = 1200, 1600
+    ramps = np.random.default_rng(0).uniform(0, 255 - _RISE, (height, width, 3))  # so that rounding averages out
+    ramps[..., 0] += np.linspace(0, _RISE, height)[:, None]
+    ramps[..., 1] += np.linspace(0, _RISE, width)
+    pictures = [Image.fromarray(ramps.round().astype(np.uint8)), Image.new("RGB", (width, height), "black")]
+    pictures.append(Image.new("RGB", (width, height), "white"))
+    shown, black, white = processor(images=pictures, return_tensors="pt")["pixel_values"].double().numpy()
+    if shown.shape[1:] != declared.size:
+        return declared
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shown = ((shown - black) / (white - black))[:, 2:-2, 2:-2]
+    if not np.isfinite(shown).all():
+        raise InputError(f"The processor of {name} pads the pictures, which invariscope cannot do. Pass --fit stretch.")
+    # Only one channel changes along each axis, so their sum has its slope whatever their order.
+    tall, wide = (
+        _RISE / 255 / np.polyfit(np.arange(len(line)), line, 1)[0]
+        for line in (shown.sum(0).mean(1), shown.sum(0).mean(0))
+    )
+    squashes = abs(wide / tall - declared.size[1] / declared.size[0]) < abs(wide / tall - width / height)
+    is_as_declared = abs(tall - declared.size[0] / declared.crop_fraction) < 1.5 and squashes == declared.crop_squashes
+    return (
+        declared
+        if is_as_declared
+        else replace(declared, crop_fraction=declared.size[0] / round(tall), crop_squashes=bool(squashes))
+    )
 
 
 def _pair(size: Any) -> tuple[int, int]:

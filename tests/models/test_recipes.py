@@ -50,6 +50,8 @@ def test_timms_crop(mode):
         ("CLIP", {"size": {"shortest_edge": 35}, "crop_size": 32}),
         ("ConvNext", {"size": {"shortest_edge": 32}}),
         ("ConvNext", {"size": {"shortest_edge": 384}}),
+        ("Levit", {"size": {"shortest_edge": 56}, "crop_size": 56}),
+        ("PoolFormer", {"size": {"shortest_edge": 32}, "crop_size": 32}),
     ],
 )
 def test_a_processors_size_and_crop(tmp_path, kind, settings):
