@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from invariscope.config.preprocessing import Preprocessing
+from invariscope.errors import InputError
 
 Triple = tuple[float, ...]
 
@@ -84,6 +85,20 @@ class Layer:
     step_from: float = 0.0
     """The depth of the layer before, chosen or not."""
     channels: NamedChannels | None = field(default=None, compare=False, repr=False)
+    is_embedding: bool = field(default=False, compare=False, repr=False)
+    """Whether this is the output of a network that has no classifier, such as CLIP's image tower."""
+
+    def check_batch(self, activation: torch.Tensor, n_images: int) -> None:
+        """Refuse an activation that is not of the whole batch, each image once.
+
+        `squeeze()` may have taken that axis.
+        """
+        if activation.ndim == len(self.shape) and (found := activation.shape[self.layout.axes.index("N")]) != n_images:
+            raise InputError(
+                f"The layer {self.name} got {found} images for a batch of {n_images}. The network must run once on the "
+                "whole batch, without splitting it or stacking views of it.\nFor a network that splits its batch, pass "
+                "a --batch-size that it does not split. For stacked views, run the plain images through it first."
+            )
 
     @property
     def positions(self) -> int:

@@ -26,6 +26,7 @@ from invariscope.stats.accuracy import interval_of_share
 from invariscope.stats.arrays import Arrays, Integers
 from invariscope.stimuli.batches import Batch, Part
 from invariscope.stimuli.tensors import on_device_of
+from invariscope.study.decisions import why_numbers_name_no_outputs
 
 _REDUCTIONS = {"mean": "mean", "sum": "sum", "max": "amax"}
 
@@ -59,6 +60,10 @@ class Decisions(Measure):
         """Describe the classes by their content, since a table may move or be edited."""
         classes = self._named_classes and digest([json.dumps(self._named_classes.outputs).encode()])
         return {"classes": classes, "aggregate": self.options.aggregate or "mean"}
+
+    def layer_skip_reason(self, layer: Layer) -> str:
+        """Say why an embedding gives no decisions."""
+        return "ends in an embedding and has no classifier" if layer.is_embedding else ""
 
     def check_layer(self, layer: Layer) -> None:
         """Refuse a network whose outputs the classes do not fit."""
@@ -114,6 +119,9 @@ class Decisions(Measure):
                 f"The decisions have no accuracy, for want of a class for {counted(len(others), 'category')}: "
                 f"{some(others)}. {advice}"
             )
+        elif design.categories and not self._named_classes and len(design.categories) != len(names):
+            notify(f"The decisions have no accuracy: {why_numbers_name_no_outputs(design.categories, names)}")
+            return None
         return None if others or not design.categories else np.array(positions_among(design.categories, names))[codes]
 
     def after_earlier_views(self, earlier: Finished, later: Finished) -> Finished:

@@ -31,6 +31,19 @@ def has_decisions(model: SavedModel) -> bool:
     return bool((model.run.exact_table("accuracy")["model"] == model.saved_label).any())
 
 
+def why_numbers_name_no_outputs(labels: Sequence[str], outputs: Sequence[str]) -> str:
+    """Explain that numbered labels are taken for a network's outputs only if there are as many of both."""
+    return (
+        f"the {len(labels):,} numbered labels need not be the network's outputs of those numbers, since it has "
+        f"{len(outputs):,}. Say which outputs they are with --classes."
+    )
+
+
+def has_named_classes(model: SavedModel) -> bool:
+    """Say whether a model's decisions are among the classes of `--classes`, and not just its outputs' numbers."""
+    return any(run.config.get("classes") for run in model.run.sources)
+
+
 def decisions_of(model: SavedModel, ids: Sequence[str]) -> Decided:
     """Read a model's decisions on the images with these ids."""
     classes = [name.decode() for name in model.run.arrays_of(model.saved_label, "", _LAYER)["classes"]]

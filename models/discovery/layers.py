@@ -123,8 +123,24 @@ def choose(
             n_earlier = sum(other.order <= seen.order for other in places.values())
             depth = max(0, n_earlier - 1) / (len(row) - 1) if len(row) > 1 else 1.0
             tapped.append(Layer(name, named[name], _layout(blocks, name, seen, seen), _shape_of_one(seen), depth))
+    if _ends_in_embedding(backbone.module):
+        layers, tapped = (
+            [replace(each, is_embedding=each.name == "logits") for each in group] for group in (layers, tapped)
+        )
     tapped.sort(key=lambda layer: trace.points[layer.point].order)
     return Choice(layers, unmatched, list(extras), [*named, *paths], tapped)
+
+
+def _ends_in_embedding(module: torch.nn.Module) -> bool:
+    """Say whether a library's network ends in a projection for an embedding, which looks just like a classifier.
+
+    timm keeps the image towers of CLIP and its kin as classifiers with as many classes as the embedding is wide. That
+    is always a multiple of 128, which none of its sets of classes is.
+    """
+    if isinstance(recipe := getattr(module, "pretrained_cfg", None), dict):
+        width = recipe.get("num_classes") or 0
+        return bool(width and width % 128 == 0 and width == getattr(module, "num_classes", None))
+    return type(module).__module__.startswith("transformers.") and "Classification" not in type(module).__name__
 
 
 def choose_among(layers: Sequence[Layer], patterns: Sequence[str] | None) -> Choice:

@@ -19,7 +19,7 @@ from invariscope.stats import ridge
 from invariscope.stats.arrays import Integers
 from invariscope.stats.estimates import LEAST_SUBJECTS
 from invariscope.store.records import Key
-from invariscope.study.decisions import decisions_of, has_decisions
+from invariscope.study.decisions import decisions_of, has_decisions, has_named_classes, why_numbers_name_no_outputs
 from invariscope.study.labellings import Labelling
 from invariscope.study.layers import Layers
 from invariscope.study.models import SavedModel
@@ -107,6 +107,8 @@ def _own_decisions(
                 f"{model.label} has no class for these values of {options.by}: {some(lacking)}. Its classes are "
                 f"{some(classes)}. Make the run with --classes that has them."
             )
+        elif len(labels) != len(classes) and not has_named_classes(model):
+            reasons.append(f"For {model.label}, {why_numbers_name_no_outputs(labels, classes)}")
         elif (chosen < 0).any():
             reasons.append(f"{model.label} has no decision on some images, since its outputs are not finite.")
         else:

@@ -27,7 +27,7 @@ class Seen(NamedTuple):
     features: Floats
     """The (pictures, C) pooled features of its last layer, each row centred and of length 1."""
     labels: Integers | None
-    """Its top output for each picture, or None if it has no logits."""
+    """Its top output for each picture, or None if it has no classifier."""
 
 
 class Judge:
@@ -51,7 +51,7 @@ class Judge:
             outputs = self._backbone(pixels.permute(0, 3, 1, 2).to(self._backbone.device))
             activation = Activation(outputs[self.layer.name], self.layer.layout, self._backbone.token_norm)
             features.append(activation.features(self._kind).numpy(force=True).astype(float))
-            if LOGITS in outputs:
+            if LOGITS in outputs and not self._backbone.layer(LOGITS).is_embedding:
                 labels.append(outputs[LOGITS].reshape(len(pixels), -1).argmax(1).numpy(force=True))
         rows = np.concatenate(features)
         rows -= rows.mean(1, keepdims=True)
