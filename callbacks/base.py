@@ -179,10 +179,14 @@ class MeasureCallback(StreamCallback):
             ours = {key: part for key, part in parts.items() if isinstance(part, FrozenBackbone | StimulusModule)}
             log_options(trainer.loggers, {key: value for part in ours.values() for key, value in part.options.items()})
 
+    @errors_for_python()
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Go back to a checkpoint's history if the fit resumes from one, and warn of a fit without validation."""
+        """Go back to a checkpoint's history if the fit resumes from one, and check the fit's validation."""
         if trainer.ckpt_path:  # a fit that goes back to a checkpoint measures the later steps anew
             self.history = self._checkpointed
+        if trainer.enable_validation:  # now, and not only after an epoch of training
+            for loader in loaders.validation_loaders(trainer)[self._dataloader_idx :][:1]:
+                self._check_loader(loader)
         if not trainer.enable_validation and trainer.is_global_zero:
             notify(
                 f"This fit has no validation loop, so {type(self).__name__} measures nothing in it. Give it a "
@@ -268,7 +272,9 @@ class MeasureCallback(StreamCallback):
             width = measure.width(layer, kind)
             feeds.append(Feed(measure, layer, kind, measure.accumulator(loop.design, width, (0, width), sliced)))
         category_of = partial(loaders.categories_in, category=self._category) if self.needs_categories else None
-        self._stream = Stream(loop.watched, feeds, category_of=category_of)
+        # With `n_images`, the user may count other images than the loader's items, such as a video's frames.
+        size_of = loaders.size_of if self._n_images is None else lambda batch: None
+        self._stream = Stream(loop.watched, feeds, category_of=category_of, size_of=size_of)
 
     def _take_categories(self, n_categories: int | None, category: loaders.Category) -> None:
         """Keep the arguments on a loader's categories. A measure that can do without them reads them only if asked."""
@@ -315,7 +321,7 @@ class MeasureCallback(StreamCallback):
             if self.needs_categories and not design.categories:
                 raise InputError(f"{type(self).__name__} needs categories, and these stimuli have none.")
             return design
-        loaders.check_order(loader, self.needs_order)
+        self._check_loader(loader)
         n_images, n_categories = self._n_images or loaders.count_images(loader), 0
         if self.needs_categories:
             dataset = id(getattr(loader, "dataset", loader)), n_images
@@ -323,6 +329,12 @@ class MeasureCallback(StreamCallback):
                 self._counted_categories[dataset] = loaders.count_categories(loader, self._category)
             n_categories = self._n_categories or self._counted_categories[dataset]
         return numbered(n_images, n_categories)
+
+    def _check_loader(self, loader: Any) -> None:
+        """Refuse a loader of the user's own that would not give each image once, in an order that suits."""
+        loaders.check_order(loader, self.needs_order)
+        if self._n_images is None:
+            loaders.check_drops_nothing(loader)
 
     def _check_names(self, loop: Loop, loops: dict["MeasureCallback", Loop]) -> None:
         """Refuse two callbacks that would log different things under one name, since Lightning would average them."""

@@ -2,18 +2,24 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import pandas as pd
 import torch
 
 from invariscope.callbacks.base import Layers, LoopOptions
-from invariscope.callbacks.loaders import Category
+from invariscope.callbacks.loaders import Category, class_names
 from invariscope.callbacks.views import ViewsCallback
 from invariscope.config.fields import check
 from invariscope.config.measures import DecisionsOptions
 from invariscope.errors import InputError, errors_for_python
+from invariscope.io.names import not_among
+from invariscope.io.tables import as_name
 from invariscope.measures import make_measure
+from invariscope.measures.base import Design
+from invariscope.measures.classes import read_classes
+from invariscope.stimuli.datamodule import Loader
 
 
 class DecisionsCallback(ViewsCallback):
@@ -29,6 +35,8 @@ class DecisionsCallback(ViewsCallback):
         n_categories: the number of categories in a loader of your own. A `StimulusModule` knows its own.
         category: where a batch of your own has the categories, as for `InvarianceCallback`. Without this or
             `n_categories`, such a loader gives no accuracy.
+        categories: the class that each of that loader's numbers stands for, from 0 on. By default these are the
+            dataset's own `classes`, or else the `classes` given here if they are as many and in sorted order.
 
     Examples:
         >>> from invariscope.engine import FrozenBackbone
@@ -54,6 +62,7 @@ class DecisionsCallback(ViewsCallback):
         n_images: int | None = None,
         n_categories: int | None = None,
         category: Category = None,
+        categories: Sequence[str] | None = None,
         fill: str = "mirror",
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
@@ -67,7 +76,26 @@ class DecisionsCallback(ViewsCallback):
         self.measure = make_measure("decisions", own)
         self._take_views(images, transforms=transforms, fill=fill, mean=mean, std=std, batch_size=batch_size, seed=seed)
         super().__init__("decisions", network, layers, n_images, None, False, **options)
-        self._take_categories(n_categories, category)
+        self._categories = [] if categories is None else list(map(as_name, categories))
+        self._class_names = list(read_classes(own.classes).outputs) if own.classes else []
+        self._take_categories(len(self._categories) or n_categories, category)
+
+    def _design(self, loader: Any, watched: Any) -> Design:
+        """Describe the images, and name the numbered categories of a user's own loader after the classes."""
+        design, classes = super()._design(loader, watched), self._class_names
+        if isinstance(loader, Loader) or not design.categories:
+            return design
+        if self._categories or not classes or not not_among(design.categories, classes):
+            return replace(design, categories=self._categories or design.categories)
+        if len(own_names := class_names(loader)) >= len(design.categories):
+            return replace(design, categories=own_names)
+        if len(classes) != len(design.categories) or classes != sorted(classes):
+            raise InputError(
+                f"The loader has {len(design.categories):,} numbered categories, and it is in doubt which of the "
+                f"{len(classes):,} classes each is. Name them in the order of their numbers, as in "
+                f"categories={classes[:2]}."
+            )
+        return replace(design, categories=classes)
 
     @property
     def decisions(self) -> pd.DataFrame:

@@ -23,6 +23,42 @@ def loaders_of(trainer: Trainer) -> list[Any]:
     return (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened
 
 
+def validation_loaders(trainer: Trainer) -> list[Any]:
+    """List the dataloaders of a fit's validation loop, before that loop has run."""
+    if trainer.val_dataloaders is None:  # Lightning has not yet asked for them, if the first epoch has no validation
+        trainer.validating = True
+        trainer.fit_loop.epoch_loop.val_loop.setup_data()
+        trainer.training = True
+    return [] if trainer.val_dataloaders is None else loaders_of(trainer)
+
+
+def size_of(batch: Any) -> int | None:
+    """Count the images of a batch that is a (B, C, H, W) tensor, or begins with one. For any other, give None."""
+    first = batch[0] if isinstance(batch, tuple | list) and batch else batch
+    return len(first) if isinstance(first, torch.Tensor) and first.ndim == 4 else None
+
+
+def check_drops_nothing(loader: Any) -> None:
+    """Refuse a loader whose `drop_last`, or whose sampler's, leaves out some images."""
+    if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
+        return
+    sampler, batches = _sampler_of(loader), loader.batch_sampler
+    drops = isinstance(batches, data.BatchSampler) and batches.drop_last and len(sampler) % batches.batch_size
+    if isinstance(sampler, data.DistributedSampler) and sampler.drop_last:
+        drops = drops or sampler.total_size < count_images(loader)
+    if drops:
+        raise InputError("The loader leaves out its last images, and each must come once. Give it drop_last=False.")
+
+
+def class_names(loader: Any) -> list[str]:
+    """Give the names of a dataset's numbered categories, if it has them as torchvision's do."""
+    dataset = getattr(loader, "dataset", None)
+    while isinstance(dataset, data.Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", ()) if getattr(dataset, "target_transform", None) is None else ()
+    return list(names) if all(isinstance(name, str) for name in names) else []
+
+
 def count_images(loader: Any) -> int:
     """Count the images that all ranks get together, without the repeats that pad their shards."""
     source = getattr(loader, "dataset", None)

@@ -43,6 +43,8 @@ class Feed(NamedTuple):
 class Stream:
     """One loop's accumulators. Each activation is reduced inside its hook: none is kept, and none leaves the device.
 
+    `category_of` and `size_of` take the categories, and the number of images if it is known, from a user's own batch.
+
     Attributes:
         seen: how many images this rank has fed, fillers included and views not.
     """
@@ -53,7 +55,10 @@ class Stream:
         feeds: Sequence[Feed],
         viewer: Viewer | None = None,
         category_of: Callable[[Any], torch.Tensor] | None = None,
+        size_of: Callable[[Any], int | None] = lambda batch: None,
     ) -> None:
+        self._size_of = size_of
+        self._batch_size: int | None = None
         self.watched, self.feeds, self.viewer, self._category_of = watched, feeds, viewer, category_of
         self._by_layer = {
             layer: layer_feeds
@@ -71,8 +76,12 @@ class Stream:
 
     def listening(self, batch: Any) -> ExitStack:
         """Hook the layers for one forward pass of this batch. Only some measures take the views of an image."""
-        if not isinstance(batch, Batch):  # a user's loader gives its images in order
-            batch = Batch(torch.empty(0), self._category_of(batch) if self._category_of else None, None)
+        if isinstance(batch, Batch):
+            self._batch_size = len(batch.images)
+        else:  # a user's loader gives its images in order
+            categories = self._category_of(batch) if self._category_of else None
+            self._batch_size = self._size_of(batch) if categories is None else len(categories)
+            batch = Batch(torch.empty(0), categories, None)
         layers = self.layers if batch.view is None else self._layers_with_views
         hooks = tap(self.watched.network, [(layer.point, partial(self.feed, layer, batch)) for layer in layers])
         hooks.enter_context(eager())
@@ -86,6 +95,8 @@ class Stream:
                 f"The layer {layer.name} gives {tuple(output.shape)}, and was found with {layer.shape} for one "
                 "image. Find the layers at the size of these images."
             )
+        if self._batch_size is not None:
+            layer.check_batch(output, self._batch_size)
         with torch.no_grad(), ExitStack() if output.is_meta else torch.autocast(output.device.type, enabled=False):
             values = to_device(with_float64(output.device), output, torch.float32)
             activation = Activation(values.detach(), layer.layout, self.watched.token_norm)

@@ -94,6 +94,11 @@ class ViewsCallback(MeasureCallback):
             )
         return replace(watched, preprocessing=Preprocessing(mean=mean, std=std))
 
+    def _check_loader(self, loader: Any) -> None:
+        """Check the loop's loader, unless this callback runs images of its own."""
+        if not self.makes_views:
+            super()._check_loader(loader)
+
     def _design(self, loader: Any, watched: Any) -> Design:
         """Describe the images and their views, from the callback's own `images` or else from the `StimulusModule`."""
         if not self.makes_views:

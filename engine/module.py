@@ -1,8 +1,8 @@
 """The LightningModule around a frozen backbone."""
 
 import json
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -183,9 +183,22 @@ class FrozenBackbone(LightningModule):
             raise InputError(f"FrozenBackbone takes images of the shape (B, 3, H, W), not {tuple(images.shape)}.")
         weight = next((weight for weight in self.network.parameters() if weight.is_floating_point()), None)
         inputs = normalise(images, self.preprocessing)
-        hooks = tap(self.network, [(layer.point, listener) for layer, listener in listeners.items()])
+        checks = [(layer.point, partial(layer.check_batch, n_images=len(images))) for layer in listeners]
+        hooks = tap(self.network, [*checks, *((layer.point, listener) for layer, listener in listeners.items())])
+        if inputs.requires_grad and any(isinstance(part, torch.nn.RNNBase) for part in self.network.modules()):
+            hooks.enter_context(_without_cudnn())
         with hooks, float32_precision("tf32" if self.allow_tf32 else "ieee"):
             run_to(self._backbone, inputs if weight is None else inputs.to(weight.dtype), last.point)
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """Switch cuDNN off within a `with`. It refuses a recurrent layer's backward pass in evaluation mode."""
+    usual, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = usual
 
 
 def _examined(model: Any, options: dict[str, Any]) -> Examined:

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import reference
 import torch
-from helpers import QUIET, ROOT, Listened, close
+from helpers import QUIET, ROOT, Listened, close, same_results
 from processes import Forked, values_of
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from invariscope import InputError, Notice
 from invariscope.callbacks import CorrelationCallback, InvarianceCallback, VarianceCallback
-from invariscope.engine import FeatureMapVariance, PairInvariance, PearsonMatrix
+from invariscope.config.measures import named_measures
+from invariscope.engine import FeatureMapVariance, FrozenBackbone, PairInvariance, PearsonMatrix
 from invariscope.engine.memory import with_float64
 from invariscope.engine.precision import float32_precision
 from invariscope.models import find_layers
@@ -229,3 +231,75 @@ def test_the_callers_precision_is_overridden_and_then_restored(setting, run):
         finally:
             own.fp32_precision = before
             torch.backends.cudnn.rnn.fp32_precision = "tf32"
+
+
+class Fitted(Listened):
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+
+
+def loader_of(count, **options):
+    dataset = torch.utils.data.TensorDataset(torch.rand(count, 3, 8, 8), torch.arange(count) % 4)
+    return torch.utils.data.DataLoader(dataset, 8, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_sanity_val_steps": 0, "check_val_every_n_epoch": 2}])
+def test_a_loader_that_drops_images_is_refused_before_the_first_training_step(options):
+    module = Fitted()
+
+    def fit(loader):
+        callback = InvarianceCallback(module.network, find_layers(module.network, (8, 8)))
+        fit.trainer = lightning.Trainer(callbacks=[callback], **QUIET | {"max_epochs": 2} | options)
+        fit.trainer.fit(module, loader_of(16), loader)
+        return callback.history[-1]["n_images"]
+
+    with pytest.raises(InputError, match="drop_last=False"):
+        fit(loader_of(20, drop_last=True))
+    assert fit.trainer.global_step == 0
+    assert (fit(loader_of(20)), fit(loader_of(16, drop_last=True))) == (20, 16)
+
+
+@pytest.mark.parametrize("kind", [InvarianceCallback, CorrelationCallback])
+def test_stacked_views_are_refused_with_both_batch_sizes(kind):
+    class Contrastive(Listened):
+        def validation_step(self, batch):
+            self.network(torch.cat([batch[0], batch[0].flip(3)]))
+
+    module = Contrastive()
+    trainer = lightning.Trainer(callbacks=[kind(module.network, find_layers(module.network, (8, 8)))], **QUIET)
+    with pytest.raises(InputError, match="got 16 images for a batch of 8"):
+        trainer.validate(module, loader_of(24), verbose=False)
+
+
+class Splitting(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 6, 3)
+
+    def forward(self, images):
+        return torch.cat([self.conv(part) for part in images.split(4)])
+
+
+def test_a_network_that_splits_its_batch_is_refused_unless_the_batch_is_small(run, photos):
+    how = {"model": Splitting(), "size": 8, "layers": "conv", "stimuli": photos}
+    with pytest.raises(InputError, match=r"got 4 images for a batch of 8(.|\n)*batch.size"):
+        run(**how, batch_size=8)
+    same_results(run(**how, batch_size=4), run(**how, batch_size=1))
+    with pytest.raises(InputError, match="got 4 images for a batch of 5"):
+        FrozenBackbone(Splitting(), size=8, layers="conv").features(torch.rand(5, 3, 8, 8), "conv")
+
+
+def test_no_accumulator_adds_into_a_strided_view(run, photos):
+    """In deterministic mode, CUDA would copy all of that view in each batch."""
+    targets = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, kinds, args=(), kwargs=None):
+            if func.overloadpacket.__name__ in ("index_add_", "index_copy_", "index_put_"):
+                targets.append(args[0].is_contiguous())
+            return func(*args, **(kwargs or {}))
+
+    with Watch():
+        PearsonMatrix(8).update(torch.rand(4, 2**14))
+        run(model=nets.cnn(), size=48, stimuli=photos, layers="relu1", measures=named_measures(), no_figures=True)
+    assert len(targets) > 10 and all(targets)

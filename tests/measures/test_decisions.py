@@ -10,6 +10,7 @@ from helpers import CNN, LABELS, QUIET, close
 from scipy.special import softmax
 from scipy.stats import binomtest
 
+import invariscope
 from invariscope import InputError, Notice
 from invariscope.callbacks import DecisionsCallback, FigureCallback, FigureLogger
 from invariscope.config.transforms import views_of
@@ -177,3 +178,51 @@ def test_the_built_in_classes(shared):
     published = pd.read_csv(shared / "behaviour/classes.csv").groupby("class")["index"].apply(sorted)
     assert read_classes("imagenet16").outputs == published.to_dict()
     assert read_classes("imagenet").outputs["n01443537"] == [1]
+
+
+def test_numbered_categories_name_outputs_only_if_there_are_as_many(run, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (18, 16, 16, 3), np.uint8)
+    how = {"model": classifier(), "size": 16, "stimuli": images, "measures": "decisions"}
+    assert run(**how, labels=np.arange(18) % 9).accuracy["accuracy"].notna().all()
+    with pytest.warns(Notice, match="3 numbered labels.*since it has 9.*classes"):
+        few = run(**how, labels=np.arange(18) % 3)
+    assert few.accuracy["accuracy"].isna().all()
+    with pytest.raises(InputError, match="3 numbered labels"):
+        invariscope.behaviour(few, out=tmp_path / "out")
+    (tmp_path / "classes.csv").write_text("class,index\n0,6\n1,7\n2,8")
+    named = run(**how, labels=np.arange(18) % 3, classes=tmp_path / "classes.csv")
+    close(named.accuracy["accuracy"], np.mean(named.decisions["decision"].astype(int) == np.arange(18) % 3))
+
+
+def test_an_embedding_keeps_the_name_logits_and_gives_no_decisions(run, photos, tmp_path):
+    tower = {"model": "timm/vit_base_patch32_clip_224.openai", "weights": "random", "size": 32, "layers": "logits"}
+    args = {"depth": 1, "embed_dim": 24}
+    how = {"models": [tower | {"args": args}], "stimuli": photos, "per_category": 1, "no_figures": True}
+    with pytest.raises(InputError, match="embedding and has no classifier"):
+        run(**how, measures="decisions")
+    assert {key.layer for key in run(**how, measures="correlation").keys()} == {"logits"}  # noqa: SIM118
+    assert invariscope.metamers(**how, steps=1, out=tmp_path / "grown").metamers["same_label"].isna().all()
+    tuned = how | {"models": [tower | {"args": args | {"num_classes": 4}}]}
+    assert len(run(**tuned, measures="decisions").decisions) == 4
+
+
+def test_the_numbers_of_ones_own_loader_stand_for_named_classes(tmp_path):
+    images, labels = torch.rand(12, 3, 16, 16), torch.arange(12) % 2
+    dataset = torch.utils.data.TensorDataset(images, labels)
+
+    def accuracy(rows, **options):
+        (tmp_path / "classes.csv").write_text("class,index\n" + rows)
+        callback = DecisionsCallback(classes=tmp_path / "classes.csv", n_categories=2, **options)
+        model = FrozenBackbone(classifier(), size=16, layers=["logits"])
+        lightning.Trainer(callbacks=[callback], **QUIET).test(
+            model, torch.utils.data.DataLoader(dataset, 4), verbose=False
+        )
+        return callback.history[0]["accuracy"], np.mean((callback.decisions["decision"] == "dog") == labels.numpy())
+
+    close(*accuracy("cat,0\ndog,1"))
+    with pytest.raises(InputError, match="categories="):
+        accuracy("dog,1\ncat,0")
+    close(*accuracy("dog,1\ncat,0", categories=["cat", "dog"]))
+    dataset.classes = ["dog", "cat"]
+    found, of_sorted = accuracy("cat,0\ndog,1")
+    close(found, 1 - of_sorted)
