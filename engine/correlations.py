@@ -114,7 +114,9 @@ class _CentredRows(Accumulator):
             in_block = values if right - left == self.width else values[:, left:right]
             if parts > 1:
                 in_block = collectives.all_to_all(torch.nn.functional.pad(in_block, (0, (left - right) % parts)))
-            block.index_add_(0, slots, to_device(in_block.device, in_block, block.dtype).reshape(-1, *block.shape[1:]))
+            rows = to_device(in_block.device, in_block, block.dtype).reshape(-1, *block.shape[1:])
+            # By panel the block is contiguous. In deterministic mode, CUDA would copy all of one that is not.
+            block.transpose(0, 1).index_add_(1, slots, rows.transpose(0, 1))
 
     def _products(self, offset: torch.Tensor, gain: torch.Tensor, exact: bool) -> torch.Tensor:
         """Compute the (slots, slots) inner products of the stored rows, over all ranks.

@@ -4,7 +4,9 @@ Rows are kept in blocks of (panels, rows, columns), and the result is the sum of
 """
 
 import itertools
+import time
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import torch
 
@@ -14,8 +16,8 @@ from invariscope.engine.precision import float32_precision
 from invariscope.engine.sizes import RUN, exact_depth, tiling
 
 _STRIP = 512
-# A100, H100 and B200 multiply float64 as fast as float32, and then need no short runs.
-_FAST_FLOAT64 = ((8, 0), (9, 0), (10, 0))
+_TIMED_SIDE = 1024
+_MOST_SLOWDOWN = 1.5
 
 
 def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, device: torch.device) -> torch.Tensor:
@@ -28,7 +30,7 @@ def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, devic
     side, most = tiling(size, on_gpu)
     tiles = list(itertools.combinations_with_replacement([slice(n, n + side) for n in range(0, size, side)], 2))
     with float32_precision("ieee"), torch.autocast(device.type, enabled=False):
-        if exact or (on_gpu and torch.cuda.get_device_capability(device) in _FAST_FLOAT64):
+        if exact or (on_gpu and has_fast_float64(device)):
             for part in in_float64(blocks):
                 for start in range(0, size, _STRIP):
                     total[start : start + _STRIP, start:].addmm_(part[start : start + _STRIP], part[start:].T)
@@ -39,6 +41,27 @@ def inner_products(blocks: Iterable[torch.Tensor], size: int, exact: bool, devic
             for block, (rows, columns) in itertools.product(blocks, tiles):
                 cpu.add_panel_products(total.numpy()[rows, columns], block.numpy(), rows, columns, RUN)
     return total
+
+
+@cache
+def has_fast_float64(device: torch.device) -> bool:
+    """Time a small product, to see whether a GPU multiplies float64 about as fast as float32, as an A100 or H100 does.
+
+    Its compute capability does not tell, since the H20 has the H100's.
+    """
+    return _seconds_of_product(device, torch.float64) < _MOST_SLOWDOWN * _seconds_of_product(device, torch.float32)
+
+
+def _seconds_of_product(device: torch.device, dtype: torch.dtype) -> float:
+    """Give the least time of a few products on a GPU. The first also loads the kernel."""
+    factor, times = torch.ones(_TIMED_SIDE, _TIMED_SIDE, dtype=dtype, device=device), []
+    for _ in range(4):
+        torch.cuda.synchronize(device)
+        start = time.perf_counter()
+        torch.mm(factor, factor)
+        torch.cuda.synchronize(device)
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def in_float64(blocks: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:

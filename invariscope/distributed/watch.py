@@ -6,14 +6,16 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
-from invariscope.errors import InputError, brief, say
+from invariscope.errors import InputError, brief, notify, say
 
 _SECONDS = 0.5
+_TO_CONNECT = timedelta(seconds=60)
 
 
 class _End(NamedTuple):
@@ -30,6 +32,14 @@ def ending_together(debug: bool) -> Iterator[None]:
     A thread on each rank keeps asking the others how they stand, over a gloo group of its own. So it hears of a failure
     even while its rank computes or waits in NCCL, and it notices a rank that was killed.
     """
+    if not _can_use_gloo():
+        if dist.get_rank() == 0:
+            notify(
+                "The ranks cannot reach each other over gloo, so if one fails, the others may wait for it. To mend "
+                "that, set GLOO_SOCKET_IFNAME to the network interface that links the nodes."
+            )
+        yield
+        return
     group: Any = dist.new_group(backend="gloo")
     my_end: list[_End] = []
     changed = threading.Event()
@@ -65,6 +75,17 @@ def ending_together(debug: bool) -> Iterator[None]:
     finally:
         changed.set()
         thread.join(None if my_end[0].status == 0 else 10)
+
+
+def _can_use_gloo() -> bool:
+    """Try to connect all ranks over gloo, which fails between nodes whose names resolve to the loopback address."""
+    is_connected = False
+    with suppress(RuntimeError):
+        dist.new_group(backend="gloo", timeout=_TO_CONNECT)
+        is_connected = True
+    of_ranks = [False] * dist.get_world_size()
+    dist.all_gather_object(of_ranks, is_connected)
+    return all(of_ranks)
 
 
 def _leave(status: int) -> None:

@@ -18,7 +18,7 @@ from helpers import CNN, QUIET, TESTS, close, same_results
 
 from invariscope import InputError, callbacks
 from invariscope.config.measures import named_measures
-from invariscope.engine import FrozenBackbone, PearsonMatrix
+from invariscope.engine import FrozenBackbone, PearsonMatrix, products
 from invariscope.models import find_layers
 from invariscope.stimuli import StimulusModule
 
@@ -168,7 +168,9 @@ def test_the_gpus_memory_is_free_when_a_run_returns(run, photos):
         gc.enable()
 
 
-def test_wide_products_are_exact():
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_wide_products_are_exact_whether_or_not_float64_is_fast(monkeypatch, is_fast):
+    monkeypatch.setattr(products, "has_fast_float64", lambda device: is_fast)
     rows, metric = torch.randn(600, 9000, generator=torch.Generator().manual_seed(0)).relu_(), PearsonMatrix(600)
     metric.update(rows.to(torch.device("cuda", 0)))
     close(metric.compute().cpu(), np.corrcoef(rows.double()), 2e-6)

@@ -1,9 +1,11 @@
 """Ways of starting under SLURM, and on other systems, with their variables and devices mocked."""
 
 import threading
+import warnings
 
 import pytest
 import torch
+from processes import on_ranks
 
 from invariscope import InputError
 from invariscope.callbacks.saving import SavePass
@@ -12,7 +14,8 @@ from invariscope.callbacks.watched import Watched
 from invariscope.config.options import RunOptions
 from invariscope.distributed import world
 from invariscope.distributed.launchers import find_launcher
-from invariscope.engine import PearsonMatrix
+from invariscope.distributed.watch import ending_together
+from invariscope.engine import PearsonMatrix, products
 
 TASK = {
     "SLURM_NTASKS": "4",
@@ -72,3 +75,29 @@ def test_several_devices_on_windows_are_refused(run, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(InputError, match="--devices 1"):
         patch.setattr("invariscope.pipeline.launch.platform.system", lambda: "Windows")
         run(model="pixels", devices=2)
+
+
+def test_ranks_that_gloo_cannot_link_go_on_without_the_watcher():
+    def work():
+        torch.distributed.init_process_group("gloo")
+        usual = torch.distributed.new_group
+
+        def failing_on_rank_1(**options):
+            group = usual(**options)
+            if torch.distributed.get_rank():
+                raise RuntimeError("Gloo connectFullMesh failed")
+            return group
+
+        torch.distributed.new_group = failing_on_rank_1
+        with warnings.catch_warnings(record=True, action="always") as caught, ending_together(False):
+            torch.distributed.all_reduce(total := torch.ones(1))
+        return total.item(), ["GLOO_SOCKET_IFNAME" in str(each.message) for each in caught]
+
+    assert on_ranks(2, work) == [(2, [True]), (2, [])]
+
+
+@pytest.mark.parametrize(("slowdown", "is_fast"), [(1.1, True), (44, False)])
+def test_whether_a_gpu_has_fast_float64_follows_from_timing_it(monkeypatch, slowdown, is_fast):
+    seconds = {torch.float32: 1, torch.float64: slowdown}
+    monkeypatch.setattr(products, "_seconds_of_product", lambda device, dtype: seconds[dtype])
+    assert products.has_fast_float64.__wrapped__(torch.device("cuda", 0)) == is_fast
