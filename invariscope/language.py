@@ -11,7 +11,7 @@ _NAME = r"(?=\S*(?:[/_\d]|[.:]\w))[\w./~][^\s,;]*(?<![.:])"
 """A path or a name from code, which is no word of the sentence."""
 _WITH_NAMES = (
     "model label features layers state-key stimuli categories labels key transforms fill band matrix-range config out "
-    "logger brain ids by against test trials conflict"
+    "logger brain by against test trials conflict"
 )
 
 # For each flag, the pattern of the values that a message may put after it. Any other word is part of the sentence.
@@ -24,12 +24,13 @@ VALUES = {
     "accelerator": "cpu|gpu",
     "against-layer": "best",
     "aggregate": "mean|sum|max",
-    "axes": f"{_AXIS}(?: {_AXIS})*",
+    "axes": rf"[^:.\n]+(?=: )|{_AXIS}(?: {_AXIS})*",
     "classes": f"imagenet16|imagenet|{_NAME}",
     "count-from": "[01]",
     "fit": "crop|stretch",
     "granularity": "block|subblock|layer",
     "groups": r"'[^']*'|[^\s,;]+(?<![.:])(?=\.| or --groups)",
+    "ids": f"run|natural|sorted-paths|sorted-caseless|sorted|{_NAME}",
     "image-axes": "[NHWC]{3,4}",
     "kind": "responses|similarity|distance",
     "label-case": "keep|ignore",
@@ -44,7 +45,7 @@ VALUES = {
     "nan": "omit",
     "only": r"'[^']*'",
     "pixel-range": f"{_NUMBER} {_NUMBER}",
-    "precision": "tf32",
+    "precision": "tf32|32|bf16-mixed|16-mixed",
     "responses": r"'[^']*'(?: '[^']*')*",
     "roles": r"'[^']*'",
     "save-features": "pooled|cls",
@@ -71,8 +72,10 @@ def in_python(message: str) -> str:
 
 
 def arguments_in(message: str) -> list[str]:
-    """List, as Python spells them, the flags that the message names."""
+    """List, as Python spells them, the flags that the message names. A value that it opens on is the refused one."""
     flags = [found for found in _FLAG.findall(message) if found.startswith("--")]
+    if flags and message.startswith(flags[0]) and " " in flags[0]:
+        flags[0] = flags[0].partition(" ")[0]
     return list(dict.fromkeys(map(_argument, flags)))
 
 

@@ -27,6 +27,7 @@ from invariscope.io.tables import ID_COLUMNS, as_name, list_in, read_table
 from invariscope.stats.arrays import Integers
 from invariscope.store.records import WHOLE
 from invariscope.study.matching import MatchedRows, Matcher, notify_of_skipped
+from invariscope.study.orders import ORDERS
 
 
 def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
@@ -42,11 +43,23 @@ def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
     if len(files) > 1 or options.subjects:
         recordings = name_subjects([_with_roles(file, options) for file in files], parts, options.subjects)
     recordings = [replace(each, group=each.group or WHOLE, subject=each.subject or "1") for each in recordings]
+    if parts[0].kind == "responses":
+        recordings = _without_empty_areas(recordings)
     brain = replace(parts[0], recordings=recordings, readings=[part.readings[0] for part in parts])
     for reading in brain.readings:
         say(f"Read {reading['file']}: {in_words(reading)}.")
     _check_stimuli(brain, matcher)
     return brain
+
+
+def _without_empty_areas(recordings: Sequence[Recording]) -> list[Recording]:
+    """Leave out each area in which no unit varies, such as the background of a volume, unless no other area is left."""
+    if len({each.group for each in recordings}) < 2:
+        return list(recordings)
+    varies = [each.varies() for each in recordings]
+    if any(varies) and (empty := [each.group for each, has in zip(recordings, varies, strict=True) if not has]):
+        notify(f"Left out these areas wherever none of their units varies: {some(dict.fromkeys(empty))}.")
+    return [each for each, has in zip(recordings, varies, strict=True) if has or not any(varies)]
 
 
 def _check_stimuli(brain: BrainData, matcher: Matcher) -> None:
@@ -191,6 +204,8 @@ class _Reader:
         """Read the names in the file of `--ids`. Without that flag there are none."""
         if not (path := self.options.ids and self.options.ids.expanduser()):
             return []
+        if str(path) in ORDERS and not path.is_file():
+            return self.matcher.in_order(str(path), self.file.values.shape, self.file.path)
         if path.suffix.lower() in ARRAY_SUFFIXES:
             return read_names(path, self.file.values.shape)
         return list_in(path, read_table(path), *ID_COLUMNS, ("id", "category"))

@@ -70,6 +70,11 @@ class Recording:
         """Average some units' responses over the repeats of each stimulus."""
         return means_of(self.trials(units), self.trial_stimuli(), len(self.stimuli))
 
+    def varies(self) -> bool:
+        """Say whether any unit's response differs between the stimuli."""
+        means = (self.means(block).mean for block in self.blocks())
+        return any((np.fmax.reduce(each) > np.fmin.reduce(each)).any() for each in means)
+
     def noise(self, units: slice) -> TrialNoise:
         """Find how much some units' responses vary from trial to trial."""
         return TrialNoise(self.trials(units), self.trial_stimuli(), self.trial_repeats(), len(self.stimuli))

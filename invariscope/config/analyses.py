@@ -59,7 +59,9 @@ class BrainOptions(Checked):
     axes: Several[Name] | None = option(
         None, "NAME", "the leading axes, or all: subject, repeat, area=V1,LM, stimulus, unit, pair", "+"
     )
-    ids: Path | None = option(None, "FILE", "one stimulus id, file stem or category a row of the brain data")
+    ids: Path | None = option(
+        None, "FILE", "one stimulus id, file stem or category a row of the brain data; or their order, such as sorted"
+    )
     units: Several[Name] | None = option(
         None, "NAME", "the columns that are units: names, wildcards or FIRST:LAST", "+"
     )

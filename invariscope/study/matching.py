@@ -16,6 +16,7 @@ from invariscope.io.frames import cell
 from invariscope.io.names import composed
 from invariscope.stats.arrays import Integers
 from invariscope.store.saved import SavedRun
+from invariscope.study.orders import ORDERS, check_order_is_plain
 
 
 class MatchedRows(NamedTuple):
@@ -68,12 +69,21 @@ class Matcher:
             f"{nearest(unknown[0], [*self.run.ids[:10_000], *self.run.categories])}{advice}"
         )
 
+    def in_order(self, word: str, shape: Sequence[int], source: object) -> list[str]:
+        """List the run's images in one of the `ORDERS`, or its categories if data of this shape are about those."""
+        run = self.run
+        by_category = self.level == "category" and len(run.ids) not in shape and not _has_pairs(shape, len(run.ids))
+        if word == "run":
+            self._need_one_order("category" if by_category else "image", source)
+        return ORDERS[word][1](run.categories if by_category else run.ids)
+
     def by_order(self, count: int, source: object) -> MatchedRows:
         """Match `count` rows that have no names to the run's images, or its categories, in their order."""
         run = self.run
         if count == len(run.ids) or (count == len(run.categories) and self.level == "category"):
             unit = "image" if count == len(run.ids) else "category"
             self._need_one_order(unit, source)
+            check_order_is_plain(run, unit, source)
             return MatchedRows(unit, np.arange(count))
         groups = f" in {len(run.categories):,} categories" if run.categories else ""
         raise InputError(
@@ -168,6 +178,11 @@ def notify_of_skipped(rows: MatchedRows, source: object) -> None:
     """Give a notice that counts the rows which were left out for naming no image of the run."""
     if skipped := int((rows.positions < 0).sum()):
         notify(f"{source}: left out {counted(skipped, 'row')} whose id is not among the run's.")
+
+
+def _has_pairs(shape: Sequence[int], count: int) -> bool:
+    """Say whether some axis is as long as the list of pairs of so many stimuli."""
+    return count * (count - 1) // 2 in shape
 
 
 def _spelled(name: str) -> str:
