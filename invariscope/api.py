@@ -229,9 +229,12 @@ def analyse(name: str, /, *runs: Any, **options: Any) -> Tables:
             options["trials"].to_csv(path := Path(scratch, "trials.csv"), index=any(options["trials"].index.names))
             options["trials"] = path
         checked = check(load_analysis(name).options, options)
-        return run_analysis(
-            name, [open_run(run) if isinstance(run, str | os.PathLike) else run for run in listed], checked
-        )
+        opened = [open_run(run) if isinstance(run, str | os.PathLike) else run for run in listed]
+        try:
+            return run_analysis(name, opened, checked)
+        except InputError as error:
+            error.args = (str(error).replace(scratch + os.sep, "your "),)
+            raise
 
 
 def _as_file(brain: Any, folder: Path) -> Path:

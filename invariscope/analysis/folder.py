@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,15 @@ from invariscope.analysis.base import Analysis
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, as_input_error, some
 from invariscope.io.digests import file_digest
-from invariscope.io.files import ALONE, atomic_directory, check_writable, keep_changed, new_folder, write_json
+from invariscope.io.files import ALONE, Fate, atomic_directory, check_writable, new_folder, state_of, write_json
 from invariscope.io.frames import write_csv
+from invariscope.io.paths import is_typed_relative, relative_to
 from invariscope.report.methods import METHODS_FILES
 from invariscope.report.page.stored import FILE_NAME
 from invariscope.stats.arrays import Arrays
-from invariscope.store.folder import signs_of_results
+from invariscope.store.folder import is_whole, seal_of, signs_of_results
 from invariscope.store.saved import SavedRun
+from invariscope.study.orders import ORDERS
 from invariscope.version import VERSION
 
 FORMAT_VERSION = 1
@@ -39,7 +42,11 @@ class AnalysisFolder:
         self.path = options.out.expanduser().absolute() if options.out else new_folder(f"{analysis.noun}s")
         self.inputs = [*(run.path / "results.h5" for run in runs), *_named_files(options)]
         self._analysis, self._record = analysis, self.path / f"{name}.json"
+        self._unfinished = self.path / f"{name}.unfinished.json"  # a copy of the record, while the files move in
         self._options = options.model_dump(mode="json", exclude=_OPTIONS_OF_OUTPUT)
+        self._file_options = _file_options(options)
+        self._trials = {Path(name).expanduser() for name in getattr(options, "trials", None) or ()}
+        self._earlier: dict[str, Any] | None = None  # the record of this same analysis, if the folder holds it
 
     @contextmanager
     def locked(self) -> Iterator[Path]:
@@ -50,11 +57,13 @@ class AnalysisFolder:
         check_writable(self.path)
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         try:
-            with atomic_directory(self.path, last=self._record.name, alone=True) as staging:
+            with atomic_directory(self.path, self._fate, self._unfinished.name, self._record.name, True) as staging:
                 unsettled = {name for name in self._analysis.settles if self._options[name] is None}
                 given = {name: value for name, value in self._options.items() if name not in unsettled}
                 self._check(given, self._analysis.files)
+                self._inputs_at_start = self._states_of_inputs()
                 yield staging
+            self._unfinished.unlink(missing_ok=True)
         finally:
             with suppress(OSError):
                 for folder in made:
@@ -71,7 +80,11 @@ class AnalysisFolder:
     ) -> None:
         """Write the tables, the HDF5 files, the further `files`, and the record with its further `entries`."""
         options = self._options | dict(settled_options)
-        self._check(options, [*(f"{name}.csv" for name in tables), *(f"{name}.h5" for name in arrays), *files])
+        if changed := [
+            str(path) for path, state in self._states_of_inputs().items() if state != self._inputs_at_start[path]
+        ]:
+            raise InputError(f"{some(changed)} changed while the analysis was reading it. Run the command again.")
+        self._check(options, ())
         for name, table in tables.items():
             write_csv(staging / f"{name}.csv", [table])
         for name, datasets in arrays.items():
@@ -87,24 +100,69 @@ class AnalysisFolder:
                 shutil.copyfile(content, staging / name)
             else:
                 (staging / name).write_bytes(content)
+        written = {path.relative_to(staging).as_posix(): path for path in sorted(staging.rglob("*")) if path.is_file()}
         record = {
             "format_version": FORMAT_VERSION,
-            "options": options,
-            "inputs": self._digests(),
+            "options": {name: self._saved_option(name, value) for name, value in options.items()},
+            "inputs": {self._saved_path(path): digest for path, digest in self._digests.items()},
             "versions": {"invariscope": VERSION} | {name: metadata.version(name) for name in ("numpy", "scipy")},
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            **entries,
+            "files": (self._earlier or {}).get("files", {}) | {name: seal_of(path) for name, path in written.items()},
         }
-        write_json(staging / self._record.name, record | dict(entries))
-        keep_changed(staging, self.path)
+        for name in (self._unfinished.name, self._record.name):
+            write_json(staging / name, record)
 
-    def _digests(self) -> dict[str, str]:
-        """Digest each file that the analysis reads, by its path."""
+    def _fate(self, path: Path) -> Fate:
+        """Replace what this analysis wrote before, keep what was changed since, and refuse anything else."""
+        name, earlier = path.relative_to(self.path).as_posix(), self._earlier
+        if earlier is None:
+            return "refuse"
+        if name in (self._record.name, self._unfinished.name, FILE_NAME):
+            return "replace"
+        if "files" not in earlier:  # an earlier release did not list them
+            return "keep"
+        return "refuse" if name not in earlier["files"] else "replace" if is_whole(self.path, name, earlier) else "keep"
+
+    def _saved_option(self, name: str, value: Any) -> Any:
+        """Give an option's value as the record keeps it."""
+        if name not in self._file_options:
+            return value
+        return (
+            [self._saved_path(Path(each)) for each in value]
+            if isinstance(value, list)
+            else self._saved_path(Path(value))
+        )
+
+    def _saved_path(self, path: Path) -> str:
+        """Spell an input's path for the record. A file of trials gets a number, since its name may be a person's."""
+        path = path.expanduser()
+        if path in self._trials:
+            path = path.with_name(f"<file {self._numbers[path]}>")
+        return relative_to(path.absolute(), self.path) if is_typed_relative(path) else str(path)
+
+    @cached_property
+    def _numbers(self) -> dict[Path, int]:
+        """The number of each file of trials, from 1."""
+        return {path: n for n, path in enumerate((path for path in self.inputs if path in self._trials), 1)}
+
+    @cached_property
+    def _digests(self) -> dict[Path, str]:
+        """The digest of each file that the analysis reads."""
         with as_input_error("Cannot read an input", "Check the paths."):
-            return {str(path.absolute()): file_digest(path).hex() for path in self.inputs}
+            return {path: file_digest(path).hex() for path in self.inputs}
+
+    def _states_of_inputs(self) -> dict[Path, tuple[int, ...]]:
+        """Note enough of each input to see whether it is written again.
+
+        One that is missing is refused by its reader.
+        """
+        return {path: state_of(path) if path.exists() else () for path in self.inputs}
 
     def _check(self, options: Mapping[str, Any], file_names: Sequence[str]) -> None:
         """Refuse the folder if it holds another analysis, or any of these files without being this analysis's."""
-        if not self._record.exists():
+        record = self._unfinished if self._unfinished.exists() else self._record
+        if not record.exists():
             taken = [name for name in signs_of_results(self.path) if name != ALONE]
             taken += [
                 name
@@ -114,14 +172,14 @@ class AnalysisFolder:
             if taken:
                 raise InputError(f"--out: {self.path} holds {some(taken)}. Give this analysis a folder of its own.")
             return
-        with as_input_error(f"--out: {self._record} is damaged, or another program's", "Choose another."):
-            saved = json.loads(self._record.read_bytes())
+        with as_input_error(f"--out: {record} is damaged, or another program's", "Choose another."):
+            saved = self._earlier = json.loads(record.read_bytes())
             changes = [
                 f"--{name.replace('_', '-')}"
                 for name, value in options.items()
-                if name not in _FILE_OPTIONS and (saved["options"].get(name) or None) != (value or None)
+                if name not in self._file_options and (saved["options"].get(name) or None) != (value or None)
             ]
-            if list(saved["inputs"].values()) != list(self._digests().values()):
+            if list(saved["inputs"].values()) != list(self._digests.values()):
                 changes.append("the inputs")
         if changes:
             raise InputError(
@@ -129,7 +187,15 @@ class AnalysisFolder:
             )
 
 
+def _file_options(options: AnalysisOptions) -> dict[str, Any]:
+    """Give the options that name files. `--ids` may name an order instead."""
+    given = {name: value for name in _FILE_OPTIONS if (value := getattr(options, name, None))}
+    return {
+        name: value for name, value in given.items() if name != "ids" or str(value) not in ORDERS or value.is_file()
+    }
+
+
 def _named_files(options: AnalysisOptions) -> Iterator[Path]:
     """Yield the path of each file that the options name."""
-    for given in filter(None, (getattr(options, name, None) for name in _FILE_OPTIONS)):
+    for given in _file_options(options).values():
         yield from (Path(name).expanduser() for name in (given if isinstance(given, list) else [given]))

@@ -20,6 +20,7 @@ from invariscope.analysis.saved import Tables
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, brief, keeping_notices, notify
 from invariscope.io.frames import Row, numeric, table_of_rows
+from invariscope.io.paths import without_working_folder
 from invariscope.report.answers import Answer, Peaks, answer_of_table, closing
 from invariscope.report.charts import Topic
 from invariscope.report.matrices import matrix_topic, stimuli_topics
@@ -48,7 +49,7 @@ def run_analysis(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) 
         _check_against(layers, options)
         folder = AnalysisFolder(name, analysis, runs, options)
         with folder.locked() as staging:
-            result = _Result(analysis.run(layers, options), layers, options)
+            result = _Result(analysis.run(layers, options.model_copy(update={"out": folder.path})), layers, options)
             steps, saved = result.steps, result.saved_tables()
             entries = {key: value for step in steps for key, value in step.record.items()}
             entries |= {"private": result.private} if result.private else {}
@@ -60,7 +61,7 @@ def run_analysis(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) 
                 {file: arrays for step in steps for file, arrays in step.arrays.items()},
                 {path: content for step in steps for path, content in step.files.items()},
                 {option: value for step in steps for option, value in step.settled_options.items()},
-                entries | {"answer": result.answer.sentences, "notices": notices},
+                entries | {"answer": result.answer.sentences, "notices": list(map(without_working_folder, notices))},
             )
         if page and not options.no_figures:
             write_figures_and_page(page, folder.path)

@@ -14,7 +14,7 @@ from invariscope.io.files import atomic_directory
 from invariscope.io.frames import numeric
 from invariscope.report.answers import Peaks
 from invariscope.report.notebook import as_html, one_figure
-from invariscope.report.ownership import refuse_to_replace
+from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
 from invariscope.report.page.stored import FILE_NAME, load_page
 from invariscope.report.writing import write_figures
@@ -107,14 +107,13 @@ class Tables(dict[str, pd.DataFrame]):
                 "analysis's own command, with another --out."
             )
         folder, page = options.out.expanduser() if options.out else self.path, self._page
-        with atomic_directory(folder) as staging:
+        with atomic_directory(folder, owner_of_drawings(folder)) as staging:
             if folder.resolve() != self.path.resolve() and signs_of_results(folder):
                 raise InputError(
                     f"--out: {folder} holds a run or an analysis, whose report would be lost. Choose another."
                 )
             write_figures(page.topics, staging)
             write_page(page, staging)
-            refuse_to_replace(staging, folder)
         return folder
 
     def __repr__(self) -> str:

@@ -7,18 +7,23 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import filelock
 
-from invariscope.errors import InputError, notify
+from invariscope.errors import InputError, notify, some
 
 ALONE = ".staging-analysis"
 """The name of the staging folder of a writer that must have its folder to itself."""
+
+Fate = Literal["replace", "keep", "refuse"]
+"""What becomes of a file that a command would write over: it is replaced, kept as a .bak, or the command is refused."""
+Owner = Callable[[Path], Fate]
+"""Decides the fate of an existing file, by whether it is as invariscope wrote it, was changed since, or is foreign."""
 
 
 def new_folder(parent: str) -> Path:
@@ -74,26 +79,59 @@ def flush(folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
-def move_out(staging: Path, folder: Path, last: str = "") -> None:
-    """Put the staged files in their places. Tables come late, and `last`, which marks the end, after them."""
+def make_way(staging: Path, folder: Path, owner: Owner, flag: str = "--out") -> None:
+    """Guard every file that the staged ones would replace. One that is the new file, or its start, loses nothing."""
+    fates: dict[Path, Fate] = {}
+    for new in sorted(path for path in staging.rglob("*") if path.is_file()):
+        old = folder / new.relative_to(staging)
+        if old.exists() and (fate := owner(old) if old.is_file() else "refuse") != "replace" and not _begins(new, old):
+            fates[old] = fate
+    if foreign := [path.relative_to(folder).as_posix() for path, fate in fates.items() if fate == "refuse"]:
+        raise InputError(
+            f"{folder} holds {some(foreign)}, which invariscope did not write and would replace.\n"
+            f"Move what is yours, or choose another {flag}."
+        )
+    for path in fates:
+        backups = (path.with_name(f"{path.name}.{n}.bak") for n in itertools.count(1))
+        kept = path.replace(next(backup for backup in backups if not backup.exists()))
+        notify(f"{path} had changed, and is written again. The changed one is {kept.name}.")
+
+
+def _begins(new: Path, old: Path) -> bool:
+    """Say whether the new file begins with the old one. A power cut can leave zeros at a file's end."""
+    if not old.is_file() or old.stat().st_size > new.stat().st_size:
+        return False
+    return filecmp.cmp(old, new, shallow=False) or (
+        old.stat().st_size < 2**28 and new.read_bytes().startswith(old.read_bytes().rstrip(b"\0"))
+    )
+
+
+def move_out(staging: Path, folder: Path, owner: Owner, first: str = "", last: str = "", flag: str = "--out") -> None:
+    """Make way for the staged files, and put them in their places. Tables come late, and `last` after them."""
+    make_way(staging, folder, owner, flag)
     flush(staging)
     files = [path for path in staging.rglob("*") if path.is_file()]
-    for path in sorted(files, key=lambda path: (path.name == last, path.suffix == ".csv")):
+    for path in sorted(files, key=lambda path: (path.name != first, path.name == last, path.suffix == ".csv")):
         target = folder / path.relative_to(staging)
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
 
 
 @contextmanager
-def atomic_directory(folder: Path, last: str = "", alone: bool = False) -> Iterator[Path]:
+def atomic_directory(
+    folder: Path, owner: Owner, first: str = "", last: str = "", alone: bool = False, flag: str = "--out"
+) -> Iterator[Path]:
     """Yield a place to write, whose files move into the folder only if the block ends without an error.
 
     The place is locked meanwhile, which tells it from one that a killed command left.
 
     Args:
         folder: where the files end up.
+        owner: says which files there may be replaced.
+        first: the name of the file that moves first, and so marks that the others are on their way.
         last: the name of the file that moves last, and so marks that all the others are there.
         alone: whether to refuse if another writer that also asked to be alone is at work in the folder.
+        flag: the option that chose the folder, for a refusal.
     """
     scratch = folder / (ALONE if alone else f".staging-{secrets.token_hex(4)}")
     with as_write_error(folder):
@@ -103,7 +141,7 @@ def atomic_directory(folder: Path, last: str = "", alone: bool = False) -> Itera
                 raise InputError(f"Another analysis is writing in {folder}. Wait for it, or choose another --out.")
             with scratch_directory(scratch) as staging:
                 yield staging
-                move_out(staging, folder, last)
+                move_out(staging, folder, owner, first, last, flag)
 
 
 def remove_leftovers(folder: Path) -> bool:
@@ -133,27 +171,15 @@ def _locked(scratch: Path) -> Iterator[bool]:
             lock.release()
 
 
-def keep_changed(staging: Path, folder: Path, untouched: Collection[str] = ()) -> None:
-    """Keep as a .bak each text file that a staged one would replace, unless it is that one or its start.
-
-    `untouched` names the files that are known to be as invariscope wrote them.
-    """
-    for new in sorted(path for path in staging.iterdir() if path.suffix in (".csv", ".yaml", ".txt", ".bib")):
-        old = folder / new.name
-        if (
-            old.exists()
-            and new.name not in untouched
-            and not filecmp.cmp(old, new, shallow=False)
-            and not new.read_bytes().startswith(old.read_bytes())
-        ):
-            keep_as_backup(old)
+def replacing(path: Path) -> Fate:
+    """Be the owner of files that only invariscope writes, such as a record in a folder that is known to be its own."""
+    return "replace"
 
 
-def keep_as_backup(path: Path) -> None:
-    """Rename a file that is about to be written again to a new name that ends in .bak, and tell the user."""
-    backups = (path.with_name(f"{path.name}.{n}.bak") for n in itertools.count(1))
-    kept = path.replace(next(backup for backup in backups if not backup.exists()))
-    notify(f"{path} had changed, and is written again. The changed one is {kept.name}.")
+def state_of(file: Path | int) -> tuple[int, ...]:
+    """Give what changes when a file is replaced or written. An open file is given by its descriptor."""
+    status = os.stat(file)  # noqa: PTH116
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -11,10 +11,10 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
 from invariscope.callbacks.loggers import FigureLogger, log_figures
 from invariscope.errors import InputError, brief, notify, say
-from invariscope.io.files import atomic_directory, write_json
+from invariscope.io.files import atomic_directory, make_way, replacing, write_json
 from invariscope.pipeline.logs import log_curves
 from invariscope.report.figures import draw_topics
-from invariscope.report.ownership import is_whole, refuse_to_replace
+from invariscope.report.ownership import is_whole, owner_of_drawings
 from invariscope.report.page import write_page
 from invariscope.report.runs import RunReport
 from invariscope.report.styles import Look
@@ -28,7 +28,8 @@ def draw(path: Path, look: Look, debug: bool) -> None:
     try:
         run = SavedRun(path)
         report = RunReport([run], look)
-        with atomic_directory(path, last="run.json") as staging, _hearing_threads():
+        owner = owner_of_drawings(path, ["run.json", *drawn_logs(run.info)])
+        with atomic_directory(path, owner, last="run.json") as staging, _hearing_threads():
             where: dict[str, Any] = {"save_dir": staging / "logs", "name": "", "version": ""}
             board, table = TensorBoardLogger(**where, default_hp_metric=False), CSVLogger(**where)
             log_curves(run, [table, board])
@@ -41,19 +42,40 @@ def draw(path: Path, look: Look, debug: bool) -> None:
                 for file in staging.rglob("*")
                 if file.is_file()
             }
-            logs = drawn_logs(run.info)
-            refuse_to_replace(staging, path, logs)
-            outdated = run.info.pop("outdated", {})
+            make_way(staging, path, owner)  # so that a refusal comes before anything is removed
+            _remove_drawn(path, run.info)
             write_json(staging / "run.json", run.info | {"drawn": drawn})
-            obsolete = [name for name in outdated.keys() - drawn if _has_size(path / name, outdated[name])]
-            for name in (*logs, *obsolete):
-                (path / name).unlink(missing_ok=True)
     except Exception as error:
         if isinstance(error.__cause__, OSError):
             raise InputError(f"The numbers are saved, and the figures are not. {error} {again}") from error
         if debug:
             say(traceback.format_exc())
         notify(f"The numbers are saved, and the figures failed ({brief(error)}). {again}")
+
+
+def remove_outdated(path: Path) -> None:
+    """Remove the figures, the logs and the page that show a run as it was before an extension."""
+    record = read_record(path)
+    if "outdated" not in record:
+        return
+    page = path / "report.html"
+    with atomic_directory(path, replacing) as staging:
+        if page.is_file() and owner_of_drawings(path)(page) == "replace":
+            page.unlink()
+            notify(f"The earlier page and its figures are removed. To draw them anew: invariscope report {path}")
+        _remove_drawn(path, record)
+        write_json(staging / "run.json", record)
+    if any(path.glob("figures/*")):
+        notify(f"What is left in {path / 'figures'} is from before this extension.")
+
+
+def _remove_drawn(path: Path, record: dict[str, Any]) -> None:
+    """Remove a run's logs, and the figures that an extension outdated. The record then no longer lists those."""
+    for name in drawn_logs(record):
+        (path / name).unlink(missing_ok=True)
+    for name, size in record.pop("outdated", {}).items():
+        if _has_size(path / name, size):
+            (path / name).unlink()
 
 
 def is_drawn(path: Path) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from invariscope.config.settings import Settings
 from invariscope.distributed.world import World
 from invariscope.pipeline import budget
-from invariscope.pipeline.drawing import draw, is_drawn
+from invariscope.pipeline.drawing import draw, is_drawn, remove_outdated
 from invariscope.pipeline.execute import Executed, execute
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.job import Job
@@ -53,5 +53,7 @@ class RunJob(Job[RunPlan, Executed]):
     def present(self, plan: RunPlan, path: Path) -> None:
         """Draw the figures and the page, unless they are not wanted or are already there."""
         options = self._inputs.settings.run
-        if not options.no_figures and (plan.models or not is_drawn(path)):
+        if options.no_figures:
+            remove_outdated(path)
+        elif plan.models or not is_drawn(path):
             draw(path, Look(options.band, options.matrix_range), options.debug)

@@ -4,8 +4,8 @@ import filecmp
 import textwrap
 from pathlib import Path
 
-from invariscope.errors import InputError, nearest, size_text, some
-from invariscope.io.files import atomic_directory, check_writable, keep_as_backup
+from invariscope.errors import InputError, nearest, size_text
+from invariscope.io.files import Fate, atomic_directory, check_writable
 from invariscope.public.download import cache_folder, download, files_of
 from invariscope.public.sets import SETS
 
@@ -27,31 +27,16 @@ def fetch_set(name: str, to: Path | None) -> Path:
     folder = to.expanduser().absolute() if to else cache_folder() / name
     check_writable(folder, "--to" if to else "INVARISCOPE_DATA")
     downloads = download(files_of(name), f"Downloading {name}")
-    with atomic_directory(folder, last="README.md") as staging:
+    # In a folder that already holds this set, a changed file is kept as a backup. Any other folder is refused.
+    readme = folder / "README.md"
+    fate: Fate = "keep" if readme.is_file() and _first_line(name).encode() in readme.read_bytes() else "refuse"
+    with atomic_directory(folder, lambda path: fate, last=readme.name, flag="--to") as staging:
         SETS[name].unpack(downloads, staging)
         (staging / "README.md").write_text(_readme(name), encoding="utf-8")
-        _make_way(staging, folder, name)
+        for new in [path for path in staging.rglob("*") if path.is_file()]:
+            if (old := folder / new.relative_to(staging)).is_file() and filecmp.cmp(old, new, shallow=False):
+                new.unlink()  # an equal file is left alone
     return folder
-
-
-def _make_way(staging: Path, folder: Path, name: str) -> None:
-    """Deal with the files that the set would replace: leave equal ones alone, and never lose one that differs.
-
-    In a folder that already holds this set, a changed file is kept as a backup. Any other folder is refused.
-    """
-    changed = []
-    for new in sorted(path for path in staging.rglob("*") if path.is_file()):
-        old = folder / new.relative_to(staging)
-        if old.is_file() and filecmp.cmp(old, new, shallow=False):
-            new.unlink()
-        elif old.exists():
-            changed.append(old)
-    readme = folder / "README.md"
-    if changed and not (readme.is_file() and _first_line(name).encode() in readme.read_bytes()):
-        names = some(path.relative_to(folder).as_posix() for path in changed)
-        raise InputError(f"{folder} holds files that the set would replace: {names}.\nChoose another folder with --to.")
-    for old in changed:
-        keep_as_backup(old)
 
 
 def _first_line(name: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from invariscope.errors import InputError, some
+from invariscope.io.files import Fate, Owner
 
 MAKER = "drawn by invariscope"
 """The words that stand in the metadata of every figure and page that invariscope writes."""
@@ -17,30 +17,19 @@ def is_whole(file: Path, size: int) -> bool:
     return _ENDINGS[file.suffix] in file.read_bytes()[-16:]
 
 
-def refuse_to_replace(staging: Path, folder: Path, ours: Collection[str] = ()) -> None:
-    """Refuse if a staged file would take the place of one that is not invariscope's, or named in `ours`."""
-    names = (path.relative_to(staging).as_posix() for path in sorted(staging.rglob("*")) if path.is_file())
+def owner_of_drawings(folder: Path, ours: Collection[str] = ()) -> Owner:
+    """Make the owner of a folder's figures and page. It replaces only those that we drew, and the files in `ours`."""
     is_unmarked = _has_unmarked_page(folder)
-    foreign = [
-        name
-        for name in names
-        if name not in ours and (folder / name).exists() and not _is_ours(folder / name, staging / name, is_unmarked)
-    ]
-    if foreign:
-        raise InputError(
-            f"{folder} holds {some(foreign)}, which invariscope did not write and would replace.\n"
-            "Move what is yours, or choose another --out."
-        )
 
+    def fate(path: Path) -> Fate:
+        """Replace a file that has our mark, is cut short, or is from before the mark."""
+        data = path.read_bytes()
+        is_cut = data.startswith(b"%PDF") and b"%%EOF" not in data
+        is_earlier = is_unmarked and (b"Matplotlib" in data or path.suffix not in (".png", ".pdf"))
+        is_ours = MAKER.encode() in data or is_cut or is_earlier or path.relative_to(folder).as_posix() in ours
+        return "replace" if is_ours else "refuse"
 
-def _is_ours(old: Path, new: Path, is_unmarked: bool) -> bool:
-    """Say whether an existing file may be replaced: it has our mark, is cut short, or is from before the mark."""
-    if not old.is_file():
-        return False
-    data = old.read_bytes()
-    is_cut = new.read_bytes().startswith(data.rstrip(b"\0")) or (data.startswith(b"%PDF") and b"%%EOF" not in data)
-    is_earlier = is_unmarked and (b"Matplotlib" in data or old.suffix not in (".png", ".pdf"))
-    return MAKER.encode() in data or is_cut or is_earlier
+    return fate
 
 
 def _has_unmarked_page(folder: Path) -> bool:

@@ -8,13 +8,13 @@ import pandas as pd
 
 from invariscope.config.options import ReportOptions, SelectionOptions
 from invariscope.errors import InputError
-from invariscope.io.files import atomic_directory, keep_changed, new_folder
+from invariscope.io.files import atomic_directory, new_folder
 from invariscope.io.frames import numeric, write_csv
 from invariscope.report.answers import CONTROLS_TABLE, Answer, Peaks, closing
 from invariscope.report.charts import Topic
 from invariscope.report.matrices import matrix_topic, stimuli_topics
 from invariscope.report.methods import CORRELATION, Methods, methods_of
-from invariscope.report.ownership import refuse_to_replace
+from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
 from invariscope.report.sections import all_sections
 from invariscope.report.sections.base import Section
@@ -115,17 +115,15 @@ def write_report(runs: Sequence[SavedRun], options: ReportOptions) -> tuple[RunR
     folder = options.out.expanduser() if options.out else first.path if is_whole_run else new_folder("reports")
     look = Look(options.band or first.config["band"], options.matrix_range or first.config.get("matrix_range"))
     report = RunReport(runs, look, options)
-    with atomic_directory(folder) as staging:
+    with atomic_directory(folder, owner_of_drawings(folder)) as staging:
         is_own_folder = is_whole_run and folder.resolve() == first.path.resolve()
         if not is_own_folder and signs_of_results(folder):
             raise InputError(f"--out: {folder} holds a run or an analysis, whose report would be lost. Choose another.")
         write_figures(report.topics, staging)
         write_page(report.page(", ".join(run.path.name for run in runs)), staging)
-        refuse_to_replace(staging, folder)
-    with atomic_directory(folder) as staging:
+    with atomic_directory(folder, lambda path: "keep") as staging:
         report.write_text(staging)
         for path in list(staging.iterdir()) if is_own_folder else ():
             if (folder / path.name).exists():  # the run's own, which its record vouches for
                 path.unlink()
-        keep_changed(staging, folder)
     return report, folder

@@ -6,7 +6,7 @@ from pathlib import Path
 from invariscope.errors import InputError, brief, notify
 from invariscope.io.files import atomic_directory
 from invariscope.report.charts import Topic
-from invariscope.report.ownership import refuse_to_replace
+from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
 
 
@@ -22,10 +22,9 @@ def write_figures(topics: Iterable[Topic], folder: Path) -> None:
 def write_figures_and_page(page: Page, folder: Path) -> None:
     """Write a page and its figures, all or none of them. A failure to draw gives a notice, since the numbers stand."""
     try:
-        with atomic_directory(folder) as staging:
+        with atomic_directory(folder, owner_of_drawings(folder)) as staging:
             write_figures(page.topics, staging)
             write_page(page, staging)
-            refuse_to_replace(staging, folder)
     except InputError:
         raise
     except Exception as error:

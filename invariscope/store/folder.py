@@ -15,12 +15,13 @@ from invariscope.errors import InputError, as_input_error, notify, some
 from invariscope.io.digests import checksum
 from invariscope.io.files import (
     ALONE,
+    Owner,
     as_write_error,
     check_writable,
     flush,
-    keep_changed,
     move_out,
     remove_leftovers,
+    replacing,
     scratch_directory,
     write_json,
 )
@@ -28,7 +29,7 @@ from invariscope.store.identity import Identity, changed_values
 from invariscope.store.older import is_older_identity
 from invariscope.store.parts import PART_PATTERN
 
-UNFINISHED, RESULTS = "unfinished", "results.h5"
+UNFINISHED, RESULTS, CHARTS = "unfinished", "results.h5", "charts.json.gz"
 _ELSEWHERE = "Choose another --out."
 _PARTS = "model-"
 """Begins the name of each folder of saved parts."""
@@ -105,8 +106,13 @@ class JobFolder:
     def lock_finished(self) -> dict[str, Any]:
         """Lock the folder of a finished job that is to be extended, and return its record."""
         self._acquire()
-        self._is_extending = self._has_parts()  # so that a refused command does not remove an earlier one's parts
-        return read_record(self.path, self.record.name)
+        record = read_record(self.path, self.record.name)
+        # A refused command must not remove an earlier extension's parts, unless that one's results are published.
+        is_published = False
+        with suppress(OSError, ValueError):
+            is_published = json.loads(self._identity.read_bytes()) == record["identity"]
+        self._is_extending = self._has_parts() and not is_published
+        return record
 
     def claim(self, identity: Identity, extends: bool = False) -> None:
         """Lock the folder, and note in it whose it is. A job that `extends` the finished one leaves its record."""
@@ -118,7 +124,7 @@ class JobFolder:
         self._refuse_other_results()
         with as_write_error(self.path), scratch_directory(self._staging) as staging:
             write_json(staging / self._identity.name, identity)
-            move_out(staging, self._work)
+            move_out(staging, self._work, replacing)
             if self.record.exists() and not extends:
                 for name in drawn_logs(json.loads(self.record.read_bytes())):
                     (self.path / name).unlink(missing_ok=True)
@@ -141,12 +147,21 @@ class JobFolder:
         """Yield the place in which to write the results. They move into the folder together, the record last."""
         with as_write_error(self.path), scratch_directory(self._staging) as staging:
             yield staging
+            owner = self._owner()
             if self._is_extending:
                 self._switch_results(staging)
-            else:
-                keep_changed(staging, self.path)
-            move_out(staging, self.path, last=self.record.name)
+            move_out(staging, self.path, owner, last=self.record.name)
         self._is_extending = False
+
+    def _owner(self) -> Owner:
+        """Make the owner of the job's files.
+
+        The folder is the job's own, so a changed file is kept, and never refused.
+        """
+        record = read_record(self.path, self.record.name) if self._is_extending else {}
+        ours = {name for name in record.get("files", ()) if name != RESULTS and is_whole(self.path, name, record)}
+        ours |= {RESULTS, CHARTS, self.record.name}
+        return lambda path: "replace" if path.relative_to(self.path).as_posix() in ours else "keep"
 
     def _switch_results(self, staging: Path) -> None:
         """Replace a finished run's results.h5 in such a way that the run opens whole, whenever this is killed.
@@ -155,13 +170,11 @@ class JobFolder:
         `next`, and `read_record` takes whichever of the two fits the results.h5 that it finds.
         """
         record = read_record(self.path, self.record.name)
-        untouched = [name for name in record.get("files", ()) if name != RESULTS and is_whole(self.path, name, record)]
         both = self._work / self.record.name
         write_json(both, record | {"next": json.loads((staging / self.record.name).read_bytes())})
         flush(self._work)
         both.replace(self.record)
         (staging / RESULTS).replace(self.path / RESULTS)
-        keep_changed(staging, self.path, untouched)
 
     def _check_unfinished(self, identity: Identity, compare: Compare) -> None:
         """Refuse a folder whose saved parts belong to another job, since going on would lose them."""

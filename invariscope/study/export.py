@@ -63,7 +63,9 @@ def export(run: SavedRun, target: Path, level: str = "image", overwrite: bool = 
     read(*keys[0])  # a run without these is refused before anything is written
     patterns = _columns(run, target.suffix.lower() == ".mat") if level == "image" else {"category": run.categories}
     layers = {field: [getattr(key, field) for key in keys] for field in Key._fields}
-    with atomic_directory(target.absolute().parent) as staging:
+    with atomic_directory(
+        target.absolute().parent, lambda path: "replace" if overwrite else "refuse", flag="--to"
+    ) as staging:
         writers[target.suffix.lower()](staging / target.name, what, (read(*key) for key in keys), layers, patterns)
 
 

@@ -17,14 +17,16 @@ import pandas as pd
 
 from invariscope.errors import as_input_error
 from invariscope.io.frames import exact_table
+from invariscope.io.paths import without_working_folder
 from invariscope.report import charts
 from invariscope.report.answers import Answer
 from invariscope.report.methods import Methods
 from invariscope.report.page import Page
 from invariscope.report.page.data import ModelEntry, as_file
+from invariscope.store.folder import CHARTS
 from invariscope.store.records import Key
 
-FILE_NAME = "charts.json.gz"
+FILE_NAME = CHARTS
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (Page, Answer, Methods, ModelEntry, Key, *vars(charts).values())
@@ -62,7 +64,11 @@ def save_page(page: Page, folder: Path) -> None:
             return ["dict", {name: stored(inner) for name, inner in value.items()}]
         return ["list", [stored(inner) for inner in value]]
 
-    stored(page)
+    # The folders are kept only so that they can be taken out of the texts, so those that no text has are dropped.
+    page = dataclasses.replace(page, notices=list(map(without_working_folder, page.notices)))
+    stored(dataclasses.replace(page, folders=[]))
+    texts = json.dumps(values)
+    stored(dataclasses.replace(page, folders=[each for each in page.folders if json.dumps(each)[1:-1] in texts]))
     (folder / FILE_NAME).write_bytes(gzip.compress(json.dumps(values).encode(), compresslevel=1, mtime=0))
 
 
