@@ -12,6 +12,7 @@ import torch
 from invariscope.config.fitted import COPY_AGAIN, WEIGHTS, read_record
 from invariscope.engine.activation import Activation
 from invariscope.errors import InputError, as_input_error
+from invariscope.io.paths import as_typed_here
 from invariscope.models.backbone import in_format, load_backbone, weights_digest
 from invariscope.models.discovery.probe import noise
 from invariscope.models.records import Backbone, Layer, Layout, ModelSpec, NamedChannels, Point
@@ -97,7 +98,9 @@ def load_fitted(name: str, spec: ModelSpec) -> Backbone:
 
 def _network_spec(record: Mapping[str, Any], folder: Path) -> ModelSpec:
     """Read from the record how to build the network. A checkpoint of the user's has a copy in the folder."""
-    values = record["network"] | {key: tuple(record["network"][key]) for key in ("size", "mean", "std")}
+    values = as_typed_here(record["network"], folder) | {
+        key: tuple(record["network"][key]) for key in ("size", "mean", "std")
+    }
     return ModelSpec(**values | ({"weights": str(folder / record["checkpoint"])} if record["checkpoint"] else {}))
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -72,6 +72,30 @@ class Settings:
     """The options that were given for all models alike, and that a model which is added later should get too."""
     names_models: bool
     """Whether the user named any model, as opposed to taking the default one."""
+    typed_relative: frozenset[Path] = frozenset()
+    """The absolute paths of all that the user named by a relative one."""
+
+
+@dataclass(frozen=True)
+class _Base:
+    """A folder from which relative paths are taken. It notes the absolute path of each."""
+
+    folder: Path
+    typed_relative: set[Path] = field(default_factory=set)
+
+    def absolute(self, path: str | os.PathLike[str]) -> Path:
+        """Make a path absolute. Backslashes count as separators, as in a config from Windows."""
+        if not (text := os.fspath(path)):
+            raise InputError("A path among the options is empty.")
+        with as_input_error(f"The path {text[:80]!a} cannot be used", "Choose another."):
+            check_text("The path", [text])
+            typed = Path(text).expanduser()
+            if any(len(os.fsencode(part)) > _LONGEST_NAME for part in (self.folder / typed).parts):
+                raise OSError(f"a name in it is too long: the limit is {_LONGEST_NAME} bytes")
+            typed = typed if (self.folder / typed).exists() else Path(text.replace("\\", "/")).expanduser()
+        if not typed.is_absolute():
+            self.typed_relative.add(self.folder / typed)
+        return self.folder / typed
 
 
 def describe(source: Any) -> str:
@@ -89,7 +113,7 @@ def resolve(values: Mapping[str, Any], shared_options: Mapping[str, Any] | None 
     flags = check(known, values)
     path = find_config(flags.config) if flags.config else None
     file = check(known, read_config(path), str(path)) if path else known()
-    here, beside = Path.cwd(), path.parent.absolute() if path else Path.cwd()
+    here, beside = _Base(Path.cwd()), _Base(path.parent.absolute() if path else Path.cwd())
 
     def merged(kind: type[Part]) -> Part:
         """Take one class of options from the file and then from the flags."""
@@ -129,7 +153,8 @@ def resolve(values: Mapping[str, Any], shared_options: Mapping[str, Any] | None 
     if shared_options is None:
         shared_options = {key: value for key, value in (shared | overrides).items() if key not in _OF_ONE_MODEL}
     measure_options = {name: merged(listing.options) for name, listing in MEASURES.items()}
-    return Settings(run, tuple(entries), measure_options, shared_options, names_models)
+    typed_relative = frozenset(here.typed_relative | beside.typed_relative)
+    return Settings(run, tuple(entries), measure_options, shared_options, names_models, typed_relative)
 
 
 def _listed(item: Any, where: str) -> dict[str, Any]:
@@ -142,7 +167,7 @@ def _listed(item: Any, where: str) -> dict[str, Any]:
     return values
 
 
-def _picked(name: Any, listed: list[tuple[dict[str, Any], Path]], here: Path) -> list[tuple[dict[str, Any], Path]]:
+def _picked(name: Any, listed: list[tuple[dict[str, Any], _Base]], here: _Base) -> list[tuple[dict[str, Any], _Base]]:
     """Find the config's entries that a `--model` names, by model or by label. If none has that name, make a new one."""
     text = describe(name)
     found = [(item, base) for item, base in listed if text in (describe(item["model"][0]), *item.get("label", ()))]
@@ -151,7 +176,7 @@ def _picked(name: Any, listed: list[tuple[dict[str, Any], Path]], here: Path) ->
     return found or [({"model": [name]}, here)]
 
 
-def _expanded(options: ModelOptions, base: Path, weights_base: Path, new_weights: bool) -> Iterator[ModelConfig]:
+def _expanded(options: ModelOptions, base: _Base, weights_base: _Base, new_weights: bool) -> Iterator[ModelConfig]:
     """Yield one entry for each set of weights of a model, with a label and with absolute paths."""
     typed, model = options.model[0], _anchored_model(options.model[0], base)
     name = typed if isinstance(typed, str) else Path(model).name if isinstance(model, str) else type(model).__name__
@@ -173,7 +198,7 @@ def _expanded(options: ModelOptions, base: Path, weights_base: Path, new_weights
             elif len(several) > 1 and weights != "pretrained":
                 label += "+" + PurePosixPath(file_name(weights).removesuffix(".tar")).stem
         if weights not in ("pretrained", "random") and "://" not in weights:
-            weights = str(_absolute(weights, weights_base))
+            weights = str(weights_base.absolute(weights))
         yield ModelConfig(model, weights, label, options)
 
 
@@ -230,31 +255,37 @@ def _check_entries(entries: list[ModelConfig], run: RunOptions) -> None:
 
 def with_absolute_paths(options: Stimuli) -> Stimuli:
     """Make the paths of the stimuli and their labels absolute, as a run's are."""
-    return options.model_copy(update=_anchored(given(options, StimulusOptions), Path.cwd()))
+    return options.model_copy(update=_anchored(given(options, StimulusOptions), _Base(Path.cwd())))
 
 
-def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
+def absolute_model(model: Any) -> Any:
+    """Spell the path within a model's name in one way, so that two names can be compared. Anything else is kept."""
+    anchored = _anchored_model(model, _Base(Path.cwd()))
+    return os.path.normpath(anchored) if isinstance(anchored, str) else anchored
+
+
+def _anchored(values: dict[str, Any], base: _Base) -> dict[str, Any]:
     """Make the paths among some options absolute, taking relative ones from the folder `base`."""
     for key in ("stimuli", "labels", "out"):
         value = values.get(key)
         if key == "stimuli" and isinstance(value, str) and value.removeprefix(BUILT_IN_MARK) in BUILT_IN:
             values[key] = _built_in(value, base)
         elif isinstance(value, str | os.PathLike):
-            values[key] = _absolute(value, base)
+            values[key] = base.absolute(value)
         elif key == "labels" and isinstance(value, Mapping | set):
             raise InputError("--labels must be a file, or a sequence with one label for each image, in their order.")
         elif key == "labels" and value is not None:
             values[key] = value.tolist() if hasattr(value, "tolist") else list(value)
     if isinstance(values.get("classes"), Path):
-        values["classes"] = _absolute(values["classes"], base)
+        values["classes"] = base.absolute(values["classes"])
     if values.get("transforms"):
         values["transforms"] = [_anchored_function(spec, base) for spec in values["transforms"]]
     return values
 
 
-def _built_in(name: str, base: Path) -> str:
+def _built_in(name: str, base: _Base) -> str:
     """Give the plain name of a built-in set of stimuli. Refuse it if a folder in `base` has the same name."""
-    if name in BUILT_IN and (base / name).is_dir():
+    if name in BUILT_IN and (base.folder / name).is_dir():
         raise InputError(
             f"{name} is a built-in set of stimuli, and also a folder here.\n"
             f"For the folder, pass --stimuli ./{name}. For the built-in set, pass --stimuli {BUILT_IN_MARK}{name}."
@@ -262,33 +293,21 @@ def _built_in(name: str, base: Path) -> str:
     return name.removeprefix(BUILT_IN_MARK)
 
 
-def _anchored_model(model: Any, base: Path) -> Any:
+def _anchored_model(model: Any, base: _Base) -> Any:
     """Make a model's folder absolute, or the path in `FILE.py:FUNCTION` or `hf/FOLDER`. Anything else is kept."""
-    if own_folder := folder_of(model, base):
-        return str(own_folder)
-    if isinstance(model, str) and model.startswith("hf/") and (folder := _absolute(model[3:], base)).is_dir():
+    if folder_of(model, base.folder):
+        return str(base.absolute(model))
+    if isinstance(model, str) and model.startswith("hf/") and (folder := base.absolute(model[3:])).is_dir():
         return f"hf/{folder}"
     return _anchored_function(model, base)
 
 
-def _anchored_function(name: Any, base: Path) -> Any:
+def _anchored_function(name: Any, base: _Base) -> Any:
     """Make the path within `FILE.py:FUNCTION` absolute. Anything else stays as it is."""
     if isinstance(name, str) and ".py:" in name:
         file, _, function = name.rpartition(":")
-        return f"{_absolute(file, base)}:{function}"
+        return f"{base.absolute(file)}:{function}"
     return name
-
-
-def _absolute(path: str | os.PathLike[str], base: Path) -> Path:
-    """Make a path absolute, from the folder `base`. Backslashes count as separators, as in a config from Windows."""
-    if not os.fspath(path):
-        raise InputError("A path among the options is empty.")
-    with as_input_error(f"The path {os.fspath(path)[:80]!a} cannot be used", "Choose another."):
-        check_text("The path", [os.fspath(path)])
-        plain = base / Path(path).expanduser()
-        if any(len(os.fsencode(part)) > _LONGEST_NAME for part in plain.parts):
-            raise OSError(f"a name in it is too long: the limit is {_LONGEST_NAME} bytes")
-        return plain if plain.exists() else base / Path(os.fspath(path).replace("\\", "/")).expanduser()
 
 
 def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], measures: list[str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from invariscope.config.measures import MEASURES
 from invariscope.config.sources import KINDS
 from invariscope.distributed.world import World
 from invariscope.errors import Notice, notify, some
-from invariscope.io.files import atomic_directory, keep_changed, write_json
+from invariscope.io.files import atomic_directory, replacing, write_json
 from invariscope.io.frames import stacked, table_of_rows, write_csv
+from invariscope.io.paths import as_saved, without_working_folder
 from invariscope.measures import make_measure
 from invariscope.measures.base import Finished
 from invariscope.models.records import Layer
@@ -52,7 +54,8 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder, done
         earlier = SavedRun(folder.path) if inputs.settings.run.extend else None
     notices[:0] = [notice for notice in earlier.info["notices"] if notice not in notices] if earlier else []
     with folder.publishing() as staging:
-        _write_h5(staging / "results.h5", plan, folder, done, earlier)
+        saved_paths = partial(as_saved, typed_relative=inputs.settings.typed_relative, folder=folder.path)
+        _write_h5(staging / "results.h5", replace(plan, config=saved_paths(plan.config)), folder, done, earlier)
         stimuli = {"digest": plan.digests["content"], "synthetic": inputs.stimuli.synthetic}
         info = {
             "format_version": FORMAT_VERSION,
@@ -65,7 +68,7 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder, done
             "world_size": world.world_size,
             "peak_memory_bytes": done.peaks,
             "stimuli": stimuli | {"deep": inputs.stimuli.survey.deep, "background": BACKGROUND},
-            "models": [provenance.record_of(model, inputs.settings, world) for model in plan.models],
+            "models": saved_paths([provenance.record_of(model, inputs.settings, world) for model in plan.models]),
             "plan": {model.info.label: budget.plan_summary(model.work, model.plan) for model in plan.models},
             "notices": notices,
             "identity": plan.identity,
@@ -78,18 +81,18 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder, done
         for measure in plan.models[0].measures.values():
             measure.review(saved)
         files = {path.name: seal_of(path) for path in sorted(staging.iterdir()) if path.name != "run.json"}
-        write_json(staging / "run.json", info | {"files": files})  # again, with every notice
+        write_json(staging / "run.json", info | {"notices": list(map(without_working_folder, notices)), "files": files})
 
 
 def repair(path: Path, config: Mapping[str, Any]) -> None:
     """Write again the tables and config of a finished run that are not as they were. One that was edited is kept."""
     info = read_record(path)
     if info != json.loads((path / "run.json").read_bytes()):  # an extension was killed while it published
-        with atomic_directory(path) as staging:
+        with atomic_directory(path, replacing) as staging:
             write_json(staging / "run.json", info)
     if "files" in info and all(is_whole(path, name, info) for name in info["files"] if name != "results.h5"):
         return
-    with atomic_directory(path) as staging:
+    with atomic_directory(path, lambda file: "keep") as staging:
         if "files" not in info and not is_whole(path, "config.yaml", info):  # format 1 has no other copy
             _write_config(path, config)
         with warnings.catch_warnings(action="ignore", category=Notice):
@@ -103,9 +106,8 @@ def repair(path: Path, config: Mapping[str, Any]) -> None:
             elif not old.exists() or new.read_bytes().startswith(old.read_bytes()):
                 notify(f"{old} was cut or missing, and is written again.")
         seals = {new.name: seal_of(new) for new in staging.iterdir()}
-        keep_changed(staging, path)
     if "files" in info and info["files"] | seals != info["files"]:
-        with atomic_directory(path) as staging:
+        with atomic_directory(path, replacing) as staging:
             write_json(staging / "run.json", info | {"files": info["files"] | seals})
 
 
