@@ -94,7 +94,11 @@ def encode(layers: Layers, options: EncodeOptions) -> Findings:
     ceilings = [subject.ceilings(parts, n_folds) for subject in subjects]
     scores = [_scores(group, subjects, ceilings, fitted, held_out, held, options) for group in brain.groups]
     unit_scores = {model: [of_subject.units for of_subject in each] for model, each in held_out.items()}
-    model = saved_model(layers, scores, subjects, held, unit_scores) if options.save_model else Findings()
+    model = (
+        saved_model(layers, scores, subjects, held, unit_scores, options.out)
+        if options.save_model and options.out
+        else Findings()
+    )
     return Findings(
         scores=scores,
         tables={

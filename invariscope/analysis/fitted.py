@@ -34,6 +34,8 @@ class DualForm(NamedTuple):
     """The (images, units) weight of each image's features, in the run's order. Each column sums to 0."""
     intercepts: Floats
     """Each unit's response to the mean of all images' features."""
+    predictions: Floats
+    """The (images, units) predictions of the fit, less the intercepts. The saved model must give these."""
     names: list[str]
     scores: Floats
     description: str
@@ -52,6 +54,7 @@ def saved_model(
     subjects: Sequence[Subject],
     held: HoldOut,
     unit_scores: Mapping[str, Sequence[Floats]],
+    folder: Path,
 ) -> Findings:
     """Refit the best layer, and hand over the files of its model.
 
@@ -61,6 +64,7 @@ def saved_model(
         subjects: whose units are predicted.
         held: how the images were held out.
         unit_scores: by model and subject, each unit's score with the layer chosen within each fold.
+        folder: where the model will lie.
     """
     key = _best_layer(layers, scores)
     layer, unit_score = layers.by_key[key], np.concatenate(unit_scores[key.model])
@@ -76,10 +80,11 @@ def saved_model(
         f"{number(unit_score[is_scored].mean())}."
     )
     run = next(run for run in layer.model.run.sources if run.has_matrices and layer.saved_key in run.keys())  # noqa: SIM118
-    in_its_order = coefficients[np.argsort(layer.image_order)][:, is_scored]
+    order, coefficients = np.argsort(layer.image_order), coefficients[:, is_scored]
     about = names[is_scored].tolist(), unit_score[is_scored], description
     files: FittedFiles = pkgutil.resolve_name(_MAKE_FILES)(
-        DualForm(run, layer.saved_key, in_its_order, intercepts[is_scored], *about)
+        DualForm(run, layer.saved_key, coefficients[order], intercepts[is_scored], gram[order] @ coefficients, *about),
+        folder,
     )
     return Findings(
         arrays={Path(WEIGHTS).stem: files.arrays},

@@ -5,7 +5,9 @@ For centred features X and dual coefficients A, the weights are XᵀA. They are 
 
 import json
 import math
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -24,6 +26,7 @@ from invariscope.engine.fitted import FittedNetwork
 from invariscope.engine.module import FrozenBackbone
 from invariscope.errors import InputError, size_text
 from invariscope.io import progress
+from invariscope.io.paths import as_saved, as_typed_here
 from invariscope.models.backbone import Examined, examine, spec_of, weights_digest
 from invariscope.pipeline.inputs import Inputs
 from invariscope.stats.arrays import Arrays, Floats
@@ -35,11 +38,14 @@ from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
 
 _MOST_IMAGES_A_BATCH = 16
+_MOST_CHECKED = 100
+_LARGEST_ERROR = 0.1
+"""An error of this share of the predictions' standard deviation lowers their r by half a percent."""
 _AGAIN = "Put them back as they were, or make the run again."
 
 
-def fitted_files(dual: DualForm) -> FittedFiles:
-    """Run the network over the run's images, and give the content of the fitted model's files."""
+def fitted_files(dual: DualForm, folder: Path) -> FittedFiles:
+    """Run the network over the run's images, and give the content of the files of the fitted model in that folder."""
     run, key = dual.run, dual.key
     device = torch.device("cuda", 0) if count_gpus() and not why_unusable(0, [0]) else torch.device("cpu")
     inputs = _inputs_of(run, key.model)
@@ -49,9 +55,15 @@ def fitted_files(dual: DualForm) -> FittedFiles:
     batch_size = _batch_size(layer.widths[key.features], len(dual.names), module, device)
     stimuli = inputs.stimuli
     if list(stimuli.ids) != run.ids or stimuli.digests()["content"] != run.info["stimuli"]["digest"]:
-        raise InputError(f"--save-model: the images in {run.config['stimuli']} have changed since the run.\n{_AGAIN}")
+        raise InputError(
+            f"--save-model: the images in {inputs.settings.run.stimuli} have changed since the run.\n{_AGAIN}"
+        )
     coefficients = np.c_[dual.coefficients, np.full(len(run.ids), 1 / len(run.ids))]  # the last column gives the mean
-    totals = _weighted_features(module.to(device), stimuli, key, coefficients, batch_size).numpy(force=True)
+    precision = run.config["precision"]
+    with _at_precision(module.to(device), precision):
+        totals = _weighted_features(module, stimuli, key, coefficients, batch_size)
+    _check_predictions(module, stimuli, dual, totals, batch_size)
+    totals = totals.cpu()
     module.cpu()
 
     spec, how = spec_of(examined.config, run.config["seed"]), module.preprocessing
@@ -72,16 +84,18 @@ def fitted_files(dual: DualForm) -> FittedFiles:
         "token_norm": module.token_norm,
         "channels_last": examined.profile.channels_last,
     }
-    arrays: Arrays = {"weights": totals[:, :-1], "centre": totals[:, -1], "intercepts": dual.intercepts}
+    arrays: Arrays = {"weights": totals[:, :-1].numpy(), "centre": totals[:, -1].numpy(), "intercepts": dual.intercepts}
     arrays["test_response"] = FittedNetwork(examined.backbone, record, arrays).test_response()
     arrays |= {"names": np.array(dual.names, object), "scores": dual.scores}
+    record = as_saved(record, inputs.settings.typed_relative, folder)
     files: dict[str, bytes | Path] = {RECORD: json.dumps(record, indent=1, ensure_ascii=False).encode()}
     return FittedFiles(arrays, files | ({checkpoint: Path(spec.weights)} if checkpoint else {}))
 
 
 def _inputs_of(run: SavedRun, label: str) -> Inputs:
     """Open a run's stimuli and one of its models again. Refuse those that were objects in Python."""
-    entries = {entry["label"]: entry for entry in run.config["models"]}
+    config = as_typed_here(run.config, run.path)
+    entries = {entry["label"]: entry for entry in config["models"]}
     info = next(info for info in run.models if info.label == label)
     if label not in entries and info.is_pixel_baseline:
         raise InputError("--save-model cannot save the control of pixels. Make a run with --model pixels for that.")
@@ -92,7 +106,7 @@ def _inputs_of(run: SavedRun, label: str) -> Inputs:
                 f"--save-model runs the network over the images once more, and this run's {what} an object in Python.\n"
                 "Make the run from files: the network as FILE.py:FUNCTION, and the images in a folder or an array file."
             )
-    stimulus_options = {name: run.config[name] for name in StimulusOptions.model_fields if name in run.config}
+    stimulus_options = {name: config[name] for name in StimulusOptions.model_fields if name in config}
     return Inputs(resolve(stimulus_options | {"seed": run.config["seed"], "models": [entry]}))
 
 
@@ -125,20 +139,61 @@ def _batch_size(n_features: int, n_units: int, module: FrozenBackbone, device: t
     return min(_MOST_IMAGES_A_BATCH, int(0.8 * free - needed) // an_image)
 
 
+@contextmanager
+def _at_precision(module: FrozenBackbone, precision: str) -> Iterator[None]:
+    """Run the network as the run did, since the coefficients belong to the features that it had there."""
+    half = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
+    module.allow_tf32 = precision == "tf32"
+    with torch.autocast(module.device.type, half, enabled=half is not None):
+        yield
+    module.allow_tf32 = False
+
+
+def _features(
+    module: FrozenBackbone, stimuli: Stimuli, key: Key, rows: Sequence[int], batch_size: int
+) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
+    """Yield some of these rows at a time, with their images' (B, D) features on the device."""
+    how, here = Fit.of(module.preprocessing), torch.empty(0, device=module.device)
+    decode = partial(Pixels(stimuli, {how}, keep=False, previews=False).get, how=how)
+    with ThreadPoolExecutor() as pool:
+        for start in progress.bar(range(0, len(rows), batch_size), desc="Saving", bar_format=progress.SHARE):
+            batch = rows[start : start + batch_size]
+            images = torch.stack([as_floats(torch.tensor(pixels)) for pixels in pool.map(decode, batch)])
+            yield (
+                batch,
+                module.features(on_device_of(here, images.numpy()).permute(0, 3, 1, 2), key.layer, key.features),
+            )
+
+
 @torch.no_grad()
 def _weighted_features(
     module: FrozenBackbone, stimuli: Stimuli, key: Key, coefficients: Floats, batch_size: int
 ) -> torch.Tensor:
     """Sum the images' features, weighted by each column of (images, columns) coefficients, into (features, columns)."""
-    how, width = Fit.of(module.preprocessing), module.layer(key.layer).widths[key.features]
-    decode = partial(Pixels(stimuli, {how}, keep=False, previews=False).get, how=how)
+    width = module.layer(key.layer).widths[key.features]
     totals = torch.zeros(width, coefficients.shape[1], dtype=torch.float64, device=module.device)
-    with ThreadPoolExecutor() as pool:
-        for start in progress.bar(range(0, len(coefficients), batch_size), desc="Saving", bar_format=progress.SHARE):
-            rows = range(len(coefficients))[start : start + batch_size]
-            images = torch.stack([as_floats(torch.tensor(pixels)) for pixels in pool.map(decode, rows)])
-            features = module.features(
-                on_device_of(totals, images.numpy()).permute(0, 3, 1, 2), key.layer, key.features
-            )
-            totals.addmm_(features.double().T, on_device_of(totals, coefficients[rows]))
+    for rows, features in _features(module, stimuli, key, range(len(coefficients)), batch_size):
+        totals.addmm_(features.double().T, on_device_of(totals, coefficients[rows]))
     return totals.float()
+
+
+@torch.no_grad()
+def _check_predictions(
+    module: FrozenBackbone, stimuli: Stimuli, dual: DualForm, totals: torch.Tensor, batch_size: int
+) -> None:
+    """Refuse weights that do not give the fit's own predictions in plain float32, on images from all over the run."""
+    sample = np.unique(np.linspace(0, len(dual.predictions) - 1, _MOST_CHECKED).round().astype(int)).tolist()
+    batches = _features(module, stimuli, dual.key, sample, batch_size)
+    found = torch.cat([(features - totals[:, -1]) @ totals[:, :-1] for _, features in batches]).numpy(force=True)
+    errors = np.sqrt(np.square(found - dual.predictions[sample]).mean(0)) / dual.predictions.std(0).clip(1e-300)
+    if not errors.max() <= _LARGEST_ERROR:
+        precision = dual.run.config["precision"]
+        advice = "Try other --layers or --features, or check that the network gives the same output each time."
+        if precision != "32":
+            advice = (
+                f"The fit rests on the rounding of --precision {precision}. Make the run again with --precision 32."
+            )
+        raise InputError(
+            f"--save-model: the saved model would not be the one that was scored. Its predictions differ from the "
+            f"fit's by up to {errors.max():.0%} of their spread.\n{advice}"
+        )
