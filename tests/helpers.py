@@ -38,16 +38,19 @@ def close(found, expected, tolerance=1e-5):
 
 
 def same_results(found, expected, tolerance=5e-6):
+    """Whatever the expected run has, the found one must have too."""
     assert found.keys() == expected.keys()
-    for key in found.keys():  # noqa: SIM118
-        if expected.categories:
+    for name in expected.table_names:
+        assert len(found.table(name)) == len(expected.table(name)), f"The table {name} differs in its rows."
+    for key in expected.keys():  # noqa: SIM118
+        if expected.has_category_matrices:
             close(found.category_correlation(*key), expected.category_correlation(*key), tolerance)
-        if "correlation" in found.config["measures"]:
+        if expected.has_matrices:
             close(found.correlation(*key), expected.correlation(*key), tolerance)
     numbers = ["mean", "sem", "ci_low", "ci_high"]
-    if len(found.invariance):
+    if len(expected.invariance):
         close(found.invariance[numbers], expected.invariance[numbers], tolerance)
-    if len(found.variance):
+    if len(expected.variance):
         np.testing.assert_allclose(found.variance["variance"], expected.variance["variance"], rtol=tolerance)
 
 

@@ -184,7 +184,7 @@ class Measure(ABC):
             repeated = {
                 name: np.full(n_rows, value, float if name == "depth" else object) for name, value in names.items()
             }
-            tables[table] = exact_table({name: (repeated | dict(columns))[name] for name in self.tables[table]})
+            tables[table] = exact_table({name: (dict(columns) | repeated)[name] for name in self.tables[table]})
         return tables
 
 

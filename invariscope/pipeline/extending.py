@@ -7,13 +7,13 @@ import numpy as np
 from invariscope.errors import InputError, some
 from invariscope.measures.base import Finished, Measure
 from invariscope.pipeline.selection import Model
-from invariscope.store.identity import Identity, changed_values, conflicts, results_in
+from invariscope.store.identity import Identity, changed_stimuli, conflicts, results_in
 from invariscope.store.saved import SavedRun
 
 
 def check_extends(stored: Identity, wanted: Identity) -> None:
     """Refuse an extension under which the finished run's results would change, or be lost."""
-    if changes := changed_values(stored["stimuli"], wanted["stimuli"]):
+    if changes := changed_stimuli(stored, wanted):
         raise InputError(
             f"--extend: these stimuli differ from the run's, in {'; '.join(changes)}. Every matrix and mean of a run "
             "is over all of its images, and their features were not kept.\n"

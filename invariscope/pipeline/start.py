@@ -11,6 +11,7 @@ from invariscope.config.extending import extended
 from invariscope.config.settings import Settings
 from invariscope.distributed.launchers import find_launcher
 from invariscope.errors import InputError, Notice
+from invariscope.io.paths import as_typed_here
 from invariscope.io.tables import TEXT_SUFFIXES, table_text
 from invariscope.pipeline.launch import launch
 
@@ -47,7 +48,8 @@ def _with_finished_run(asked: Settings) -> Settings:
     with warnings.catch_warnings(action="ignore", category=Notice):
         run = SavedRun(asked.run.out)
     layers = {info.label: [layer.name for layer in info.layers] for info in run.models}
-    return extended(asked, run.config, run.info.get("shared_options", {}), layers)
+    twins = {info.control_for[0]: info.label for info in run.models if info.control_for and info.untrained}
+    return extended(asked, as_typed_here(run.config, run.path), run.info.get("shared_options", {}), layers, twins)
 
 
 def _make_job(settings: Settings) -> "RunJob":

@@ -26,6 +26,7 @@ KEY_WORDS = {
     "fingerprint": "response to a test image",
 }
 """What messages call those keys of an identity whose own names would not be understood."""
+_OF_VIEWS = ("--seed", "--fill", "transforms' fingerprint")
 
 
 class ResultKey(NamedTuple):
@@ -52,22 +53,58 @@ def results_in(identity: Identity) -> list[ResultKey]:
 
 def differences(stored: Identity, wanted: Identity) -> list[str]:
     """Say in words how a stored run differs from the wanted one. The list is empty if they are the same run."""
-    return [*conflicts(stored, wanted), *_other_results(stored, wanted)]
+    return [*conflicts(stored, wanted), *_other_results(stored, wanted)] or _other_details(stored, wanted)
 
 
 def conflicts(stored: Identity, wanted: Identity) -> list[str]:
     """Say in words what both runs have but define differently, so that their results cannot stand together."""
-    found = changed_values(stored["stimuli"], wanted["stimuli"])
+    found = changed_stimuli(stored, wanted)
     for label in (label for label in wanted["models"] if label in stored["models"]):
-        there, here = stored["models"][label], wanted["models"][label]
-        found += changed_values({**there, "layers": None}, {**here, "layers": None}, f"{label}'s ")
-        for layer in (layer for layer in here["layers"] if layer in there["layers"]):
-            found += changed_values(there["layers"][layer], here["layers"][layer], f"{label}'s layer {layer}: ")
-        for measure, entry in wanted["results"][label].items():
-            if measure in stored["results"][label]:
-                found += changed_values(stored["results"][label][measure]["settings"], entry["settings"])
+        found += conflicts_of_model(stored, wanted, label)
     # A new size or new weights change the response too, so it is named only where it is the one sign.
     return list(dict.fromkeys([change for change in found if KEY_WORDS["fingerprint"] not in change] or found))
+
+
+def changed_stimuli(stored: Identity, wanted: Identity) -> list[str]:
+    """Say in words how two runs' images differ. Their further columns change no number, and do not count."""
+    return changed_values(_without(stored["stimuli"], "columns"), _without(wanted["stimuli"], "columns"))
+
+
+def conflicts_of_model(stored: Identity, wanted: Identity, label: str) -> list[str]:
+    """Say what makes two runs' models with this label different ones. This is the one rule for what is the same model.
+
+    A layer's depth only places it among the layers that a run lists. What shapes the views counts only if both have
+    any.
+    """
+    there, here = stored["models"][label], wanted["models"][label]
+    found = changed_values(_without(there, "layers"), _without(here, "layers"), f"{label}'s ")
+    for name in (name for name in here["layers"] if name in there["layers"]):
+        theirs, ours = (_without(side["layers"][name], "depth") for side in (there, here))
+        found += changed_values(theirs, ours, f"{label}'s layer {name}: ")
+    for measure in (name for name in wanted["results"][label] if name in stored["results"][label]):
+        entries = [side["results"][label][measure] for side in (stored, wanted)]
+        ignored = () if all(entry["views"] for entry in entries) else _OF_VIEWS
+        theirs, ours = (_without(entry["settings"], *ignored) for entry in entries)
+        found += changed_values(theirs, ours)
+    return found
+
+
+def _without(values: Identity, *keys: str) -> dict[str, Any]:
+    """Copy some values without these keys."""
+    return {key: value for key, value in values.items() if key not in keys}
+
+
+def _other_details(stored: Identity, wanted: Identity) -> list[str]:
+    """Say how two runs with the same results would still be saved differently: in columns, depths or the seed."""
+    found = changed_values(stored["stimuli"], wanted["stimuli"])
+    for label, model in wanted["models"].items():
+        for name in (name for name in model["layers"] if name in stored["models"][label]["layers"]):
+            found += changed_values(
+                stored["models"][label]["layers"][name], model["layers"][name], f"{label}'s layer {name}: "
+            )
+        for measure, entry in wanted["results"][label].items():
+            found += changed_values(stored["results"][label][measure]["settings"], entry["settings"])
+    return list(dict.fromkeys(found))
 
 
 def changed_values(stored: Identity, wanted: Identity, owner: str = "") -> list[str]:

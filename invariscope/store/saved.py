@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from invariscope.config.measures import MEASURES
 from invariscope.errors import InputError, as_input_error, nearest, notify, some
+from invariscope.io.files import state_of
 from invariscope.io.frames import numeric, table_of_rows
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.geometry import DIMENSION_COLUMNS, Geometry, coordinates, dimension
@@ -66,6 +67,7 @@ class SavedRun:
                     f"The run in {path} has format {self.info['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade invariscope."
                 )
+        self._opened: tuple[int, ...] | None = None
         with self._h5() as file:
             if not is_whole(self.path, "results.h5", self.info, _CHECKED_BYTES):
                 raise ValueError("it has changed since it was written")
@@ -291,8 +293,17 @@ class SavedRun:
 
     @contextmanager
     def _h5(self) -> Iterator[Any]:
-        """Open results.h5 for reading, within a `with`."""
-        with self._reading("results.h5"), h5py.File(self.path / "results.h5") as file:
+        """Open results.h5 for reading, within a `with`. Refuse it if it is no longer the one that was first opened."""
+        path = self.path / "results.h5"
+        with self._reading("results.h5"), h5py.File(path) as file:
+            state = state_of(path)  # taken after opening, so that a file which is replaced in between is noticed
+            is_new = self._opened not in (None, state)
+            if is_new and not ("files" in self.info and is_whole(self.path, path.name, self.info)):
+                raise InputError(
+                    f"The run in {self.path} has changed since it was opened, as it does under --extend.\n"
+                    "Open it again with invariscope.load, or repeat the command."
+                )
+            self._opened = state
             yield file
 
 

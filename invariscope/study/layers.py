@@ -106,7 +106,8 @@ class Layers:
     Attributes:
         models: the models, controls included.
         runs: their runs.
-        run: the first run. All matrices follow its order of images and of categories.
+        run: the first of those, which is the one whose ids sort first. All matrices follow its order of images and of
+            categories.
         by_key: every layer, by its model, kind of features and name.
         depths: the depth of every layer, extra ones included, by its model and its name.
         with_matrices: the layers that have a correlation matrix, of the images or at least of the categories.
@@ -114,6 +115,8 @@ class Layers:
 
     def __init__(self, models: Sequence[SavedModel], options: AnalysisOptions | None = None) -> None:
         self.models, self.runs, self._options = models, runs_of(models), options or AnalysisOptions()
+        # Folds and halves follow the order of the images, so that must not depend on which run was named first.
+        self.runs.sort(key=lambda run: (list(map(composed, run.ids)), run.categories) if len(models) > 1 else ())
         self.run = self.runs[0]
         orders = {run: _orders(self.run, run) for run in self.runs}
         self.by_key: dict[Key, SavedLayer] = {}

@@ -1,7 +1,7 @@
 """One model that several runs measured, seen as if one run held all of its measures, layers and views."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from invariscope.errors import InputError
 from invariscope.io.frames import stacked
 from invariscope.stats.tolerance import PerImage
-from invariscope.store.identity import changed_values
+from invariscope.store.identity import changed_values, conflicts_of_model
 from invariscope.store.records import Key, LayerInfo, ModelInfo
 from invariscope.store.saved import SavedRun
 from invariscope.study.views import views_in
@@ -26,24 +26,19 @@ def hold_same_model(run: SavedRun, other: SavedRun, label: str) -> bool:
     """Say whether two runs showed the same stimuli to the same model with this label, and measured it alike."""
     if run.ids != other.ids or not np.array_equal(run.codes, other.codes) or run.categories != other.categories:
         return False
+    identities = run.info["identity"], other.info["identity"]
+    if all("results" in each for each in identities) and conflicts_of_model(*identities, label):
+        return False
     ours, theirs = _definition(run, label), _definition(other, label)
     in_both = ours.keys() & theirs.keys()
     return not changed_values({name: ours[name] for name in in_both}, {name: theirs[name] for name in in_both})
 
 
 def _definition(run: SavedRun, label: str) -> dict[str, Any]:
-    """List all that decides a model's numbers in one run, by names that are the same in every run."""
+    """List what every format records of a model, and what holds for all of its measures together."""
     record = next(record for record in run.info["models"] if record["label"] == label)
     values = {name: record[name] for name in ("weights_digest", "preprocessing", "fit", "token_norm")}
     values |= {"stimuli": run.info["stimuli"]["digest"]} | {name: run.config[name] for name in ("nan", "precision")}
-    values |= {f"depth of {layer.name}": layer.depth for layer in _info(run, label).layers}
-    identity = run.info["identity"]
-    if "results" in identity:  # older formats do not have these
-        values |= {f"layer {name}": layer for name, layer in identity["models"][label]["layers"].items()}
-        for measure, entry in identity["results"][label].items():
-            values[f"settings of {measure}"] = {
-                key: value for key, value in entry["settings"].items() if key != "--seed"
-            }
     if views_in(run, label):
         values |= {name: run.config[name] for name in ("seed", "fill")}
     return values
@@ -74,7 +69,7 @@ class MergedRun(SavedRun):
         self.measures = list(dict.fromkeys(measure for run in self._runs for measure in run.measures))
         self.table_names = list(dict.fromkeys(name for run in self._runs for name in run.table_names))
         self._exact_tables, self._tables = {}, {}
-        layers = _joined_layers([layer for info in infos for layer in info.layers])
+        layers = _joined_layers(_on_one_scale([info.layers for info in infos]))
         extra = [
             layer for info in infos for layer in info.extra_layers if layer.name not in {each.name for each in layers}
         ]
@@ -102,6 +97,9 @@ class MergedRun(SavedRun):
                     parts.append(table[[result not in taken for result in results]] if taken else table)
                     taken |= {*results, ()}
             joined = stacked(parts) if parts else self._runs[0].exact_table(name).iloc[:0]
+            if "depth" in joined and "layer" in joined:
+                depths = {layer.name: layer.depth for layer in self.models[0].all_layers}
+                joined = joined.assign(depth=joined["layer"].map(depths)) if len(joined) else joined
             by = [column for column in ("features", "depth") if column in joined]
             self._exact_tables[name] = joined.sort_values(by, kind="stable", ignore_index=True) if by else joined
         return self._exact_tables[name]
@@ -136,11 +134,38 @@ class MergedRun(SavedRun):
             pictures |= dict(zip([None, *views_in(run, model)], run.views(model), strict=True))
         return np.array([pictures[view] for view in (None, *views_in(self, model))])
 
+    def _h5(self) -> AbstractContextManager[Any]:  # type: ignore[override]
+        """Open the first run's results.h5, for what all the runs share."""
+        return self._runs[0]._h5()  # noqa: SLF001
+
 
 class _Group(dict[str, Any]):
     """A layer's arrays by name, with its attributes, in the form of a group of results.h5."""
 
     attrs: Mapping[str, Any]
+
+
+def _on_one_scale(lists: Sequence[Sequence[LayerInfo]]) -> list[LayerInfo]:
+    """Give the layers of several runs the depths of the run that listed most layers, whose own come last.
+
+    A depth is a place in a run's list, which a layer such as `logits` lengthens. The layers that two runs share fix the
+    places of the others between them.
+    """
+
+    def spacing(layers: Sequence[LayerInfo]) -> tuple[float, list[str]]:
+        """Give the distance between neighbours in a run's list, and the names, which settle a tie."""
+        steps = [round(layer.depth - layer.step_from, 9) for layer in layers if layer.depth]
+        return min(steps, default=1), [layer.name for layer in layers]
+
+    finest, *others = sorted(lists, key=spacing)
+    depths, moved = {layer.name: layer.depth for layer in finest}, []
+    for layers in others:
+        shared = {0.0: 0.0, 1.0: 1.0} | {layer.depth: depths[layer.name] for layer in layers if layer.name in depths}
+        known, places = np.transpose(sorted(shared.items()))
+        for layer in layers:
+            depth, step_from = np.interp([layer.depth, layer.step_from], known, places).tolist()
+            moved.append(layer if (known == places).all() else replace(layer, depth=depth, step_from=step_from))
+    return [*moved, *finest]
 
 
 def _joined_layers(layers: Sequence[LayerInfo]) -> tuple[LayerInfo, ...]:

@@ -1,5 +1,6 @@
 """A study that grows: `run --extend`, and runs of one model that count as one."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -8,10 +9,11 @@ import nets
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import CNN, TESTS, close, contents
 
 import invariscope
-from invariscope import InputError
+from invariscope import InputError, Notice
 from invariscope.callbacks.stream import Stream
 from invariscope.report.runs import RunReport
 
@@ -116,11 +118,13 @@ def test_a_kill_at_any_point_leaves_the_old_results_whole(run, photos, tmp_path,
         for key, matrix in matrices.items():
             close(invariscope.load(copy).correlation(*key), matrix, 0)
         assert_same(run(**more, out=copy), grown)
+        assert not (copy / "unfinished").exists()
 
 
 def test_the_figures_are_drawn_again(cli, tmp_path):
     cli("run", "--model", "pixels", "--size", 8, "--per-category", 2, "--measures", "invariance", "--out", "a")
     cli("run", "--extend", "--out", "a", "--measures", "variance", "--no-figures")
+    assert not (tmp_path / "a/report.html").exists() and not list(tmp_path.glob("a/figures/*"))
     cli("run", "--extend", "--out", "a")
     assert (tmp_path / "a/figures/variance.png").exists() and len(list(tmp_path.glob("a/logs/events*"))) == 1
 
@@ -142,3 +146,72 @@ def test_runs_of_one_model_count_as_one(run, photos, tmp_path):
         pd.testing.assert_frame_equal(found[name], table, atol=1e-5)
     other = run(**given | {"model": nets.cnn(8), "controls": False})
     assert len({model.label for model in RunReport([whole, other]).models if not model.is_control}) == 2
+
+
+ADDITIONS = {
+    "layers": ["relu1", "conv2", "logits", "pool"],
+    "features": ["raw"],
+    "measures": ["correlation", "decisions", "channels", "variance"],
+    "transforms": ["flip", "shift:1"],
+    "controls": [True],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_random_additions_in_a_random_order_equal_one_run_of_everything(run, photos, seed):
+    rng = np.random.default_rng(seed)
+    choices = [(name, value) for name, values in ADDITIONS.items() for value in values]
+    given = {"model": CNN, "label": "cnn", "size": 16, "stimuli": photos, "no_figures": True}
+    everything = {"layers": ["relu2"], "features": ["pooled"], "measures": ["invariance"]}
+    grown = run(**given, **everything)
+    for name, value in (choices[n] for n in rng.permutation(len(choices))[:7]):
+        grown = run(**{name: value}, extend=True, no_figures=True, out=grown.path)
+        everything[name] = value if name == "controls" else [*everything.get(name, []), value]
+    assert_same(grown, run(**given, **everything))
+
+
+def test_an_untrained_twin_is_listed_once_and_keeps_its_label(run, photos, tmp_path):
+    first = run(**FIRST, stimuli=photos, layers="pool")
+    with pytest.warns(Notice, match=r"already, as cnn\+random"):
+        run(model=CNN, weights="random", extend=True, out=first.path)
+    torch.save({name: 2 * value for name, value in nets.cnn().state_dict().items()}, tmp_path / "later.pt")
+    run(model=CNN, weights=tmp_path / "later.pt", label="later", layers="pool", extend=True, out=first.path)
+    grown = run(measures="variance", extend=True, out=first.path)
+    controls = {model.label: model.control_for for model in grown.models}
+    assert controls == {"cnn": (), "later": (), "cnn+random": ("cnn", "later"), "pixels": ("cnn", "later")}
+
+
+def test_a_new_column_of_the_table_joins_the_run(run, photos, tmp_path):
+    table = pd.DataFrame({"path": sorted(map(str, Path(photos).glob("*/*")))})
+    table.to_csv(tmp_path / "stimuli.csv", index=False)
+    first = run(model="pixels", size=8, stimuli=tmp_path / "stimuli.csv", measures="correlation")
+    matrix = first.correlation(*first.keys()[0])
+    table.assign(split="test").to_csv(tmp_path / "stimuli.csv", index=False)
+    grown = run(extend=True, out=first.path)
+    assert set(grown.stimuli["split"]) == {"test"}
+    close(grown.correlation(*grown.keys()[0]), matrix, 0)
+
+
+def test_results_that_were_opened_before_an_extension_give_no_other_layers_matrix(run, photos):
+    first = run(model=CNN, size=16, stimuli=photos, layers="relu2", measures="correlation")
+    key = first.keys()[0]
+    before = first.correlation(*key)
+    os.utime(first.path / "results.h5", (0, 0))
+    close(first.correlation(*key), before, 0)
+    run(layers="relu1", extend=True, out=first.path)
+    with pytest.raises(InputError, match="has changed since it was opened"):
+        first.correlation(*key)
+    close(invariscope.load(first.path).correlation(*key), before, 0)
+
+
+def test_one_model_is_one_whichever_layers_and_views_its_runs_have(run, photos, tmp_path):
+    given = {"model": CNN, "label": "cnn", "size": 16, "stimuli": photos, "measures": ["correlation", "decisions"]}
+    parts = [run(**given), run(**given, layers=["relu2", "logits"], transforms="flip")]
+    whole = run(**given, layers=["*", "logits"])
+    found, wanted = (
+        invariscope.decode(*runs, folds=2, no_figures=True, out=tmp_path / name)
+        for name, runs in (("merged", parts), ("whole", [whole]))
+    )
+    pd.testing.assert_frame_equal(found.decoding, wanted.decoding, atol=1e-5)
+    assert "figures failed" not in (found.path / "decode.json").read_text()
