@@ -119,6 +119,8 @@ def _fold_count(options: ReadoutOptions, most: int, noun: str) -> int:
     """Check the number of folds against the number of pictures or groups that there are to deal."""
     if most < 2 and options.sources:
         raise InputError("--groups: a column has one value, so nothing would be left to train on. Name another.")
+    if most < 2:
+        raise InputError("Only one picture has a label or a response, so nothing would be left to train on.")
     if options.sources and "folds" not in options.model_fields_set:
         return min(int(options.folds), most)
     if not 2 <= int(options.folds) <= most:

@@ -41,6 +41,8 @@ def find_pictures(layers: Layers, analysis: str) -> Integers:
         if same.sum() == len(ids):  # each image coincides only with itself
             break
     pictures = np.arange(len(ids)) if same is None else same.argmax(1)
+    if len(ids) > 1 and not pictures.any():
+        raise InputError("No layer tells any two images apart, so nothing can be read out. Choose other --layers.")
     if copies := [f"{ids[row]} of {ids[first]}" for row, first in enumerate(pictures) if first != row]:
         notify(
             f"A picture never trains the read-out that predicts its copy. There are {counted(len(copies), 'copy')}: "
