@@ -1,4 +1,4 @@
-"""How well and how quickly metamers are grown, for the first eight of the V4 photographs at 96 pixels.
+"""How well and how quickly metamers are grown, for the first eight of the V4 pictures at 96 pixels.
 
     python benchmarks/metamers.py [--only short default plenoptic] [--plenoptic PYTHON]
 

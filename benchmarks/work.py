@@ -29,7 +29,7 @@ def texture_folder(root, count):
 
 
 def photo_folder(root, count):
-    """JPEGs of 500 × 375 in ten folders. Each is a mosaic of the V4 study's photographs, at their own resolution."""
+    """JPEGs of 500 × 375 in ten folders. Each is a mosaic of the V4 study's pictures, at their own resolution."""
     photos = [Image.open(path).convert("RGB") for path in sorted((invariscope.data("v4") / "images").iterdir())]
     folder, rng = Path(root, f"photos{count}"), np.random.default_rng(0)
     for n in range(count):

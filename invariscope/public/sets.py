@@ -45,7 +45,7 @@ def _unpack_it92(downloads: Downloads, folder: Path) -> None:
 
 
 def _unpack_v4(downloads: Downloads, folder: Path) -> None:
-    """Write the photographs in the order of the responses, and deal them in turn into five folds."""
+    """Write the pictures in the order of the responses, and deal them in turn into five folds."""
     by_suffix = {path.suffix: copy for path, copy in downloads.items()}
     shutil.copyfile(by_suffix[".npy"], folder / "responses.npy")
     with zipfile.ZipFile(by_suffix[".zip"]) as archive:
@@ -111,10 +111,11 @@ SETS = {
         _unpack_it92,
     ),
     "v4": PublicSet(
-        "640 photographs, with 50 neurons of monkey V4",
-        "Cowley et al. (2023)",
-        "Cowley, Stan, Pillow and Smith (2023). Compact deep neural network models of visual cortex. bioRxiv. "
-        "This is their recording 210325.",
+        "8 objects in 80 poses each, with 50 neurons of monkey V4",
+        "Cowley et al. (2026)",
+        "Cowley, Stan, Pillow and Smith (2026). Compact deep neural network models of the visual cortex. Nature 652, "
+        "947–954. This is their recording 210325. The pictures are rendered objects on grey scenes, from Bashivan, Kar "
+        "and DiCarlo (2019). Neural population control via deep image synthesis. Science 364(6439), eaav9436.",
         "https://github.com/cowleygroup/V4_compact_models",
         "GPL-3.0",
         "invariscope run --model timm/resnet18.a1_in1k --stimuli stimuli.csv --size 112 --controls --out runs/v4\n"

@@ -55,7 +55,7 @@ def test_the_wheel_holds_every_source_file_and_does_the_job(checkout, tmp_path):
     assert (tmp_path / "out/report.html").exists()
     assert b"/CIDFontType2" in (tmp_path / "out/figures/stimuli.pdf").read_bytes()  # text that a journal can select
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": "site"}}
-    assert "v4: 640 photographs" in python("-m", "invariscope", "data", **outside)
+    assert "v4: 8 objects in 80 poses each" in python("-m", "invariscope", "data", **outside)
     assert python("-m", "invariscope", "--version", **outside).split()[1] in next(tmp_path.glob("*.whl")).name
 
 
