@@ -56,6 +56,13 @@ def without_working_folder(text: str) -> str:
     return re.sub(rf"(?<![\w/]){re.escape(here + os.sep)}", "", text) if len(Path(here).parts) > 1 else text
 
 
+def without_folders_of(paths: Collection[Path], text: str) -> str:
+    """Shorten each of these paths to its last name, wherever it stands in a message that is to be saved."""
+    for path in sorted(paths, key=lambda path: -len(str(path))):
+        text = text.replace(str(path), path.name)
+    return text
+
+
 def _with_paths(value: Any, respell: Callable[[str], str], is_path: bool = False) -> Any:
     """Copy some nested options, and respell each text that stands where a path may."""
     if isinstance(value, Mapping):

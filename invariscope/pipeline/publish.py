@@ -24,7 +24,7 @@ from invariscope.distributed.world import World
 from invariscope.errors import Notice, notify, some
 from invariscope.io.files import atomic_directory, replacing, write_json
 from invariscope.io.frames import stacked, table_of_rows, write_csv
-from invariscope.io.paths import as_saved, without_working_folder
+from invariscope.io.paths import as_saved, without_folders_of
 from invariscope.measures import make_measure
 from invariscope.measures.base import Finished
 from invariscope.models.records import Layer
@@ -81,7 +81,8 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder, done
         for measure in plan.models[0].measures.values():
             measure.review(saved)
         files = {path.name: seal_of(path) for path in sorted(staging.iterdir()) if path.name != "run.json"}
-        write_json(staging / "run.json", info | {"notices": list(map(without_working_folder, notices)), "files": files})
+        saved_notices = [without_folders_of(inputs.settings.typed_relative, notice) for notice in notices]
+        write_json(staging / "run.json", info | {"notices": saved_notices, "files": files})
 
 
 def repair(path: Path, config: Mapping[str, Any]) -> None:

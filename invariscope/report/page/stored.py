@@ -18,6 +18,7 @@ import pandas as pd
 from invariscope.errors import as_input_error
 from invariscope.io.frames import exact_table
 from invariscope.io.paths import without_working_folder
+from invariscope.io.privacy import folder_remover
 from invariscope.report import charts
 from invariscope.report.answers import Answer
 from invariscope.report.methods import Methods
@@ -65,7 +66,8 @@ def save_page(page: Page, folder: Path) -> None:
         return ["list", [stored(inner) for inner in value]]
 
     # The folders are kept only so that they can be taken out of the texts, so those that no text has are dropped.
-    page = dataclasses.replace(page, notices=list(map(without_working_folder, page.notices)))
+    private = folder_remover(page.folders)
+    page = dataclasses.replace(page, notices=[without_working_folder(private(notice)) for notice in page.notices])
     stored(dataclasses.replace(page, folders=[]))
     texts = json.dumps(values)
     stored(dataclasses.replace(page, folders=[each for each in page.folders if json.dumps(each)[1:-1] in texts]))
