@@ -29,7 +29,7 @@ def saved(tmp_path_factory):
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("saved")
     themes = rng.uniform(0, 80, (8, 12, 12, 3))
     save_images(
-        folder / "in", {f"k{n % 8}/s{n}.png": themes[n % 8] + rng.uniform(0, 175, (12, 12, 3)) for n in range(92)}
+        folder / "in", {f"k{n % 8}/s{n:02}.png": themes[n % 8] + rng.uniform(0, 175, (12, 12, 3)) for n in range(92)}
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("invariscope.pipeline.run.draw", lambda *arguments: None)
@@ -363,7 +363,7 @@ def test_constant_and_undefined_layers_are_left_out_unless_the_run_omits(compare
     brain = np.random.default_rng(0).random((2, 66))
     for nan in (None, "omit"):
         runs = [run(model=[nets.vit(), "pixels"], stimuli=stimuli, size=16, nan=nan).path]
-        tables = compare("--kind", "distance", brain=brain, runs=runs)
+        tables = compare("--kind", "distance", "--ids", "run", brain=brain, runs=runs)
         assert "R is constant: VisionTransformer embed (cls)" in tables["printed"]
         assert tables["subjects"].query("model == 'pixels'")["n_pairs"].tolist() == ([55, 55] if nan else [])
         assert tables["comparison"].drop(columns="ceiling_repeats").notna().all(axis=None)

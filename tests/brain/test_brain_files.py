@@ -21,7 +21,7 @@ import invariscope
 from invariscope import InputError
 
 RNG = np.random.default_rng(0)
-NAMES = np.array([f"s{n}.png" for n in range(12)])
+NAMES = np.array([f"s{n:02}.png" for n in range(12)])
 X, OTHER = RNG.normal(size=(2, 12, 7)).round(4)
 D = squareform(pdist(X, "correlation"))
 ORDER = RNG.permutation(12)

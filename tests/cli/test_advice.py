@@ -88,7 +88,8 @@ def follow(cli, files, tmp_path):
 def test_of_a_run(follow, flags, advice, change):
     follow(f"run --model nets.py:cnn --stimuli photos {TINY} {flags}", advice, change)
     results = invariscope.load("other" if "--out run" in flags else "out")
-    size, source = (int(results.config["models"][0]["size"].partition("x")[0]),) * 2, Path(results.config["stimuli"])
+    size = (int(results.config["models"][0]["size"].partition("x")[0]),) * 2
+    source = results.path / results.config["stimuli"]
     if source.is_file():
         source = save_images(Path("unpacked"), {f"{n}.png": image for n, image in enumerate(np.load(source))})
     images = reference.pixels([(source / name).with_suffix(".png") for name in results.ids], size)
@@ -143,7 +144,8 @@ def test_of_a_size_that_cuts_patches(follow):
     ],
 )
 def test_of_a_comparison(follow, arguments, advice, change):
-    follow(f"compare {arguments} --permutations 9 --no-figures --out out", advice, change)
+    order = "--ids run" if "npy" in f"{arguments} {change}" else ""
+    follow(f"compare {arguments} {order} --permutations 9 --no-figures --out out", advice, change)
     options, results = (
         json.loads(Path("out/compare.json").read_text())["options"],
         invariscope.load(arguments.split()[0]),
@@ -184,7 +186,7 @@ def test_of_an_export(follow, flags, advice, change):
     [
         ("export out --to x.npz --what features", r"(--save-features pooled)"),
         ("export out --to x.npz --what coordinates", r"(--measures correlation)"),
-        ("compare out --brain responses.npy --kind responses --no-figures", r"(--measures correlation)"),
+        ("compare out --brain responses.npy --ids run --kind responses --no-figures", r"(--measures correlation)"),
     ],
 )
 def test_of_making_the_run_another_way(cli, follow, command, advice):

@@ -102,11 +102,11 @@ def test_without_classes_outputs_are_called_by_their_indices(run, photos):
     with pytest.warns(Notice, match="no accuracy.*Name the outputs"):
         results = run(model=classifier(), size=16, stimuli=photos, measures="decisions")
     assert results.accuracy["accuracy"].isna().all() and "decisions.csv" in results.answer[0]
-    images = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)
+    images = np.random.default_rng(0).integers(0, 256, (13, 16, 16, 3), np.uint8)
     chosen = run(model=classifier(), size=16, stimuli=images, measures="decisions").decisions["decision"].tolist()
-    labels = [*chosen[:4], (chosen[4] + 1) % 9, (chosen[5] + 1) % 9]
+    labels = [*chosen[:4], *range(9)]  # every output's number is a category
     results = run(model=classifier(), size=16, stimuli=images, labels=labels, measures="decisions")
-    assert results.accuracy["accuracy"].tolist() == [4 / 6]
+    assert results.accuracy["accuracy"].tolist() == [np.mean(np.equal(labels, chosen))]
 
 
 def test_outputs_that_are_not_finite_give_no_decision(run, table):

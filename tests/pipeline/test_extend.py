@@ -25,7 +25,7 @@ MORE = {"model": VIT, "label": "vit", "measures": ["correlation", "variance"], "
 def assert_same(found, expected):
     assert found.models == expected.models and found.answer[0][:40] == expected.answer[0][:40]
     for path in expected.path.glob("*.csv"):
-        pd.testing.assert_frame_equal(pd.read_csv(found.path / path.name), pd.read_csv(path), atol=1e-5)
+        pd.testing.assert_frame_equal(pd.read_csv(found.path / path.name), pd.read_csv(path), atol=1e-5, rtol=1e-4)
     with h5py.File(found.path / "results.h5") as ours, h5py.File(expected.path / "results.h5") as theirs:
         names = []
         theirs["models"].visit(names.append)

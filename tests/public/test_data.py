@@ -77,7 +77,7 @@ def test_damaged_copies_are_mended_and_no_file_of_the_user_is_lost(toy, tmp_path
 
     (tmp_path / "other").mkdir()
     (tmp_path / "other/stimuli.csv").write_text("mine")
-    with pytest.raises(InputError, match=r"would replace: stimuli\.csv"):
+    with pytest.raises(InputError, match=r"holds stimuli\.csv, which invariscope did not write"):
         invariscope.data("silhouettes", tmp_path / "other")
     assert contents(tmp_path / "other") == {tmp_path / "other/stimuli.csv": b"mine"}
 

@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -121,17 +122,29 @@ def test_the_order_in_which_runs_are_named_changes_no_number(project):
         close(*(each.ranking_pairs.eval("ci_high - ci_low") for each in (first, second)), 1e-12)
 
 
-@pytest.mark.parametrize("noise", [0.3, 0])
-def test_the_saved_model_of_a_run_in_half_precision_is_the_one_that_was_scored(project, noise):
+def test_a_fit_that_rests_on_the_rounding_of_half_precision_is_not_saved(project):
+    """A large bias leaves bfloat16 only a few levels for what differs between the images."""
+    Path("coarse.py").write_text(
+        "from torch import nn\n\n\ndef net():\n    layer = nn.Conv2d(3, 2, 8, 8)\n    layer.bias.data += 100\n"
+        "    return nn.Sequential(layer)\n"
+    )
+    how = QUIET | {"model": "coarse.py:net", "label": "net", "size": 16, "stimuli": "images", "features": "raw"}
+    for precision in ("bf16-mixed", "32"):
+        results = invariscope.run(**how, precision=precision, out=f"runs/{precision}")
+        np.save("brain.npy", results.coordinates(*results.keys()[0])[:, :3])
+        save = partial(invariscope.encode, results, brain="brain.npy", save_model=True, no_figures=True)
+        if precision == "32":
+            assert save().encoding["score"].item() > 0.99
+        else:
+            with pytest.raises(InputError, match=r"would not be the one that was scored(.|\n)*--precision 32"):
+                save()
+
+
+def test_the_saved_model_of_a_run_in_half_precision_is_the_one_that_was_scored(project):
     how = NET | QUIET | {"stimuli": "images", "save_features": "pooled"}
     features = invariscope.run(**how, precision="bf16-mixed", out="runs/a").features("net", "pooled", "relu2")
     axes, rng = np.linalg.svd(features - features.mean(0), full_matrices=False)[0], np.random.default_rng(0)
-    if not noise:  # the weakest axis of the features is mostly their rounding
-        np.save("brain.npy", axes[:, np.linalg.matrix_rank(features - features.mean(0)) - 1, None])
-        with pytest.raises(InputError, match=r"would not be the one that was scored(.|\n)*--precision 32"):
-            fit(save_model=True)
-        return
-    np.save("brain.npy", units := 6 * axes[:, :2] @ rng.normal(size=(2, 5)) + noise * rng.normal(size=(40, 5)))
+    np.save("brain.npy", units := 6 * axes[:, :2] @ rng.normal(size=(2, 5)) + 0.3 * rng.normal(size=(40, 5)))
     reported = fit(save_model=True, test="category=d").encoding["score"]
     predicted = invariscope.run(model="fit", stimuli="images", save_features="pooled", **QUIET, out="units")
     predicted = predicted.features("fit", "pooled", "units")

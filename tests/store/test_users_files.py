@@ -19,7 +19,7 @@ from helpers import CNN, TESTS, close, contents
 
 import invariscope
 from invariscope import InputError, Notice
-from invariscope.io.files import atomic_directory
+from invariscope.io.files import atomic_directory, replacing
 
 TINY = {"model": "pixels", "size": 4, "measures": ["invariance", "correlation"], "no_figures": True}
 DECODE = ("decode", "run", "--folds", 2, "--no-figures")
@@ -72,7 +72,7 @@ def test_a_run_is_refused_in_the_folder_of_an_analysis(cli, saved, photos):
 
 
 def test_one_analysis_at_a_time_and_what_a_killed_one_left(cli, saved, photos):
-    with atomic_directory(Path("d"), alone=True):
+    with atomic_directory(Path("d"), replacing, alone=True):
         assert "Another analysis is writing" in cli(*DECODE, "--out", "d", status=2)
         with pytest.raises(InputError, match="holds an analysis"):
             invariscope.run(**TINY, stimuli=photos, out="d")
