@@ -1,8 +1,8 @@
 """Grows metamers from noise, on the device: pictures whose features in one layer are those of some images."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +25,15 @@ _IF_BETTER, _IF_WORSE = 1.03, 0.91
 """What a picture's rate is multiplied by after a step. It settles where three steps of four lower the error."""
 STEPS_BETWEEN_CHECKS, LEAST_FALL = 100, 0.01
 """A matched picture stops when its error has fallen by less than this share since the last check."""
-TWO_ROUNDS_FROM = 1000
-"""With so many steps or more, the search has two rounds, of half the steps each."""
-GUIDED_SHARE = 0.25
-"""A picture that the first round did not match spends this share of the second on matching an earlier layer."""
 MATCHED_BELOW = 0.5
-"""A picture is matched if its error is below this share of that of the most similar other image."""
+"""A picture is matched if its error is below this share of its noise's, and of the most similar other image's."""
+SILENT_SLOPE = 0.25
+"""The slope that the search gives the layer's own ReLU below 0. At 1, the error stops falling far above its least."""
+_RECTIFIERS = re.compile("(Relu|Hardtanh|Threshold)Backward")
+_WITHOUT_WEIGHTS = re.compile(
+    r"(Clone|Alias|ToCopy|AsStrided|\w*View|Reshape\w*|Permute|Transpose|Squeeze|Unsqueeze|Mean|Sum|Div|\w*Pool\w*)Backward"
+)
+"""The steps of autograd that may lie between a layer's own ReLU and its features."""
 
 
 def starting_noise(size: tuple[int, int], seed: int, image: str, start: int) -> torch.Tensor:
@@ -53,6 +56,18 @@ class Tap(NamedTuple):
         return self.layer.layout.arrange(self.backbone(images, self.layer)[self.layer.name]).flatten(1)
 
 
+def let_gradient_pass_relu(features: torch.Tensor) -> None:
+    """Let some gradient pass the ReLU that these features come from, if there is one, after Feather et al. (2023).
+
+    A unit that is silent and should be active would otherwise give no gradient, and the search would stall.
+    """
+    step = features.grad_fn
+    while step is not None and _WITHOUT_WEIGHTS.match(step.name()):
+        step = step.next_functions[0][0]
+    if step is not None and _RECTIFIERS.match(step.name()):
+        step.register_hook(lambda exact, passed: (exact[0].lerp(passed[0], SILENT_SLOPE),))
+
+
 class Wanted(NamedTuple):
     """A batch of pictures to grow, all for one layer and kind of features."""
 
@@ -63,7 +78,7 @@ class Wanted(NamedTuple):
 
 
 class _Search:
-    """One round of Adam on a batch of pictures. Each has a rate of its own, which adapts, and fades along a cosine.
+    """Adam on a batch of pictures. Each has a rate of its own, which adapts, and fades along a cosine.
 
     `enough` is the error below which each picture is matched.
     """
@@ -82,7 +97,8 @@ class _Search:
         """Take the step with that number, which counts from 1."""
         with torch.enable_grad():
             pictures = self.pictures.detach().requires_grad_()
-            squares = (self.tap(pictures) - self.target).square().sum(1) / self.length.square()
+            let_gradient_pass_relu(features := self.tap(pictures))
+            squares = (features - self.target).square().sum(1) / self.length.square()
             (gradient,) = torch.autograd.grad(squares.sum(), pictures)
         error = squares.detach().sqrt()
         # This makes it the gradient of the error itself, whose size does not fade as the error does.
@@ -98,17 +114,6 @@ class _Search:
         self.pictures = (self.pictures - fading * self.rate[:, None, None, None] * direction).clamp(0, 1)
 
 
-@dataclass(frozen=True)
-class _Progress:
-    """What each picture of a batch is to reach, and the best that it has reached at any check."""
-
-    target: torch.Tensor
-    enough: torch.Tensor
-    pixels: torch.Tensor
-    error: torch.Tensor
-    steps: torch.Tensor
-
-
 class Synthesis(LightningModule):
     """In each step of a test loop, grows one batch of metamers and measures them as 8-bit pictures.
 
@@ -116,23 +121,16 @@ class Synthesis(LightningModule):
 
     Args:
         tap: the features to match. The network's weights get no gradients.
-        guide: those of an earlier layer of the same network, if it has one. A search can stall where a unit that should
-            be active is silent, and so passes no gradient. Matching an earlier layer for a while wakes it.
         steps: the most steps for a picture.
         stimuli: gives all the stimuli as batches of (B, 3, H, W) pixels, to find each original's most similar other.
         on_steps: is told how many pictures have just taken a step.
     """
 
     def __init__(
-        self,
-        tap: Tap,
-        guide: Tap | None,
-        steps: int,
-        stimuli: Callable[[], Iterable[torch.Tensor]],
-        on_steps: Callable[[int], object],
+        self, tap: Tap, steps: int, stimuli: Callable[[], Iterable[torch.Tensor]], on_steps: Callable[[int], object]
     ) -> None:
         super().__init__()
-        self.backbone, self._tap, self._guide = tap.backbone, tap, guide
+        self.backbone, self._tap = tap.backbone, tap
         self._steps, self._stimuli, self._on_steps = steps, stimuli, on_steps
         ignored = vars(tap.backbone)["_ddp_params_and_buffers_to_ignore"]
         self._ddp_params_and_buffers_to_ignore = [f"backbone.{name}" for name in ignored]
@@ -145,24 +143,17 @@ class Synthesis(LightningModule):
         originals = as_floats(batch.originals)
         target = self._tap(originals)
         nearest = self._nearest(target, batch.rows)
-        progress = _Progress(
-            target,
-            MATCHED_BELOW * nearest,
-            _in_8_bits(batch.noise),
-            torch.full_like(nearest, math.inf),
-            torch.zeros_like(nearest, dtype=torch.int64),
-        )
-        was_guided = self._grow(progress, batch.noise, originals)
-        features = self._tap(pictures := as_floats(progress.pixels))
+        first_error = _lengths(self._tap(batch.noise) - target) / _lengths(target)
+        pixels, steps = self._grow(_Search(self._tap, batch.noise, target, MATCHED_BELOW * nearest.fmin(first_error)))
+        features = self._tap(pictures := as_floats(pixels))
         values = {
-            "pixels": progress.pixels.permute(0, 2, 3, 1),
+            "pixels": pixels.permute(0, 2, 3, 1),
             "error": _lengths(features - target) / _lengths(target),
             "nearest": nearest,
             "r": _correlations(features, target),
             "pixel_r": _correlations(pictures.flatten(1), originals.flatten(1)),
-            "steps": progress.steps,
-            "was_guided": was_guided,
-            "first_error": _lengths(self._tap(batch.noise) - target) / _lengths(target),
+            "steps": steps,
+            "first_error": first_error,
         }
         return {name: tensor.numpy(force=True) for name, tensor in values.items()}
 
@@ -179,48 +170,29 @@ class Synthesis(LightningModule):
             first += len(others)
         return least / _lengths(target)
 
-    def _grow(self, progress: _Progress, noise: torch.Tensor, originals: torch.Tensor) -> torch.Tensor:
-        """Search in one round or in two. Say of each picture whether its best pixels came by way of the guide."""
-        second = self._steps // 2 if self._steps >= TWO_ROUNDS_FROM else 0
-        places = self._round(progress, torch.arange(len(noise), device=noise.device), noise, self._steps - second)
-        first_errors, was_guided = progress.error.clone(), torch.zeros_like(progress.error, dtype=torch.bool)
-        if not second:
-            return was_guided
-        is_stuck = ~(progress.error[places] < progress.enough[places]) & (self._guide is not None)
-        self._round(progress, places[~is_stuck], as_floats(progress.pixels[places[~is_stuck]]), second)
-        if self._guide and len(stuck := places[is_stuck]):
-            n_guided, target = round(GUIDED_SHARE * second), self._guide(originals[stuck])
-            search = _Search(self._guide, noise[stuck], target, torch.zeros_like(first_errors[stuck]))
-            for number in range(1, n_guided + 1):
-                search.step(number, n_guided)
-                self._on_steps(len(stuck))
-            progress.steps[stuck] += n_guided
-            self._round(progress, stuck, search.pictures, second - n_guided)
-            was_guided[stuck] = progress.error[stuck] < first_errors[stuck]
-        return was_guided
-
-    def _round(self, progress: _Progress, places: torch.Tensor, pictures: torch.Tensor, n_steps: int) -> torch.Tensor:
-        """Search on from some pictures, which have these places in the batch. Give the places of the unstopped."""
-        search = _Search(self._tap, pictures, progress.target[places], progress.enough[places])
-        before, n_checked = torch.full_like(search.error, math.inf), 0
-        for number in range(1, n_steps + 1):
-            if not len(places):
-                break
-            search.step(number, n_steps)
+    def _grow(self, search: _Search) -> tuple[torch.Tensor, torch.Tensor]:
+        """Search until each picture stops. Give the best 8-bit pixels that it had at any check, and its steps."""
+        best, least_error = _in_8_bits(search.pictures), torch.full_like(search.error, math.inf)
+        steps = torch.zeros_like(least_error, dtype=torch.int64)
+        places, before = torch.arange(len(best), device=best.device), least_error.clone()
+        for number in range(1, self._steps + 1):
+            search.step(number, self._steps)
             self._on_steps(len(places))
-            if number % STEPS_BETWEEN_CHECKS and number < n_steps:
+            if number % STEPS_BETWEEN_CHECKS and number < self._steps:
                 continue
             pixels = _in_8_bits(search.pictures)
             error = _lengths(self._tap(as_floats(pixels)) - search.target) / search.length
-            is_best = error < progress.error[places]
-            progress.pixels[places[is_best]], progress.error[places[is_best]] = pixels[is_best], error[is_best]
-            progress.steps[places] += number - n_checked
+            is_best = error < least_error[places]
+            best[places[is_best]], least_error[places[is_best]] = pixels[is_best], error[is_best]
+            steps[places] = number
             # Large steps keep an unmatched picture's error from falling evenly, so that stops only if it cannot match.
             is_falling = error < before * (1 - LEAST_FALL)
             goes_on = is_falling | ((error >= search.enough) & (search.enough > 0))
             search.keep(goes_on)
-            places, before, n_checked = places[goes_on], error[goes_on], number
-        return places
+            places, before = places[goes_on], error[goes_on]
+            if not len(places):
+                break
+        return best, steps
 
 
 def _in_8_bits(pictures: torch.Tensor) -> torch.Tensor:

@@ -56,7 +56,7 @@ def in_float64(label):
 def test_every_number_is_that_of_the_saved_files(grown):
     assert (
         ",".join(grown.metamers)
-        == "model,features,layer,depth,id,start,path,error,nearest,matched,r,pixel_r,steps,same_label"
+        == "model,features,layer,depth,id,start,path,error,nearest,matched,r,pixel_r,steps,same_label,first_error"
     )
     for (label, kind, layer), rows in grown.metamers.groupby(["model", "features", "layer"]):
         network, own = in_float64(label), grown.originals[grown.originals["model"] == label]
@@ -127,10 +127,10 @@ def test_after_one_step_nothing_is_matched_or_judged(grow):
     assert all(each.is_marked for _, row in load_page(found.path).topics[0].variants[0].chart.rows for each in row[1:])
 
 
-def test_a_match_that_the_noise_already_had_gets_a_notice(grow):
-    images = np.array([np.full((8, 8, 3), level) for level in (128, 255)], np.uint8)
-    with pytest.warns(Notice, match="For 1 picture .* the starting noise already counts as matched"):
-        grow(model="pixels", size=8, stimuli=images, per_category=None)
+def test_noise_that_the_search_has_hardly_moved_is_not_matched(grow):
+    images = np.array([np.full((8, 8, 3), level) for level in (160, 0)], np.uint8)
+    row = grow(model="pixels", size=8, stimuli=images, per_category=None, steps=1).metamers.iloc[0]
+    assert row["first_error"] / 2 < row["error"] < row["nearest"] / 2 and not row["matched"]
 
 
 def test_no_picture_is_matched_if_no_other_stimulus_has_finite_features(grow):
@@ -148,7 +148,9 @@ def test_no_picture_is_matched_if_no_other_stimulus_has_finite_features(grow):
 def test_metamers_of_fitted_neurons(grow, run, photos, tmp_path):
     results = run(model=CNN, size=16, stimuli=photos, layers="relu2", save_features="pooled")
     neurons = results.features(CNN, "pooled", "relu2") @ np.random.default_rng(0).normal(size=(9, 4))
-    fitted = invariscope.encode(results, brain=neurons, folds=2, save_model=True, no_figures=True, out=tmp_path / "fit")
+    fitted = invariscope.encode(
+        results, brain=neurons, ids="run", folds=2, save_model=True, no_figures=True, out=tmp_path / "fit"
+    )
     found = grow(model=fitted.path, steps=100)
     assert set(found.metamers["layer"]) == {"units"} and found.metamers["matched"].all()
 
@@ -203,20 +205,35 @@ class Silent(torch.nn.Module):
         return self.wake(self.late(self.early(images)))
 
 
-def test_a_search_that_stalls_goes_by_way_of_an_earlier_layer():
-    backbone = FrozenBackbone(Silent(), size=8, mean=0, std=0.5, layers=["early", "wake"])
+@pytest.mark.parametrize("kind", ["raw", "pooled"])
+def test_the_gradient_passes_the_matched_layers_relu_and_no_other(kind):
+    backbone = FrozenBackbone(Silent(), size=8, mean=0, std=0.5, layers=["wake"])
     originals = torch.stack([torch.full((3, 8, 8), 255, dtype=torch.uint8), torch.zeros(3, 8, 8, dtype=torch.uint8)])
     batch = synthesis.Wanted([0], originals[:1], synthesis.starting_noise((8, 8), 0, "a", 0)[None])
-    taps = [synthesis.Tap(backbone, layer, "raw") for layer in backbone.layers]
-    alone, guided = (
-        synthesis.Synthesis(taps[1], guide, 1000, lambda: [originals], lambda _: None).test_step(batch)
-        for guide in (None, taps[0])
-    )
-    assert (
-        alone["error"] > alone["nearest"] / 2 > 10 * guided["error"]
-        and guided["was_guided"]
-        and guided["steps"] <= 1000
-    )
+    tap = synthesis.Tap(backbone, backbone.layers[0], kind)
+    assert synthesis.Synthesis(tap, 300, lambda: [originals], lambda _: None).test_step(batch)["error"] < 0.01
+
+    values = torch.tensor([-1.0, 1.0], requires_grad=True)
+    synthesis.let_gradient_pass_relu(features := (values.relu() - 2).relu_().clone()[None].flatten(1))
+    assert torch.autograd.grad(features.sum(), values)[0].tolist() == [0, 1]
+
+
+def test_cudnn_is_off_while_a_recurrent_network_is_differentiated(monkeypatch):
+    seen = []
+
+    class Rows(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.after = torch.nn.LSTM(24, 4, batch_first=True), torch.nn.Linear(4, 4)
+
+        def forward(self, pixels):
+            seen.append(torch.backends.cudnn.enabled)
+            return self.after(self.lstm(pixels.transpose(1, 2).flatten(2))[0][:, -1])
+
+    backbone = FrozenBackbone(Rows(), size=8, mean=0.5, std=0.5, layers=["after"])
+    for has_gradient in (True, False):
+        backbone.features(torch.rand(1, 3, 8, 8, requires_grad=has_gradient), "after")
+    assert seen[-2:] == [False, True]
 
 
 def test_a_killed_command_keeps_its_finished_pictures_and_the_weights(grow, tmp_path, monkeypatch):

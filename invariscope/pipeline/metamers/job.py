@@ -19,8 +19,7 @@ from invariscope.engine.module import FrozenBackbone
 from invariscope.engine.synthesis import Synthesis, Tap, Wanted, starting_noise
 from invariscope.errors import notify
 from invariscope.io import progress
-from invariscope.models.backbone import BackboneProfile, Examined
-from invariscope.models.records import Layer
+from invariscope.models.backbone import Examined
 from invariscope.pipeline.budget import pixel_bytes
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.job import Job
@@ -97,15 +96,9 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
             rows = range(len(ids))
             return (_originals(pixels, model.fit, rows[first : first + size]) for first in rows[::size])
 
-        def tap(profile: BackboneProfile, layer: Layer) -> Tap:
-            """Make the tap of one layer. All taps share the loaded network."""
-            return Tap(
-                FrozenBackbone(Examined(settings.entries[model.position], loaded, profile)), layer, series.features
-            )
-
-        guide = tap(plan.whole[model.info.label], series.guide) if series.guide else None
+        backbone = FrozenBackbone(Examined(settings.entries[model.position], loaded, model.profile))
         advance = partial(_advance, bar, flops_of(series))
-        synthesis = Synthesis(tap(model.profile, series.layer), guide, plan.search.steps, stimuli, advance)
+        synthesis = Synthesis(Tap(backbone, series.layer, series.features), plan.search.steps, stimuli, advance)
         loader: DataLoader[Any] = DataLoader(batches, None, collate_fn=wanted)  # type: ignore[arg-type]
         trainer = world.trainer([_SaveBatches(batches, world, store), Interruptible()], "32", has_gradients=True)
         with cpu.reusing_memory():

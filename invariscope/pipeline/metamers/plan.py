@@ -12,7 +12,7 @@ from invariscope.config.metamers import MOST_PICTURES, SearchOptions
 from invariscope.distributed.world import World
 from invariscope.engine import memory
 from invariscope.engine.module import FrozenBackbone
-from invariscope.engine.synthesis import Tap, starting_noise
+from invariscope.engine.synthesis import Tap, let_gradient_pass_relu, starting_noise
 from invariscope.errors import InputError, counted, say, size_text
 from invariscope.io.names import distinct_file_names
 from invariscope.measures import make_measure
@@ -33,8 +33,8 @@ TABLES = ("metamers", "transfer", "originals")
 _LARGEST_BATCH = {"cpu": 8, "cuda": 64}
 """A larger batch is hardly faster, and a killed command would lose more."""
 _HEADROOM = 1.5
-_GUIDE_REACH = 0.8
-"""A layer's guide is the last of the usual layers that takes at most this share of its arithmetic."""
+_SEARCH = 2
+"""Counts the changes to the search, so that a job does not go on from pictures that another search grew."""
 LOGITS = "logits"
 
 
@@ -57,8 +57,6 @@ class Series:
     """Where its files go, within the job's folder."""
     picture_bytes: int
     """The memory that growing one picture takes."""
-    guide: Layer | None
-    """An earlier layer, by way of which a search that has stalled goes."""
     batch_size: int = 1
     to_grow: Sequence[Picture] = ()
     """The pictures that the folder does not yet hold."""
@@ -70,7 +68,7 @@ class MetamersPlan:
 
     models: Sequence[Model]
     whole: Mapping[str, BackboneProfile]
-    """Each network's usual layers and its logits, by the model's label. The guides and the judges use them."""
+    """Each network's usual layers and its logits, by the model's label. The judges use them."""
     series: Sequence[Series]
     pictures: Sequence[Picture]
     """The pictures that each series has."""
@@ -90,7 +88,7 @@ class MetamersPlan:
 
     def store(self, series: Series, folder: JobFolder) -> PartStore:
         """Open the store of a series' finished batches. Each has the list of its pictures for a label."""
-        return PartStore(folder.parts_folder(self.series.index(series)), self.identity)
+        return PartStore(folder.parts_folder(self.series.index(series)), {**self.identity, "search": _SEARCH})
 
     def files(self) -> list[str]:
         """List the files of the finished job that its record vouches for."""
@@ -126,12 +124,8 @@ class MetamersPlan:
 
 def flops_of(series: Series) -> float:
     """Estimate the arithmetic of one picture's way to a series' layer."""
-    return max(_flops_to(series.layer, series.model.profile), 1e6)
-
-
-def _flops_to(layer: Layer, profile: BackboneProfile) -> float:
-    """Give the arithmetic that a trial counted on one picture's way to a layer."""
-    return profile.trial.flops * profile.trial.reach[layer.name]
+    trial = series.model.profile.trial
+    return max(trial.flops * trial.reach[series.layer.name], 1e6)
 
 
 def _duration(seconds: float) -> str:
@@ -170,7 +164,7 @@ def make_plan(
     for model in models:
         label = model.info.label
         whole[label] = _whole_network(model, inputs, device)
-        every_series += _series_of(model, whole[label], name_of_model(label), inputs, device)
+        every_series += _series_of(model, name_of_model(label), inputs, device)
     plan = MetamersPlan(
         models,
         whole,
@@ -225,9 +219,7 @@ def _whole_network(model: Model, inputs: Inputs, device: torch.device | None) ->
         return examine(inputs.backbone(model.position), spec, device)
 
 
-def _series_of(
-    model: Model, whole: BackboneProfile, name: str, inputs: Inputs, device: torch.device | None
-) -> list[Series]:
+def _series_of(model: Model, name: str, inputs: Inputs, device: torch.device | None) -> list[Series]:
     """List a model's series, after trying each on one picture. `name` is that of the model's folder."""
     config, name_of_layer, found = inputs.settings.entries[model.position], distinct_file_names(), []
     backbone = FrozenBackbone(Examined(config, inputs.backbone(model.position), model.profile))
@@ -237,10 +229,8 @@ def _series_of(
             needed = _try(backbone, layer, kind, device)
         except InputError as error:
             raise InputError(f"{model.info.label}: {error}") from error.__cause__
-        most = _GUIDE_REACH * _flops_to(layer, model.profile)
-        earlier = [each for each in whole.choice.layers if kind in each.widths and _flops_to(each, whole) < most]
         folder = PurePosixPath("metamers", name, kind, names[layer])
-        found.append(Series(model, layer, kind, folder, needed, earlier[-1] if earlier else None))
+        found.append(Series(model, layer, kind, folder, needed))
     return found
 
 
@@ -251,7 +241,7 @@ def _try(backbone: FrozenBackbone, layer: Layer, kind: str, device: torch.device
     def count(tensor: torch.Tensor) -> Any:
         """Note the size of a tensor that the backward pass will need."""
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
+        return tensor.detach()  # the tensor itself would make a cycle of references
 
     backbone.to(device)
     picture = starting_noise(backbone.preprocessing.size, 0, "", 0)[None].to(device).requires_grad_()
@@ -259,6 +249,7 @@ def _try(backbone: FrozenBackbone, layer: Layer, kind: str, device: torch.device
     with as_network_error(backbone.network, f"in taking the gradient of {layer.name}", advice), torch.enable_grad():
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
             features = Tap(backbone, layer, kind)(picture)
+        let_gradient_pass_relu(features)
         weights = torch.rand(features.shape, generator=torch.Generator().manual_seed(0)).to(features.device)
         gradients = torch.autograd.grad(features, picture, weights, allow_unused=True) if features.requires_grad else ()
     for weight in backbone.state_dict().values():

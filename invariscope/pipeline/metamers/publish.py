@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from pathlib import Path, PurePosixPath
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from invariscope.config.metamers import MOST_PICTURES, MOST_STEPS
+from invariscope.config.metamers import MOST_STEPS
 from invariscope.config.settings import Settings
 from invariscope.distributed.world import World
 from invariscope.engine import synthesis
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.files import write_json
 from invariscope.io.frames import Row, table_of_rows, write_csv
+from invariscope.io.paths import as_saved, without_folders_of
 from invariscope.pipeline import provenance
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.metamers.judging import Judge, identified
@@ -55,7 +57,9 @@ def publish(
         for name, table in tables.items():
             write_csv(staging / f"{name}.csv", [table])
         _notify_of_failures(tables["metamers"], plan.search.steps)
-        config = provenance.config_of(inputs.settings, plan.models, [])
+        saved_paths = partial(as_saved, typed_relative=inputs.settings.typed_relative, folder=folder.path)
+        config = saved_paths(provenance.config_of(inputs.settings, plan.models, []))
+        notices = [without_folders_of(inputs.settings.typed_relative, notice) for notice in notices]
         record = {
             "format_version": FORMAT_VERSION,
             "versions": provenance.versions(),
@@ -63,7 +67,7 @@ def publish(
             "accelerator": world.accelerator,
             "world_size": world.world_size,
             "stimuli": {"digest": plan.identity["content"], "synthetic": stimuli.synthetic},
-            "models": [_record_of(model, inputs.settings, world) for model in plan.models],
+            "models": saved_paths([_record_of(model, inputs.settings, world) for model in plan.models]),
             "options": config | plan.search.model_dump(),
             "identity": plan.identity,
         }
@@ -112,7 +116,7 @@ def _write_series(
     plan: MetamersPlan, series: Series, ids: Sequence[str], folder: JobFolder, staging: Path
 ) -> list[dict[str, Any]]:
     """Write one series' pictures from its saved batches, and give their rows. `same_label` is filled in later."""
-    rows, guided, n_vacuous = {}, [], 0
+    rows = {}
     for entry in plan.store(series, folder).entries():
         arrays = {name: np.load(file) for name, file in entry.files.items()}
         for place, picture in enumerate(Picture(*each) for each in entry.label):
@@ -121,27 +125,18 @@ def _write_series(
                 arrays[n][place].item() for n in ("error", "nearest", "r", "pixel_r", "steps")
             )
             nearest = nearest if np.isfinite(nearest) else np.nan  # there is no other stimulus to be nearer than
-            guided += [PurePosixPath(path).name] if arrays["was_guided"][place] else []
-            n_vacuous += bool(arrays["first_error"][place] < synthesis.MATCHED_BELOW * nearest)
-            is_matched = error < synthesis.MATCHED_BELOW * nearest
+            first_error = arrays["first_error"][place].item()
+            is_matched = error < synthesis.MATCHED_BELOW * nearest and error < synthesis.MATCHED_BELOW * first_error
             check = {"nearest": nearest, "matched": is_matched} if len(ids) > 1 else {"nearest": None, "matched": None}
             names = _names_of(series) | {"id": ids[picture.row], "start": picture.start, "path": path}
             rows[picture] = (
-                names | {"error": error} | check | {"r": r, "pixel_r": pixel_r, "steps": steps, "same_label": None}
+                names
+                | {"error": error}
+                | check
+                | {"r": r, "pixel_r": pixel_r, "steps": steps, "same_label": None, "first_error": first_error}
             )
     if lost := len(plan.pictures) - len(rows):
         raise InputError(f"The saved work on {counted(lost, 'metamer')} is damaged. The same command grows them again.")
-    if n_vacuous:
-        notify(
-            f"For {counted(n_vacuous, 'picture')} of {series.layer.name} of {series.model.info.label}, the starting "
-            "noise already counts as matched, so the match says little. Add stimuli that are more like the originals."
-        )
-    if guided and series.guide:
-        notify(
-            f"The search stalled for {counted(len(guided), 'picture')} of {series.layer.name} of "
-            f"{series.model.info.label}, and then went by way of {series.guide.name}. These may keep more of their "
-            f"originals than {series.layer.name} needs: {some(sorted(guided), MOST_PICTURES)}."
-        )
     return [rows[picture] for picture in plan.pictures]
 
 
@@ -210,10 +205,6 @@ def _notify_of_failures(table: pd.DataFrame, steps: int) -> None:
 
 def _how_they_were_grown(plan: MetamersPlan) -> list[str]:
     """Describe the search and the check, for the methods paragraph."""
-    rounds = (
-        "The steps were taken in two rounds. A picture that the first did not match began the second from its noise "
-        f"again, and matched an earlier layer for the first {synthesis.GUIDED_SHARE:.0%} of it."
-    )
     return [
         f"For each image and layer we grew {counted(plan.search.starts, 'model metamer')} (Feather, Leclerc, Mądry and "
         f"McDermott, 2023) from grey with Gaussian noise (SD {synthesis.NOISE}, seed {plan.identity['--seed']}).",
@@ -223,8 +214,9 @@ def _how_they_were_grown(plan: MetamersPlan) -> list[str]:
         f"{synthesis.FIRST_RATE}, adapted to its progress, and faded along a cosine. It took at most "
         f"{counted(plan.search.steps, 'step')}. A matched picture stopped once {synthesis.STEPS_BETWEEN_CHECKS} steps "
         f"lowered its error by less than {synthesis.LEAST_FALL:.0%}.",
-        *([rounds] if plan.search.steps >= synthesis.TWO_ROUNDS_FROM else []),
+        "Where the layer ended in a ReLU, the gradient passed it as if its slope below 0 were "
+        f"{synthesis.SILENT_SLOPE}.",
         "Every number was measured on the saved 8-bit pictures. A metamer was matched if its error was under half that "
-        "of the most similar other stimulus. This is a weaker test than that of Feather et al., who used a million "
-        "pairs of images.",
+        "of the most similar other stimulus, and of its starting noise. This is a weaker test than that of Feather et "
+        "al., who used a million pairs of images.",
     ]
