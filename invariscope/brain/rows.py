@@ -21,7 +21,10 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
     Returns:
         The match, and the name of the label that gave it. The name is empty if the order did.
     """
-    advice = f"Or name the rows with --ids; if they follow the run's order, --ids {matcher.run.path / 'stimuli.csv'}"
+    advice = (
+        "Or name the rows with --ids, which also takes an order such as that of sorted(); if they follow the run's "
+        f"order, --ids {matcher.run.path / 'stimuli.csv'}"
+    )
     labels = [label for label in labels if label.stated == "stimulus"] or [label for label in labels if label.varies]
     numberings = [label for label in labels if label.role in ("counter", "repeat", "") and label.numbers is not None]
     matched, failed = {}, []

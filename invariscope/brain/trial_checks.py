@@ -1,8 +1,8 @@
 """What must hold of any table of trials, whichever program wrote it. Each refusal says what to pass."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,9 +16,12 @@ _MOST_MISSES = 0.1
 _MOST_KINDS = 20
 """A column with more values than this does not say what kind of row each is."""
 _KINDS_OF_ROW = re.compile("trialtype|task|testpart|phase|part|screen")
-_PRACTICE = re.compile(r"practi[cs]e|training|warm.?up|feedback", re.IGNORECASE)
+_PRACTICE = re.compile(r"prac(ti[cs]e|list|proc|block|trial|\b)|training|warm.?up|feedback", re.IGNORECASE)
 _OF_A_LOOP = re.compile(r"(.+)\.this(N|RepN|TrialN|Index)")
 _CORRECTNESS = re.compile("(is|was|resp|response)?(corr|correct|acc|accuracy)")
+_RIGHT_KEY = re.compile("(corr|correct|expected)(ans|answer|resp|response|key)")
+_TIME = re.compile(r"(.*[._ ])?(rt|(reaction|response)[._ ]?time|latency)([._ ]?\(?m?s\)?)?", re.IGNORECASE)
+_LEAST_SHARED = 5
 _TRUTH_VALUES = {"1": 1, "true": 1, "0": 0, "false": 0}
 
 
@@ -32,6 +35,38 @@ def check_no_copies(tables: Sequence[TrialTable]) -> None:
                 f"--trials: {table.source} has the same content as {other.source}.\nIf it is a copy, leave it out. If "
                 "two people really answered alike, name each in a column called subject."
             )
+
+
+def check_no_shared_trials(tables: Sequence[TrialTable]) -> None:
+    """Refuse a table with another's trials, such as a trimmed copy. Two people never have the same response times."""
+    first: dict[tuple[int, str], TrialTable] = {}
+    for table in tables:
+        name = next((name for name in table.free_columns() if _TIME.fullmatch(name)), None)
+        times = list(map(one_spelling, table.columns[name])) if name else []
+        if 2 * len(set(times)) < len(table):  # they are no measured times
+            continue
+        trials = {trial for trial in zip(table.images, times, strict=True) if trial[1]}
+        shared = Counter(first[trial] for trial in trials if trial in first)
+        for other, count in shared.most_common(1):
+            if count >= max(_LEAST_SHARED, 0.8 * min(len(trials), len(other))):
+                raise InputError(
+                    f"--trials: {table.source} has {count:,} trials of {other.source}, with the same {name}.\nIf one "
+                    "is a copy or a merged file, leave it out. If that is no measured time, pass --roles "
+                    f"'{name}=other'."
+                )
+        first |= {trial: table for trial in trials if trial not in first}
+
+
+def check_one_subject_is_meant(tables: Sequence[TrialTable]) -> None:
+    """Refuse several files of the same images that all name one subject, as when nobody changed a form's default."""
+    names = {name for table in tables for name in table.cells("subject")}
+    column = tables[0].roles.get("subject", "")
+    is_repeated = len(tables) > 1 and len({frozenset(table.images) for table in tables}) == 1
+    if is_repeated and len(names) == 1 and column in tables[0].free_columns():
+        raise InputError(
+            f"--trials: all {len(tables)} files show the same images, and have the same {column}.\nIf they are one "
+            f"subject's sessions, pass --roles '{column}=subject'. If each is another's, pass --roles '{column}=other'."
+        )
 
 
 def check_no_practice(table: TrialTable) -> None:
@@ -136,6 +171,31 @@ def check_own_scoring(
             f"their own, by adding --responses {example}. If the column scores something else than --by, pass --roles "
             f"'{name}=other'."
         )
+
+
+def check_right_keys(
+    table: TrialTable, subjects: Sequence[str], right: Sequence[str], class_of: Callable[[str, str], str]
+) -> None:
+    """Refuse a table whose column of correct keys contradicts ours, as when keys were counterbalanced.
+
+    `right` names each row's right class, or is empty. `class_of` gives the class of a subject's key, or an empty text.
+    """
+    for name, keys in table.free_columns().items():
+        if not _RIGHT_KEY.fullmatch(heading(name)):
+            continue
+        meanings = defaultdict(set)
+        for subject, key, answer in zip(subjects, keys, right, strict=True):
+            if answer and class_of(subject, key) not in ("", answer):
+                meanings[subject, key].add(answer)
+        if meanings:
+            own_keys = [f"'{subject}:{key}={min(each)}'" for (subject, key), each in meanings.items() if len(each) == 1]
+            example = " ".join(own_keys[:40]) if len(own_keys) == len(meanings) else "'SUBJECT:KEY=CLASS'"
+            raise InputError(
+                f"--trials: the column {name} of {table.source} has other correct keys than we do, for these subjects: "
+                f"{some(dict.fromkeys(subject for subject, _ in meanings), 20)}.\nIf they had other keys, give each "
+                f"their own, by adding --responses {example}. If the column is about something else than --by, pass "
+                f"--roles '{name}=other'."
+            )
 
 
 def networks_among(table: TrialTable, subjects: Sequence[str]) -> set[str]:

@@ -75,6 +75,7 @@ class Responses:
             self._classes[answer] if min(answer, code) >= 0 else "" for answer, code in zip(answers, codes, strict=True)
         ]
         trial_checks.check_own_scoring(table, subjects, keys, names, (codes == answers).tolist())
+        trial_checks.check_right_keys(table, subjects, names, self._class_of)
         return list(map(int, codes.clip(_MISSED)))
 
     def notify_of_misses(self) -> None:
@@ -85,6 +86,11 @@ class Responses:
                 f"{'were left out' if self._misses == 'drop' else 'count as wrong'}: "
                 f"{some(repr(key[:20]) for key, _ in self._strange.most_common())}."
             )
+
+    def _class_of(self, subject: str, key: str) -> str:
+        """Name the class that one subject's key stands for. The text is empty if it stands for none."""
+        code = self._code(subject_key(subject), _plain(key))
+        return self._classes[code] if code >= 0 else ""
 
     def _code(self, subject: str, key: str) -> int:
         """Look up what one subject's key stands for."""

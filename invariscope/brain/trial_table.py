@@ -113,7 +113,9 @@ class TrialTable:
         """
         free = [name for name in filled if name in self.free_columns()]
         ids = [name for name in free if re.fullmatch(_SUBJECT_IDS, heading(name))]
-        if not names and (hints := [name for name in free if _OF_SUBJECTS.search(heading(name))]):
+        hints = [name for name in free if _OF_SUBJECTS.search(heading(name))]
+        hints += [name for name in free if heading(name) == "id" and 1 < len(set(self.columns[name])) <= len(self) / 4]
+        if not names and hints:
             hints.sort(key=lambda name: -len(set(self.columns[name])))
             raise InputError(
                 f"--trials: in {self.source}, {some(hints)} may tell the subjects apart.\nIf so, name the column, as "

@@ -64,6 +64,8 @@ def read_trials(options: TrialOptions, matcher: Matcher, classes: Sequence[str],
     _keep_rows_with_images(tables, matcher)
     subjects_of = _without_networks({table: _subjects_of(table, name) for table, name in named.items()})
     tables = [table for table in tables if len(table)]
+    trial_checks.check_no_shared_trials(tables)
+    trial_checks.check_one_subject_is_meant(tables)
     responses, found = Responses(options, tables, classes), list[_Trial]()
     responses.check_subjects({subject for subjects in subjects_of.values() for subject in subjects})
     for table in tables:

@@ -10,14 +10,23 @@ from invariscope.config.options import LABEL_CASE_HELP, SelectionOptions
 from invariscope.config.values import Distinct, LabelCase, Name, Pairs, Roles, Seed, Several, Text, Word
 
 
+def _is_table(path: Path) -> bool:
+    """Say whether a file in a folder of trials is a table, and no hidden or temporary one."""
+    return path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json") and not path.name.startswith((".", "~$"))
+
+
 def _tables_in(names: list[str]) -> list[str]:
     """List the files that some paths name, each once. A path may also be a folder of tables, or have wildcards."""
     files: dict[Path, str] = {}
     for path in (Path(name).expanduser() for name in names):
         found = [path] if path.exists() else sorted(path.parent.glob(path.name))
         if path.is_dir():
-            found = sorted(each for each in path.iterdir() if each.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"))
-            found = [each for each in found if not each.name.startswith((".", "~$"))]
+            found = sorted(filter(_is_table, path.iterdir()))
+            if deeper := next(filter(_is_table, path.glob("[!._]*/*")), None):
+                raise ValueError(
+                    f"{path} has tables in its folders, such as {deeper}. Name each folder or file that has trials, as "
+                    f"in --trials {deeper.parent}" + (f" or --trials '{path / '*'}{found[0].suffix}'" if found else "")
+                )
         if not found:
             raise ValueError(f"there is no table at {path}")
         files |= {each.resolve(): str(each) for each in found}

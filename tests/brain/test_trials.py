@@ -66,7 +66,7 @@ def with_images(images):
         CLEAN.iloc[:3].to_csv(index=False) + CLEAN.iloc[3:].to_csv(index=False),
         CLEAN.assign(response=["Cat ", "DOG", "NA", *["cat"] * 3, *["dog"] * 4, "['dog']", "cat"]),
         CLEAN.assign(response=CLEAN["response"].replace("", "None")),
-        CLEAN.drop(columns="subject").assign(participant="", correct_response="cat"),
+        CLEAN.drop(columns="subject").assign(participant="", correct_response=[name[:3] for name in IDS]),
         with_images(NAMES),
         with_images(NAMES.str.replace(".png", ".JPG")),
         with_images("C:\\lab\\stimuli\\" + CLEAN["image"].str.replace("/", "\\")),
@@ -85,7 +85,8 @@ def test_other_spellings_give_the_clean_result(read, table):
 
 def test_psychopy_with_instructions_practice_and_keys(read):
     keys = CLEAN["response"].map({"cat": "left", "dog": "right", "": "None"})
-    main = pd.DataFrame({"imageFile": "stimuli/" + NAMES, "corrAns": "left", "key_resp.keys": keys, "key_resp.rt": 0.5})
+    right = ["left"] * 6 + ["right"] * 6
+    main = pd.DataFrame({"imageFile": "stimuli/" + NAMES, "corrAns": right, "key_resp.keys": keys, "key_resp.rt": 0.5})
     practice = pd.DataFrame({"imageFile": ["stimuli/cat1.png"], "practice_resp.keys": "right"})
     table = pd.concat([pd.DataFrame({"welcome.keys": ["space"]}), practice, main]).assign(participant="007")
     with pytest.raises(InputError, match=r"key_resp.keys, practice_resp.keys.*could each be the response"):
@@ -156,7 +157,7 @@ def test_subjects_come_from_a_column_or_else_from_the_files(read):
 def test_a_condition_is_one_however_a_spreadsheet_spells_its_number(read):
     spellings = ("0.10", ""), ("0,1", "NA"), (".1", "NaN"), ("1E-01", "null")
     assert read(
-        *(CLEAN.assign(condition=[each, missing] * 6, rt=n) for n, (each, missing) in enumerate(spellings))
+        *(CLEAN.assign(condition=[each, missing] * 6, subject=n) for n, (each, missing) in enumerate(spellings))
     ).conditions == ["", "0.1"]
     people = read(CLEAN.assign(subject="01"), CLEAN.assign(subject="1", rt=1), CLEAN.assign(subject="1e2"))
     assert people.subjects == ["01", "1e2"]
@@ -312,3 +313,48 @@ def test_the_runs_ids_are_indexed_once_for_all_files(read, monkeypatch):
     monkeypatch.setattr(trial_images, "_parts", lambda name: calls.append(name) or usual(name))
     read(*(CLEAN[3:7].assign(subject=n) for n in range(20)))
     assert len(calls) == 12 + 20 * 4
+
+
+def test_a_trimmed_sorted_or_merged_copy_is_known_by_its_response_times(read):
+    rng = np.random.default_rng(0)
+    ann, bob = (CLEAN.drop(columns="subject").assign(rt=rng.uniform(0.3, 1, 12).round(3)) for _ in range(2))
+    for copy in (bob[:10], bob.sort_values("rt"), pd.concat([ann.assign(subject="a"), bob.assign(subject="b")])):
+        with pytest.raises(InputError, match=r"2\.csv has \d+ trials of .*, with the same rt"):
+            read(ann, bob, copy)
+    assert len(read(ann, bob).subjects) == 2
+    assert len(read(ann, ann[::-1], roles={"rt": "other"}).subjects) == 2
+
+
+def test_a_column_of_correct_keys_shows_counterbalancing(read):
+    keys = {"cat": "j", "dog": "f", "": ""}
+    table = CLEAN.assign(response=CLEAN["response"].map(keys), corrAns=[keys[name[:3]] for name in IDS])
+    with pytest.raises(InputError, match=r"corrAns .* other correct keys") as refusal:
+        read(table, responses={"f": "cat", "j": "dog"})
+    own = dict(re.findall(r"'(s1:\w)=(\w+)'", str(refusal.value)))
+    assert is_clean(read(table, responses={"f": "cat", "j": "dog"} | own))
+
+
+def test_people_are_not_pooled_by_a_default_name_or_a_plain_id(read):
+    with pytest.raises(InputError, match="same subject"):
+        read(CLEAN, CLEAN[::-1])
+    assert [len(read(CLEAN, CLEAN[::-1], roles={"subject": role}).subjects) for role in ("subject", "other")] == [1, 2]
+    lists = CLEAN.drop(columns="subject").assign(ID=["a", "b"] * 6)
+    with pytest.raises(InputError, match="'ID=subject'"):
+        read(lists)
+    assert read(lists, roles={"ID": "subject"}).subjects == ["a", "b"]
+
+
+def test_the_practice_list_of_e_prime(read):
+    table = pd.concat([CLEAN[:2].assign(Running="PracList"), CLEAN.assign(Running="TrialList")])
+    with pytest.raises(InputError, match="--only 'Running=TrialList'"):
+        read(table)
+    assert is_clean(read(table, only={"Running": "TrialList"}))
+
+
+def test_tables_in_a_subfolder_are_not_passed_over(tmp_path):
+    (tmp_path / "day2").mkdir()
+    for name in ("ann.csv", "day2/bob.csv"):
+        CLEAN.to_csv(tmp_path / name)
+    with pytest.raises(InputError, match=r"tables in its folders.*bob\.csv"):
+        check(BehaviourOptions, {"trials": tmp_path})
+    assert len(check(BehaviourOptions, {"trials": [tmp_path / "*.csv", tmp_path / "day2"]}).trials) == 2
