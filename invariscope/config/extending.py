@@ -32,7 +32,7 @@ def extended(
     Args:
         asked: what the user has now asked for.
         config: the finished run's config.
-        shared: the options that its command gave to all models, such as `size`. New models get them too.
+        shared: the options that its commands gave to all models, such as `size`. New models get them too.
         layers: the names of the layers that it measured, by the model's label.
         twins: the label of each untrained twin that `--controls` made, by that of its first model.
     """
@@ -48,6 +48,8 @@ def extended(
         saved = [spec for spec in config["transforms"] if not (has_functions and spec.endswith(FROM_PYTHON))]
         values["transforms"] = list(dict.fromkeys([*without_all(saved), *without_all(now["transforms"])]))
     values["models"] = _models(asked, config["models"], shared, layers, twins)
+    if not asked.names_models:  # what is added to all models goes to later ones too
+        shared = _joined(shared, {key: value for key, value in asked.shared_options.items() if key in shared})
     return _with_twins(resolve(values, shared_options=shared), twins)
 
 

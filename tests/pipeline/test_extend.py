@@ -25,7 +25,10 @@ MORE = {"model": VIT, "label": "vit", "measures": ["correlation", "variance"], "
 def assert_same(found, expected):
     assert found.models == expected.models and found.answer[0][:40] == expected.answer[0][:40]
     for path in expected.path.glob("*.csv"):
-        pd.testing.assert_frame_equal(pd.read_csv(found.path / path.name), pd.read_csv(path), atol=1e-5, rtol=1e-4)
+        tables = pd.read_csv(found.path / path.name), pd.read_csv(path)
+        # Relative invariance divides by 1 − R, which magnifies the rounding where R is nearly 1.
+        pd.testing.assert_frame_equal(*(table.filter(like="relative") for table in tables), atol=1e-3)
+        pd.testing.assert_frame_equal(*(table.filter(regex="^(?!relative)") for table in tables), atol=1e-5, rtol=1e-4)
     with h5py.File(found.path / "results.h5") as ours, h5py.File(expected.path / "results.h5") as theirs:
         names = []
         theirs["models"].visit(names.append)
@@ -215,3 +218,10 @@ def test_one_model_is_one_whichever_layers_and_views_its_runs_have(run, photos, 
     )
     pd.testing.assert_frame_equal(found.decoding, wanted.decoding, atol=1e-5)
     assert "figures failed" not in (found.path / "decode.json").read_text()
+
+
+def test_a_later_model_gets_the_layers_that_were_added_to_all(run, photos):
+    first = run(model=CNN, label="cnn", size=16, stimuli=photos, layers="pool", measures="invariance")
+    run(layers="relu2", extend=True, out=first.path)
+    grown = run(model=CNN, args={"width": 4}, label="narrow", extend=True, out=first.path)
+    assert [[layer.name for layer in model.layers] for model in grown.models] == [["pool", "relu2"]] * 2
