@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from invariscope.callbacks.base import Layers, LoopOptions
-from invariscope.callbacks.loaders import Category, class_names
+from invariscope.callbacks.loaders import Category, class_names, renumbers
 from invariscope.callbacks.views import ViewsCallback
 from invariscope.config.fields import check
 from invariscope.config.measures import DecisionsOptions
@@ -33,8 +33,8 @@ class DecisionsCallback(ViewsCallback):
         classes: what the outputs are called, as `--classes` takes it.
         aggregate: how a class's probability follows from its outputs': `mean` (the default), `sum` or `max`.
         n_categories: the number of categories in a loader of your own. A `StimulusModule` knows its own.
-        category: where a batch of your own has the categories, as for `InvarianceCallback`. Without this or
-            `n_categories`, such a loader gives no accuracy.
+        category: where a batch of your own has the categories, as for `InvarianceCallback`. Such a loader
+            gives an accuracy if you pass this, `n_categories` or `categories`, or if its dataset names the `classes`.
         categories: the class that each of that loader's numbers stands for, from 0 on. By default these are the
             dataset's own `classes`, or else the `classes` given here if they are as many and in sorted order.
 
@@ -82,14 +82,17 @@ class DecisionsCallback(ViewsCallback):
 
     def _design(self, loader: Any, watched: Any) -> Design:
         """Describe the images, and name the numbered categories of a user's own loader after the classes."""
+        if self._class_names and not isinstance(loader, Loader) and class_names(loader):
+            self.needs_categories = True
         design, classes = super()._design(loader, watched), self._class_names
         if isinstance(loader, Loader) or not design.categories:
             return design
         if self._categories or not classes or not not_among(design.categories, classes):
             return replace(design, categories=self._categories or design.categories)
-        if len(own_names := class_names(loader)) >= len(design.categories):
+        are_renumbered = renumbers(loader)
+        if len(own_names := class_names(loader)) >= len(design.categories) and not are_renumbered:
             return replace(design, categories=own_names)
-        if len(classes) != len(design.categories) or classes != sorted(classes):
+        if are_renumbered or len(classes) != len(design.categories) or classes != sorted(classes):
             raise InputError(
                 f"The loader has {len(design.categories):,} numbered categories, and it is in doubt which of the "
                 f"{len(classes):,} classes each is. Name them in the order of their numbers, as in "

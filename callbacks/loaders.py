@@ -52,11 +52,21 @@ def check_drops_nothing(loader: Any) -> None:
 
 def class_names(loader: Any) -> list[str]:
     """Give the names of a dataset's numbered categories, if it has them as torchvision's do."""
+    names = getattr(_whole_dataset(loader), "classes", ())
+    return list(names) if all(isinstance(name, str) for name in names) else []
+
+
+def renumbers(loader: Any) -> bool:
+    """Say whether a dataset of torchvision's transforms its categories, so that their names may no longer fit."""
+    return getattr(_whole_dataset(loader), "target_transform", None) is not None
+
+
+def _whole_dataset(loader: Any) -> Any:
+    """Find a loader's dataset, behind any subsets."""
     dataset = getattr(loader, "dataset", None)
     while isinstance(dataset, data.Subset):
         dataset = dataset.dataset
-    names = getattr(dataset, "classes", ()) if getattr(dataset, "target_transform", None) is None else ()
-    return list(names) if all(isinstance(name, str) for name in names) else []
+    return dataset
 
 
 def count_images(loader: Any) -> int:

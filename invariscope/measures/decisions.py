@@ -15,7 +15,7 @@ from invariscope.engine import kernels
 from invariscope.engine.accumulators import Accumulator, State, to_device
 from invariscope.engine.activation import Activation
 from invariscope.engine.plan import Footprint
-from invariscope.errors import counted, notify, some
+from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.digests import digest
 from invariscope.io.frames import Row
 from invariscope.io.names import not_among, positions_among
@@ -113,6 +113,11 @@ class Decisions(Measure):
 
     def _right_classes(self, names: Sequence[str], codes: Integers, design: Design) -> Integers | None:
         """Give the position of each image's category among the classes, or None unless every category is a class."""
+        if design.categories and not 0 <= codes.min() <= codes.max() < len(design.categories):
+            raise InputError(
+                f"The loader's categories run from {codes.min()} to {codes.max()}, and {len(design.categories)} were "
+                "named or counted. They must be numbers from 0, each with a name in `categories` if you give that."
+            )
         if others := not_among(design.categories, names):
             advice = f"The classes are {some(names)}." if self._named_classes else "Name the outputs with --classes."
             notify(

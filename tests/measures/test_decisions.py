@@ -212,7 +212,7 @@ def test_the_numbers_of_ones_own_loader_stand_for_named_classes(tmp_path):
 
     def accuracy(rows, **options):
         (tmp_path / "classes.csv").write_text("class,index\n" + rows)
-        callback = DecisionsCallback(classes=tmp_path / "classes.csv", n_categories=2, **options)
+        callback = DecisionsCallback(classes=tmp_path / "classes.csv", **{"n_categories": 2} | options)
         model = FrozenBackbone(classifier(), size=16, layers=["logits"])
         lightning.Trainer(callbacks=[callback], **QUIET).test(
             model, torch.utils.data.DataLoader(dataset, 4), verbose=False
@@ -226,3 +226,9 @@ def test_the_numbers_of_ones_own_loader_stand_for_named_classes(tmp_path):
     dataset.classes = ["dog", "cat"]
     found, of_sorted = accuracy("cat,0\ndog,1")
     close(found, 1 - of_sorted)
+    close(accuracy("cat,0\ndog,1", n_categories=None)[0], found)
+    with pytest.raises(InputError, match="from 0 to 1, and 1 were named"):
+        accuracy("cat,0\ndog,1", categories=["cat"])
+    dataset.target_transform = lambda number: 1 - number
+    with pytest.raises(InputError, match="categories="):
+        accuracy("cat,0\ndog,1")

@@ -215,7 +215,7 @@ def test_the_gradient_passes_the_matched_layers_relu_and_no_other(kind):
 
     values = torch.tensor([-1.0, 1.0], requires_grad=True)
     synthesis.let_gradient_pass_relu(features := (values.relu() - 2).relu_().clone()[None].flatten(1))
-    assert torch.autograd.grad(features.sum(), values)[0].tolist() == [0, 1]
+    assert torch.autograd.grad(features.sum(), values)[0].tolist() == [0, synthesis.SILENT_SLOPE]
 
 
 def test_cudnn_is_off_while_a_recurrent_network_is_differentiated(monkeypatch):
