@@ -20,6 +20,8 @@ NOISE = 0.05
 """The standard deviation of the noise on the grey that a picture starts as."""
 FIRST_RATE = 0.03
 """A picture's rate does not fall below this until it is matched. Large steps get it out of shallow minima."""
+STUCK_RATE, STUCK_FROM = 0.1, 0.25
+"""A picture that is not matched after this share of the steps gets at least this rate, until it is."""
 _HIGHEST_STEP, _MOMENTUM = 0.25, 0.9
 _IF_BETTER, _IF_WORSE = 1.03, 0.91
 """What a picture's rate is multiplied by after a step. It settles where three steps of four lower the error."""
@@ -107,7 +109,8 @@ class _Search:
         rate = (self.rate * torch.where(error < self.error, _IF_BETTER, _IF_WORSE)).clamp(
             max=_HIGHEST_STEP / max(fading, 0.25)
         )
-        self.rate, self.error = torch.where(error < self.enough, rate, rate.clamp(min=FIRST_RATE)), error
+        least_rate = STUCK_RATE if number > STUCK_FROM * n_steps else FIRST_RATE
+        self.rate, self.error = torch.where(error < self.enough, rate, rate.clamp(min=least_rate)), error
         self.momentum.lerp_(gradient, 1 - _MOMENTUM)
         self.power.lerp_(gradient.square(), 1 - _MOMENTUM)
         direction = self.momentum / (self.power.sqrt() + 1e-20) / (1 - _MOMENTUM**number) ** 0.5

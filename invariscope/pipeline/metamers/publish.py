@@ -211,9 +211,10 @@ def _how_they_were_grown(plan: MetamersPlan) -> list[str]:
         "We minimised the error, which was the Euclidean distance between the metamer's features and the image's, over "
         "the length of the image's. Raw features were the layer's whole output, with every token and not standardised.",
         f"The search used Adam, with pixels clamped to 0…1 and a rate for each picture that began at "
-        f"{synthesis.FIRST_RATE}, adapted to its progress, and faded along a cosine. It took at most "
-        f"{counted(plan.search.steps, 'step')}. A matched picture stopped once {synthesis.STEPS_BETWEEN_CHECKS} steps "
-        f"lowered its error by less than {synthesis.LEAST_FALL:.0%}.",
+        f"{synthesis.FIRST_RATE}, adapted to its progress, and faded along a cosine. Before that fading it was at "
+        f"least {synthesis.STUCK_RATE} for a picture that {synthesis.STUCK_FROM:.0%} of the steps had not matched. "
+        f"The search took at most {counted(plan.search.steps, 'step')}. A matched picture stopped once "
+        f"{synthesis.STEPS_BETWEEN_CHECKS} steps lowered its error by less than {synthesis.LEAST_FALL:.0%}.",
         "Where the layer ended in a ReLU, the gradient passed it as if its slope below 0 were "
         f"{synthesis.SILENT_SLOPE}.",
         "Every number was measured on the saved 8-bit pictures. A metamer was matched if its error was under half that "
