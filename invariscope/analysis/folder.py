@@ -21,14 +21,13 @@ from invariscope.io.files import ALONE, Fate, atomic_directory, check_writable, 
 from invariscope.io.frames import write_csv
 from invariscope.io.paths import is_typed_relative, relative_to
 from invariscope.report.methods import METHODS_FILES
-from invariscope.report.page.stored import FILE_NAME
 from invariscope.stats.arrays import Arrays
-from invariscope.store.folder import is_whole, seal_of, signs_of_results
+from invariscope.store.analyses import ANALYSIS_FORMAT
+from invariscope.store.folder import CHARTS, TABLES, is_whole, seal_of, signs_of_results
 from invariscope.store.saved import SavedRun
 from invariscope.study.orders import ORDERS
 from invariscope.version import VERSION
 
-FORMAT_VERSION = 1
 _FILE_OPTIONS = ("brain", "ids", "labels", "trials")
 """The options that name files. Two analyses are the same if those files have the same content, wherever they lie."""
 _OPTIONS_OF_OUTPUT = {"out", "no_figures", "matrix_range", "save_model"}
@@ -102,7 +101,7 @@ class AnalysisFolder:
                 (staging / name).write_bytes(content)
         written = {path.relative_to(staging).as_posix(): path for path in sorted(staging.rglob("*")) if path.is_file()}
         record = {
-            "format_version": FORMAT_VERSION,
+            "format_version": ANALYSIS_FORMAT,
             "options": {name: self._saved_option(name, value) for name, value in options.items()},
             "inputs": {self._saved_path(path): digest for path, digest in self._digests.items()},
             "versions": {"invariscope": VERSION} | {name: metadata.version(name) for name in ("numpy", "scipy")},
@@ -118,7 +117,8 @@ class AnalysisFolder:
         name, earlier = path.relative_to(self.path).as_posix(), self._earlier
         if earlier is None:
             return "refuse"
-        if name in (self._record.name, self._unfinished.name, FILE_NAME):
+        is_ours = name == TABLES and earlier["format_version"] > 1
+        if is_ours or name in (self._record.name, self._unfinished.name, CHARTS):
             return "replace"
         if "files" not in earlier:  # an earlier release did not list them
             return "keep"
@@ -166,7 +166,7 @@ class AnalysisFolder:
             taken = [name for name in signs_of_results(self.path) if name != ALONE]
             taken += [
                 name
-                for name in ("report.html", "figures", FILE_NAME, *METHODS_FILES, *file_names)
+                for name in ("report.html", "figures", TABLES, CHARTS, *METHODS_FILES, *file_names)
                 if (self.path / name).exists()
             ]
             if taken:

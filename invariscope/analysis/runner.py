@@ -30,6 +30,7 @@ from invariscope.report.page.stored import save_page
 from invariscope.report.score_charts import ranking_topic, score_topics
 from invariscope.report.styles import Look
 from invariscope.report.writing import write_figures_and_page
+from invariscope.store.analyses import save_tables
 from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
 from invariscope.study.layers import Layers
@@ -54,6 +55,7 @@ def run_analysis(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) 
             entries = {key: value for step in steps for key, value in step.record.items()}
             entries |= {"private": result.private} if result.private else {}
             result.methods.write(staging)
+            save_tables(result.shown_tables, staging)
             page = _saved_page(result, folder, notices, staging)
             folder.save(
                 staging,
@@ -66,7 +68,7 @@ def run_analysis(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) 
         if page and not options.no_figures:
             write_figures_and_page(page, folder.path)
     tables = {table: numeric(rows) for table, rows in saved.items()}
-    return Tables(tables, folder.path, result.answer.sentences, result.peaks())
+    return Tables(tables, result.shown_tables, folder.path, result.answer.sentences, result.peaks())
 
 
 def _check_against(layers: Layers, options: AnalysisOptions) -> None:
@@ -146,18 +148,23 @@ class _Result:
             sentences.append(f"Differences from {subtracted} are paired.")
         return methods_of(self._layers.models, sentences, [key for step in self.steps for key in step.citations])
 
-    def page(self, folder: AnalysisFolder, notices: Sequence[str]) -> Page:
-        """Gather all that the figures and the page show."""
+    @cached_property
+    def shown_tables(self) -> dict[str, pd.DataFrame]:
+        """All tables as the page shows them, with numbers in place of people's names."""
         numbered = {
             name: self._tables[name].assign(**{column: [str(n + 1) for n in range(len(self._tables[name]))]})
             for name, column in self.private.items()
         }
+        return self._tables | numbered
+
+    def page(self, folder: AnalysisFolder, notices: Sequence[str]) -> Page:
+        """Gather all that the figures and the page show."""
         return Page.of(
             folder.path.name,
             self._layers.models,
             self.answer,
             list(self._topics()),
-            self._tables | numbered,
+            self.shown_tables,
             self.methods,
             notices,
             facts=[

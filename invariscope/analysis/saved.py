@@ -1,6 +1,6 @@
 """A finished analysis, as Python gets it: its tables, its answer, its methods and its figures."""
 
-import json
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -16,18 +16,14 @@ from invariscope.report.answers import Peaks
 from invariscope.report.notebook import as_html, one_figure
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
-from invariscope.report.page.stored import FILE_NAME, load_page
+from invariscope.report.page.stored import load_page
 from invariscope.report.writing import write_figures
+from invariscope.store.analyses import REPEAT_IT, load_tables, read_analysis_record
 from invariscope.store.folder import signs_of_results
 from invariscope.study.ranking import RANKING
 
 if TYPE_CHECKING:
     from invariscope.report.figures import PrintFigure
-
-_TEXT_COLUMNS = (
-    "model model_a model_b against layer layer_a layer_b best_layer against_layer group by subject unit id fold label "
-    "predicted"
-)
 
 
 def record_in(folder: Path) -> Path | None:
@@ -45,33 +41,29 @@ class Tables(dict[str, pd.DataFrame]):
     """
 
     def __init__(
-        self, tables: dict[str, pd.DataFrame], path: Path, answer: list[str], peaks: Peaks | None = None
+        self,
+        tables: Mapping[str, pd.DataFrame],
+        shown: Mapping[str, pd.DataFrame],
+        path: Path,
+        answer: list[str],
+        peaks: Peaks | None = None,
     ) -> None:
         super().__init__(tables)
-        self.path, self.answer, self.peaks = path, answer, peaks
+        self.path, self.answer, self.peaks, self._shown = path, answer, peaks, shown
 
     @classmethod
     def saved_with(cls, record: Path) -> Self:
-        """Open the analysis whose JSON record this is. One of an earlier release has only its CSV files to read."""
+        """Open the analysis whose JSON record this is. Its charts are read only when they are asked for."""
         folder = record.parent.absolute()
-        with as_input_error(f"Cannot read {record}", "Repeat the analysis's command."):
-            content = json.loads(record.read_bytes())
-            answer = content.get("answer", [])
-            if not (folder / FILE_NAME).exists():
-                texts = dict.fromkeys(_TEXT_COLUMNS.split(), str)
-                return cls(
-                    {path.stem: pd.read_csv(path, converters=texts) for path in folder.glob("*.csv")}, folder, answer
-                )
-        page = load_page(folder)
-        saved = {name: numeric(table) for name, table in page.tables.items() if (folder / f"{name}.csv").exists()}
-        for name, column in content.get("private", {}).items():  # the page has numbers in their place
+        content = read_analysis_record(record)
+        shown = load_tables(folder, content["format_version"])
+        saved = {name: numeric(table) for name, table in shown.items() if (folder / f"{name}.csv").exists()}
+        for name, column in content.get("private", {}).items():  # only the CSV file has people's names
             if name in saved:
-                with as_input_error(f"Cannot read {folder / name}.csv", "Repeat the analysis's command."):
+                with as_input_error(f"Cannot read {folder / name}.csv", REPEAT_IT):
                     cells = pd.read_csv(folder / f"{name}.csv", converters={column: str})[column]
                     saved[name][column] = cells.str.replace(r"^'(?=[=+\-@])", "", regex=True)
-        opened = cls(saved, folder, answer)
-        vars(opened)["_page"] = page
-        return opened
+        return cls(saved, shown, folder, content.get("answer", []))
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         """Give a table as an attribute, such as `tables.decoding`."""
@@ -82,7 +74,7 @@ class Tables(dict[str, pd.DataFrame]):
     @cached_property
     def _page(self) -> Page:
         """The saved charts and texts."""
-        return load_page(self.path)
+        return load_page(self.path, self._shown)
 
     @property
     def methods(self) -> str:

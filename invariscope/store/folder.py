@@ -29,7 +29,10 @@ from invariscope.store.identity import Identity, changed_values
 from invariscope.store.older import is_older_identity
 from invariscope.store.parts import PART_PATTERN
 
-UNFINISHED, RESULTS, CHARTS = "unfinished", "results.h5", "charts.json.gz"
+UNFINISHED = "unfinished"
+RESULTS = "results.h5"
+TABLES = "tables.h5"
+CHARTS = "charts.json.gz"
 _ELSEWHERE = "Choose another --out."
 _PARTS = "model-"
 """Begins the name of each folder of saved parts."""
@@ -160,7 +163,7 @@ class JobFolder:
         """
         record = read_record(self.path, self.record.name) if self._is_extending else {}
         ours = {name for name in record.get("files", ()) if name != RESULTS and is_whole(self.path, name, record)}
-        ours |= {RESULTS, CHARTS, self.record.name}
+        ours |= {RESULTS, TABLES, CHARTS, self.record.name}
         return lambda path: "replace" if path.relative_to(self.path).as_posix() in ours else "keep"
 
     def _switch_results(self, staging: Path) -> None:

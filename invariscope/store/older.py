@@ -1,8 +1,9 @@
-"""How runs of formats 1 to 3 differ from today's. They are translated as they are read, and never rewritten."""
+"""How earlier formats of runs and analyses differ from today's. They are translated as they are read, and left so."""
 
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from invariscope.io.frames import exact_table, table_of_rows
 from invariscope.stats.invariance import RELATIVE_COLUMNS, relative_cells
 from invariscope.store.identity import KEY_WORDS, Identity
+from invariscope.store.packing import read_packed
 from invariscope.store.records import Key
 
 # Format 2 saved each table's columns with it.
@@ -17,6 +19,18 @@ _FORMAT_1_COLUMNS = {
     "invariance": "model features layer depth mean sem ci_low ci_high n_images n_categories",
     "variance": "model layer depth variance",
 }
+_TEXT_COLUMNS = (
+    "model model_a model_b against layer layer_a layer_b best_layer against_layer group by subject unit id fold label "
+    "predicted"
+)
+
+
+def tables_of_analysis(folder: Path) -> dict[str, pd.DataFrame]:
+    """Read the tables of an analysis of format 1. They lie among its charts or, if it has none, only in CSV files."""
+    if (charts := folder / "charts.json.gz").exists():
+        return dict(read_packed(charts, lambda kind, fields: fields)["tables"])
+    texts = dict.fromkeys(_TEXT_COLUMNS.split(), str)
+    return {path.stem: pd.read_csv(path, converters=texts) for path in folder.glob("*.csv")}
 
 
 def json_table(name: str, dataset: Any) -> pd.DataFrame:

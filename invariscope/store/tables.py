@@ -1,4 +1,4 @@
-"""A table inside results.h5, stored by column so that a long one is quick to write and to read.
+"""A table inside an HDF5 file, stored by column so that a long one is quick to write and to read.
 
 A table is a group whose attribute `columns` lists their names as JSON. Each column is a dataset of that name. A column
 of text holds positions in `NAME.labels`. Where a column has empty cells, `NAME.empty` is true for them.

@@ -111,7 +111,7 @@ def test_the_sheets_the_methods_and_drawing_again(grown, cli):
         path.stem for path in grown.path.glob("figures/*")
     }
     assert "weaker test" in grown.methods and "feather2023" in (grown.path / "references.bib").read_text()
-    sheet = load_page(grown.path).topics[0].variants[1].chart
+    sheet = load_page(grown.path, {}).topics[0].variants[1].chart
     first = grown.metamers.query("model == 'cnn' and features == 'raw' and id == 'a/0.png' and start == 0")
     assert [each.pixels for each in sheet.rows[0][1][1:]] == [
         (grown.path / path).read_bytes() for path in first["path"]
@@ -124,7 +124,9 @@ def test_after_one_step_nothing_is_matched_or_judged(grow):
     with pytest.warns(Notice, match="not matched.*more steps"):
         found = grow(**ONE, steps=1, per_category=None)
     assert not found.metamers["matched"].any() and found.transfer["identified"].isna().all()
-    assert all(each.is_marked for _, row in load_page(found.path).topics[0].variants[0].chart.rows for each in row[1:])
+    assert all(
+        each.is_marked for _, row in load_page(found.path, {}).topics[0].variants[0].chart.rows for each in row[1:]
+    )
 
 
 def test_noise_that_the_search_has_hardly_moved_is_not_matched(grow):

@@ -1,5 +1,6 @@
 """The folders that earlier releases wrote open whole. tests/saved_analyses.py made them."""
 
+import dataclasses
 import json
 import shutil
 
@@ -9,8 +10,10 @@ from helpers import TESTS, close
 from saved_analyses import NAMES, drawn_values, predictions
 
 import invariscope
+from invariscope import InputError
+from invariscope.report.page import stored
 
-VERSIONS = [1]
+VERSIONS = [1, 2]
 
 
 @pytest.fixture(params=VERSIONS)
@@ -55,3 +58,28 @@ def test_a_fitted_model_predicts_what_it_did(saved):
     record["network"]["model"] = f"{TESTS / 'nets.py'}:cnn"  # where that file lies on this machine
     (saved / "encode/model.json").write_text(json.dumps(record))
     close(predictions(saved / "encode"), expected_in(saved)["predictions"], 1e-4)
+
+
+def test_tables_open_without_any_chart_class(saved, monkeypatch):
+    monkeypatch.setattr(stored, "STORED_RECORDS", {})
+    for name in NAMES:
+        check_tables(invariscope.load(saved / name))
+
+
+def test_a_chart_class_can_rename_its_fields_and_gain_one(saved, monkeypatch):
+    renamed = dataclasses.make_dataclass("Renamed", [*"abcdef", ("new", str, "default")])
+    monkeypatch.setitem(stored.STORED_RECORDS, "Axis", (renamed, stored.STORED_RECORDS["Axis"][1] + " new"))
+    axis = stored.load_page(saved / "decode", {}).topics[1].figures[0].charts[0].x
+    assert (axis.a, axis.e, axis.new) == ("Layer", ["relu1", "relu2"], "default")
+
+
+def test_the_format_names_every_field_of_its_records():
+    for cls, names in stored.STORED_RECORDS.values():
+        assert len(stored.fields_of(cls)) == len(names.split()), cls
+
+
+def test_a_later_format_is_refused(saved):
+    record = json.loads((saved / "decode/decode.json").read_text())
+    (saved / "decode/decode.json").write_text(json.dumps(record | {"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade invariscope"):
+        invariscope.load(saved / "decode")

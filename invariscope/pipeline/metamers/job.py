@@ -29,6 +29,7 @@ from invariscope.report.page.stored import load_page
 from invariscope.report.writing import write_figures_and_page
 from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.pixels import Fit, as_8_bits
+from invariscope.store.analyses import load_tables, read_analysis_record
 from invariscope.store.folder import JobFolder
 from invariscope.store.parts import PartStore
 
@@ -115,7 +116,8 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
     def present(self, plan: MetamersPlan, path: Path) -> None:
         """Draw the sheets and the page, unless they are not wanted or are already there."""
         if not self._inputs.settings.run.no_figures and not (plan.is_finished and (path / "report.html").exists()):
-            write_figures_and_page(load_page(path), path)
+            tables = load_tables(path, read_analysis_record(path / f"{self.name}.json")["format_version"])
+            write_figures_and_page(load_page(path, tables), path)
 
 
 def _work_of(series: Series, world: World) -> float:

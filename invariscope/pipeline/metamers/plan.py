@@ -24,12 +24,11 @@ from invariscope.pipeline import budget, provenance
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.selection import Model, examine_models
 from invariscope.report.methods import METHODS_FILES
-from invariscope.report.page.stored import FILE_NAME
-from invariscope.store.folder import JobFolder
+from invariscope.store.folder import CHARTS, TABLES, JobFolder
 from invariscope.store.identity import Identity
 from invariscope.store.parts import PartStore
 
-TABLES = ("metamers", "transfer", "originals")
+TABLE_NAMES = ("metamers", "transfer", "originals")
 _LARGEST_BATCH = {"cpu": 8, "cuda": 64}
 """A larger batch is hardly faster, and a killed command would lose more."""
 _HEADROOM = 1.5
@@ -96,7 +95,7 @@ class MetamersPlan:
         originals = (
             self.path_of_original(series, row) for series in self.series for row in range(len(self.file_names))
         )
-        return [*(f"{name}.csv" for name in TABLES), FILE_NAME, *metamers, *dict.fromkeys(originals)]
+        return [*(f"{name}.csv" for name in TABLE_NAMES), TABLES, CHARTS, *metamers, *dict.fromkeys(originals)]
 
     def summary(self) -> str:
         """Say in one line how much work is left."""
@@ -142,7 +141,9 @@ def make_plan(
     """Check the input, claim the folder, and plan the pictures that it lacks. A dry run has no folder."""
     settings = inputs.settings
     if folder:
-        folder.check_usable([*(f"{name}.csv" for name in TABLES), "metamers", "originals", FILE_NAME, *METHODS_FILES])
+        folder.check_usable(
+            [*(f"{name}.csv" for name in TABLE_NAMES), "metamers", "originals", TABLES, CHARTS, *METHODS_FILES]
+        )
     stimuli = inputs.stimuli
     _check_count(len(stimuli.ids), len(settings.entries), search)
     digests, design = (

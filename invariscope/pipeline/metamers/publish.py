@@ -30,11 +30,11 @@ from invariscope.stats.estimates import Estimate
 from invariscope.stats.resampling import jackknife_groups
 from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.pixels import as_8_bits
+from invariscope.store.analyses import ANALYSIS_FORMAT, save_tables
 from invariscope.store.folder import JobFolder, seal_of
 from invariscope.store.unsaved import DescribedRun
 from invariscope.study.models import models_of
 
-FORMAT_VERSION = 1
 Grown = Mapping[Series, list[dict[str, Any]]]
 """Holds each series' rows of metamers.csv, in the order of the plan's pictures."""
 
@@ -61,7 +61,7 @@ def publish(
         config = saved_paths(provenance.config_of(inputs.settings, plan.models, []))
         notices = [without_folders_of(inputs.settings.typed_relative, notice) for notice in notices]
         record = {
-            "format_version": FORMAT_VERSION,
+            "format_version": ANALYSIS_FORMAT,
             "versions": provenance.versions(),
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "accelerator": world.accelerator,
@@ -75,6 +75,7 @@ def publish(
         run = DescribedRun(folder.path, record, config, infos, stimuli.ids, stimuli.categories, stimuli.codes())
         page = page_of(models_of([run]), tables, staging, _how_they_were_grown(plan), judged_at, notices)
         page.methods.write(staging)
+        save_tables(tables, staging)
         save_page(page, staging)
         files = {name: seal_of(staging / name) for name in plan.files()}
         write_json(

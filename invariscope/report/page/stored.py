@@ -1,12 +1,6 @@
-"""Saves an analysis's page as data, so that its figures can be drawn again without its runs or its brain data.
+"""Saves an analysis's charts and texts as data, so that it can be drawn again without its runs or its brain data."""
 
-The file is JSON, compressed with gzip. It holds a list of values, in which a later one refers to earlier ones by their
-positions, so that what many charts share is stored once. Only the records that are listed here can be read from it.
-"""
-
-import base64
 import dataclasses
-import gzip
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from invariscope.errors import as_input_error
-from invariscope.io.frames import exact_table
 from invariscope.io.paths import without_working_folder
 from invariscope.io.privacy import folder_remover
 from invariscope.report import charts
@@ -24,76 +17,81 @@ from invariscope.report.answers import Answer
 from invariscope.report.methods import Methods
 from invariscope.report.page import Page
 from invariscope.report.page.data import ModelEntry, as_file
+from invariscope.store.analyses import REPEAT_IT
 from invariscope.store.folder import CHARTS
+from invariscope.store.packing import pack, read_packed, write_packed
 from invariscope.store.records import Key
 
-FILE_NAME = CHARTS
-_RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (Page, Answer, Methods, ModelEntry, Key, *vars(charts).values())
-    if isinstance(kind, type) and kind.__module__.startswith("invariscope.")
+STORED_RECORDS: dict[str, tuple[Any, str]] = {
+    "Page": (Page, "title models answer topics tables methods notices facts warnings folders"),
+    "Answer": (Answer, "sentences controls layers picks_best is_ranked"),
+    "Methods": (Methods, "paragraph citations"),
+    "ModelEntry": (ModelEntry, "label kinds is_control is_pixel_baseline"),
+    "Key": (Key, "model features layer"),
+    "Style": (charts.Style, "colour dash width opacity marker fill"),
+    "Axis": (charts.Axis, "title low high ticks labels is_whole"),
+    "Curve": (charts.Curve, "label style x y names low high rows is_in_legend"),
+    "Span": (charts.Span, "label start stop colour opacity"),
+    "ColourScale": (charts.ColourScale, "title colours low high"),
+    "Lines": (charts.Lines, "title x y curves table interval has_bars ranges steps key caption"),
+    "MapAxis": (charts.MapAxis, "names title shows_names edges groups pictures"),
+    "HeatMap": (charts.HeatMap, "title values down across scale other_scale texts is_square table rows caption"),
+    "Picture": (charts.Picture, "caption pixels is_marked"),
+    "Sheet": (charts.Sheet, "title rows shows_captions caption can_be_enlarged"),
+    "Variant": (charts.Variant, "chart shows when is_preferred"),
+    "Figure": (charts.Figure, "name title charts columns shares_y"),
+    "Topic": (charts.Topic, "title note variants figures"),
 }
+"""The file's format: by each kind of record, its class, and what the file calls that class's fields, in their order.
+
+The texts here never change, so a class or a field can be renamed freely. A new field goes last, and needs a default.
+"""
+_KINDS = {cls: kind for kind, (cls, _) in STORED_RECORDS.items()}
+
+
+def fields_of(cls: Any) -> list[str]:
+    """List the fields of a dataclass or of a named tuple, in their order."""
+    return list(cls._fields) if issubclass(cls, tuple) else [field.name for field in dataclasses.fields(cls)]
 
 
 def save_page(page: Page, folder: Path) -> None:
-    """Write a page's records into the folder."""
-    values: list[Any] = []
-    seen: dict[int, tuple[Any, int]] = {}  # holds each object too, so that its id is not used again
-
-    def stored(value: Any) -> Any:
-        """Give a number or a text as it is. Put anything else into the list, and give its position in a list."""
-        if value is None or isinstance(value, str | int | float | np.generic):
-            return value.item() if isinstance(value, np.generic) else value
-        if id(value) not in seen:
-            values.append(described(value))
-            seen[id(value)] = value, len(values) - 1
-        return [seen[id(value)][1]]
-
-    def described(value: Any) -> list[Any]:
-        """Turn a picture, an array, a table or a record into a pair that JSON can hold: its kind and its content."""
-        if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.dtype == np.uint8):
-            return ["picture", base64.b64encode(as_file(value)).decode()]
-        if isinstance(value, np.ndarray):
-            array = value.astype("<f4" if value.ndim == 2 else "<f8")
-            return ["array", [array.dtype.str, array.shape, base64.b64encode(array.tobytes()).decode()]]
-        if isinstance(value, pd.DataFrame):
-            return ["table", {name: [stored(cell) for cell in column.tolist()] for name, column in value.items()}]
-        if dataclasses.is_dataclass(value) or hasattr(value, "_asdict"):
-            fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
-            return [type(value).__name__, {name: stored(inner) for name, inner in fields.items()}]
-        if isinstance(value, Mapping):
-            return ["dict", {name: stored(inner) for name, inner in value.items()}]
-        return ["list", [stored(inner) for inner in value]]
-
-    # The folders are kept only so that they can be taken out of the texts, so those that no text has are dropped.
+    """Write all of a page into the folder, except for its tables, which have a file of their own."""
     private = folder_remover(page.folders)
-    page = dataclasses.replace(page, notices=[without_working_folder(private(notice)) for notice in page.notices])
-    stored(dataclasses.replace(page, folders=[]))
-    texts = json.dumps(values)
-    stored(dataclasses.replace(page, folders=[each for each in page.folders if json.dumps(each)[1:-1] in texts]))
-    (folder / FILE_NAME).write_bytes(gzip.compress(json.dumps(values).encode(), compresslevel=1, mtime=0))
+    notices = [without_working_folder(private(notice)) for notice in page.notices]
+    bare = dataclasses.replace(page, tables={}, notices=notices, folders=[])
+    text = pack(bare, _describe)
+    # The folders are kept only so that they can be taken out of the texts, so those that no text has are dropped.
+    cells = json.dumps([list(set(column)) for table in page.tables.values() for column in _texts_of(table)])
+    if folders := [each for each in page.folders if json.dumps(each)[1:-1] in text + cells]:
+        text = pack(dataclasses.replace(bare, folders=folders), _describe)
+    write_packed(folder / CHARTS, text)
 
 
-def load_page(folder: Path) -> Page:
-    """Read the page that `save_page` wrote into the folder."""
-    values: list[Any] = []
+def load_page(folder: Path, tables: Mapping[str, pd.DataFrame]) -> Page:
+    """Read the page that `save_page` wrote into the folder, and give it these tables."""
+    with as_input_error(f"Cannot read {folder / CHARTS}", REPEAT_IT):
+        page: Page = read_packed(folder / CHARTS, _rebuild)
+        return dataclasses.replace(page, tables=tables)
 
-    def restored(value: Any) -> Any:
-        """Look up a value that was stored by its position."""
-        return values[value[0]] if isinstance(value, list) else value
 
-    with as_input_error(f"Cannot read {folder / FILE_NAME}", "Repeat the analysis's command, which writes it again."):
-        for kind, content in json.loads(gzip.decompress((folder / FILE_NAME).read_bytes())):
-            if kind == "picture":
-                values.append(base64.b64decode(content))
-            elif kind == "array":
-                values.append(np.frombuffer(base64.b64decode(content[2]), content[0]).reshape(content[1]).astype(float))
-            elif kind == "table":
-                values.append(exact_table(content))
-            elif kind == "list":
-                values.append([restored(inner) for inner in content])
-            else:
-                fields = {name: restored(inner) for name, inner in content.items()}
-                values.append(fields if kind == "dict" else _RECORDS[kind](**fields))
-        page: Page = values[-1]
-        return page
+def _texts_of(table: pd.DataFrame) -> list[list[str]]:
+    """List the texts in each column of an exact table."""
+    columns = (column for _, column in table.items() if column.dtype == object)
+    return [[cell for cell in column if isinstance(cell, str)] for column in columns]
+
+
+def _describe(value: Any) -> tuple[str, dict[str, Any]] | bytes | None:
+    """Give a record's kind and fields as the file calls them, or a picture's file, or None for any other value."""
+    if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.dtype == np.uint8):
+        return as_file(value)
+    if (kind := _KINDS.get(type(value))) is None:
+        return None
+    names = zip(STORED_RECORDS[kind][1].split(), fields_of(type(value)), strict=True)
+    return kind, {stored: getattr(value, own) for stored, own in names}
+
+
+def _rebuild(kind: str, fields: dict[str, Any]) -> Any:
+    """Make a record from what the file holds of it. A field that is newer than the file gets its default."""
+    cls, stored_names = STORED_RECORDS[kind]
+    names = zip(stored_names.split(), fields_of(cls), strict=True)
+    return cls(**{own: fields[stored] for stored, own in names if stored in fields})
