@@ -16,18 +16,20 @@ from invariscope.callbacks.views import ViewsCallback
 from invariscope.config.fields import check
 from invariscope.config.options import ReportOptions
 from invariscope.errors import notify
-from invariscope.io.frames import table_of_rows
+from invariscope.io.frames import numeric, table_of_rows
 from invariscope.report.charts import Axis, Figure, Lines, Topic
 from invariscope.report.curves import LayerCurves, Quantity, described, layer_curve
 from invariscope.report.figures import draw_topics
 from invariscope.report.matrices import matrix_topic
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 from invariscope.report.styles import DEPTH_KEY, Look, short, with_caveats
+from invariscope.representations.from_runs import numbered
+from invariscope.representations.measurements import MeasurementsInMemory
+from invariscope.representations.models import MeasuredModel
+from invariscope.representations.origins import Origin, StimulusSet
 from invariscope.stimuli.datamodule import Loader
 from invariscope.store.records import LayerInfo, ModelInfo
 from invariscope.store.saved import SavedRun
-from invariscope.store.unsaved import UnsavedRun
-from invariscope.study.models import models_of
 
 _MOST_PANELS = 48
 _MOST_NAMED_LAYERS = 8
@@ -69,21 +71,21 @@ class FigureCallback(Callback):
         if self._results is None:
             self.on_validation_end(trainer, pl_module)
         elif trainer.is_global_zero:
-            log_figures(trainer.loggers, draw_topics(RunReport([self._results], self._look).topics))
+            log_figures(trainer.loggers, draw_topics(Report.of_runs([self._results], self._look).topics))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Draw what the other callbacks have just measured, and send the figures to the loggers."""
         loops = {each: each.loop for each in measuring(trainer) if each.loop and each.loop.rows is not None}
         if self._results is None and loops and trainer.is_global_zero:
-            runs = {callback: _as_run(callback, loop) for callback, loop in loops.items()}
-            topics = _topics(runs, self._look)
+            models = {callback: _as_measured(callback, loop) for callback, loop in loops.items()}
+            topics = _topics(models, self._look)
             if trainer.state.fn == "fit":
-                topics = itertools.chain(topics, itertools.starmap(_over_steps, runs.items()))
+                topics = itertools.chain(topics, itertools.starmap(_over_steps, models.items()))
             log_figures(trainer.loggers, draw_topics(topics), trainer.global_step)
 
 
-def _as_run(callback: MeasureCallback, loop: Loop) -> UnsavedRun:
-    """Put one callback's latest results into the form in which the command's figures take a run."""
+def _as_measured(callback: MeasureCallback, loop: Loop) -> MeasuredModel:
+    """Put one callback's latest results into the form in which the command's figures take a model."""
     frozen, design = loop.watched.frozen, loop.design
     network = frozen.config.network if frozen else type(loop.watched.network).__name__
     label = callback.name or (frozen.config.label if frozen else network)
@@ -91,7 +93,7 @@ def _as_run(callback: MeasureCallback, loop: Loop) -> UnsavedRun:
     for layer in dict.fromkeys(layer for layer, _ in loop.targets):
         widths = {kind: layer.widths[kind] for target_layer, kind in loop.targets if target_layer == layer and kind}
         layers.append(LayerInfo(layer.name, layer.depth, layer.step, layer.step_from, widths, layer.layout.tokens))
-    model = ModelInfo(
+    info = ModelInfo(
         label,
         network,
         bool(frozen and frozen.config.untrained),
@@ -105,39 +107,50 @@ def _as_run(callback: MeasureCallback, loop: Loop) -> UnsavedRun:
     tables |= {name: table.assign(model=label) for name, table in callback.further_tables.items()}
     is_synthetic = isinstance(loop.loader, Loader) and loop.loader.data.pixels.stimuli.synthetic
     sheet = callback.sheet if isinstance(callback, ViewsCallback) else None
-    stimuli = design.ids, design.categories, design.codes, is_synthetic
-    return UnsavedRun(model, callback.measure_name, tables, callback.arrays, *stimuli, sheet)
+    stimuli = StimulusSet.of(design.ids, design.categories, design.codes, is_synthetic)
+    return MeasuredModel(info, Origin(stimuli), MeasurementsInMemory(tables, callback.arrays, sheet))
 
 
-def _topics(runs: dict[MeasureCallback, UnsavedRun], look: Look) -> Iterator[Topic]:
+def _topics(models: dict[MeasureCallback, MeasuredModel], look: Look) -> Iterator[Topic]:
     """Make the same charts as the command. Callbacks of one measure, as of a student and its teacher, share them."""
-    by_measure: dict[str, list[UnsavedRun]] = defaultdict(list)
-    for callback, run in runs.items():
+    by_measure: dict[str, list[MeasuredModel]] = defaultdict(list)
+    for callback, model in models.items():
         if isinstance(callback, MetricCallback):
-            yield _metric_topic(callback.measure_name, run)
+            yield _metric_topic(callback.measure_name, model)
         else:
-            by_measure[callback.measure_name].append(run)
-    with_image_matrices = {run.models[0].label for run in runs.values() if run.has_matrices}
+            by_measure[callback.measure_name].append(model)
+    with_image_matrices = {model.label for model in models.values() if model.measurements.has_image_matrices}
     for of_measure in by_measure.values():
-        report = RunReport(of_measure, look)
+        distinct = numbered(_with_distinct_labels(of_measure))
         # The matrix of the categories is drawn only where no callback has that of the images.
-        models = [
-            each for each in report.models if each.run.has_matrices or each.saved_label not in with_image_matrices
+        mapped = [
+            each for each in distinct if each.measurements.has_image_matrices or each.label not in with_image_matrices
         ]
-        yield matrix_topic(models, look, {})
-        yield from report.measure_topics()
+        yield matrix_topic(mapped, look, {})
+        yield from Report(distinct, look).measure_topics()
 
 
-def _metric_topic(name: str, run: UnsavedRun) -> Topic:
+def _with_distinct_labels(models: list[MeasuredModel]) -> list[MeasuredModel]:
+    """Number the models that share a label, as two callbacks of one measure do for different layers of one network."""
+    labels = [model.label for model in models]
+    return [
+        replace(model, info=replace(model.info, label=f"{model.label} (callback {position})"))
+        if labels.count(model.label) > 1
+        else model
+        for position, model in enumerate(models, 1)
+    ]
+
+
+def _metric_topic(name: str, model: MeasuredModel) -> Topic:
     """Chart a user's metric over the layers. One that gives several numbers has no one curve, and gets no chart."""
-    table = run.table("metric")
+    table = numeric(model.measurements.table("metric"))
     if not pd.api.types.is_numeric_dtype(table["value"]):
         return Topic(name)
-    curves = LayerCurves(Quantity(name, "value", Axis(name)), table, models_of([run]))
+    curves = LayerCurves(Quantity(name, "value", Axis(name)), table, [model])
     return Topic(name, figures=curves.family_figures(name))
 
 
-def _over_steps(callback: MeasureCallback, run: UnsavedRun) -> Topic:
+def _over_steps(callback: MeasureCallback, model: MeasuredModel) -> Topic:
     """Chart, for each kind of features, the numbers that a callback has logged in the validation loops of a fit."""
     loops: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for row in (row for row in callback.history if row.get("stage") == "validate"):
@@ -146,7 +159,7 @@ def _over_steps(callback: MeasureCallback, run: UnsavedRun) -> Topic:
         (*key, panel, value) for key, rows in loops.items() for panel, value in callback.measure.logged(rows).items()
     ]
     table = pd.DataFrame(points, columns=["features", "step", "layer", "depth", "panel", "value"])
-    (model,), figures = models_of([run]), []
+    figures = []
     for kind, of_kind in table.sort_values("step", kind="stable").groupby("features", sort=False):
         if of_kind["panel"].nunique() <= _MOST_PANELS:
             charts = [

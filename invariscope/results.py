@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Literal
 
 from invariscope.report.notebook import as_html, one_figure
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 from invariscope.report.styles import Look
 from invariscope.store.saved import SavedRun
 
@@ -34,7 +34,7 @@ class Results(SavedRun):
         """Draw the run's figures anew, and return them by the names of their files."""
         from invariscope.report.figures import draw_topics
 
-        return dict(draw_topics(RunReport([self], Look(band, matrix_range)).topics))
+        return dict(draw_topics(Report.of_runs([self], Look(band, matrix_range)).topics))
 
     def figure(
         self, name: str, band: Literal["ci", "sem"] = "ci", matrix_range: tuple[float, float] | None = None
@@ -46,21 +46,21 @@ class Results(SavedRun):
             band: what the curves' bands show.
             matrix_range: fixes the matrices' colours, such as (-1, 1).
         """
-        return one_figure(RunReport([self], Look(band, matrix_range)).each_topic(), name)
+        return one_figure(Report.of_runs([self], Look(band, matrix_range)).each_topic(), name)
 
     @property
     def answer(self) -> list[str]:
         """The sentences that the command ends with."""
-        return RunReport([self]).answer.sentences
+        return Report.of_runs([self]).answer.sentences
 
     @property
     def methods(self) -> str:
         """A methods paragraph for a paper. references.bib has the works that it cites."""
-        return RunReport([self], Look(self.config["band"])).methods.paragraph
+        return Report.of_runs([self], Look(self.config["band"])).methods.paragraph
 
     def _repr_html_(self) -> str:
         """Show the answer and the first table in a notebook."""
-        report = RunReport([self])
+        report = Report.of_runs([self])
         tables = {section.table: table for section, table in report.sections}
         first = dict(list(tables.items())[:1])
         return as_html(repr(self).strip("<>"), report.answer.sentences, first, {n: len(t) for n, t in tables.items()})

@@ -15,11 +15,11 @@ from unittest import mock
 import numpy as np
 
 from invariscope.analysis import compare
+from invariscope.analysis.compare.distances import Distances
 from invariscope.brain.recordings import BrainData, Recording
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.similarity import upper
 from invariscope.store.records import Key
-from invariscope.study.layers import Distances
 from invariscope.study.ranking import Ranking
 
 SIZES = {"no categories": [60], "6 unequal categories": [12, 12, 12, 12, 23, 21], "8 × 4": [4] * 8}

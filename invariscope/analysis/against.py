@@ -10,8 +10,8 @@ from invariscope.errors import InputError, nearest, notify, some
 from invariscope.io.names import composed
 from invariscope.report.answers import AGAINST_COLUMNS, against_cells
 from invariscope.report.styles import short
+from invariscope.representations.models import MeasuredModel
 from invariscope.store.records import Key
-from invariscope.study.models import SavedModel
 from invariscope.study.scores import Reference, Scores, ScoreTable, best_key
 
 NO_DIFFERENCE = Reference("No difference", 0)
@@ -37,7 +37,7 @@ def difference_table(of: ScoreTable, title: str) -> ScoreTable:
     )
 
 
-def differences_of(scores: Scores, models: Sequence[SavedModel], options: AnalysisOptions) -> Scores:
+def differences_of(scores: Scores, models: Sequence[MeasuredModel], options: AnalysisOptions) -> Scores:
     """Subtract from each layer's estimate that of the layer that the options set it against."""
     estimates, details = {}, {}
     for key, partner in partners(scores.merits, models, options).items():
@@ -60,7 +60,7 @@ def differences_of(scores: Scores, models: Sequence[SavedModel], options: Analys
     )
 
 
-def partners(merits: Mapping[Key, float], models: Sequence[SavedModel], options: AnalysisOptions) -> dict[Key, Key]:
+def partners(merits: Mapping[Key, float], models: Sequence[MeasuredModel], options: AnalysisOptions) -> dict[Key, Key]:
     """Find for each layer the one that it is set against. Refuse names that give no layer a partner.
 
     A partner has the same kind of features, and the same name unless `--against-layer` names one. If the other model

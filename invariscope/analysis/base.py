@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.io.frames import Row
 from invariscope.report.charts import Topic
+from invariscope.representations.collection import Representations
 from invariscope.stats.arrays import Arrays
-from invariscope.study.layers import Layers
 from invariscope.study.scores import Scores
 
 Options = TypeVar("Options", bound=AnalysisOptions)
@@ -66,7 +66,7 @@ class Analysis(Generic[Options]):
     """What its result is called, such as `decoding`. Without `--out`, results go into a folder `decodings/`."""
     options: type[Options]
     """Its options. Each field that `option` declares is also a flag."""
-    run: Callable[[Layers, Options], Findings]
+    run: Callable[[Representations, Options], Findings]
     """Computes the findings. It neither draws nor writes."""
     files: Sequence[str] = ()
     """The files that it writes. A folder that holds one of them is refused before the work, and not only after it."""

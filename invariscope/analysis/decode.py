@@ -25,12 +25,12 @@ from invariscope.report.answers import number, place
 from invariscope.report.charts import ColourScale, Figure, HeatMap, MapAxis, Topic
 from invariscope.report.curves import variant_of
 from invariscope.report.styles import SHARES, with_caveats
+from invariscope.representations.collection import Representations
+from invariscope.representations.models import MeasuredModel
 from invariscope.stats import influence, ridge
 from invariscope.stats.accuracy import balanced_accuracy
 from invariscope.stats.arrays import Integers
 from invariscope.store.records import Key
-from invariscope.study.layers import Layers
-from invariscope.study.models import SavedModel
 from invariscope.study.ranking import WITHIN_FOLDS
 from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic, best_key
 
@@ -60,7 +60,7 @@ class _Task(Classifiers):
     names: list[str]
 
 
-def decode(layers: Layers, options: DecodeOptions) -> Findings:
+def decode(layers: Representations, options: DecodeOptions) -> Findings:
     """Fit a read-out of each labelling to each layer, and score it on held-out images."""
     pictures = find_pictures(layers, "decode")
     tasks = [_task(by, layers, pictures, options) for by in options.by]
@@ -68,7 +68,7 @@ def decode(layers: Layers, options: DecodeOptions) -> Findings:
     return Findings(
         scores=[_scores(task, options) for task in tasks],
         tables={
-            "predictions": [row for task in tasks for row in _prediction_rows(task, layers.run.ids)],
+            "predictions": [row for task in tasks for row in _prediction_rows(task, layers.stimuli.ids)],
             "folds": [{**row, "by": task.by} for task in tasks for row in task.held.rows(layers)],
         },
         topics=partial(_confusions, tasks, layers.models),
@@ -77,7 +77,7 @@ def decode(layers: Layers, options: DecodeOptions) -> Findings:
     )
 
 
-def _task(by: str, layers: Layers, pictures: Integers, options: DecodeOptions) -> _Task:
+def _task(by: str, layers: Representations, pictures: Integers, options: DecodeOptions) -> _Task:
     """Read one labelling, and make its folds. Refuse folds that leave a class with nothing to learn from."""
     names, codes = labelling = layers.labellings.get("--by", by)
     if len(names) < 2:
@@ -119,7 +119,7 @@ def _prediction_rows(task: _Task, ids: Sequence[str]) -> list[Row]:
     ]
 
 
-def _confusions(tasks: Sequence[_Task], models: Sequence[SavedModel]) -> list[Topic]:
+def _confusions(tasks: Sequence[_Task], models: Sequence[MeasuredModel]) -> list[Topic]:
     """Chart the confusions of the best layer of each model and kind of features."""
     variants, figures = [], []
     for task in (task for task in tasks if len(task.names) <= _MOST_MAPPED_CLASSES):

@@ -19,6 +19,7 @@ from invariscope.errors import InputError, counted, notify
 from invariscope.io import progress
 from invariscope.io.frames import Row
 from invariscope.report.answers import number
+from invariscope.representations.collection import Representations
 from invariscope.stats import influence, ridge
 from invariscope.stats.arrays import Arrays, Floats, Integers, mean_of_present
 from invariscope.stats.choosing import BestInEachFold
@@ -35,7 +36,6 @@ from invariscope.stats.predictivity import (
     subject_scores,
 )
 from invariscope.store.records import WHOLE, Key
-from invariscope.study.layers import Layers
 from invariscope.study.ranking import WITHIN_FOLDS, held_out_in_folds
 from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
 
@@ -74,13 +74,13 @@ class EncodeOptions(ReadoutOptions, BrainOptions):
     save_model: bool = option(False, "", "also save the best layer's fit, so that the folder is a --model for `run`")
 
 
-def encode(layers: Layers, options: EncodeOptions) -> Findings:
+def encode(layers: Representations, options: EncodeOptions) -> Findings:
     """Fit a read-out of each recorded unit to each layer, and score it on held-out images."""
     if not options.brain or options.kind not in (None, "responses"):
         raise InputError(
             "encode predicts responses: name them with --brain. For distances or similarities, use compare."
         )
-    pictures, ids = find_pictures(layers, "encode"), layers.run.ids
+    pictures, ids = find_pictures(layers, "encode"), layers.stimuli.ids
     brain = read_brain(options.model_copy(update={"kind": "responses"}), layers.matcher())
     keep = sum(8 * len(each.stimuli) * len(each.units) for each in brain.recordings) <= _KEPT_BYTES
     subjects = [Subject(recording, keep) for recording in brain.recordings]
@@ -140,7 +140,7 @@ def _scored_together(held: HoldOut, options: EncodeOptions) -> list[Integers]:
     return [held.images[held.split.folds == fold] for fold in held.split.fold_numbers()]
 
 
-def _fit(layers: Layers, subjects: Sequence[Subject], held: HoldOut) -> tuple[Fitted, Chosen, ByUnit]:
+def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) -> tuple[Fitted, Chosen, ByUnit]:
     """Score every unit of every subject on each layer.
 
     Returns:
@@ -229,7 +229,7 @@ def _scores(
 
 
 def _unit_rows(
-    subjects: Sequence[Subject], ceilings: Sequence[Floats], fitted: Fitted, by_unit: ByUnit, layers: Layers
+    subjects: Sequence[Subject], ceilings: Sequence[Floats], fitted: Fitted, by_unit: ByUnit, layers: Representations
 ) -> list[Row]:
     """List each unit's held-out score, and its best layer on all the data, for each model and kind of features."""
     rows: list[Row] = []
@@ -257,7 +257,7 @@ def _unit_rows(
     return rows
 
 
-def _subject_rows(subjects: Sequence[Subject], fitted: Fitted, layers: Layers) -> list[Row]:
+def _subject_rows(subjects: Sequence[Subject], fitted: Fitted, layers: Representations) -> list[Row]:
     """List each layer's score in each subject, with its interval for new images in that subject."""
     rows: list[Row] = []
     for key, by_subject in fitted.items():

@@ -13,11 +13,11 @@ from invariscope.brain.units import Subject
 from invariscope.config.fitted import WEIGHTS
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.report.answers import number, place
+from invariscope.representations.base import LayerRepresentation
+from invariscope.representations.collection import Representations
 from invariscope.stats.arrays import Arrays, Floats, mean_of_present
 from invariscope.stats.ridge import Ridge
 from invariscope.store.records import Key
-from invariscope.store.saved import SavedRun
-from invariscope.study.layers import Layers
 from invariscope.study.scores import Scores
 
 _MAKE_FILES = "invariscope.pipeline.fitted:fitted_files"
@@ -27,7 +27,8 @@ _MAKE_FILES = "invariscope.pipeline.fitted:fitted_files"
 class DualForm(NamedTuple):
     """A read-out whose weights are still written as a weighted sum of the images' features."""
 
-    run: SavedRun
+    run: Path
+    """The folder of the run that measured the layer."""
     key: Key
     """The layer, as its own run names it."""
     coefficients: Floats
@@ -49,7 +50,7 @@ class FittedFiles(NamedTuple):
 
 
 def saved_model(
-    layers: Layers,
+    layers: Representations,
     scores: Sequence[Scores],
     subjects: Sequence[Subject],
     held: HoldOut,
@@ -79,11 +80,14 @@ def saved_model(
         f"It predicts them by ridge regression from {place(key)} of {key.model}, with a mean held-out r of "
         f"{number(unit_score[is_scored].mean())}."
     )
-    run = next(run for run in layer.model.run.sources if run.has_matrices and layer.saved_key in run.keys())  # noqa: SIM118
+    if not isinstance(layer, LayerRepresentation):
+        raise InputError(f"--save-model: {key.model} is no network, and so cannot be run on new images.")
+    run = layer.model.measurements.run_with(key.features, key.layer)
+    key_in_run = key._replace(model=layer.model.record["label"])
     order, coefficients = np.argsort(layer.image_order), coefficients[:, is_scored]
     about = names[is_scored].tolist(), unit_score[is_scored], description
     files: FittedFiles = pkgutil.resolve_name(_MAKE_FILES)(
-        DualForm(run, layer.saved_key, coefficients[order], intercepts[is_scored], gram[order] @ coefficients, *about),
+        DualForm(run, key_in_run, coefficients[order], intercepts[is_scored], gram[order] @ coefficients, *about),
         folder,
     )
     return Findings(
@@ -94,12 +98,12 @@ def saved_model(
     )
 
 
-def _best_layer(layers: Layers, scores: Sequence[Scores]) -> Key:
+def _best_layer(layers: Representations, scores: Sequence[Scores]) -> Key:
     """Find the layer with the best mean score over the brain areas. A control is taken only if there is no other."""
     merits = {key: float(mean_of_present([each.merits[key] for each in scores])) for key in scores[0].estimates}
     if not (keys := [key for key, merit in merits.items() if np.isfinite(merit)]):
         raise InputError("--save-model: no layer has a score, so there is no model to save.")
-    return max(keys, key=lambda key: (not layers.by_key[key].model.is_control, merits[key]))
+    return max(keys, key=lambda key: (not layers.model_of(key).is_control, merits[key]))
 
 
 def _unit_names(subjects: Sequence[Subject]) -> np.ndarray[tuple[int], np.dtype[np.object_]]:

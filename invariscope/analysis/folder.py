@@ -21,11 +21,10 @@ from invariscope.io.files import ALONE, Fate, atomic_directory, check_writable, 
 from invariscope.io.frames import write_csv
 from invariscope.io.paths import is_typed_relative, relative_to
 from invariscope.report.methods import METHODS_FILES
+from invariscope.representations.orders import ORDERS
 from invariscope.stats.arrays import Arrays
 from invariscope.store.analyses import ANALYSIS_FORMAT
 from invariscope.store.folder import CHARTS, TABLES, is_whole, seal_of, signs_of_results
-from invariscope.store.saved import SavedRun
-from invariscope.study.orders import ORDERS
 from invariscope.version import VERSION
 
 _FILE_OPTIONS = ("brain", "ids", "labels", "trials")
@@ -37,9 +36,9 @@ _OPTIONS_OF_OUTPUT = {"out", "no_figures", "matrix_range", "save_model"}
 class AnalysisFolder:
     """The same analysis may be written here again. Anything else that it would overwrite is kept."""
 
-    def __init__(self, name: str, analysis: Analysis[Any], runs: Sequence[SavedRun], options: AnalysisOptions) -> None:
+    def __init__(self, name: str, analysis: Analysis[Any], inputs: Sequence[Path], options: AnalysisOptions) -> None:
         self.path = options.out.expanduser().absolute() if options.out else new_folder(f"{analysis.noun}s")
-        self.inputs = [*(run.path / "results.h5" for run in runs), *_named_files(options)]
+        self.inputs = [*inputs, *_named_files(options)]
         self._analysis, self._record = analysis, self.path / f"{name}.json"
         self._unfinished = self.path / f"{name}.unfinished.json"  # a copy of the record, while the files move in
         self._options = options.model_dump(mode="json", exclude=_OPTIONS_OF_OUTPUT)

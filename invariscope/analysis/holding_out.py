@@ -11,10 +11,10 @@ from invariscope.config.analyses import ReadoutOptions
 from invariscope.errors import InputError, counted, nearest, notify, series, some
 from invariscope.io.frames import Row
 from invariscope.io.tables import as_name
+from invariscope.representations.collection import Representations
+from invariscope.representations.labellings import Labelling
 from invariscope.stats.arrays import Integers, Mask
 from invariscope.stats.splits import Split, can_leave_out_sources, deal, deal_sources
-from invariscope.study.labellings import Labelling
-from invariscope.study.layers import Layers
 
 
 class HoldOut(NamedTuple):
@@ -41,13 +41,15 @@ class HoldOut(NamedTuple):
         )
         return self._replace(split=split, fold_names=names if (self.split.folds < 0).any() else [*names, "train"])
 
-    def rows(self, layers: Layers) -> list[Row]:
+    def rows(self, layers: Representations) -> list[Row]:
         """List each image's fold, for folds.csv."""
         pairs = zip(self.images, self.split.folds, strict=True)
-        return [{"id": layers.run.ids[row], "fold": self.fold_names[fold]} for row, fold in pairs]
+        return [{"id": layers.stimuli.ids[row], "fold": self.fold_names[fold]} for row, fold in pairs]
 
 
-def hold_out(layers: Layers, options: ReadoutOptions, pictures: Integers, labels: Integers | None = None) -> HoldOut:
+def hold_out(
+    layers: Representations, options: ReadoutOptions, pictures: Integers, labels: Integers | None = None
+) -> HoldOut:
     """Split the images as the options ask. With `labels`, each class is spread evenly over the folds.
 
     `pictures` and `labels` have an entry for each image of the run. An image whose picture is −1 is not used.
@@ -91,7 +93,7 @@ def hold_out(layers: Layers, options: ReadoutOptions, pictures: Integers, labels
     return HoldOut(images, split, names, what)
 
 
-def without_read_out(layers: Layers, options: ReadoutOptions, pictures: Integers, labels: Integers) -> HoldOut:
+def without_read_out(layers: Representations, options: ReadoutOptions, pictures: Integers, labels: Integers) -> HoldOut:
     """Settle which images are scored, and which of them belong together, where nothing is trained. All are one fold."""
     images, what = np.flatnonzero(pictures >= 0), "all images"
     folds = np.zeros(len(images), int)
@@ -101,16 +103,16 @@ def without_read_out(layers: Layers, options: ReadoutOptions, pictures: Integers
     return HoldOut(images, Split.of(folds, pictures[images], options.seed, labels[images], sources), ["test"], what)
 
 
-def _sources(columns: list[str], layers: Layers, images: Integers) -> Integers:
+def _sources(columns: list[str], layers: Representations, images: Integers) -> Integers:
     """Read these images' values in the columns of `--groups`, as (images, columns)."""
     sources = np.array([_full_column("--groups", name, layers, images).codes for name in columns], int)
     return sources.reshape(len(columns), len(images)).T
 
 
-def _full_column(flag: str, column: str, layers: Layers, images: Integers) -> Labelling:
+def _full_column(flag: str, column: str, layers: Representations, images: Integers) -> Labelling:
     """Read a column for just these images, each of which must have a value in it."""
     names, codes = layers.labellings.get(flag, column, is_quiet=True)
-    if lacking := [layers.run.ids[row] for row in images[codes[images] < 0]]:
+    if lacking := [layers.stimuli.ids[row] for row in images[codes[images] < 0]]:
         raise InputError(f"{flag}: the column {column!r} is empty for these images: {some(lacking)}. Fill it.")
     return Labelling(names, codes[images])
 
@@ -130,7 +132,7 @@ def _fold_count(options: ReadoutOptions, most: int, noun: str) -> int:
     return int(options.folds)
 
 
-def _test_set(words: list[str], layers: Layers, images: Integers) -> tuple[Integers, str]:
+def _test_set(words: list[str], layers: Representations, images: Integers) -> tuple[Integers, str]:
     """Give the images that `--test` names the fold 0, and all the others −1. Also say in words which they are.
 
     Further values of the column may follow the first, after spaces or commas, or each with the column's name again.
@@ -178,7 +180,7 @@ def check_classes_are_trained(held: HoldOut, by: str, labelling: Labelling, opti
 
 
 def check_no_sources_are_shared(
-    layers: Layers, held: HoldOut, by: str, labelling: Labelling, options: ReadoutOptions
+    layers: Representations, held: HoldOut, by: str, labelling: Labelling, options: ReadoutOptions
 ) -> None:
     """Refuse random folds where another column shows that the images of a class share sources, such as photographs.
 

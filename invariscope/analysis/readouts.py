@@ -8,17 +8,17 @@ import numpy as np
 from invariscope.analysis.holding_out import HoldOut
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io import progress
+from invariscope.representations.collection import Representations
 from invariscope.stats import ridge
 from invariscope.stats.accuracy import ClassifiedFold, Gain, classify, predictions_of
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import BestInEachFold
 from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
-from invariscope.study.layers import Layers
 from invariscope.study.ranking import held_out_in_folds
 
 
-def gram_matrices(layers: Layers) -> Iterator[tuple[Key, Floats | None]]:
+def gram_matrices(layers: Representations) -> Iterator[tuple[Key, Floats | None]]:
     """Yield each layer's centred Gram matrix, or None if nothing can be read out of it. Refuse if that is so of all."""
     has_any = False
     for layer in layers.with_matrices:
@@ -29,13 +29,13 @@ def gram_matrices(layers: Layers) -> Iterator[tuple[Key, Floats | None]]:
         raise InputError("No layer is left to read out: the features of each are constant or not finite.")
 
 
-def find_pictures(layers: Layers, analysis: str) -> Integers:
+def find_pictures(layers: Representations, analysis: str) -> Integers:
     """Give each image the number of the first image that no layer tells from it. Copies then share their number.
 
     This is the first step of a read-out, so it also refuses runs that `analysis` cannot take.
     """
     layers.require_image_matrices(analysis, ridge.MAX_IMAGES)
-    ids, same = layers.run.ids, None
+    ids, same = layers.stimuli.ids, None
     for geometry in (each for each in (layer.geometry() for layer in layers.with_matrices) if each.finite):
         same = geometry.coincide() if same is None else same & geometry.coincide()
         if same.sum() == len(ids):  # each image coincides only with itself
@@ -43,7 +43,7 @@ def find_pictures(layers: Layers, analysis: str) -> Integers:
     pictures = np.arange(len(ids)) if same is None else same.argmax(1)
     if len(ids) > 1 and not pictures.any():
         raise InputError("No layer tells any two images apart, so nothing can be read out. Choose other --layers.")
-    if copies := [f"{ids[row]} of {ids[first]}" for row, first in enumerate(pictures) if first != row]:
+    if copies := [f"{ids[row]} of {ids[first]}" for row, first in enumerate(pictures.tolist()) if first != row]:
         notify(
             f"A picture never trains the read-out that predicts its copy. There are {counted(len(copies), 'copy')}: "
             f"{some(copies, 3)}."
@@ -80,7 +80,7 @@ class Classifiers:
         return held_out_in_folds(self.estimates, chosen, seed)
 
 
-def read_out_every_layer(layers: Layers, labellings: Sequence[Classifiers], activity: str) -> None:
+def read_out_every_layer(layers: Representations, labellings: Sequence[Classifiers], activity: str) -> None:
     """Fit the classifiers of each labelling to each layer, with a progress bar that names the activity."""
     grams = gram_matrices(layers)
     for key, gram in progress.bar(grams, total=len(layers.with_matrices), desc=activity, bar_format=progress.SHARE):

@@ -30,25 +30,48 @@ from invariscope.report.page.stored import save_page
 from invariscope.report.score_charts import ranking_topic, score_topics
 from invariscope.report.styles import Look
 from invariscope.report.writing import write_figures_and_page
+from invariscope.representations.collection import Representations
+from invariscope.representations.from_runs import models_of
+from invariscope.representations.models import with_depths
+from invariscope.representations.selection import selected
 from invariscope.store.analyses import save_tables
+from invariscope.store.folder import RESULTS
 from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
-from invariscope.study.layers import Layers
-from invariscope.study.models import models_of, with_depths
 from invariscope.study.ranking import PAIR_COLUMNS, RANKING, RANKING_PAIRS, SIMULTANEOUS, Ranking
 from invariscope.study.scores import Scores, ScoreTable
-from invariscope.study.selection import selected
 
 
-def run_analysis(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) -> Tables:
-    """Run the analysis of that name on saved runs, write its folder, and return its tables."""
-    analysis = load_analysis(name)
+def analyse_runs(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) -> Tables:
+    """Run the analysis of that name on the layers of saved runs that the options choose."""
     if len({run.path.resolve() for run in runs}) < len(runs):
         raise InputError("A run is named twice.")
     with keeping_notices() as notices:
-        layers = Layers(selected(models_of(runs), options, options.against), options)
+        layers = Representations.of(selected(models_of(runs), options, options.against), options)
+    return run_analysis(name, layers, options, [run.path / RESULTS for run in runs], notices)
+
+
+def run_analysis(
+    name: str,
+    layers: Representations,
+    options: AnalysisOptions,
+    inputs: Sequence[Path] = (),
+    earlier_notices: Sequence[str] = (),
+) -> Tables:
+    """Run the analysis of that name, write its folder, and return its tables.
+
+    Args:
+        name: its name in `ANALYSES`.
+        layers: what it works on.
+        options: its own options.
+        inputs: the files that the representations come from. The record has their digests.
+        earlier_notices: those that were given while the representations were made.
+    """
+    analysis = load_analysis(name)
+    with keeping_notices() as notices:
+        notices += earlier_notices
         _check_against(layers, options)
-        folder = AnalysisFolder(name, analysis, runs, options)
+        folder = AnalysisFolder(name, analysis, inputs, options)
         with folder.locked() as staging:
             result = _Result(analysis.run(layers, options.model_copy(update={"out": folder.path})), layers, options)
             steps, saved = result.steps, result.saved_tables()
@@ -71,7 +94,7 @@ def run_analysis(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) 
     return Tables(tables, result.shown_tables, folder.path, result.answer.sentences, result.peaks())
 
 
-def _check_against(layers: Layers, options: AnalysisOptions) -> None:
+def _check_against(layers: Representations, options: AnalysisOptions) -> None:
     """Refuse a wrong `--against` or `--against-layer` before the work."""
     extra = [Key(model.label, "", layer.name) for model in layers.models for layer in model.info.extra_layers]
     partners(dict.fromkeys([*layers.by_key, *extra], 0.0), layers.models, options)
@@ -93,7 +116,7 @@ def _saved_page(result: "_Result", folder: AnalysisFolder, notices: list[str], s
 class _Result:
     """An analysis's findings, with all that follows from them: differences, tables, the answer and the page."""
 
-    def __init__(self, findings: Findings, layers: Layers, options: AnalysisOptions) -> None:
+    def __init__(self, findings: Findings, layers: Representations, options: AnalysisOptions) -> None:
         self.steps, self._layers, self._options = findings.steps(), layers, options
         self.private = {table: column for step in self.steps for table, column in step.private.items()}
         self._rows: dict[str, list[Row]] = defaultdict(list)

@@ -24,10 +24,10 @@ from invariscope.config.analyses import BrainOptions
 from invariscope.errors import InputError, nearest, notify, say, some
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
 from invariscope.io.tables import ID_COLUMNS, as_name, list_in, read_table
+from invariscope.representations.matching import MatchedRows, Matcher, notify_of_skipped
+from invariscope.representations.orders import ORDERS
 from invariscope.stats.arrays import Integers
 from invariscope.store.records import WHOLE
-from invariscope.study.matching import MatchedRows, Matcher, notify_of_skipped
-from invariscope.study.orders import ORDERS
 
 
 def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
@@ -64,7 +64,7 @@ def _without_empty_areas(recordings: Sequence[Recording]) -> list[Recording]:
 
 def _check_stimuli(brain: BrainData, matcher: Matcher) -> None:
     """Refuse data by category where images are compared, and say which stimuli were assumed or are missing."""
-    names = matcher.run.ids if brain.unit == "image" else matcher.run.categories
+    names = matcher.stimuli.ids if brain.unit == "image" else matcher.stimuli.categories
     if brain.unit == "category" and matcher.level == "image":
         raise InputError(
             "The brain data's rows are categories. Name their images, or to compare pass --level category."
@@ -179,9 +179,9 @@ class _Reader:
         counts = {label.values.size for label in self.file.labels if label.role == "stimulus" and label.varies}
         if counts & set(self.file.values.shape):
             return counts, True
-        counts.add(len(self.matcher.run.ids))
+        counts.add(len(self.matcher.stimuli.ids))
         if self.matcher.level == "category":
-            counts.add(len(self.matcher.run.categories))
+            counts.add(len(self.matcher.stimuli.categories))
         return counts, False
 
     def _data_columns(self, kind: str, given: Axes | None) -> BrainFile:

@@ -7,8 +7,8 @@ import numpy as np
 
 from invariscope.brain.records import BrainFile, Label
 from invariscope.errors import InputError, some
+from invariscope.representations.matching import MatchedRows, Matcher
 from invariscope.stats.arrays import Integers
-from invariscope.study.matching import MatchedRows, Matcher
 
 _NAMING = ("stimulus", "category", "counter", "unit", "")
 _LEAST_TRIALS = 10
@@ -23,7 +23,7 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
     """
     advice = (
         "Or name the rows with --ids, which also takes an order such as that of sorted(); if they follow the run's "
-        f"order, --ids {matcher.run.path / 'stimuli.csv'}"
+        f"order, --ids {matcher.stimuli.folder / 'stimuli.csv'}"
     )
     labels = [label for label in labels if label.stated == "stimulus"] or [label for label in labels if label.varies]
     numberings = [label for label in labels if label.role in ("counter", "repeat", "") and label.numbers is not None]
@@ -49,7 +49,9 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
                 f"{file.path}: {best} and {rival} name the rows differently.\nPass --roles '{best}=stimulus' or "
                 f"--roles '{rival}=stimulus'."
             )
-        in_order = not file.is_table and matcher.level == "image" and np.array_equal(rows.positions, matcher.run.codes)
+        in_order = (
+            not file.is_table and matcher.level == "image" and np.array_equal(rows.positions, matcher.stimuli.codes)
+        )
         if rows.unit == "image" or (not in_order and (matcher.level == "category" or not failed)):
             return rows, best
     if failed:
@@ -79,9 +81,9 @@ def _by_numbering(file: BrainFile, label: Label, matcher: Matcher) -> MatchedRow
     else:
         distinct = len(set(label.values))
         counts_repeats = label.role == "repeat" and (
-            2 * distinct < len(matcher.run.ids) or (np.diff(numbers) >= 0).all()
+            2 * distinct < len(matcher.stimuli.ids) or (np.diff(numbers) >= 0).all()
         )
-        fits = named is not None or np.nanmax(numbers) <= len(matcher.run.ids) + 1 or label.role == "counter"
+        fits = named is not None or np.nanmax(numbers) <= len(matcher.stimuli.ids) + 1 or label.role == "counter"
         in_doubt = fits and distinct > 2 and not counts_repeats
     if in_doubt:
         raise InputError(

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from invariscope.errors import InputError, some
 from invariscope.io.names import composed
-from invariscope.study.matching import Matcher
+from invariscope.representations.matching import Matcher
 
 _SUFFIX = re.compile(r"\.(png|jpe?g|bmp|gif|tiff?|webp|ppm|pgm)$")
 _WITH_QUERY = re.compile(_SUFFIX.pattern.removesuffix("$") + r"\?", re.IGNORECASE)
@@ -25,8 +25,8 @@ class ImageFinder:
 
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = replace(matcher, options=matcher.options.model_copy(update={"skip_unknown": True}))
-        self._ids = set(matcher.run.ids)
-        parts = {name: _parts(name) for name in matcher.run.ids}
+        self._ids = set(matcher.stimuli.ids)
+        parts = {name: _parts(name) for name in matcher.stimuli.ids}
         self._by_parts = _index(parts, lambda parts: parts)
         self._by_stem = _index(parts, lambda parts: parts[-1])
         self._by_published_key = _index(parts, lambda parts: _condition_and_ending(parts[-1]))

@@ -21,9 +21,9 @@ from invariscope.errors import InputError, counted, nearest, notify, some
 from invariscope.io.names import positions_among, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import MISSING, heading
+from invariscope.representations.labellings import Labellings
+from invariscope.representations.matching import Matcher
 from invariscope.stats.agreement import Trials
-from invariscope.study.labellings import Labellings
-from invariscope.study.matching import Matcher
 
 _MOST_SUBJECTS = 5000
 

@@ -39,9 +39,9 @@ def run(values: dict[str, Any]) -> None:
     folder = start_run(resolve(values))
     launcher = find_launcher()
     if folder and not (launcher and launcher.rank):
-        from invariscope.report.runs import RunReport
+        from invariscope.report.runs import Report
 
-        report = RunReport([open_run(folder)])
+        report = Report.of_runs([open_run(folder)])
         _finish(report.peaks, report.answer.sentences, f"Results: {folder}")
 
 

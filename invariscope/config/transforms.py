@@ -132,3 +132,8 @@ def _parse(spec: Any, size: tuple[int, int] | None) -> Iterator[View]:
             allowed = f"less than {side}, for this --size" if transform.allows(level) else transform.allowed
             raise InputError(f"--transforms: {name}:{text} is out of range. Its level ({transform.unit}) is {allowed}.")
         yield View(name, level)
+
+
+def view_of(transform: str, level: float | None) -> View:
+    """Make a view from its two cells in a table. A transform without levels has an empty `level`, or NaN."""
+    return View(transform, None if level is None or math.isnan(level) else level)

@@ -19,6 +19,7 @@ from invariscope.errors import notify, some
 from invariscope.measures.base import FEATURE_COLUMNS, Design, Finished, Measure, TableColumns
 from invariscope.measures.correlation import no_correlation
 from invariscope.models.records import Layer
+from invariscope.representations.measurements import SavedMeasurements
 from invariscope.stats.arrays import Arrays, Floats
 from invariscope.stats.tolerance import PerImage
 from invariscope.stimuli.batches import Batch, Part
@@ -102,7 +103,7 @@ class Tolerance(Measure):
     def review(self, run: SavedRun) -> None:
         """Give a notice about the views that changed no image."""
         for model in run.models:
-            if unchanged := unchanged_views(run, model.label):
+            if unchanged := unchanged_views(SavedMeasurements(run, model.label)):
                 notify(f"These views change no image, and stay out of every summary: {some(unchanged, 60)}.")
 
     def logged(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:

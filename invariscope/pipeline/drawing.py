@@ -16,7 +16,7 @@ from invariscope.pipeline.logs import log_curves
 from invariscope.report.figures import draw_topics
 from invariscope.report.ownership import is_whole, owner_of_drawings
 from invariscope.report.page import write_page
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 from invariscope.report.styles import Look
 from invariscope.store.folder import drawn_logs, read_record
 from invariscope.store.saved import SavedRun
@@ -27,7 +27,7 @@ def draw(path: Path, look: Look, debug: bool) -> None:
     again = f"To try again: invariscope report {path}"
     try:
         run = SavedRun(path)
-        report = RunReport([run], look)
+        report = Report.of_runs([run], look)
         owner = owner_of_drawings(path, ["run.json", *drawn_logs(run.info)])
         with atomic_directory(path, owner, last="run.json") as staging, _hearing_threads():
             where: dict[str, Any] = {"save_dir": staging / "logs", "name": "", "version": ""}

@@ -46,7 +46,7 @@ _AGAIN = "Put them back as they were, or make the run again."
 
 def fitted_files(dual: DualForm, folder: Path) -> FittedFiles:
     """Run the network over the run's images, and give the content of the files of the fitted model in that folder."""
-    run, key = dual.run, dual.key
+    run, key = SavedRun(dual.run), dual.key
     device = torch.device("cuda", 0) if count_gpus() and not why_unusable(0, [0]) else torch.device("cpu")
     inputs = _inputs_of(run, key.model)
     examined = _same_network(inputs, run, key, device)
@@ -62,7 +62,7 @@ def fitted_files(dual: DualForm, folder: Path) -> FittedFiles:
     precision = run.config["precision"]
     with _at_precision(module.to(device), precision):
         totals = _weighted_features(module, stimuli, key, coefficients, batch_size)
-    _check_predictions(module, stimuli, dual, totals, batch_size)
+    _check_predictions(module, stimuli, dual, totals, batch_size, precision)
     totals = totals.cpu()
     module.cpu()
 
@@ -179,7 +179,7 @@ def _weighted_features(
 
 @torch.no_grad()
 def _check_predictions(
-    module: FrozenBackbone, stimuli: Stimuli, dual: DualForm, totals: torch.Tensor, batch_size: int
+    module: FrozenBackbone, stimuli: Stimuli, dual: DualForm, totals: torch.Tensor, batch_size: int, precision: str
 ) -> None:
     """Refuse weights that do not give the fit's own predictions in plain float32, on images from all over the run."""
     sample = np.unique(np.linspace(0, len(dual.predictions) - 1, _MOST_CHECKED).round().astype(int)).tolist()
@@ -187,7 +187,6 @@ def _check_predictions(
     found = torch.cat([(features - totals[:, -1]) @ totals[:, :-1] for _, features in batches]).numpy(force=True)
     errors = np.sqrt(np.square(found - dual.predictions[sample]).mean(0)) / dual.predictions.std(0).clip(1e-300)
     if not errors.max() <= _LARGEST_ERROR:
-        precision = dual.run.config["precision"]
         advice = "Try other --layers or --features, or check that the network gives the same output each time."
         if precision != "32":
             advice = (

@@ -18,7 +18,7 @@ from invariscope.io.frames import rows_of
 from invariscope.io.privacy import without_secrets
 from invariscope.measures import make_measure
 from invariscope.report.figures import draw_topics
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 from invariscope.report.styles import Look
 from invariscope.store.saved import SavedRun
 
@@ -50,7 +50,9 @@ def send_to_users_loggers(folder: Path, options: RunOptions) -> None:
         with _opened(options.logger or (), folder) as loggers:
             log_curves(run, loggers)
             if not options.no_figures:
-                log_figures(loggers, draw_topics(RunReport([run], Look(options.band, options.matrix_range)).topics))
+                log_figures(
+                    loggers, draw_topics(Report.of_runs([run], Look(options.band, options.matrix_range)).topics)
+                )
     except Exception as error:
         raise InputError(
             f"The run is saved in {folder}, and a logger failed ({brief(error)}).\n"

@@ -33,7 +33,7 @@ from invariscope.pipeline.execute import Executed
 from invariscope.pipeline.extending import kept_tables
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.prepare import ModelPlan, RunPlan
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 from invariscope.report.styles import Look
 from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.cache import Previews
@@ -119,7 +119,7 @@ def _write_text(run: SavedRun, folder: Path) -> None:
     for name in run.table_names:
         if len(table := run.exact_table(name)):
             write_csv(folder / f"{name}.csv", [table])
-    RunReport([run], Look(run.config["band"])).write_text(folder)
+    Report.of_runs([run], Look(run.config["band"])).write_text(folder)
     for measure in map(make_measure, run.measures):
         for name in measure.derived_tables:
             if (parts := measure.derive_table(name, run)) is not None:

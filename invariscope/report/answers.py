@@ -17,8 +17,8 @@ from invariscope.errors import counted, series, some
 from invariscope.io.frames import Row, table_of_rows
 from invariscope.io.names import composed
 from invariscope.report.styles import KIND_NAMES
+from invariscope.representations.models import MeasuredModel, with_depths
 from invariscope.store.records import WHOLE, Key
-from invariscope.study.models import SavedModel, with_depths
 from invariscope.study.ranking import Gap, Ranking
 from invariscope.study.scores import Scores, best_key
 
@@ -56,7 +56,7 @@ class Answer:
             whole.is_ranked |= answer.is_ranked
         return whole
 
-    def controls_table(self, models: Sequence[SavedModel]) -> pd.DataFrame:
+    def controls_table(self, models: Sequence[MeasuredModel]) -> pd.DataFrame:
         """Make the table of the differences from the controls."""
         table = table_of_rows(self.controls, ("statistic", *Key._fields, "group", *AGAINST_COLUMNS))
         return with_depths(table, models).assign(verdict=[row["verdict"] for row in self.controls])
@@ -88,14 +88,14 @@ def place(key: Key) -> str:
     return f"{key.layer} ({KIND_NAMES.get(key.features, key.features)})"
 
 
-def answer_of_table(groups: Sequence[Scores], models: Sequence[SavedModel], against: str | None = None) -> Answer:
+def answer_of_table(groups: Sequence[Scores], models: Sequence[MeasuredModel], against: str | None = None) -> Answer:
     """Say what the groups of one table show. The model `against` is among those that each model is set against."""
     if groups[0].subtracted:
         return _differences_answer(groups)
     return _scores_answer(groups, [Ranking.of(scores, models) for scores in groups], models, against)
 
 
-def answer_against_controls(groups: Sequence[Scores], models: Sequence[SavedModel]) -> Answer:
+def answer_against_controls(groups: Sequence[Scores], models: Sequence[MeasuredModel]) -> Answer:
     """Say what a run's scores show, and list each model's differences from its controls as the rows of controls.csv."""
     rankings = [Ranking.of(scores, models, against_controls_only=True) for scores in groups]
     if groups[0].table.panel_for_each_group:
@@ -115,7 +115,7 @@ def answer_against_controls(groups: Sequence[Scores], models: Sequence[SavedMode
 
 
 def _scores_answer(
-    groups: Sequence[Scores], rankings: Sequence[Ranking], models: Sequence[SavedModel], against: str | None
+    groups: Sequence[Scores], rankings: Sequence[Ranking], models: Sequence[MeasuredModel], against: str | None
 ) -> Answer:
     """Give the models' scores and verdicts for each group. Of many groups, such as views, give only the verdicts."""
     if groups[0].table.panel_for_each_group:
@@ -132,7 +132,7 @@ def _scores_answer(
     return Answer.joined(answers)
 
 
-def closing(answer: Answer, models: Sequence[SavedModel]) -> list[str]:
+def closing(answer: Answer, models: Sequence[MeasuredModel]) -> list[str]:
     """Give the cautions that hold for the whole answer."""
     cautions = []
     if answer.picks_best and any(len(model.info.layers) > 1 for model in models):
@@ -141,13 +141,15 @@ def closing(answer: Answer, models: Sequence[SavedModel]) -> list[str]:
         )
     if answer.is_ranked:
         cautions.append("A held-out score has its layer chosen on other data, so it is free of selection bias.")
-    has_controls = any(info.control_for for model in models for info in model.run.models)
+    has_controls = any(model.origin.has_controls for model in models)
     if answer.layers and not (has_controls or any(a.is_compared_with(b) for a in models for b in models)):
         cautions.append("No controls were run: --controls adds the untrained network and the pixels.")
     return [" ".join(cautions)] if cautions else []
 
 
-def main_and_rivals(ranking: Ranking, models: Sequence[SavedModel], against: str | None = None) -> dict[str, list[str]]:
+def main_and_rivals(
+    ranking: Ranking, models: Sequence[MeasuredModel], against: str | None = None
+) -> dict[str, list[str]]:
     """List the ranking's models that are no controls, from the best, each with the models that it is set against.
 
     Those are the next one in the ranking, its own controls, and the model `against`.
@@ -163,7 +165,7 @@ def main_and_rivals(ranking: Ranking, models: Sequence[SavedModel], against: str
     return rivals
 
 
-def _ranked_answer(scores: Scores, ranking: Ranking, models: Sequence[SavedModel], against: str | None) -> Answer:
+def _ranked_answer(scores: Scores, ranking: Ranking, models: Sequence[MeasuredModel], against: str | None) -> Answer:
     """Give each model's held-out score and its best layer, and say whether it is above its controls and its rival."""
     standings = {each.best.model: each for each in ranking.standings}
     main = main_and_rivals(ranking, models, against)
@@ -190,7 +192,7 @@ def _ranked_answer(scores: Scores, ranking: Ranking, models: Sequence[SavedModel
 
 
 def _verdicts(
-    scores: Scores, ranking: Ranking, label: str, rivals: Sequence[str], models: Sequence[SavedModel], lead: str = ""
+    scores: Scores, ranking: Ranking, label: str, rivals: Sequence[str], models: Sequence[MeasuredModel], lead: str = ""
 ) -> list[str]:
     """Say whether one model is above each of its rivals. The first sentence begins with `lead`."""
     sentences = []
@@ -208,7 +210,7 @@ def _verdicts(
     return sentences
 
 
-def gap_in_words(gap: Gap, models: Sequence[SavedModel]) -> str:
+def gap_in_words(gap: Gap, models: Sequence[MeasuredModel]) -> str:
     """Say how a model's held-out score compares with another's, in words that follow the first one's name."""
     verb = {"higher": "beats", "lower": "falls short of"}.get(gap.verdict, "does not clearly differ from")
     verb = "is set against" if gap.low is None else verb
@@ -220,7 +222,7 @@ def gap_in_words(gap: Gap, models: Sequence[SavedModel]) -> str:
     )
 
 
-def _name_of(label: str, models: Sequence[SavedModel]) -> str:
+def _name_of(label: str, models: Sequence[MeasuredModel]) -> str:
     """Name a model within a verdict. An untrained control is one seed's copy, and says nothing of other seeds."""
     is_copy = any(model.label == label and model.is_control and model.info.untrained for model in models)
     return f"an untrained copy ({label})" if is_copy else label
@@ -234,7 +236,7 @@ def _difference_in_words(value: float, low: float | None, high: float | None) ->
 
 
 def _verdicts_by_group(
-    groups: Sequence[Scores], rankings: Sequence[Ranking], models: Sequence[SavedModel], against: str | None
+    groups: Sequence[Scores], rankings: Sequence[Ranking], models: Sequence[MeasuredModel], against: str | None
 ) -> Answer:
     """Say, for each two models, in which groups the first is above the second, and in which below."""
     pairs: dict[frozenset[str], tuple[str, str]] = {}
@@ -262,7 +264,7 @@ def _verdicts_by_group(
     return Answer(sentences, is_ranked=bool(sentences) and has_choice)
 
 
-def _best_layers_answer(scores: Scores, ranking: Ranking, models: Sequence[SavedModel]) -> Answer:
+def _best_layers_answer(scores: Scores, ranking: Ranking, models: Sequence[MeasuredModel]) -> Answer:
     """Name each model's best layer with its interval, and give the verdicts that the ranking has."""
     merits = scores.merits
     best = {model.label: key for model in models if (key := best_key(merits, model.label))}

@@ -14,10 +14,10 @@ from invariscope.report.charts import Axis, Curve, Figure, Lines, Picture, Sheet
 from invariscope.report.curves import Models, variant_of
 from invariscope.report.matrices import icons_of
 from invariscope.report.styles import model_style, short, with_caveats
+from invariscope.representations.collection import Representations
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.store.records import Key
 from invariscope.study.decisions import DECISIONS
-from invariscope.study.layers import Layers
 from invariscope.study.ranking import Ranking
 from invariscope.study.scores import Scores
 
@@ -139,7 +139,7 @@ def bias_topic(rows: Sequence[Row], models: Models, by: str) -> Topic:
 
 
 def disagreement_topic(
-    layers: Layers, images: Integers, right: NDArray[Any], answers: Mapping[str, NDArray[Any]], people: Floats
+    layers: Representations, images: Integers, right: NDArray[Any], answers: Mapping[str, NDArray[Any]], people: Floats
 ) -> Topic:
     """Show the images that people get right and a network does not, and those where it is the other way round.
 
@@ -150,7 +150,7 @@ def disagreement_topic(
         answers: each network's decision, by the network's label.
         people: the share of trials in which people were right.
     """
-    icons, variants, figures = icons_of(layers.run), [], []
+    icons, variants, figures = icons_of(layers.stimuli), [], []
     can_show = np.isfinite(people) & np.isin(images, list(icons))
     for model in (model for model in layers.models if model.label in answers and not model.is_control):
         said, rows = answers[model.label], []

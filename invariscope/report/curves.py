@@ -34,11 +34,11 @@ from invariscope.report.styles import (
     short,
     with_caveats,
 )
+from invariscope.representations.models import MeasuredModel, checkpoints, families
 from invariscope.stats.arrays import Floats
-from invariscope.study.models import SavedModel, checkpoints, families
 from invariscope.study.scores import Reference
 
-Models = Sequence[SavedModel]
+Models = Sequence[MeasuredModel]
 DEPTH_AXIS = Axis("Relative depth", -0.03, 1.03)
 CEILING = "the most that its accuracy allows"
 _MOST_BANDS = 2
@@ -95,7 +95,7 @@ class LayerCurves:
         foremost = [model for model in networks if not model.is_control] or networks or models
         return [kind for kind in (*KINDS, "") if any((model.label, kind) in self._points for model in foremost)]
 
-    def families(self) -> dict[str, list[SavedModel]]:
+    def families(self) -> dict[str, list[MeasuredModel]]:
         """Group the models by network, each group with its controls. If only controls have values, each is alone."""
         return families(self.models) or {model.label: [model] for model in self.models}
 
@@ -205,11 +205,11 @@ class LayerCurves:
         charts = [self.with_steps(family, network) for network, family in self.families().items()]
         return Topic(title, note, variants, [Figure(name, with_caveats(title, self.models), charts, shares_y=False)])
 
-    def _points_of(self, model: SavedModel, kind: str) -> _Points | None:
+    def _points_of(self, model: MeasuredModel, kind: str) -> _Points | None:
         """Look up a model's values. Those of `pixels` stand for every kind of features."""
         return self._points.get((model.label, "raw" if kind and model.info.is_pixel_baseline else kind))
 
-    def _chart(self, drawn: Sequence[tuple[SavedModel, str, str]], axis: Axis, kind: str) -> Lines:
+    def _chart(self, drawn: Sequence[tuple[MeasuredModel, str, str]], axis: Axis, kind: str) -> Lines:
         """Make a chart with a curve for each model, kind of features and label that has values."""
         n_main = len({model.label for model, _, _ in drawn if not model.is_control})  # the same in each panel
         drawn = [
@@ -237,7 +237,7 @@ class LayerCurves:
             _kind_title(kind), axis, self.quantity.axis, curves, self.quantity.table, interval, has_bars, ranges
         )
 
-    def _curve(self, model: SavedModel, kind: str, label: str, axis: Axis, is_alone: bool) -> Curve:
+    def _curve(self, model: MeasuredModel, kind: str, label: str, axis: Axis, is_alone: bool) -> Curve:
         """Make one model's curve. Beside other models, `pixels` has no depth, and is a level line."""
         points, style = self._points_of(model, kind), model_style(model, kind)
         assert points
@@ -274,7 +274,7 @@ def reference_marks(references: Sequence[Reference], axis: Axis) -> tuple[list[C
 
 
 def variant_of(
-    chart: Chart, model: SavedModel, kind: str, when: Mapping[str, Sequence[str]] | None = None, entry: str = ""
+    chart: Chart, model: MeasuredModel, kind: str, when: Mapping[str, Sequence[str]] | None = None, entry: str = ""
 ) -> Variant:
     """Offer a chart of one model and one kind of features on the page. `entry` names the further choices in `when`."""
     choices = {MODEL_MENU: [model.label], FEATURES_MENU: entries_for(model, kind), **(when or {})}

@@ -1,4 +1,4 @@
-"""Charts of a run's own images and of their correlation matrices."""
+"""Charts of the images and of their correlation matrices."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,10 @@ import numpy as np
 from invariscope.report.charts import Figure, HeatMap, MapAxis, Picture, Pixels, Sheet, Topic, Variant
 from invariscope.report.curves import variant_of
 from invariscope.report.styles import KIND_NAMES, Look, fixed_scale, own_scale, short, with_caveats
+from invariscope.representations.models import MeasuredModel
+from invariscope.representations.origins import StimulusSet
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.store.records import Key
-from invariscope.store.saved import SavedRun
-from invariscope.study.models import SavedModel, runs_of
 
 _MOST_CELLS = 2_500_000
 """The most cells in all matrices together. Larger ones are averaged down, to keep the page small."""
@@ -21,43 +21,44 @@ _MOST_COLUMNS = 7
 _ROWS_AT_ONCE = 256
 
 
-def stimuli_topic(run: SavedRun) -> Topic:
-    """Show the thumbnails that a run saved, a category to a row. Without categories there are eight to a row."""
+def stimuli_topic(stimuli: StimulusSet) -> Topic:
+    """Show the stimuli's thumbnails, a category to a row. Without categories there are eight to a row."""
     rows: dict[int, list[Picture]] = {}
-    for position, (row, pixels) in enumerate(run.gallery().items()):
-        line = int(run.codes[row]) if run.categories else position // 8
-        rows.setdefault(line, []).append(Picture(run.ids[row], pixels))
-    n_shown, n_images = sum(map(len, rows.values())), len(run.ids)
+    for position, (row, pixels) in enumerate(stimuli.gallery().items()):
+        line = int(stimuli.codes[row]) if stimuli.categories else position // 8
+        rows.setdefault(line, []).append(Picture(stimuli.ids[row], pixels))
+    n_shown, n_images = sum(map(len, rows.values())), len(stimuli.ids)
     count = f"{n_shown} of {n_images:,} images" if n_shown < n_images else f"{n_images} images"
-    title = "Synthetic stimuli" if run.info["stimuli"]["synthetic"] else "Stimuli"
-    named = [(run.categories[line] if run.categories else "", rows[line]) for line in sorted(rows)]
+    title = "Synthetic stimuli" if stimuli.is_synthetic else "Stimuli"
+    named = [(stimuli.categories[line] if stimuli.categories else "", rows[line]) for line in sorted(rows)]
     sheet = Sheet("", named, shows_captions=False)
     return Topic(title, "", [Variant(sheet, count, {})], [Figure("stimuli", f"{title} ({count})", [sheet])])
 
 
-def stimuli_topics(models: Sequence[SavedModel]) -> list[Topic]:
+def stimuli_topics(models: Sequence[MeasuredModel]) -> list[Topic]:
     """Show each set of pictures that these models saw, once."""
-    return [stimuli_topic(run) for run in {run.info["stimuli"]["digest"]: run for run in runs_of(models)}.values()]
+    by_digest = {model.stimuli.digest: model.stimuli for model in models if model.stimuli.has_pictures}
+    return list(map(stimuli_topic, by_digest.values()))
 
 
-def icons_of(run: SavedRun) -> Mapping[int, Pixels]:
+def icons_of(stimuli: StimulusSet) -> Mapping[int, Pixels]:
     """Give a small picture of each image that has one, by its row. Format 1 has only the thumbnails."""
-    return (run.icons() or run.gallery()) if run.has_pictures else {}
+    return stimuli.icons() or stimuli.gallery()
 
 
-def matrix_topic(models: Sequence[SavedModel], look: Look, best: Mapping[str, Key]) -> Topic:
+def matrix_topic(models: Sequence[MeasuredModel], look: Look, best: Mapping[str, Key]) -> Topic:
     """Chart each layer's correlation matrix. The page opens on each model's `best` layer, or else on its last."""
     models = [model for model in models if model.matrix_keys()]
     n_matrices = sum(len(model.matrix_keys()) for model in models)
     side = max(32, min(512 if n_matrices < 4 else 256, math.isqrt(_MOST_CELLS // max(1, n_matrices))))
-    grids = {run: _Grid.of(run, side) for run in runs_of(models)}
-    axes = {run: grid.axis() for run, grid in grids.items()}
+    grids = {model.origin: _Grid.of(model.stimuli, model.measurements.has_image_matrices, side) for model in models}
+    axes = {origin: grid.axis() for origin, grid in grids.items()}
     variants, figures = [], []
     for model in models:
-        grid, axis, charts = grids[model.run], axes[model.run], {}
+        grid, axis, charts = grids[model.origin], axes[model.origin], {}
         opening = best[model.label].layer if model.label in best else model.info.layers[-1].name
         for key in model.matrix_keys():
-            matrix = grid.matrix(model.saved_key(key))
+            matrix = grid.matrix(model, key)
             scales = [own_scale("Pearson r", matrix), fixed_scale("Pearson r", look.matrix_range or (-1, 1))]
             scale, other = reversed(scales) if look.matrix_range else scales
             charts[key] = HeatMap(key.layer, matrix, axis, axis, scale, other, is_square=True, caption=grid.caption())
@@ -69,7 +70,7 @@ def matrix_topic(models: Sequence[SavedModel], look: Look, best: Mapping[str, Ke
     return Topic("Correlation matrix", note, variants, figures)
 
 
-def _matrix_figure(model: SavedModel, kind: str, charts: Mapping[Key, HeatMap], caption: str) -> Figure:
+def _matrix_figure(model: MeasuredModel, kind: str, charts: Mapping[Key, HeatMap], caption: str) -> Figure:
     """Arrange a panel for each layer. For a transformer, a row for the class token lies under each row of patches."""
     layers = [layer.name for layer in model.info.layers_with(kind)]
     parts = {kind: ", patches", "cls": ", class token"} if kind != "cls" and "cls" in model.info.kinds else {kind: ""}
@@ -86,50 +87,54 @@ def _matrix_figure(model: SavedModel, kind: str, charts: Mapping[Key, HeatMap], 
 
 @dataclass(frozen=True)
 class _Grid:
-    """How a run's matrices are shown: with the images grouped by category, and neighbours averaged into cells."""
+    """How matrices are shown: with the images grouped by category, and neighbours averaged into cells."""
 
-    run: SavedRun
+    stimuli: StimulusSet
+    is_of_images: bool
+    """Whether the rows are images. Otherwise they are categories."""
     order: Integers
     """The rows of the matrix, in the order in which they are shown."""
     starts: Integers
     """The position in `order` at which each cell starts."""
 
     @classmethod
-    def of(cls, run: SavedRun, most_cells: int) -> "_Grid":
-        """Lay out a run's matrices with at most so many cells a side."""
-        order = np.argsort(run.codes, kind="stable") if run.has_matrices else np.arange(len(run.categories))
-        return cls(run, order, np.arange(0, len(order), math.ceil(len(order) / most_cells)))
+    def of(cls, stimuli: StimulusSet, is_of_images: bool, most_cells: int) -> "_Grid":
+        """Lay out the matrices of some stimuli with at most so many cells a side."""
+        order = np.argsort(stimuli.codes, kind="stable") if is_of_images else np.arange(len(stimuli.categories))
+        return cls(stimuli, is_of_images, order, np.arange(0, len(order), math.ceil(len(order) / most_cells)))
 
-    def matrix(self, key: Key) -> Floats:
+    def matrix(self, model: MeasuredModel, key: Key) -> Floats:
         """Read one layer's matrix, and average it into the cells. It may be gigabytes, so it is read in strips."""
-        name = "correlation" if self.run.has_matrices else "category_correlation"
+        name = "correlation" if self.is_of_images else "category_correlation"
         sizes = np.diff(self.starts, append=len(self.order))
         cell_of_row = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(self.order)]
         sums = np.zeros((len(sizes), len(sizes)))
-        with self.run.group(key) as group:
+        with model.measurements.arrays(key.features, key.layer) as arrays:
             for start in range(0, len(cell_of_row), _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
-                np.add.at(sums, cell_of_row[rows], np.add.reduceat(group[name][rows][:, self.order], self.starts, 1))
+                np.add.at(sums, cell_of_row[rows], np.add.reduceat(arrays[name][rows][:, self.order], self.starts, 1))
         sums /= np.outer(sizes, sizes)
         return sums
 
     def axis(self) -> MapAxis:
         """Describe the rows, and so also the columns: each cell's name and picture, and where each category lies."""
-        run, icons, cells = self.run, icons_of(self.run), np.split(self.order, self.starts[1:])
-        labels = run.ids if run.has_matrices else run.categories
+        stimuli, icons, cells = self.stimuli, icons_of(self.stimuli), np.split(self.order, self.starts[1:])
+        labels = stimuli.ids if self.is_of_images else stimuli.categories
         names = [labels[cell[0]] if len(cell) == 1 else f"{labels[cell[0]]} … {labels[cell[-1]]}" for cell in cells]
-        images = cells if run.has_matrices else [np.flatnonzero(np.isin(run.codes, cell)) for cell in cells]
+        images = cells if self.is_of_images else [np.flatnonzero(np.isin(stimuli.codes, cell)) for cell in cells]
         pictures = [next((icons[row] for row in rows.tolist() if row in icons), None) for rows in images]
-        if not 0 < len(run.categories) <= _MOST_NAMED_CATEGORIES:
+        if not 0 < len(stimuli.categories) <= _MOST_NAMED_CATEGORIES:
             return MapAxis(names, shows_names=False, pictures=pictures)
         sizes = (
-            np.bincount(run.codes, minlength=len(run.categories)) if run.has_matrices else np.ones(len(run.categories))
+            np.bincount(stimuli.codes, minlength=len(stimuli.categories))
+            if self.is_of_images
+            else np.ones(len(stimuli.categories))
         )
         starts = np.append(self.starts, len(self.order))
         edges = np.interp(np.append(0, np.cumsum(sizes)), starts, np.arange(len(starts)))
-        return MapAxis(names, "", False, edges.tolist(), run.categories, pictures)
+        return MapAxis(names, "", False, edges.tolist(), stimuli.categories, pictures)
 
     def caption(self) -> str:
         """Say what the rows are, and whether they were averaged."""
-        rows, side = f"{len(self.order):,} {'images' if self.run.has_matrices else 'categories'}", len(self.starts)
+        rows, side = f"{len(self.order):,} {'images' if self.is_of_images else 'categories'}", len(self.starts)
         return f"{rows}, averaged into {side} × {side} cells." if side < len(self.order) else f"{rows}."

@@ -14,8 +14,8 @@ from invariscope.report.curves import LayerCurves, Models, Quantity, described, 
 from invariscope.report.methods import methods_of
 from invariscope.report.page import Page
 from invariscope.report.styles import with_caveats
+from invariscope.representations.models import MeasuredModel
 from invariscope.store.records import Key
-from invariscope.study.models import SavedModel
 from invariscope.study.scores import Reference
 
 _MOST_ROWS = 16
@@ -56,10 +56,10 @@ def page_of(
     )
     methods = methods_of(models, [*how_grown, judging], ["feather2023model"])
     topics = [_sheets(models, metamers, tables["originals"], folder), _transfer(models, transfer)]
-    return Page.of(models[0].run.path.name, models, answer, topics, tables, methods, notices)
+    return Page.of(models[0].stimuli.folder.name, models, answer, topics, tables, methods, notices)
 
 
-def _in_words(model: SavedModel, kind: str, metamers: pd.DataFrame, transfer: pd.DataFrame) -> str:
+def _in_words(model: MeasuredModel, kind: str, metamers: pd.DataFrame, transfer: pd.DataFrame) -> str:
     """Say how many of a model's pictures are matched, and what is left of the originals at the first and last layer."""
     rows = metamers[(metamers["model"] == model.label) & (metamers["features"] == kind)]
     whose = described(model.label, kind)

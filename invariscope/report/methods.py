@@ -1,4 +1,4 @@
-"""What was done, from the runs' resolved options: the facts at the top of a page, and its methods paragraph."""
+"""What was done, from the resolved options: the facts at the top of a page, and its methods paragraph."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
@@ -9,8 +9,8 @@ from invariscope.config.options import BUILT_IN_MARK
 from invariscope.errors import counted, series
 from invariscope.io.privacy import file_name, folder_remover, shared_folder
 from invariscope.report.references import WORKS, as_bibtex, works_of_networks
-from invariscope.store.saved import SavedRun
-from invariscope.study.models import SavedModel, runs_of
+from invariscope.representations.models import MeasuredModel, origins_of
+from invariscope.representations.origins import StimulusSet
 
 METHODS_FILES = ("methods.txt", "references.bib")
 _FEATURES = {
@@ -21,21 +21,28 @@ _FEATURES = {
 CORRELATION = "Two images' similarity R was the Pearson correlation of their features, with no sampling or projection."
 
 
-def _source(run: SavedRun) -> str:
-    """Name where a run's stimuli came from. A file is named with its folder, since many are called stimuli.csv."""
-    path = PurePath(run.config["stimuli"].removeprefix(BUILT_IN_MARK))
+def _source(stimuli: StimulusSet) -> str:
+    """Name where the stimuli came from. A file is named with its folder, since many are called stimuli.csv."""
+    path = PurePath(stimuli.read_from.removeprefix(BUILT_IN_MARK))
     return PurePath(*path.parts[-2:]).as_posix() if path.suffix else path.name
 
 
-def facts_of(models: Sequence[SavedModel]) -> list[tuple[str, str]]:
+def _networks(models: Sequence[MeasuredModel]) -> list[MeasuredModel]:
+    """Keep the models that a command has run on the images, as opposed to those that were given as numbers."""
+    return [model for model in models if "preprocessing" in model.record]
+
+
+def facts_of(models: Sequence[MeasuredModel]) -> list[tuple[str, str]]:
     """List the named facts for the top of a page: each model's network and size, the stimuli, and the date."""
-    runs = runs_of(models)
     facts = [
         (model.label, "{}; {} × {} pixels".format(_network(model), *model.record["preprocessing"]["size"]))
-        for model in models
+        for model in _networks(models)
     ]
-    facts += [("Stimuli", f"{_source(run)}: {_stimuli(run)}") for run in runs]
-    return [*dict.fromkeys(facts), ("Measured", series(dict.fromkeys(run.info["finished"][:10] for run in runs)))]
+    for origin in origins_of(models):
+        facts.append(("Stimuli", ": ".join(filter(None, [_source(origin.stimuli), _counts(origin.stimuli)]))))
+    if dates := [origin.record["finished"][:10] for origin in origins_of(_networks(models))]:
+        facts.append(("Measured", series(dict.fromkeys(dates))))
+    return list(dict.fromkeys(facts))
 
 
 class Methods(NamedTuple):
@@ -56,41 +63,42 @@ class Methods(NamedTuple):
             (folder / name).write_text(content, encoding="utf-8")
 
 
-def folders_of(models: Sequence[SavedModel], inputs: Sequence[str] = ()) -> list[str]:
+def folders_of(models: Sequence[MeasuredModel], inputs: Sequence[str] = ()) -> list[str]:
     """List the user's folders that a text on these models may name. Labels and ids lose only what they share."""
-    runs, paths = runs_of(models), list(inputs)
-    for run in runs:
-        entries = (str(entry[key]) for entry in run.config["models"] for key in ("model", "weights"))
-        paths += [str(run.path.absolute()), *entries, *(str(run.config.get(key)) for key in ("stimuli", "labels"))]
-    name_lists = [[model.label for model in models], *(run.ids for run in runs)]
+    paths = list(inputs)
+    for origin in origins_of(_networks(models)):
+        paths.append(str(origin.stimuli.folder.absolute()))
+        paths += [str(entry[key]) for entry in origin.options["models"] for key in ("model", "weights")]
+        paths += [str(origin.options.get(key)) for key in ("stimuli", "labels")]
+    name_lists = [[model.label for model in models], *(origin.stimuli.ids for origin in origins_of(models))]
     absolute_names = [name.removeprefix("hf/") for names in name_lists for name in names if shared_folder([name])]
     folders = sorted({shared_folder([path]) for path in paths})
     removable = [folder for folder in folders if not any(name.startswith(folder) for name in absolute_names)]
     return [*removable, *map(shared_folder, name_lists)]
 
 
-def methods_of(models: Sequence[SavedModel], analysis: Iterable[str], citations: Iterable[str]) -> Methods:
+def methods_of(models: Sequence[MeasuredModel], analysis: Iterable[str], citations: Iterable[str]) -> Methods:
     """Write the methods: the stimuli, the models and the features, and then the sentences of the `analysis`.
 
     The works of the networks, and invariscope itself, are added to the `citations`.
     """
-    runs = runs_of(models)
-    stimuli = series(dict.fromkeys(f"{_stimuli(run)} ({_depth(run)})" for run in runs))
+    networks = _networks(models)
+    stimuli = series(dict.fromkeys(_counts(each.stimuli) + _bit_depth(each.stimuli) for each in origins_of(models)))
     sentences = [f"The stimuli were {stimuli}."]
     alike: dict[str, list[str]] = {}
-    for model in models:
+    for model in networks:
         named = f"{model.label} ({_network(model).removeprefix(f'{model.label}, ')})"
         alike.setdefault(_treatment(model), []).append(named)
     sentences += [f"For {series(names)}, {treatment}." for treatment, names in alike.items()]
     sentences += [f"{model.label}: {model.description}" for model in models if model.description]
-    if kinds := [text for kind, text in _FEATURES.items() if any(kind in model.info.kinds for model in models)]:
+    if kinds := [text for kind, text in _FEATURES.items() if any(kind in model.info.kinds for model in networks)]:
         sentences.append(f"Features were {series(kinds)}.")
     sentences += analysis
-    for run in runs:
-        if kinds and run.config["nan"] == "omit":
+    for origin in origins_of(networks):
+        if kinds and origin.options["nan"] == "omit":
             sentences.append("An image whose features were all equal or not finite was left out of that layer.")
-        precision, versions = run.config["precision"], run.info["versions"]
-        plain = precision == "32" or (precision == "tf32" and run.info["accelerator"] != "cuda")
+        precision, versions = origin.options["precision"], origin.record["versions"]
+        plain = precision == "32" or (precision == "tf32" and origin.record["accelerator"] != "cuda")
         sentences.append(
             f"Networks were frozen and ran in {'float32' if plain else precision + ' precision'}, with "
             f"invariscope {versions['invariscope']} and PyTorch {versions['torch']}."
@@ -100,18 +108,20 @@ def methods_of(models: Sequence[SavedModel], analysis: Iterable[str], citations:
     return Methods(paragraph, list(dict.fromkeys(filter(None, keys))))
 
 
-def _stimuli(run: SavedRun) -> str:
-    """Count a run's images and categories, in words."""
-    images = counted(len(run.ids), "synthetic grey texture" if run.info["stimuli"]["synthetic"] else "image")
-    return images + (f" in {counted(len(run.categories), 'category')}" if run.categories else "")
+def _counts(stimuli: StimulusSet) -> str:
+    """Count the images and the categories, in words."""
+    images = counted(len(stimuli.ids), "synthetic grey texture" if stimuli.is_synthetic else "image")
+    return images + (f" in {counted(len(stimuli.categories), 'category')}" if stimuli.categories else "")
 
 
-def _depth(run: SavedRun) -> str:
-    """Say at which bit depth a run's images were read."""
-    return "RGB at their full bit depth" if run.info["stimuli"].get("deep") else "8-bit RGB"
+def _bit_depth(stimuli: StimulusSet) -> str:
+    """Say in brackets at which bit depth the images were read. The text is empty if none were read."""
+    if not stimuli.read_from:
+        return ""
+    return " (RGB at their full bit depth)" if stimuli.is_deep else " (8-bit RGB)"
 
 
-def _network(model: SavedModel) -> str:
+def _network(model: MeasuredModel) -> str:
     """Say which network a model is, and where its weights came from."""
     info, weights = model.info, model.record["weights"]
     if info.is_pixel_baseline:
@@ -120,13 +130,13 @@ def _network(model: SavedModel) -> str:
     if model.description:
         return str(name)
     if info.untrained:
-        return f"the architecture of {name}, untrained, seed {model.run.config['seed']}"
+        return f"the architecture of {name}, untrained, seed {model.origin.options['seed']}"
     if weights != "pretrained":
         return f"the architecture of {name}, weights from {file_name(weights)}"
     return f"{name}, pretrained" if "/" in name else f"{name}, with its own weights"
 
 
-def _treatment(model: SavedModel) -> str:
+def _treatment(model: MeasuredModel) -> str:
     """Say how images were prepared for a model, and which of its layers were read."""
     saved, layers = model.record, model.info.layers or model.info.extra_layers
     how = saved["preprocessing"]

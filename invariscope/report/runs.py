@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
@@ -20,22 +21,26 @@ from invariscope.report.sections import all_sections
 from invariscope.report.sections.base import Section
 from invariscope.report.styles import Look
 from invariscope.report.writing import write_figures
+from invariscope.representations.from_runs import models_of
+from invariscope.representations.models import MeasuredModel, joined_table, origins_of
+from invariscope.representations.selection import selected
 from invariscope.store.folder import signs_of_results
 from invariscope.store.saved import SavedRun
-from invariscope.study.models import joined_table, models_of
 from invariscope.study.ranking import SIMULTANEOUS, by_halves_in_words
-from invariscope.study.selection import selected
 
 
-class RunReport:
-    """All that can be said and shown of some runs. Each part is worked out once, when it is first needed."""
+class Report:
+    """All that can be said and shown of some models. Each part is worked out once, when it is first needed."""
 
-    def __init__(
-        self, runs: Sequence[SavedRun], look: Look | None = None, only: SelectionOptions | None = None
-    ) -> None:
-        self.runs, self.look = runs, look or Look()
-        self.models = selected(models_of(runs, side_by_side=True), only or SelectionOptions())
+    def __init__(self, models: Sequence[MeasuredModel], look: Look | None = None) -> None:
+        self.models = models
+        self.look = look or Look()
         self._tables: dict[str, pd.DataFrame] = {}
+
+    @classmethod
+    def of_runs(cls, runs: Sequence[SavedRun], look: Look | None = None, only: SelectionOptions | None = None) -> Self:
+        """Report on the models of saved runs, or on the part of them that `only` chooses."""
+        return cls(selected(models_of(runs, side_by_side=True), only or SelectionOptions()), look)
 
     @cached_property
     def sections(self) -> list[tuple[Section, pd.DataFrame]]:
@@ -95,10 +100,14 @@ class RunReport:
     def page(self, title: str) -> Page:
         """Gather the answer, the charts, the tables and the methods into the record of a page."""
         sections = [section for section, _ in self.sections]
-        names = [*(section.table for section in sections), *(name for run in self.runs for name in run.table_names)]
+        origins = [part for origin in origins_of(self.models) for part in origin.all_parts]
+        names = [
+            *(section.table for section in sections),
+            *(name for each in self.models for name in each.measurements.table_names),
+        ]
         tables = {name: self._table(name) for name in names} | {CONTROLS_TABLE: self.answer.controls_table(self.models)}
-        tables = {name: table for name, table in tables.items() if len(table)} | {"stimuli": self.runs[0].stimuli}
-        notices = list(dict.fromkeys(notice for run in self.runs for notice in run.info["notices"]))
+        tables = {name: table for name, table in tables.items() if len(table)} | {"stimuli": origins[0].stimuli.table}
+        notices = list(dict.fromkeys(notice for origin in origins for notice in origin.record["notices"]))
         return Page.of(title, self.models, self.answer, self.topics, tables, self.methods, notices)
 
     def _table(self, name: str) -> pd.DataFrame:
@@ -108,13 +117,13 @@ class RunReport:
         return self._tables[name]
 
 
-def write_report(runs: Sequence[SavedRun], options: ReportOptions) -> tuple[RunReport, Path]:
+def write_report(runs: Sequence[SavedRun], options: ReportOptions) -> tuple[Report, Path]:
     """Draw the figures and the page again, by default in a single run's folder. Return the report and that folder."""
     first = runs[0]
     is_whole_run = len(runs) == 1 and not options.narrows
     folder = options.out.expanduser() if options.out else first.path if is_whole_run else new_folder("reports")
     look = Look(options.band or first.config["band"], options.matrix_range or first.config.get("matrix_range"))
-    report = RunReport(runs, look, options)
+    report = Report.of_runs(runs, look, options)
     with atomic_directory(folder, owner_of_drawings(folder)) as staging:
         is_own_folder = is_whole_run and folder.resolve() == first.path.resolve()
         if not is_own_folder and signs_of_results(folder):

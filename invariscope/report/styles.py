@@ -9,8 +9,8 @@ import numpy as np
 from invariscope.config.sources import KINDS
 from invariscope.io.privacy import file_name
 from invariscope.report.charts import ColourScale, Dash, Style
+from invariscope.representations.models import MeasuredModel, checkpoints
 from invariscope.stats.arrays import Floats
-from invariscope.study.models import SavedModel, checkpoints
 
 # Okabe and Ito's colours, then Paul Tol's muted ones: both are made for colour-blind readers.
 PALETTE = (
@@ -37,7 +37,7 @@ class Look(NamedTuple):
     """Fixes the colours of correlation matrices to this range."""
 
 
-def model_style(model: SavedModel, kind: str = "") -> Style:
+def model_style(model: MeasuredModel, kind: str = "") -> Style:
     """Style a model's curve. A model keeps its colour, a class token is dashed, and a control is thin and pale."""
     colour = GREY if model.number is None else PALETTE[model.number % len(PALETTE)]
     dash: Dash = "dotted" if model.info.is_pixel_baseline else "dashed" if kind == "cls" else "solid"
@@ -85,22 +85,22 @@ def own_scale(title: str, matrix: Floats) -> ColourScale:
     return ColourScale(title, SEQUENTIAL, float(values.min()), float(values.max()))
 
 
-def entries_for(model: SavedModel, kind: str) -> tuple[str, ...]:
+def entries_for(model: MeasuredModel, kind: str) -> tuple[str, ...]:
     """List the entries of the menu of features under which one of a model's charts is shown. `pixels` serves all."""
     return KINDS if model.info.is_pixel_baseline or not kind else (kind,)
 
 
-def epoch_title(family: Sequence[SavedModel]) -> str:
+def epoch_title(family: Sequence[MeasuredModel]) -> str:
     """Name the axis over a training's checkpoints. It says `Epoch` only if their files do."""
     names = [file_name(model.record["weights"]).lower() for model in family if model.label in checkpoints(family)]
     are_epochs = all(re.search(r"epoch|(?<![a-z])ep?[-_]?\d", name) for name in names)
     return "Epoch" if are_epochs else "Checkpoint (epoch or step, as its file is numbered)"
 
 
-def with_caveats(title: str, models: Sequence[SavedModel]) -> str:
+def with_caveats(title: str, models: Sequence[MeasuredModel]) -> str:
     """Add to a figure's title what a reader must know before trusting it."""
     caveats = []
-    if any(model.run.info["stimuli"]["synthetic"] for model in models):
+    if any(model.stimuli.is_synthetic for model in models):
         caveats.append("synthetic stimuli")
     if all(model.info.untrained for model in [model for model in models if not model.is_control] or models):
         caveats.append("untrained weights")

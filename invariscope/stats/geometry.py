@@ -25,6 +25,21 @@ class Geometry(NamedTuple):
     norm: Floats
     width: int
 
+    @classmethod
+    def of_features(cls, features: Floats) -> "Geometry":
+        """Compute it from (N, D) features. A row that is constant or not finite has no correlation."""
+        mean = features.mean(1)
+        centred = features - mean[:, None]
+        norm = np.linalg.norm(centred, axis=1)
+        norm[~(np.ptp(features, axis=1) > 0)] = np.nan
+        unit_rows = centred / norm[:, None]
+        return cls((unit_rows @ unit_rows.T).clip(-1, 1), mean, norm, features.shape[1])
+
+    def gram(self) -> Floats:
+        """Compute the (N, N) inner products of the features, which are not centred."""
+        about_the_means = np.nan_to_num(self.correlation * np.outer(self.norm, self.norm))
+        return np.asarray(about_the_means + self.width * np.outer(self.mean, self.mean))
+
     @property
     def finite(self) -> bool:
         """Whether all images' features are finite. One whose features are all equal has no correlation, yet counts."""

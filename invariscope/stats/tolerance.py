@@ -29,9 +29,9 @@ class PerImage(NamedTuple):
     """The number of other images in its group."""
 
     @classmethod
-    def saved_in(cls, group: Mapping[str, Any]) -> Self:
-        """Read the arrays from a layer's group in results.h5."""
-        return cls(*(np.asarray(group[f"tolerance_{name}"]) for name in cls._fields))
+    def saved_in(cls, arrays: Mapping[str, Any], shape: tuple[int, int]) -> Self:
+        """Read a layer's (views, N) arrays. They are NaN for a layer that only a run without views measured."""
+        return cls(*(np.asarray(arrays.get(f"tolerance_{name}", np.full(shape, np.nan))) for name in cls._fields))
 
     def arrays(self) -> Arrays:
         """Give the arrays under the names that they have in results.h5."""

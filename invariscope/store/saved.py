@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -46,9 +46,6 @@ class SavedRun:
         stimuli: the table of the images.
         ids, categories: the labels of the N×N and of the K×K matrices.
     """
-
-    has_pictures = True
-    """Whether it holds small pictures of its images, as a saved run does and a callback's results do not."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -137,8 +134,7 @@ class SavedRun:
 
     def gram(self, model: str, features: str, layer: str) -> Floats:
         """Compute the (N, N) inner products of the images' features, which are not centred."""
-        correlation, mean, norm, width = self.geometry(Key(model, features, layer))
-        return np.asarray(np.nan_to_num(correlation * np.outer(norm, norm)) + width * np.outer(mean, mean))
+        return self.geometry(Key(model, features, layer)).gram()
 
     def coordinates(self, model: str, features: str, layer: str) -> Floats:
         """Compute the images' principal-component scores, as (N, at most N − 1).
@@ -177,15 +173,6 @@ class SavedRun:
     def has_category_matrices(self) -> bool:
         """Whether the run saved the K×K means of each layer's correlations."""
         return bool(self.categories) and (self.has_matrices or "invariance" in self.measures)
-
-    def has_matrix(self, key: Key) -> bool:
-        """Say whether a layer that was measured has a correlation matrix, of the images or of the categories."""
-        return self.has_matrices or self.has_category_matrices
-
-    @property
-    def sources(self) -> Sequence["SavedRun"]:
-        """The runs on disk that these results come from. That is this one, unless it joins several."""
-        return [self]
 
     def geometry(self, key: tuple[str, str, str]) -> Geometry:
         """Read all that fixes the distances between the images in one layer."""

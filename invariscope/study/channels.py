@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from invariscope.config.transforms import View
+from invariscope.config.transforms import View, view_of
+from invariscope.representations.models import MeasuredModel, joined_table
 from invariscope.stats.arrays import Floats, Mask
-from invariscope.study.models import SavedModel, joined_table
-from invariscope.study.views import view_of
 
 MOST_KURTOSIS = 40
 """The tolerance of a sparser channel rests on a few images, so it stays out of lists of the most and least tolerant."""
@@ -24,7 +23,7 @@ LEAST_FIT_SCORE = 0.3
 class LayerChannels:
     """One response of all channels of one layer."""
 
-    model: SavedModel
+    model: MeasuredModel
     layer: str
     response: str
     rows: pd.DataFrame
@@ -68,7 +67,7 @@ class LayerChannels:
         return self.column("fit_score") < LEAST_FIT_SCORE
 
 
-def channels_of(table: pd.DataFrame, models: Sequence[SavedModel]) -> list[LayerChannels]:
+def channels_of(table: pd.DataFrame, models: Sequence[MeasuredModel]) -> list[LayerChannels]:
     """Split the numeric table `channels` by model, layer and response, and add each channel's tolerances."""
     by_label, names, found = {model.label: model for model in models}, ["model", "layer", "response"], []
     of_views = joined_table(models, "channel_tolerance")

@@ -8,9 +8,9 @@ import numpy as np
 from invariscope.config.transforms import ORIGINAL
 from invariscope.io.names import composed, positions_among
 from invariscope.io.tables import as_name
+from invariscope.representations.models import MeasuredModel
 from invariscope.stats.arrays import Integers
 from invariscope.store.records import Key
-from invariscope.study.models import SavedModel
 
 DECISIONS = "decisions"
 """The name of their table, which also stands in the column `features` wherever they are scored."""
@@ -26,9 +26,9 @@ class Decided(NamedTuple):
     """The position of each image's decision among the classes, or −1 if its outputs were not finite."""
 
 
-def has_decisions(model: SavedModel) -> bool:
+def has_decisions(model: MeasuredModel) -> bool:
     """Say whether a model's run took its decisions."""
-    return bool((model.run.exact_table("accuracy")["model"] == model.saved_label).any())
+    return len(model.measurements.table("accuracy")) > 0
 
 
 def why_numbers_name_no_outputs(labels: Sequence[str], outputs: Sequence[str]) -> str:
@@ -39,16 +39,16 @@ def why_numbers_name_no_outputs(labels: Sequence[str], outputs: Sequence[str]) -
     )
 
 
-def has_named_classes(model: SavedModel) -> bool:
+def has_named_classes(model: MeasuredModel) -> bool:
     """Say whether a model's decisions are among the classes of `--classes`, and not just its outputs' numbers."""
-    return any(run.config.get("classes") for run in model.run.sources)
+    return any(part.options.get("classes") for part in model.origin.all_parts)
 
 
-def decisions_of(model: SavedModel, ids: Sequence[str]) -> Decided:
+def decisions_of(model: MeasuredModel, ids: Sequence[str]) -> Decided:
     """Read a model's decisions on the images with these ids."""
-    classes = [name.decode() for name in model.run.arrays_of(model.saved_label, "", _LAYER)["classes"]]
-    rows = model.run.exact_table(DECISIONS)
-    rows = rows[(rows["model"] == model.saved_label) & (rows["transform"] == ORIGINAL)].dropna(subset="decision")
+    classes = [name.decode() for name in model.measurements.arrays_of_maps(_LAYER)["classes"]]
+    rows = model.measurements.table(DECISIONS)
+    rows = rows[rows["transform"] == ORIGINAL].dropna(subset="decision")
     by_id = dict(zip(map(composed, rows["id"]), map(as_name, rows["decision"]), strict=True))
     chosen = positions_among((by_id.get(composed(name), "") for name in ids), classes)
     return Decided(Key(model.label, DECISIONS, _LAYER), classes, np.array(chosen))

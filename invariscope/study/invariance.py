@@ -6,6 +6,9 @@ import numpy as np
 
 from invariscope.io.frames import Row
 from invariscope.io.progress import progress
+from invariscope.representations.base import Representation
+from invariscope.representations.collection import Representations
+from invariscope.representations.origins import StimulusSet
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.choosing import N_HALVINGS, halves
 from invariscope.stats.estimates import Estimate
@@ -20,8 +23,6 @@ from invariscope.stats.invariance import (
 )
 from invariscope.stats.resampling import leave_out_groups
 from invariscope.store.records import Key
-from invariscope.store.saved import SavedRun
-from invariscope.study.layers import Layers, SavedLayer
 from invariscope.study.ranking import held_out_by_halves
 from invariscope.study.scores import Scores, ScoreTable, Statistic
 
@@ -48,12 +49,12 @@ JACKKNIFE = "Bands of invariance are 95% jackknife intervals, leaving out one ca
 CITATION = "du_invariance"
 
 
-def has_invariance(run: SavedRun) -> bool:
-    """Say whether the run's stimuli have what invariance takes: two categories of at least two images each."""
-    return bool(run.categories and (np.bincount(run.codes) > 1).sum() > 1)
+def has_invariance(stimuli: StimulusSet) -> bool:
+    """Say whether the stimuli have what invariance takes: two categories of at least two images each."""
+    return bool(stimuli.categories and (np.bincount(stimuli.codes) > 1).sum() > 1)
 
 
-def ranked_scores(blocks: Iterable[tuple[SavedLayer, Floats, Integers]], codes: Integers, seed: int) -> Scores:
+def ranked_scores(blocks: Iterable[tuple[Representation, Floats, Integers]], codes: Integers, seed: int) -> Scores:
     """Estimate some layers' invariance for new categories, and each model's with its layer chosen on half of them.
 
     Args:
@@ -82,23 +83,17 @@ def ranked_scores(blocks: Iterable[tuple[SavedLayer, Floats, Integers]], codes: 
     )
 
 
-def scores_by_category(layers: Layers, seed: int) -> Scores:
+def scores_by_category(layers: Representations, seed: int) -> Scores:
     """Estimate and rank the invariance that the runs measured, reading one layer's matrix at a time."""
-    return ranked_scores(((layer, *category_blocks(layer)) for layer in layers.with_matrices), layers.run.codes, seed)
+    codes = layers.stimuli.codes
+    return ranked_scores(((layer, *layer.category_blocks(codes)) for layer in layers.with_matrices), codes, seed)
 
 
-def row_by_category(layer: SavedLayer) -> Row:
+def row_by_category(layer: Representation, codes: Integers) -> Row:
     """Compute a layer's row of invariance.csv from its (K, K) matrix, which gives all but `auc`."""
-    cells = invariance_row(*category_blocks(layer), None)
+    cells = invariance_row(*layer.category_blocks(codes), None)
     del cells["auc"]
     return layer.key._asdict() | {"depth": layer.depth} | cells
-
-
-def category_blocks(layer: SavedLayer) -> tuple[Floats, Integers]:
-    """Read a layer's (K, K) mean correlations, and how many images of each category count in them."""
-    with layer.model.run.group(layer.saved_key) as group:
-        sizes = np.asarray(group["category_size"])[layer.category_order]
-    return layer.category_correlation(), sizes
 
 
 def of_category_means(means: Floats, sizes: Integers) -> Estimate:
@@ -108,7 +103,7 @@ def of_category_means(means: Floats, sizes: Integers) -> Estimate:
 
 
 def by_grouped_jackknife(
-    layers: Sequence[SavedLayer], codes: Integers, leave_out: str, seed: int
+    layers: Sequence[Representation], codes: Integers, leave_out: str, seed: int
 ) -> dict[Key, Estimate]:
     """Estimate each layer's invariance, leaving out categories or images. Past 100 of them, seeded groups go.
 
@@ -124,7 +119,7 @@ def by_grouped_jackknife(
     estimates = {}
     for layer in progress(layers, "Intervals"):
         if leave_out == "categories":
-            matrix = layer.category_correlation()[np.ix_(counted, counted)]
+            matrix = layer.category_blocks(codes)[0][np.ix_(counted, counted)]
             subsets = [np.full(len(counted), True), *stays]
             labels = None
         else:

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from invariscope.io.frames import Row
+from invariscope.representations.models import MeasuredModel
 from invariscope.stats.arrays import Floats
 from invariscope.stats.choosing import N_HALVINGS, chosen_in_folds, chosen_on_other_half
 from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
-from invariscope.study.models import SavedModel
 from invariscope.study.scores import Scores, best_key
 
 RANKING, RANKING_PAIRS = "ranking", "ranking_pairs"
@@ -82,7 +82,7 @@ class Ranking(NamedTuple):
     gaps: Sequence[Gap]
 
     @classmethod
-    def of(cls, scores: Scores, models: Sequence[SavedModel], against_controls_only: bool = False) -> Self:
+    def of(cls, scores: Scores, models: Sequence[MeasuredModel], against_controls_only: bool = False) -> Self:
         """Rank the models that have `held_out` scores. Those whose data are too few follow their best layers' order.
 
         The models are also set against each other, unless they are to be set `against_controls_only`.
@@ -135,7 +135,7 @@ def _standings(scores: Scores) -> list[Standing]:
     )
 
 
-def _families(ranked: Sequence[SavedModel], models: Sequence[SavedModel]) -> list[list[tuple[str, str]]]:
+def _families(ranked: Sequence[MeasuredModel], models: Sequence[MeasuredModel]) -> list[list[tuple[str, str]]]:
     """List the families of claims about the `ranked` ones of these models, each as its pairs of labels.
 
     The first has every two models that are no controls. Each further one has one model with each of its controls.

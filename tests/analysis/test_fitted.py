@@ -15,7 +15,7 @@ from sklearn.linear_model import RidgeCV
 import invariscope
 from invariscope import InputError
 from invariscope.engine import FrozenBackbone
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 from invariscope.stats.ridge import PENALTIES
 from invariscope.stimuli import StimulusModule
 
@@ -105,7 +105,7 @@ def test_the_page_says_that_it_is_a_model_and_sets_poor_fits_apart(run, tmp_path
     fitted = save(results, responses, tmp_path / "fit")
     found = run(model=fitted.path, stimuli=tmp_path / "images", measures="channels", transforms="flip", controls=True)
     assert [model.label for model in found.models] == ["fit", "pixels"]
-    page = RunReport([found]).page("")
+    page = Report.of_runs([found]).page("")
     assert "its invariances are the model's" in page.warnings[0]
     browser = next(topic for topic in page.topics if topic.title == "One channel at a time").variants[0].chart
     poor = np.flatnonzero(fitted.units["score"] < 0.3).tolist()

@@ -15,7 +15,7 @@ from invariscope.analysis.behaviour.task import BehaviourOptions
 from invariscope.brain import trial_images
 from invariscope.brain.trials import read_trials
 from invariscope.config.fields import check
-from invariscope.study.matching import Matcher
+from invariscope.representations.matching import Matcher
 
 CLASSES = ["cat", "dog"]
 IDS = [f"{name}/{name}{n}.png" for name in CLASSES for n in (1, 2, 3, 4, 5, 10)]

@@ -15,7 +15,7 @@ from helpers import CNN, TESTS, close, contents
 import invariscope
 from invariscope import InputError, Notice
 from invariscope.callbacks.stream import Stream
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 
 VIT = f"{TESTS / 'nets.py'}:vit"
 FIRST = {"model": CNN, "label": "cnn", "size": 16, "measures": "invariance", "transforms": "shift:1", "controls": True}
@@ -136,7 +136,7 @@ def test_runs_of_one_model_count_as_one(run, photos, tmp_path):
     given = {"model": CNN, "label": "cnn", "size": 16, "stimuli": photos, "controls": True}
     parts = [run(**given, measures="tolerance", transforms="flip"), run(**given, transforms="shift:1")]
     whole = run(**given, transforms=["shift:1", "flip"])
-    merged, expected = RunReport(parts), RunReport([whole])
+    merged, expected = Report.of_runs(parts), Report.of_runs([whole])
     assert [model.label for model in merged.models] == ["cnn", "cnn+random", "pixels"]
     assert merged.answer.sentences == expected.answer.sentences and merged.methods == expected.methods
     lengths = [{name: len(table) for name, table in each.page("").tables.items()} for each in (merged, expected)]
@@ -148,7 +148,7 @@ def test_runs_of_one_model_count_as_one(run, photos, tmp_path):
     for name, table in wanted.items():
         pd.testing.assert_frame_equal(found[name], table, atol=1e-5)
     other = run(**given | {"model": nets.cnn(8), "controls": False})
-    assert len({model.label for model in RunReport([whole, other]).models if not model.is_control}) == 2
+    assert len({model.label for model in Report.of_runs([whole, other]).models if not model.is_control}) == 2
 
 
 ADDITIONS = {

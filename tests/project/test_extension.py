@@ -23,7 +23,7 @@ from invariscope.config.measures import MEASURES
 from invariscope.config.options import JobOptions
 from invariscope.engine.accumulators import State
 from invariscope.pipeline.launch import launch
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 from invariscope.store.merging import Merge
 
 
@@ -87,7 +87,7 @@ def test_a_measure_has_tables_an_option_and_a_layer_of_its_own(toy, cli, run, ph
     results = invariscope.load(tmp_path / "out")
     check_logits(results, photos, 3)
     assert set(results.toy_means["layer"]) == {"logits"}
-    assert "toy_logits" in RunReport([results]).page("").tables
+    assert "toy_logits" in Report.of_runs([results]).page("").tables
     assert yaml.safe_load((results.path / "config.yaml").read_text())["gain"] == 3
     assert "--gain (3.0 there, 1.0 here)" in cli("run", *flags, "--measures", "invariance", "variance", "toy", status=2)
 

@@ -12,7 +12,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 import invariscope
 from invariscope.report.charts import Lines
 from invariscope.report.figures import draw
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 
 LONG = "a-network-with-a-very-long-name/that.needs_wrapping_in_a_narrow_column"
 
@@ -43,7 +43,7 @@ def results(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report(results):
-    return RunReport([results])
+    return Report.of_runs([results])
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 
 import invariscope
 from invariscope.report.page import write_page
-from invariscope.report.runs import RunReport
+from invariscope.report.runs import Report
 
 pytestmark = pytest.mark.slow
 
@@ -299,7 +299,7 @@ def mixed(tmp_path_factory):
         no_figures=True,
         out=folder / "run",
     )
-    write_page(RunReport([results]).page("mixed"), results.path)
+    write_page(Report.of_runs([results]).page("mixed"), results.path)
     return results
 
 

@@ -15,18 +15,18 @@ from invariscope.analysis.readouts import find_pictures
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.names import not_among, positions_among
 from invariscope.report.behaviour import answer_of, bias_topic
+from invariscope.representations.collection import Representations
+from invariscope.representations.labellings import Labelling
+from invariscope.representations.models import MeasuredModel
 from invariscope.stats import ridge
 from invariscope.stats.arrays import Integers
 from invariscope.stats.estimates import LEAST_SUBJECTS
 from invariscope.store.records import Key
 from invariscope.study.decisions import decisions_of, has_decisions, has_named_classes, why_numbers_name_no_outputs
-from invariscope.study.labellings import Labelling
-from invariscope.study.layers import Layers
-from invariscope.study.models import SavedModel
 from invariscope.study.scores import Scores
 
 
-def behaviour(layers: Layers, options: BehaviourOptions) -> Findings:
+def behaviour(layers: Representations, options: BehaviourOptions) -> Findings:
     """Score the networks' own decisions and their layers' read-outs, beside people's."""
     labelling = layers.labellings.get("--by", options.by)
     held, has_read_outs = _hold_out(layers, options, labelling)
@@ -64,12 +64,12 @@ def behaviour(layers: Layers, options: BehaviourOptions) -> Findings:
     )
 
 
-def _hold_out(layers: Layers, options: BehaviourOptions, labelling: Labelling) -> tuple[HoldOut, bool]:
+def _hold_out(layers: Representations, options: BehaviourOptions, labelling: Labelling) -> tuple[HoldOut, bool]:
     """Settle which images are scored and how they are held out, and say whether the layers can be read out.
 
     Where they cannot, the networks' own decisions are still scored.
     """
-    has_own, images = any(map(has_decisions, layers.models)), np.arange(len(layers.run.ids))
+    has_own, images = any(map(has_decisions, layers.models)), np.arange(len(layers.stimuli.ids))
     plain = holding_out.without_read_out(layers, options, np.where(labelling.codes >= 0, images, -1), labelling.codes)
     if not (layers.with_matrices and layers.have_image_matrices):
         if not has_own:
@@ -77,7 +77,7 @@ def _hold_out(layers: Layers, options: BehaviourOptions, labelling: Labelling) -
                 "behaviour needs a network's decisions, or its layers' N×N matrices. Make the runs with --measures "
                 "decisions, or with --measures correlation."
             )
-        if any(run.has_matrices for run in layers.runs):
+        if any(layer.has_image_matrix for layer in layers):
             notify("The layers are left out, since only some of the runs have N×N matrices.")
         return plain, False
     try:
@@ -96,12 +96,12 @@ def _hold_out(layers: Layers, options: BehaviourOptions, labelling: Labelling) -
 
 
 def _own_decisions(
-    layers: Layers, options: BehaviourOptions, labels: Sequence[str], has_read_outs: bool
+    layers: Representations, options: BehaviourOptions, labels: Sequence[str], has_read_outs: bool
 ) -> dict[Key, tuple[list[str], Integers]]:
     """Read each network's classes, and the position among them of its decision on each image of the first run."""
     found, reasons = {}, []
     for model in filter(has_decisions, layers.models):
-        key, classes, chosen = decisions_of(model, layers.run.ids)
+        key, classes, chosen = decisions_of(model, layers.stimuli.ids)
         if lacking := not_among(labels, classes):
             reasons.append(
                 f"{model.label} has no class for these values of {options.by}: {some(lacking)}. Its classes are "
@@ -120,7 +120,7 @@ def _own_decisions(
     return found
 
 
-def _can_be_paired(scores: Scores, models: Sequence[SavedModel], options: BehaviourOptions) -> bool:
+def _can_be_paired(scores: Scores, models: Sequence[MeasuredModel], options: BehaviourOptions) -> bool:
     """Say whether `--against` and `--against-layer` name a partner for any of these scores."""
     try:
         return bool(partners(scores.merits, models, options))

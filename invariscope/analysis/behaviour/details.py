@@ -8,10 +8,10 @@ from invariscope.analysis.behaviour.task import Task
 from invariscope.io.frames import Row
 from invariscope.report.behaviour import disagreement_topic
 from invariscope.report.charts import Topic
+from invariscope.representations.collection import Representations
 from invariscope.stats.agreement import Trials, between_people, error_consistency, mean_of_defined, share
 from invariscope.stats.arrays import Integers
 from invariscope.store.records import WHOLE, Key
-from invariscope.study.layers import Layers
 
 
 def subject_rows(task: Task) -> list[Row]:
@@ -29,7 +29,7 @@ def subject_rows(task: Task) -> list[Row]:
     return rows
 
 
-def condition_rows(task: Task, decided: Mapping[Key, Integers], layers: Layers) -> list[Row]:
+def condition_rows(task: Task, decided: Mapping[Key, Integers], layers: Representations) -> list[Row]:
     """List each observer's accuracy and κ in each condition, beside people's."""
     if not task.people:
         return []
@@ -78,7 +78,7 @@ def bias_by_class(task: Task, decided: Mapping[Key, Integers]) -> list[Row]:
     return rows
 
 
-def disagreements(task: Task, decided: Mapping[Key, Integers], layers: Layers) -> list[Topic]:
+def disagreements(task: Task, decided: Mapping[Key, Integers], layers: Representations) -> list[Topic]:
     """Show the images on which each network and people disagree most, if there are trials."""
     if not task.people:
         return []

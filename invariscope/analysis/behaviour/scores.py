@@ -11,6 +11,7 @@ from invariscope.analysis.behaviour.task import Task
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
 from invariscope.analysis.recordings import generalises_to
 from invariscope.errors import notify
+from invariscope.representations.collection import Representations
 from invariscope.stats import agreement
 from invariscope.stats.accuracy import ClassifiedFold, classify, plain_accuracy, predictions_of, with_refits
 from invariscope.stats.agreement import Tally, mean_of_defined
@@ -19,7 +20,6 @@ from invariscope.stats.choosing import halves, on_halves_of_subjects
 from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
 from invariscope.store.records import Key
 from invariscope.study.decisions import DECISIONS
-from invariscope.study.layers import Layers
 from invariscope.study.ranking import held_out_by_halves
 from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
 
@@ -66,7 +66,7 @@ class _ReadOuts(Classifiers):
             estimates[key] = with_refits(_estimate(task, statistic, task.tally(statistic, decisions)), folds)
 
 
-def scores_of_read_outs(task: Task, layers: Layers) -> tuple[list[Scores], Mapping[Key, Integers]]:
+def scores_of_read_outs(task: Task, layers: Representations) -> tuple[list[Scores], Mapping[Key, Integers]]:
     """Fit `decode`'s read-out to each layer, and score its held-out predictions. Give those predictions too."""
     statistics = [name for name in task.statistics if name != "accuracy"]
     if task.options.conflict and not task.options.test:

@@ -11,12 +11,12 @@ from invariscope.config.fields import option
 from invariscope.config.values import Name
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.names import not_among, positions_among
+from invariscope.representations.collection import Representations
+from invariscope.representations.labellings import Labelling
 from invariscope.stats import agreement
 from invariscope.stats.accuracy import Gain
 from invariscope.stats.agreement import Tally
 from invariscope.stats.arrays import Floats, Integers, Mask
-from invariscope.study.labellings import Labelling
-from invariscope.study.layers import Layers
 
 _FEW_TRIALS = 10
 _MOST_CELLS = 100_000
@@ -86,7 +86,7 @@ class Task:
 
 
 def make_task(
-    layers: Layers, options: BehaviourOptions, held: HoldOut, labelling: Labelling, further: list[str]
+    layers: Representations, options: BehaviourOptions, held: HoldOut, labelling: Labelling, further: list[str]
 ) -> Task:
     """Put the labels and people's responses into one list of classes. `further` has the networks' classes."""
     second = layers.labellings.get("--conflict", options.conflict, is_quiet=True) if options.conflict else None
@@ -113,9 +113,9 @@ def make_task(
     return task
 
 
-def _add_people(task: Task, layers: Layers) -> None:
+def _add_people(task: Task, layers: Representations) -> None:
     """Read people's trials and compute their own values. From then on, only the images that they saw are scored."""
-    places = np.full(len(layers.run.ids), -1)
+    places = np.full(len(layers.stimuli.ids), -1)
     places[task.held.images[task.is_scored]] = np.flatnonzero(task.is_scored)
     right = np.where(places >= 0, task.right[places], -1)
     people = read_trials(task.options, layers.matcher(), task.classes, right.tolist())

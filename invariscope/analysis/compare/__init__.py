@@ -19,13 +19,13 @@ from invariscope.brain.recordings import BrainData
 from invariscope.config.analyses import BrainOptions
 from invariscope.errors import InputError, notify
 from invariscope.report.methods import CORRELATION
+from invariscope.representations.collection import Representations
 from invariscope.study.invariance import has_invariance
-from invariscope.study.layers import Layers
 
 _TABLES = ("comparison", "subjects", "brain_invariance", "similarity", "invariance_tests", "invariance_by")
 
 
-def compare(layers: Layers, options: CompareOptions) -> Findings:
+def compare(layers: Representations, options: CompareOptions) -> Findings:
     """Choose the analyses that the options ask for, and run them."""
     _check_options(options, layers)
     brain = read_brain(options, layers.matcher(options.level)) if options.brain else None
@@ -43,10 +43,10 @@ def compare(layers: Layers, options: CompareOptions) -> Findings:
     return Findings(methods=[CORRELATION], record={"brain": None}, settled_options=settled).then(*steps)
 
 
-def _without_brain(layers: Layers, options: CompareOptions, by_labels: list[Findings]) -> list[Findings]:
+def _without_brain(layers: Representations, options: CompareOptions, by_labels: list[Findings]) -> list[Findings]:
     """Run the analyses that need no brain data. What the options ask for by name is shown first."""
     is_paired, can_pair = bool(against_in_words(options)), bool(sections_with_scores(layers))
-    has_categories = bool(layers.with_matrices) and has_invariance(layers.run)
+    has_categories = bool(layers.with_matrices) and has_invariance(layers.stimuli)
     if is_paired and not (can_pair or options.by):
         raise InputError(
             "--against needs --brain, runs with --transforms, or stimuli with two categories of two images."
@@ -66,7 +66,7 @@ def _without_brain(layers: Layers, options: CompareOptions, by_labels: list[Find
     return [*rankings, *tests, similarity]
 
 
-def _default_leave_out(layers: Layers, brain: BrainData | None, options: CompareOptions) -> str:
+def _default_leave_out(layers: Representations, brain: BrainData | None, options: CompareOptions) -> str:
     """Choose what the intervals take to be new.
 
     A match to the brain speaks of new images of the same categories. Invariance speaks of new categories, which are its
@@ -74,10 +74,10 @@ def _default_leave_out(layers: Layers, brain: BrainData | None, options: Compare
     """
     if options.level == "category" or not layers.have_image_matrices:
         return "categories"
-    return "categories" if not brain and len(np.unique(layers.run.codes)) >= 4 else "images"
+    return "categories" if not brain and len(np.unique(layers.stimuli.codes)) >= 4 else "images"
 
 
-def _check_options(options: CompareOptions, layers: Layers) -> None:
+def _check_options(options: CompareOptions, layers: Representations) -> None:
     """Refuse options that contradict each other, or that these runs cannot serve."""
     if not options.brain and (idle := [name for name in BrainOptions.model_fields if getattr(options, name)]):
         raise InputError(f"--{idle[0].replace('_', '-')} describes brain data. Name the files with --brain.")
@@ -85,8 +85,10 @@ def _check_options(options: CompareOptions, layers: Layers) -> None:
         raise InputError("--leave-out subjects needs --brain. Leave it out.")
     if options.method == "cka" and (options.brain or options.level == "category"):
         raise InputError("--method cka compares layers image by image. Use spearman, pearson or kendall here.")
-    if not layers.run.categories and (options.level == "category" or options.leave_out == "categories"):
-        raise InputError(f"The stimuli of {layers.run.path} have no categories. Pass --level image --leave-out images.")
+    if not layers.stimuli.categories and (options.level == "category" or options.leave_out == "categories"):
+        raise InputError(
+            f"The stimuli of {layers.stimuli.folder} have no categories. Pass --level image --leave-out images."
+        )
     if options.level == "category" and options.leave_out == "images":
         raise InputError("At --level category, intervals leave out categories. Pass --leave-out categories.")
 

@@ -15,12 +15,12 @@ from invariscope.io.frames import Row, numeric, table_of_rows
 from invariscope.report.answers import number
 from invariscope.report.charts import Topic
 from invariscope.report.score_charts import invariance_topic, relative_topic
+from invariscope.representations.collection import Representations
 from invariscope.stats.arrays import Integers
 from invariscope.stats.invariance import RELATIVE_COLUMNS, block_means, corrected_invariance
 from invariscope.stats.similarity import is_constant
 from invariscope.store.records import WHOLE
 from invariscope.study import invariance
-from invariscope.study.layers import Layers
 from invariscope.study.scores import Reference
 
 _CORRECTION = (
@@ -35,13 +35,15 @@ _MOST_AREAS = 4
 class BrainInvariance:
     """Gathers each subject's invariance, one area at a time, under the categories and the labellings of `--by`."""
 
-    def __init__(self, layers: Layers, brain: BrainData, options: CompareOptions) -> None:
+    def __init__(self, layers: Representations, brain: BrainData, options: CompareOptions) -> None:
         self._layers = layers
         self._brain = brain
         self._options = options
         self._rows: list[Row] = []
         self._uncorrected_areas: set[str] = set()
-        self._labellings = {"category": layers.run.codes[brain.positions] if brain.unit == "image" else brain.positions}
+        self._labellings = {
+            "category": layers.stimuli.codes[brain.positions] if brain.unit == "image" else brain.positions
+        }
         if brain.unit == "image":
             for name in options.by or ():
                 self._labellings[name] = layers.labellings.get("--by", name).codes[brain.positions]
@@ -73,8 +75,10 @@ class BrainInvariance:
         if self._uncorrected_areas != {row["group"] for row in self._rows}:
             methods.append(_CORRECTION)
         of_layers = []
-        if invariance.has_invariance(self._layers.run):
-            of_layers = list(map(invariance.row_by_category, self._layers.with_matrices))
+        if invariance.has_invariance(self._layers.stimuli):
+            of_layers = [
+                invariance.row_by_category(each, self._layers.stimuli.codes) for each in self._layers.with_matrices
+            ]
         return Findings(
             tables={"brain_invariance": self._rows},
             shown_tables={invariance.INVARIANCE_TABLE.name: of_layers},

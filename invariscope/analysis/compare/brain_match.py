@@ -9,6 +9,7 @@ import numpy as np
 from invariscope.analysis.base import Findings
 from invariscope.analysis.compare import shuffle_tests
 from invariscope.analysis.compare.brain_invariance import BrainInvariance
+from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.analysis.recordings import AREA_MENU, generalises_to, how_it_was_read
 from invariscope.brain.halves import HALVINGS, noisy_matrices
@@ -17,6 +18,7 @@ from invariscope.brain.recordings import BrainData
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.frames import Row
 from invariscope.report.answers import number
+from invariscope.representations.collection import Representations
 from invariscope.stats import ceilings, resampling
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import halves, on_halves_of_subjects
@@ -25,7 +27,6 @@ from invariscope.stats.invariance import block_means
 from invariscope.stats.similarity import Pairs, is_constant, upper
 from invariscope.stats.subsets import MOST_RESCORED, subset_scores
 from invariscope.store.records import WHOLE, Key
-from invariscope.study.layers import Layers
 from invariscope.study.ranking import by_halves_in_words, held_out_by_halves
 from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
 
@@ -56,7 +57,7 @@ class _Area(NamedTuple):
     """The (1 + shuffles, layers) mean scores, beginning with the observed ones."""
 
 
-def match_to_brain(layers: Layers, brain: BrainData, options: CompareOptions) -> Findings:
+def match_to_brain(layers: Representations, brain: BrainData, options: CompareOptions) -> Findings:
     """Score each layer against each subject of each area, with intervals, noise ceilings and tests."""
     comparison, positions = _Comparison(layers, brain, options), brain.positions
     areas, brains_own = [], BrainInvariance(layers, brain, options)
@@ -84,12 +85,12 @@ def match_to_brain(layers: Layers, brain: BrainData, options: CompareOptions) ->
 class _Comparison:
     """Every layer's distances between the stimuli that the brain data have, ready to be set against each area."""
 
-    def __init__(self, layers: Layers, brain: BrainData, options: CompareOptions) -> None:
+    def __init__(self, layers: Representations, brain: BrainData, options: CompareOptions) -> None:
         self._brain = brain
         self._options = options
         self._depths = layers.depths
-        self.codes = layers.run.codes[brain.positions] if brain.unit == "image" else brain.positions
-        self._keys, self._n_stimuli, distances = layers.distances(options.level, brain.unit, brain.positions)
+        self.codes = layers.stimuli.codes[brain.positions] if brain.unit == "image" else brain.positions
+        self._keys, self._n_stimuli, distances = distances_of(layers, options.level, brain.unit, brain.positions)
         self._layers = Pairs(distances, options.method)
         by_category = options.level == "image" and options.leave_out == "categories"
         _, self._units = np.unique(self.codes if by_category else np.arange(self._n_stimuli), return_inverse=True)

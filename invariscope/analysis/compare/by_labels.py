@@ -11,12 +11,13 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import InputError, notify, some
 from invariscope.report.answers import against_cells
+from invariscope.representations.base import Representation
+from invariscope.representations.collection import Representations
+from invariscope.representations.labellings import Labelling
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import INVARIANCE_COLUMNS, auc, block_sums, category_means, invariance_row
 from invariscope.store.records import Key
 from invariscope.study import invariance
-from invariscope.study.labellings import Labelling
-from invariscope.study.layers import Layers, SavedLayer
 from invariscope.study.ranking import by_halves_in_words
 from invariscope.study.scores import Scores, ScoreTable
 
@@ -36,7 +37,7 @@ def _methods(scores: Sequence[Scores]) -> list[str]:
     return [invariance.DEFINITION, invariance.JACKKNIFE, *choice]
 
 
-def invariance_by_labels(layers: Layers, options: CompareOptions) -> Findings:
+def invariance_by_labels(layers: Representations, options: CompareOptions) -> Findings:
     """Measure each layer's invariance under each labelling, and the differences between every two labellings."""
     layers.require_image_matrices("--by")
     labellings = {name: layers.labellings.get("--by", name) for name in options.by or ["category"]}
@@ -52,7 +53,7 @@ def invariance_by_labels(layers: Layers, options: CompareOptions) -> Findings:
     return found.then(_between_labellings(by_image)) if len(labellings) > 1 else found
 
 
-def _scores(name: str, labels: Labelling, layers: Sequence[SavedLayer], seed: int) -> Scores:
+def _scores(name: str, labels: Labelling, layers: Sequence[Representation], seed: int) -> Scores:
     """Estimate each layer's invariance under one labelling, leaving out each of its values in turn."""
     has_label = labels.codes >= 0
     codes = labels.codes[has_label]

@@ -7,18 +7,18 @@ from invariscope.io.names import composed
 from invariscope.report.sections import all_sections
 from invariscope.report.sections.base import Section
 from invariscope.report.styles import Look
+from invariscope.representations.collection import Representations
 from invariscope.study.invariance import INVARIANCE_TABLE
-from invariscope.study.layers import Layers
 from invariscope.study.ranking import by_halves_in_words
 from invariscope.study.scores import Scores, ScoreTable
 
 
-def sections_with_scores(layers: Layers) -> list[tuple[Section, ScoreTable]]:
+def sections_with_scores(layers: Representations) -> list[tuple[Section, ScoreTable]]:
     """List the sections that have estimates for these layers, each with the description of those."""
     return [(each, each.score_table) for each in all_sections() if each.score_table and each.can_score(layers)]
 
 
-def rankings_of_measures(layers: Layers, options: CompareOptions) -> list[Findings]:
+def rankings_of_measures(layers: Representations, options: CompareOptions) -> list[Findings]:
     """Gather the measures' scores, for the runner to rank the models by them."""
     steps = []
     for section, table in sections_with_scores(layers):
@@ -31,7 +31,7 @@ def rankings_of_measures(layers: Layers, options: CompareOptions) -> list[Findin
     return steps
 
 
-def contrasts_of_measures(layers: Layers, options: CompareOptions) -> Findings:
+def contrasts_of_measures(layers: Representations, options: CompareOptions) -> Findings:
     """Gather the measures' estimates, for the runner to take their differences."""
     contrasts, methods, citations = [], [], []
     for section, table in sections_with_scores(layers):

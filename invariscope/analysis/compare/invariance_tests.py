@@ -8,15 +8,15 @@ from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import notify, some
 from invariscope.io.frames import Row
 from invariscope.report.answers import number, place
+from invariscope.representations.collection import Representations
 from invariscope.stats.arrays import Floats
 from invariscope.stats.invariance import invariance_weights
 from invariscope.stats.resampling import weighted_shuffles
 from invariscope.stats.similarity import group_by_defined_images, upper
 from invariscope.store.records import Key
-from invariscope.study.layers import Layers
 
 
-def invariance_tests_of(layers: Layers, options: CompareOptions) -> Findings:
+def invariance_tests_of(layers: Representations, options: CompareOptions) -> Findings:
     """Shuffle the images' categories, and count how often each layer's invariance is reached."""
     observed = _shuffled(layers, options)
     if untested := [layer.key for layer in layers.with_matrices if layer.key not in observed]:
@@ -28,7 +28,7 @@ def invariance_tests_of(layers: Layers, options: CompareOptions) -> Findings:
         key: key._asdict() | {"mean": observed[key][0]} | cells for key, cells in zip(keys, p_values, strict=True)
     }
     answer = []
-    if main := [key for key in keys if not layers.by_key[key].model.is_control]:
+    if main := [key for key in keys if not layers.model_of(key).is_control]:
         best = max(main, key=lambda key: rows[key]["mean"])
         answer.append(
             f"The highest invariance by category is {number(rows[best]['mean'])}, at {place(best)} of {best.model}. "
@@ -42,9 +42,9 @@ def invariance_tests_of(layers: Layers, options: CompareOptions) -> Findings:
     )
 
 
-def _shuffled(layers: Layers, options: CompareOptions) -> dict[Key, tuple[float, Floats]]:
+def _shuffled(layers: Representations, options: CompareOptions) -> dict[Key, tuple[float, Floats]]:
     """Give each layer whose invariance is defined its observed value, and its values under every shuffle."""
-    codes, results = layers.run.codes, {}
+    codes, results = layers.stimuli.codes, {}
     for is_defined, positions in group_by_defined_images(layer.defined_images() for layer in layers.with_matrices):
         sizes = np.bincount(codes[is_defined], minlength=codes.max() + 1)
         used = np.flatnonzero(is_defined & (sizes[codes] > 1))

@@ -6,22 +6,23 @@ from functools import partial
 import numpy as np
 
 from invariscope.analysis.base import Findings
+from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.errors import InputError
 from invariscope.report.answers import number, place
 from invariscope.report.charts import Figure, HeatMap, MapAxis, Topic
 from invariscope.report.curves import described, variant_of
 from invariscope.report.styles import fixed_scale, own_scale, with_caveats
+from invariscope.representations.collection import Representations
 from invariscope.stats import similarity
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.store.records import Key
-from invariscope.study.layers import Layers
 from invariscope.study.scores import Statistic
 
 
-def compare_layers(layers: Layers, options: CompareOptions) -> Findings:
+def compare_layers(layers: Representations, options: CompareOptions) -> Findings:
     """Score every pair of layers, by the correlation of their distances or by CKA."""
-    keys, _, distances = layers.distances(options.level, "image", np.arange(len(layers.run.ids)))
+    keys, _, distances = distances_of(layers, options.level, "image", np.arange(len(layers.stimuli.ids)))
     if options.method == "cka":
         del distances
         scores, citations = _cka(layers, keys), ["kornblith2019similarity", "song2012feature"]
@@ -44,7 +45,7 @@ def compare_layers(layers: Layers, options: CompareOptions) -> Findings:
     )
 
 
-def _cka(layers: Layers, keys: Sequence[Key]) -> Floats:
+def _cka(layers: Representations, keys: Sequence[Key]) -> Floats:
     """Compute CKA between every two layers, each on the images for which both have a correlation."""
     groups = similarity.group_by_defined_images(layers.by_key[key].defined_images() for key in keys)
     scores = np.full((len(keys), len(keys)), np.nan)
@@ -59,13 +60,13 @@ def _cka(layers: Layers, keys: Sequence[Key]) -> Floats:
     return scores
 
 
-def _centred_grams(layers: Layers, keys: Sequence[Key], images: Integers) -> Floats:
+def _centred_grams(layers: Representations, keys: Sequence[Key], images: Integers) -> Floats:
     """Give, as a row for each of these layers, the pairs of its Gram matrix of these images, centred for CKA."""
     grams = (layers.by_key[key].gram()[np.ix_(images, images)] for key in keys)
     return similarity.stacked_rows(map(similarity.u_centred, grams), len(keys))
 
 
-def _answer(keys: Sequence[Key], scores: Floats, layers: Layers, options: CompareOptions) -> list[str]:
+def _answer(keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions) -> list[str]:
     """Name the two most alike layers of different models or, if there is one model, of that one."""
     main = {model.label for model in layers.models if not model.is_control}
     candidates = [
@@ -83,7 +84,7 @@ def _answer(keys: Sequence[Key], scores: Floats, layers: Layers, options: Compar
     ]
 
 
-def _topics(keys: Sequence[Key], scores: Floats, layers: Layers, options: CompareOptions) -> list[Topic]:
+def _topics(keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions) -> list[Topic]:
     """Chart the scores: on the page for two models at a time, and in print for all of them in one map."""
     title, models = Statistic(options.method_name).title, {model.label: model for model in layers.models}
     blocks: dict[tuple[str, str], list[int]] = {}

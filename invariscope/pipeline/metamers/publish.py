@@ -1,6 +1,7 @@
 """Writes the finished metamers as PNG files, with their tables, their charts as data, and the job's record."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -25,15 +26,17 @@ from invariscope.pipeline.metamers.plan import MetamersPlan, Picture, Series
 from invariscope.pipeline.selection import Model
 from invariscope.report.metamers import page_of
 from invariscope.report.page.stored import save_page
+from invariscope.representations.from_runs import numbered
+from invariscope.representations.models import MeasuredModel
+from invariscope.representations.origins import Origin, StimulusSet
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.resampling import jackknife_groups
 from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.pixels import as_8_bits
+from invariscope.stimuli.records import Stimuli
 from invariscope.store.analyses import ANALYSIS_FORMAT, save_tables
 from invariscope.store.folder import JobFolder, seal_of
-from invariscope.store.unsaved import DescribedRun
-from invariscope.study.models import models_of
 
 Grown = Mapping[Series, list[dict[str, Any]]]
 """Holds each series' rows of metamers.csv, in the order of the plan's pictures."""
@@ -71,9 +74,8 @@ def publish(
             "options": config | plan.search.model_dump(),
             "identity": plan.identity,
         }
-        infos = [model.info for model in plan.models]
-        run = DescribedRun(folder.path, record, config, infos, stimuli.ids, stimuli.categories, stimuli.codes())
-        page = page_of(models_of([run]), tables, staging, _how_they_were_grown(plan), judged_at, notices)
+        models = _as_measured(plan, stimuli, folder.path, config, record)
+        page = page_of(models, tables, staging, _how_they_were_grown(plan), judged_at, notices)
         page.methods.write(staging)
         save_tables(tables, staging)
         save_page(page, staging)
@@ -81,6 +83,16 @@ def publish(
         write_json(
             staging / folder.record.name, record | {"answer": page.answer.sentences, "notices": notices, "files": files}
         )
+
+
+def _as_measured(
+    plan: MetamersPlan, stimuli: Stimuli, folder: Path, config: Mapping[str, Any], record: Mapping[str, Any]
+) -> list[MeasuredModel]:
+    """Describe the models and the stimuli as the page and the methods take them."""
+    described = StimulusSet.of(stimuli.ids, stimuli.categories, stimuli.codes(), stimuli.synthetic)
+    origin = Origin(replace(described, folder=folder, read_from=config["stimuli"]), config, record)
+    pairs = zip(plan.models, record["models"], strict=True)
+    return numbered([MeasuredModel(model.info, origin, record=own_record) for model, own_record in pairs])
 
 
 def _record_of(model: Model, settings: Settings, world: World) -> dict[str, Any]:

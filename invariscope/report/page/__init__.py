@@ -17,7 +17,7 @@ from invariscope.report.charts import HeatMap, Lines, Topic
 from invariscope.report.methods import Methods, facts_of, folders_of
 from invariscope.report.ownership import MAKER
 from invariscope.report.page.data import ModelEntry, page_data
-from invariscope.study.models import SavedModel, differ_in_stimuli, runs_of
+from invariscope.representations.models import MeasuredModel, differ_in_stimuli, origins_of
 
 MAX_TABLE_ROWS = 30_000
 """A longer table is left to its file, unless a chart needs it."""
@@ -45,7 +45,7 @@ class Page:
     def of(
         cls,
         title: str,
-        models: Sequence[SavedModel],
+        models: Sequence[MeasuredModel],
         answer: Answer,
         topics: Sequence[Topic],
         tables: Mapping[str, pd.DataFrame],
@@ -92,14 +92,14 @@ def write_page(page: Page, folder: Path) -> None:
     (folder / "report.html").write_text(text, encoding="utf-8")
 
 
-def _warnings(models: Sequence[SavedModel]) -> list[str]:
+def _warnings(models: Sequence[MeasuredModel]) -> list[str]:
     """Say what a reader must know of these models and their stimuli before reading on."""
     warnings = [f"{model.label}: {model.description}" for model in models if model.description]
     if untrained := [model.label for model in models if model.info.untrained]:
         warnings.append(f"Untrained weights: {', '.join(untrained)}. These show the architecture, and nothing learned.")
-    if any(model.run.info["stimuli"]["synthetic"] for model in models):
+    if any(model.stimuli.is_synthetic for model in models):
         warnings.append("Synthetic stimuli: invariscope drew these textures. They are no published study's images.")
-    if differ_in_stimuli(runs_of(models)):
+    if differ_in_stimuli(origins_of(models)):
         warnings.append(
             "These runs used different stimuli or categories, so their curves differ by more than the models."
         )

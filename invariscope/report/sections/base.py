@@ -9,11 +9,11 @@ import pandas as pd
 from invariscope.report.answers import Answer, Peaks, number
 from invariscope.report.charts import Topic
 from invariscope.report.styles import Look
-from invariscope.study.layers import Layers
-from invariscope.study.models import SavedModel
+from invariscope.representations.collection import Representations
+from invariscope.representations.models import MeasuredModel
 from invariscope.study.scores import Scores, ScoreTable
 
-Models = Sequence[SavedModel]
+Models = Sequence[MeasuredModel]
 
 
 class Section(ABC):
@@ -48,11 +48,11 @@ class Section(ABC):
         """Name the rows that `run` prints, if this is the report's first section."""
         return None
 
-    def can_score(self, layers: Layers) -> bool:
+    def can_score(self, layers: Representations) -> bool:
         """Say whether `scores` has anything to give for these layers."""
         return False
 
-    def scores(self, layers: Layers, leave_out: str, seed: int) -> list[Scores]:
+    def scores(self, layers: Representations, leave_out: str, seed: int) -> list[Scores]:
         """Hand over each layer's estimate, for paired differences between any of these layers.
 
         Args:
@@ -62,7 +62,7 @@ class Section(ABC):
         """
         return []
 
-    def ranked_scores(self, layers: Layers, seed: int) -> list[Scores]:
+    def ranked_scores(self, layers: Representations, seed: int) -> list[Scores]:
         """Hand over each layer's estimate with each model's held-out score, by which `compare` ranks the models."""
         return []
 

@@ -42,12 +42,12 @@ class ChannelsSection(Section):
             "A channel's pooled response was its mean over positions, and its centre response its value at the central "
             "position (Pospisil, Pasupathy and Bair, 2018). Sparseness was the excess kurtosis over the images."
         ]
-        if any(model.run.categories for model in models):
+        if any(model.stimuli.categories for model in models):
             sentences.append(
                 "Category selectivity was the share of a channel's variance that the categories explained, corrected "
                 "for chance."
             )
-        if any(len(model.run.table("tolerance")) for model in models):
+        if any(len(model.measurements.table("tolerance")) for model in models):
             sentences.append(
                 "A channel's r was the correlation, over the images, of its responses to the originals and to their "
                 "views, and its gain the standard deviation of the latter over that of the former. Its tolerance was "

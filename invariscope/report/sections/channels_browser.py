@@ -14,8 +14,8 @@ from invariscope.report.matrices import icons_of
 from invariscope.report.sections.channels_charts import RESPONSE_MENU, TOLERANCE_AXIS, VIEW_MENU, scatter_chart
 from invariscope.report.sections.tolerance_charts import level_axis
 from invariscope.report.styles import GREY, PALETTE
+from invariscope.representations.origins import StimulusSet
 from invariscope.stats.arrays import Arrays, Floats, Integers, Mask
-from invariscope.store.saved import SavedRun
 from invariscope.study.channels import LayerChannels, left_out_of_lists
 
 _LAYER_MENU = "Channels of"
@@ -35,15 +35,17 @@ Pictures = tuple[Integers, list[tuple[str, Pixels | None]]]
 
 def browser_topic(layers: Sequence[LayerChannels]) -> Topic:
     """Make a browser for each model, layer, response and view."""
-    layers = [layer for layer in layers if layer.model.run.has_pictures]
+    layers = [layer for layer in layers if layer.model.stimuli.has_pictures]
     strongest = {layer: _strongest_of(layer) for layer in layers}
-    runs = dict.fromkeys(layer.model.run for layer in layers)
-    pictures = {run: _pictures(run, [strongest[each] for each in layers if each.model.run is run]) for run in runs}
+    pictures = {
+        stimuli: _pictures(stimuli, [strongest[each] for each in layers if each.model.stimuli is stimuli])
+        for stimuli in dict.fromkeys(layer.model.stimuli for layer in layers)
+    }
     last = {layer.model.label: layer.layer for layer in layers}
     variants = [
         variant._replace(is_preferred=layer.layer == last[layer.model.label])
         for layer in layers
-        for variant in _variants(layer, _browser(layer, strongest[layer], pictures[layer.model.run]))
+        for variant in _variants(layer, _browser(layer, strongest[layer], pictures[layer.model.stimuli]))
     ]
     note = "Type a channel's name, or pick one from a list or from the cloud of points."
     return Topic("One channel at a time", note, variants)
@@ -51,19 +53,19 @@ def browser_topic(layers: Sequence[LayerChannels]) -> Topic:
 
 def _strongest_of(layer: LayerChannels) -> Arrays:
     """Read the (channels, 8) rows of the images that drive each channel most, and the responses to them."""
-    arrays = layer.model.run.arrays_of(layer.model.saved_label, "", layer.layer)
+    arrays = layer.model.measurements.arrays_of_maps(layer.layer)
     return {name: arrays[f"strongest_{name}"][int(layer.response == "centre")] for name in ("images", "responses")}
 
 
-def _pictures(run: SavedRun, strongest: Sequence[Arrays]) -> Pictures:
+def _pictures(stimuli: StimulusSet, strongest: Sequence[Arrays]) -> Pictures:
     """List every image that drives some channel. Those that drive most channels get a picture."""
     icons, uses = (
-        icons_of(run),
+        icons_of(stimuli),
         Counter(row for each in strongest for row in each["images"].ravel().tolist() if row >= 0),
     )
     pictured = set([row for row, _ in uses.most_common() if row in icons][:_MOST_PICTURES])
     return np.array(sorted(uses), int), [
-        (run.ids[row], icons[row] if row in pictured else None) for row in sorted(uses)
+        (stimuli.ids[row], icons[row] if row in pictured else None) for row in sorted(uses)
     ]
 
 

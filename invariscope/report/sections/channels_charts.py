@@ -58,7 +58,7 @@ _SPARSENESS = _Property(
 def summary_views(layers: Layers) -> list[View]:
     """Pick the middle level of each transform that these layers saw, among the views that change some image."""
     models = {layer.model.label: layer.model for layer in layers}
-    unchanged = {label: unchanged_views(model.run, model.saved_label) for label, model in models.items()}
+    unchanged = {label: unchanged_views(model.measurements) for label, model in models.items()}
     return middle_views(view for layer in layers for view in layer.views if view not in unchanged[layer.model.label])
 
 

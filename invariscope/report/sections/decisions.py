@@ -3,15 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from invariscope.config.transforms import ORIGINAL
+from invariscope.config.transforms import ORIGINAL, view_of
 from invariscope.errors import series
 from invariscope.report.answers import MOST_MODELS, Answer, number
 from invariscope.report.charts import Axis, Curve, Figure, Lines, Topic, Variant
 from invariscope.report.sections.base import Models, Section
 from invariscope.report.sections.tolerance_charts import VIEW_MENU, level_axis
 from invariscope.report.styles import Look, model_style, short, with_caveats
-from invariscope.study.models import SavedModel
-from invariscope.study.views import changing_views, middle_views, view_of
+from invariscope.representations.models import MeasuredModel
+from invariscope.study.views import changing_views, middle_views
 
 _INTERVAL = "95% interval for new images"
 _MOST_NAMED_VIEWS = 6
@@ -44,7 +44,7 @@ class DecisionsSection(Section):
     def methods(self, models: Models, look: Look) -> list[str]:
         """Say how outputs became decisions, for the methods paragraph."""
         sentences = []
-        for config in (model.run.config for model in models if len(model.run.table("accuracy"))):
+        for config in (model.origin.options for model in models if len(model.measurements.table("accuracy"))):
             how = _AGGREGATES[config.get("aggregate", "mean")]
             which = " of the 16 of Geirhos et al. (2018)" if config.get("classes") == "imagenet16" else ""
             sentences.append(
@@ -61,11 +61,11 @@ class DecisionsSection(Section):
 
     def citations(self, models: Models) -> list[str]:
         """Also cite the authors of the 16 classes, if those were used."""
-        has_theirs = any(model.run.config.get("classes") == "imagenet16" for model in models)
+        has_theirs = any(model.origin.options.get("classes") == "imagenet16" for model in models)
         return [self.citation, *(["geirhos2018generalisation"] if has_theirs else [])]
 
 
-def _in_words(model: SavedModel, rows: pd.DataFrame) -> str:
+def _in_words(model: MeasuredModel, rows: pd.DataFrame) -> str:
     """Say how often one model decides right, and how often its decisions survive some views."""
     original, sentences = rows[rows["transform"] == ORIGINAL].iloc[0], []
     if pd.notna(original["accuracy"]):
@@ -74,7 +74,7 @@ def _in_words(model: SavedModel, rows: pd.DataFrame) -> str:
             f"{number(original['ci_low'])} to {number(original['ci_high'])}."
         )
     consistency = dict(zip(map(view_of, rows["transform"], rows["level"]), rows["consistency"], strict=True))
-    views = middle_views(view for view in changing_views(model.run, model.saved_label) if view in consistency)
+    views = middle_views(view for view in changing_views(model.measurements) if view in consistency)
     if parts := [f"{number(consistency[view])} under {view.label}" for view in views[:_MOST_NAMED_VIEWS]]:
         sentences.append(f"The share of the decisions of {model.label} that stay the same is {series(parts)}.")
     return " ".join(sentences) or f"decisions.csv has the decision of {model.label} on each image."

@@ -10,8 +10,8 @@ from invariscope.report.curves import LayerCurves, Quantity
 from invariscope.report.score_charts import relative_topic
 from invariscope.report.sections.base import Models, Section
 from invariscope.report.styles import Look, with_caveats
+from invariscope.representations.collection import Representations
 from invariscope.study import invariance
-from invariscope.study.layers import Layers
 from invariscope.study.scores import Scores
 
 _BANDS = {"ci": "95% interval for new categories", "sem": "± SEM over pairs"}
@@ -41,7 +41,7 @@ class InvarianceSection(Section):
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Give each model's invariance at its best layer, and set it against the model's controls."""
         models = [model for model in models if (table["model"] == model.label).any()]
-        each = [invariance.scores_by_category(Layers([model]), CONTROLS_SEED) for model in models]
+        each = [invariance.scores_by_category(Representations.of([model]), CONTROLS_SEED) for model in models]
         return answer_against_controls([replace(Scores.joined(each), best_at="is most invariant at")], models)
 
     def methods(self, models: Models, look: Look) -> list[str]:
@@ -56,15 +56,15 @@ class InvarianceSection(Section):
         """Say how to find each model's most invariant layer, which the command prints."""
         return Peaks("Invariance at each model's peak", table, ["model", "features"], "mean")
 
-    def can_score(self, layers: Layers) -> bool:
+    def can_score(self, layers: Representations) -> bool:
         """Say whether the runs have the categories and the matrices that paired differences need."""
-        return bool(layers.with_matrices) and invariance.has_invariance(layers.run)
+        return bool(layers.with_matrices) and invariance.has_invariance(layers.stimuli)
 
-    def scores(self, layers: Layers, leave_out: str, seed: int) -> list[Scores]:
+    def scores(self, layers: Representations, leave_out: str, seed: int) -> list[Scores]:
         """Estimate each layer's invariance, with its values when each category or image is left out."""
-        estimates = invariance.by_grouped_jackknife(layers.with_matrices, layers.run.codes, leave_out, seed)
+        estimates = invariance.by_grouped_jackknife(layers.with_matrices, layers.stimuli.codes, leave_out, seed)
         return [Scores(self.score_table, invariance.PAIR_INVARIANCE, estimates, f"new {leave_out}")]
 
-    def ranked_scores(self, layers: Layers, seed: int) -> list[Scores]:
+    def ranked_scores(self, layers: Representations, seed: int) -> list[Scores]:
         """Estimate each layer's invariance for new categories, and choose each model's layer on half of them."""
         return [invariance.scores_by_category(layers, seed)]

@@ -5,6 +5,7 @@ import pandas as pd
 
 from invariscope.config.transforms import TRANSFORMS, WARPS
 from invariscope.errors import InputError, notify, series, some
+from invariscope.io.frames import numeric, stacked
 from invariscope.report.answers import Answer
 from invariscope.report.charts import Topic
 from invariscope.report.sections.base import Models, Section
@@ -12,9 +13,9 @@ from invariscope.report.sections.tolerance_answer import tolerance_answer
 from invariscope.report.sections.tolerance_charts import tolerance_topics
 from invariscope.report.sections.tolerance_scores import TOLERANCE_TABLE, scores_by_view
 from invariscope.report.styles import Look
-from invariscope.store.saved import SavedRun
-from invariscope.study.layers import Layers
-from invariscope.study.models import runs_of
+from invariscope.representations.collection import Representations
+from invariscope.representations.models import origins_of
+from invariscope.representations.origins import Origin
 from invariscope.study.scores import Scores
 
 _FILLS = {"mirror": "mirrored", "wrap": "wrapped around", "grey": "filled with grey"}
@@ -38,31 +39,32 @@ class ToleranceSection(Section):
 
     def methods(self, models: Models, look: Look) -> list[str]:
         """Describe the views and the definition of tolerance, for the methods paragraph."""
+        with_views = [model for model in models if model.measurements.views]
         return [
-            *(sentence for run in runs_of(models) if len(run.tolerance) for sentence in _how_views_were_made(run)),
+            *(sentence for origin in origins_of(with_views) for sentence in _how_views_were_made(origin, with_views)),
             "Tolerance was (s − d) / (1 − d), where s is the mean correlation of a view with its own image, and d that "
             "with the other images of its group (after Biscione and Bowers, 2021).",
             "Bands of tolerance are 95% jackknife intervals, leaving out one image at a time.",
             "Geometry was the correlation of the originals' similarities with those of their views.",
         ]
 
-    def can_score(self, layers: Layers) -> bool:
+    def can_score(self, layers: Representations) -> bool:
         """Say whether any of the runs measured tolerance."""
-        return any(len(run.tolerance) for run in layers.runs)
+        return any(model.measurements.views for model in layers.models)
 
-    def scores(self, layers: Layers, leave_out: str, seed: int) -> list[Scores]:
+    def scores(self, layers: Representations, leave_out: str, seed: int) -> list[Scores]:
         """Estimate each layer's tolerance to each view. Refuse runs whose views were made in different ways."""
-        runs = [run for run in layers.runs if len(run.tolerance)]
-        has_warps = any(run.tolerance["transform"].isin(WARPS).any() for run in runs)
+        models = [model for model in layers.models if model.measurements.views]
+        has_warps = any(view.transform in WARPS for model in models for view in model.measurements.views)
         for name in ("seed", "fill") if has_warps else ("seed",):
-            if len(values := {run.config[name] for run in runs}) > 1:
+            if len(values := {model.origin.options[name] for model in models}) > 1:
                 raise InputError(
                     "These runs have other views or groups, which would pass for differences in tolerance: "
                     f"--{name} is {some(sorted(values))}.\nMake them with the same."
                 )
-        return list(scores_by_view(list(layers.by_key.values()), seed).values())
+        return list(scores_by_view(layers, seed).values())
 
-    def ranked_scores(self, layers: Layers, seed: int) -> list[Scores]:
+    def ranked_scores(self, layers: Representations, seed: int) -> list[Scores]:
         """Give the scores for each view, or none with a notice if the runs' views cannot be compared."""
         try:
             return self.scores(layers, "images", seed)
@@ -71,9 +73,10 @@ class ToleranceSection(Section):
             return []
 
 
-def _how_views_were_made(run: SavedRun) -> list[str]:
+def _how_views_were_made(origin: Origin, models: Models) -> list[str]:
     """Describe one run's transforms, their levels, and the groups within which its images were compared."""
-    levels = run.tolerance.groupby("transform", sort=False)["level"].unique()
+    table = numeric(stacked([model.measurements.table("tolerance") for model in models if model.origin is origin]))
+    levels = table.groupby("transform", sort=False)["level"].unique()
     listed = [
         f"{name} ({TRANSFORMS[str(name)].unit}: {', '.join(f'{level:g}' for level in of_transform)})"
         if np.isfinite(of_transform).any()
@@ -82,7 +85,7 @@ def _how_views_were_made(run: SavedRun) -> list[str]:
     ]
     sentences = [f"Views were made from the resized images, before normalisation, by {series(listed)}."]
     if any(name in WARPS for name in levels.index):
-        sentences.append(f"Warps were bilinear, and what lay past the edge was {_FILLS[run.config['fill']]}.")
-    if (n_groups := run.stimuli["tolerance_group"].nunique()) > 1:
-        return [*sentences, f"The images were dealt at random (seed {run.config['seed']}) into {n_groups} groups."]
+        sentences.append(f"Warps were bilinear, and what lay past the edge was {_FILLS[origin.options['fill']]}.")
+    if (n_groups := origin.stimuli.table["tolerance_group"].nunique()) > 1:
+        return [*sentences, f"The images were dealt at random (seed {origin.options['seed']}) into {n_groups} groups."]
     return [*sentences, "All images formed one group."]

@@ -10,24 +10,24 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from invariscope.config.transforms import View
+from invariscope.config.transforms import View, view_of
 from invariscope.errors import counted, series
 from invariscope.report.answers import CONTROLS_SEED, MOST_MODELS, Answer, answer_against_controls, number, place
 from invariscope.report.sections.tolerance_scores import scores_by_view
+from invariscope.representations.collection import Representations
+from invariscope.representations.models import MeasuredModel
 from invariscope.store.records import Key
-from invariscope.study.layers import Layers
-from invariscope.study.models import SavedModel
 from invariscope.study.scores import Scores
-from invariscope.study.views import changing_views, view_of
+from invariscope.study.views import changing_views
 
 _GRADES = {"tolerant": 0.8, "partly tolerant": 0.5, "sensitive": -np.inf}
 """The least tolerance that earns each word."""
 _KEY = "Tolerant means a tolerance of at least four fifths, and sensitive of under a half."
 
 
-def tolerance_answer(table: pd.DataFrame, models: Sequence[SavedModel]) -> Answer:
+def tolerance_answer(table: pd.DataFrame, models: Sequence[MeasuredModel]) -> Answer:
     """Speak of each model that is no control. Views that change no image are left out."""
-    if not any(changing_views(model.run, model.saved_label) for model in models):
+    if not any(changing_views(model.measurements) for model in models):
         return Answer(["No view changes any image, so there is no tolerance to report."])
     main = [model for model in models if not model.is_control and model.keys()]
     answer = Answer.joined(_of_last_layer(model, table) for model in main[:MOST_MODELS])
@@ -37,18 +37,18 @@ def tolerance_answer(table: pd.DataFrame, models: Sequence[SavedModel]) -> Answe
     by_view = defaultdict(list)
     for model in models:
         if any(model.is_compared_with(other) or other.is_compared_with(model) for other in models):
-            for view, scores in scores_by_view(list(Layers([model]).by_key.values()), CONTROLS_SEED).items():
+            for view, scores in scores_by_view(Representations.of([model]), CONTROLS_SEED).items():
                 by_view[view].append(scores)
     if not by_view:
         return answer
     return Answer.joined([answer, answer_against_controls(list(map(Scores.joined, by_view.values())), models)])
 
 
-def _of_last_layer(model: SavedModel, table: pd.DataFrame) -> Answer:
+def _of_last_layer(model: MeasuredModel, table: pd.DataFrame) -> Answer:
     """Grade the views at one model's last layer."""
     last = _last_layer(model)
     rows = table[(table[list(Key._fields)] == list(last)).all(axis=1)].dropna(subset="tolerance")
-    changing = changing_views(model.run, model.saved_label)
+    changing = changing_views(model.measurements)
     measured = zip(map(view_of, rows["transform"], rows["level"]), rows["tolerance"], strict=True)
     if not (values := {view: value for view, value in measured if view in changing}):
         return Answer()
@@ -60,7 +60,7 @@ def _of_last_layer(model: SavedModel, table: pd.DataFrame) -> Answer:
     return Answer([sentence], layers={model.label: last})
 
 
-def _last_layer(model: SavedModel) -> Key:
+def _last_layer(model: MeasuredModel) -> Key:
     """Find what a network hands on: its last layer's class token, or else that layer's pooled or raw features."""
     layer = [layer for layer in model.info.layers if layer.widths][-1]
     return Key(model.label, next(kind for kind in ("cls", "pooled", "raw") if kind in layer.widths), layer.name)

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from invariscope.config.transforms import TRANSFORMS, View
+from invariscope.config.transforms import TRANSFORMS, View, view_of
 from invariscope.report.charts import Axis, ColourScale, Figure, HeatMap, Lines, MapAxis, Picture, Sheet, Topic
 from invariscope.report.curves import LayerCurves, Models, Quantity, described, layer_curve, variant_of
 from invariscope.report.matrices import icons_of
 from invariscope.report.score_charts import panel_figures
 from invariscope.report.sections.tolerance_scores import per_image
 from invariscope.report.styles import DEPTH_KEY, SEQUENTIAL, short, with_caveats
+from invariscope.representations.models import MeasuredModel
 from invariscope.store.records import Key
-from invariscope.study.models import SavedModel
-from invariscope.study.views import changing_views, middle_views, view_of, views_in
+from invariscope.study.views import changing_views, middle_views
 
 VIEW_MENU = "View"
 _PICTURES_A_ROW = 10
@@ -36,7 +36,7 @@ def tolerance_topics(table: pd.DataFrame, models: Models) -> list[Topic]:
     ]
 
 
-def _parts(table: pd.DataFrame, models: Models) -> Iterator[tuple[SavedModel, str, pd.DataFrame]]:
+def _parts(table: pd.DataFrame, models: Models) -> Iterator[tuple[MeasuredModel, str, pd.DataFrame]]:
     """Yield each model with each of its kinds of features, and their rows."""
     for model in models:
         for kind, rows in table[table["model"] == model.label].groupby("features", sort=False):
@@ -78,7 +78,7 @@ def _over_depth(by_view: dict[View, pd.DataFrame], models: Models) -> Topic:
         for view, view_curves in curves.items()
         for each in view_curves.variants({VIEW_MENU: [view.label]}, view.label)
     ]
-    changing = {view for model in models for view in changing_views(model.run, model.saved_label)}
+    changing = {view for model in models for view in changing_views(model.measurements)}
     printed = {view.label: curves[view] for view in middle_views(view for view in curves if view in changing)}
     figures = panel_figures(printed, "tolerance-all-models", "Tolerance")
     return Topic("Tolerance over depth", "This shows the view that is chosen at the top.", variants, figures)
@@ -146,10 +146,10 @@ def _views(models: Models) -> Topic:
     """Show the first image under each view, a transform to a row. A sheet that models share is printed once."""
     variants, figures, sheets, printed = [], [], {}, set()
     for model in models:
-        pictures = model.run.views(model.saved_label)
+        pictures = model.measurements.view_pictures()
         if (content := pictures.tobytes()) not in sheets:
             original, rows = Picture("original", pictures[0]), dict[str, list[Picture]]()
-            for view, pixels in zip(views_in(model.run, model.saved_label), pictures[1:], strict=True):
+            for view, pixels in zip(model.measurements.views, pictures[1:], strict=True):
                 row = rows.setdefault("" if view.level is None else view.transform, [original])
                 row.append(Picture(view.level_label or view.transform, pixels))
             starts = ((name, row, start) for name, row in rows.items() for start in range(0, len(row), _PICTURES_A_ROW))
@@ -165,9 +165,9 @@ def _views(models: Models) -> Topic:
 def _extreme_images(models: Models) -> Topic:
     """Show the images whose tolerance to each transform is least and greatest, at each model's last layer."""
     variants = []
-    for model in (model for model in models if model.run.has_pictures):
-        icons, ids = icons_of(model.run), model.run.ids
-        views, changing = views_in(model.run, model.saved_label), changing_views(model.run, model.saved_label)
+    for model in (model for model in models if model.stimuli.has_pictures):
+        icons, ids = icons_of(model.stimuli), model.stimuli.ids
+        views, changing = model.measurements.views, changing_views(model.measurements)
         for kind in model.info.kinds:
             layer = model.info.layers_with(kind)[-1].name
             values = per_image(model, Key(model.label, kind, layer))

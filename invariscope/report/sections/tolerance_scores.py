@@ -1,20 +1,20 @@
 """Each layer's tolerance to each view, as `Scores`, from the values that a run saved for every image."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
 from invariscope.config.transforms import View
+from invariscope.representations.base import LayerRepresentation
+from invariscope.representations.collection import Representations
+from invariscope.representations.models import MeasuredModel
 from invariscope.stats.choosing import halves, on_halves_from_jackknife
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.tolerance import PerImage
 from invariscope.store.records import Key
-from invariscope.study.layers import SavedLayer
-from invariscope.study.models import SavedModel
 from invariscope.study.ranking import held_out_by_halves
 from invariscope.study.scores import Scores, ScoreTable, Statistic
-from invariscope.study.views import changing_views, middle_views, views_in
+from invariscope.study.views import changing_views, middle_views
 
 TOLERANCE_TABLE = ScoreTable(
     "tolerance",
@@ -27,28 +27,29 @@ TOLERANCE_TABLE = ScoreTable(
 )
 
 
-def per_image(model: SavedModel, key: Key) -> PerImage:
+def per_image(model: MeasuredModel, key: Key) -> PerImage:
     """Read one layer's values for every view and image, in the order of the model's own run."""
-    with model.run.group(model.saved_key(key)) as group:
-        return PerImage.saved_in(group)
+    with model.measurements.arrays(key.features, key.layer) as arrays:
+        return PerImage.saved_in(arrays, (len(model.measurements.views), len(model.stimuli.ids)))
 
 
-def scores_by_view(layers: Sequence[SavedLayer], seed: int) -> dict[View, Scores]:
+def scores_by_view(layers: Representations, seed: int) -> dict[View, Scores]:
     """Estimate these layers' tolerance to each view that changes some image.
 
     Each model also gets a held-out score, for which its layer is chosen on half of the images. `seed` splits them.
     """
-    models = {layer.model.label: layer.model for layer in layers}
-    views = {label: views_in(model.run, model.saved_label) for label, model in models.items()}
-    changing = {label: changing_views(model.run, model.saved_label) for label, model in models.items()}
+    views = {model.label: model.measurements.views for model in layers.models}
+    changing = {model.label: changing_views(model.measurements) for model in layers.models}
     estimates: dict[View, dict[Key, Estimate]] = defaultdict(dict)
-    for layer in (layer for layer in layers if views[layer.key.model]):
+    for layer in layers:
+        if not (isinstance(layer, LayerRepresentation) and views[layer.key.model]):
+            continue
         saved = PerImage(*(values[:, layer.image_order] for values in per_image(layer.model, layer.key)))
         for position, view in enumerate(views[layer.key.model]):
             if view in changing[layer.key.model] and np.isfinite(saved.same[position]).sum() > 2:
                 _, _, estimates[view][layer.key] = saved.of_view(position).estimate()
     printed = middle_views(estimates)
-    masks = halves(np.zeros(len(layers[0].image_order) if layers else 0, int), seed)
+    masks = halves(np.zeros(len(layers.stimuli.ids), int), seed)
     scores = {}
     for view, by_layer in estimates.items():
         on_halves = {key: on_halves_from_jackknife(estimate, masks) for key, estimate in by_layer.items()}

@@ -7,10 +7,12 @@ from fnmatch import fnmatchcase
 from invariscope.config.options import SelectionOptions
 from invariscope.errors import InputError, nearest, notify, some
 from invariscope.io.names import composed
-from invariscope.study.models import SavedModel
+from invariscope.representations.models import MeasuredModel
 
 
-def selected(models: Sequence[SavedModel], options: SelectionOptions, also: str | None = None) -> list[SavedModel]:
+def selected(
+    models: Sequence[MeasuredModel], options: SelectionOptions, also: str | None = None
+) -> list[MeasuredModel]:
     """Keep what `--model`, `--features` and `--layers` name, and the model `also`. Refuse a name that matches nothing.
 
     `pixels` has one layer that stands for all, so only `--model` leaves it out.

@@ -13,7 +13,7 @@ from invariscope.errors import InputError, some
 from invariscope.io.arrays import ARRAY_SUFFIXES
 from invariscope.io.order import natural_order
 from invariscope.io.tables import TABLE_SUFFIXES
-from invariscope.store.saved import SavedRun
+from invariscope.representations.origins import StimulusSet
 
 
 def _by_folder_and_name(names: Sequence[str]) -> list[str]:
@@ -39,20 +39,22 @@ ORDERS: dict[str, tuple[str, Callable[[Sequence[str]], list[str]]]] = {
 """By the word that `--ids` takes for it, what each order is and how names are put into it."""
 
 
-def check_order_is_plain(run: SavedRun, unit: str, source: object) -> None:
+def check_order_is_plain(stimuli: StimulusSet, unit: str, source: object) -> None:
     """Refuse to match rows by their order if the run's order is of our making, and other programs would differ.
 
     The order of a table's or an array's images is the user's own, and stands. So does that of its categories, if they
     first appear in it.
     """
-    names, stimuli = run.ids if unit == "image" else run.categories, str(run.config["stimuli"])
+    names, read_from = stimuli.ids if unit == "image" else stimuli.categories, stimuli.read_from
     is_folder = not (
-        stimuli.startswith(BUILT_IN_MARK)
-        or stimuli.endswith(FROM_PYTHON)
-        or PurePosixPath(stimuli).suffix.lower() in (*TABLE_SUFFIXES, *ARRAY_SUFFIXES)
+        read_from.startswith(BUILT_IN_MARK)
+        or read_from.endswith(FROM_PYTHON)
+        or PurePosixPath(read_from).suffix.lower() in (*TABLE_SUFFIXES, *ARRAY_SUFFIXES)
     )
-    as_listed = [run.categories[code] for code, _ in itertools.groupby(run.codes)] if unit == "category" else names
-    if not is_folder and (as_listed == names or run.config.get("categories")):
+    as_listed = (
+        [stimuli.categories[code] for code, _ in itertools.groupby(stimuli.codes)] if unit == "category" else names
+    )
+    if not is_folder and (as_listed == names or stimuli.were_picked):
         return
     readings: dict[tuple[str, ...], str] = {}
     for word, (description, put_in_order) in ORDERS.items():

@@ -14,9 +14,9 @@ from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, counted, nearest, notify, some
 from invariscope.io.frames import cell
 from invariscope.io.names import composed
+from invariscope.representations.orders import ORDERS, check_order_is_plain
+from invariscope.representations.origins import StimulusSet
 from invariscope.stats.arrays import Integers
-from invariscope.store.saved import SavedRun
-from invariscope.study.orders import ORDERS, check_order_is_plain
 
 
 class MatchedRows(NamedTuple):
@@ -30,17 +30,15 @@ class MatchedRows(NamedTuple):
 
 @dataclass(frozen=True)
 class Matcher:
-    """Matches rows to the first of these runs. `level` is what an analysis compares: `image` or `category`."""
+    """Matches rows to a set of stimuli. `level` is what an analysis compares: `image` or `category`."""
 
-    runs: Sequence[SavedRun]
+    stimuli: StimulusSet
+    """The images and the categories, in the order that the positions refer to."""
     options: AnalysisOptions
     level: str = "image"
+    as_listed: Sequence[StimulusSet] = ()
+    """The same stimuli as each run lists them, perhaps in another order and with other columns."""
     _indexes: dict[object, dict[str, set[int]]] = field(default_factory=dict, init=False, repr=False)
-
-    @property
-    def run(self) -> SavedRun:
-        """The run whose order of images and categories the positions refer to."""
-        return self.runs[0]
 
     def by_name(self, names: Sequence[str], source: object, as_categories: bool = False) -> MatchedRows:
         """Match rows by their names, which must all be of one sort: ids, file names, stems, numbers, or categories.
@@ -50,7 +48,7 @@ class Matcher:
         """
         # Numbers can be both an array's ids and its categories. They are categories if there is one for each.
         as_categories |= self.level == "category"
-        as_categories = as_categories and set(map(_loosely, names)) <= set(map(_loosely, self.run.categories))
+        as_categories = as_categories and set(map(_loosely, names)) <= set(map(_loosely, self.stimuli.categories))
         numbered = None if as_categories else self._by_number(names, source)
         attempts = [numbered] if numbered else self._attempts(names, source, as_categories)
         best = MatchedRows("image", np.full(len(names), -1))
@@ -66,28 +64,30 @@ class Matcher:
             advice += "\nIf these are places in stimuli.csv, pass --count-from 0 or --count-from 1."
         raise InputError(
             f"{source}: the run has no stimulus or category {some(map(repr, unknown))}. "
-            f"{nearest(unknown[0], [*self.run.ids[:10_000], *self.run.categories])}{advice}"
+            f"{nearest(unknown[0], [*self.stimuli.ids[:10_000], *self.stimuli.categories])}{advice}"
         )
 
     def in_order(self, word: str, shape: Sequence[int], source: object) -> list[str]:
         """List the run's images in one of the `ORDERS`, or its categories if data of this shape are about those."""
-        run = self.run
-        by_category = self.level == "category" and len(run.ids) not in shape and not _has_pairs(shape, len(run.ids))
+        stimuli = self.stimuli
+        by_category = (
+            self.level == "category" and len(stimuli.ids) not in shape and not _has_pairs(shape, len(stimuli.ids))
+        )
         if word == "run":
             self._need_one_order("category" if by_category else "image", source)
-        return ORDERS[word][1](run.categories if by_category else run.ids)
+        return ORDERS[word][1](stimuli.categories if by_category else stimuli.ids)
 
     def by_order(self, count: int, source: object) -> MatchedRows:
         """Match `count` rows that have no names to the run's images, or its categories, in their order."""
-        run = self.run
-        if count == len(run.ids) or (count == len(run.categories) and self.level == "category"):
-            unit = "image" if count == len(run.ids) else "category"
+        stimuli = self.stimuli
+        if count == len(stimuli.ids) or (count == len(stimuli.categories) and self.level == "category"):
+            unit = "image" if count == len(stimuli.ids) else "category"
             self._need_one_order(unit, source)
-            check_order_is_plain(run, unit, source)
+            check_order_is_plain(stimuli, unit, source)
             return MatchedRows(unit, np.arange(count))
-        groups = f" in {len(run.categories):,} categories" if run.categories else ""
+        groups = f" in {len(stimuli.categories):,} categories" if stimuli.categories else ""
         raise InputError(
-            f"{source} has {count:,} rows, and the run {len(run.ids):,} stimuli{groups}.\n"
+            f"{source} has {count:,} rows, and the run {len(stimuli.ids):,} stimuli{groups}.\n"
             "Name the rows with --ids, or in a column called 'id'. Rows of categories need --level category."
         )
 
@@ -96,7 +96,7 @@ class Matcher:
 
         A name that could mean several images is refused.
         """
-        run = self.run
+        stimuli = self.stimuli
         for fold in (_spelled, _loosely):
             for number, (unit, labels) in enumerate(self._sorts):
                 if as_categories and unit == "image":
@@ -105,7 +105,7 @@ class Matcher:
                 found = [places.get(fold(name), {-1}) for name in names]
                 vague = next((n for n, fitting in enumerate(found) if len(fitting) > 1), None)
                 if vague is not None and ({-1} not in found or self.options.skip_unknown):
-                    meant = some(sorted((run.ids if unit == "image" else labels)[i] for i in found[vague]), 3)
+                    meant = some(sorted((stimuli.ids if unit == "image" else labels)[i] for i in found[vague]), 3)
                     raise InputError(
                         f"{source}: the id {names[vague]!r} could be any of {meant}. Give whole ids, as in stimuli.csv."
                     )
@@ -114,10 +114,10 @@ class Matcher:
     @cached_property
     def _sorts(self) -> list[tuple[str, Sequence[str]]]:
         """Each sort of name that a row may have: what it names, and that name for each image or category."""
-        run, paths = self.run, [PurePosixPath(name) for name in self.run.ids]
-        without_suffix = [name.removesuffix(path.suffix) for name, path in zip(run.ids, paths, strict=True)]
-        by_image = (run.ids, without_suffix, [path.name for path in paths], [path.stem for path in paths])
-        return [*(("image", labels) for labels in by_image), ("category", run.categories)]
+        stimuli, paths = self.stimuli, [PurePosixPath(name) for name in self.stimuli.ids]
+        without_suffix = [name.removesuffix(path.suffix) for name, path in zip(stimuli.ids, paths, strict=True)]
+        by_image = (stimuli.ids, without_suffix, [path.name for path in paths], [path.stem for path in paths])
+        return [*(("image", labels) for labels in by_image), ("category", stimuli.categories)]
 
     def _places(self, fold: Callable[[str], str], sort: int) -> dict[str, set[int]]:
         """Index one sort of names by their folded spellings. Each index is made once, however many files are read."""
@@ -150,7 +150,7 @@ class Matcher:
             )
         if not by_number:
             self._need_one_order("image", source)
-        places = by_number or dict(enumerate(range(len(self.run.ids))))
+        places = by_number or dict(enumerate(range(len(self.stimuli.ids))))
         return MatchedRows("image", np.array([-1 if n is None else places.get(n - start, -1) for n in numbers]))
 
     @cached_property
@@ -159,18 +159,21 @@ class Matcher:
 
         Otherwise it is empty.
         """
-        stems = [PurePosixPath(name).stem for name in self.run.ids]
+        stems = [PurePosixPath(name).stem for name in self.stimuli.ids]
         places = {int(stem): place for place, stem in enumerate(stems) if stem.isdecimal()}
-        return places if len(places) == len(stems) and (0 in places or stems == self.run.ids) else {}
+        return places if len(places) == len(stems) and (0 in places or stems == self.stimuli.ids) else {}
 
     def _need_one_order(self, unit: str, source: object) -> None:
         """Refuse to match rows by their order if the runs have their stimuli in different orders."""
-        orders = [list(map(composed, run.ids if unit == "image" else run.categories)) for run in self.runs]
-        if other := next((run for run, order in zip(self.runs, orders, strict=True) if order != orders[0]), None):
-            advice = f"--ids {self.run.path / 'stimuli.csv'} or --ids {other.path / 'stimuli.csv'}"
+
+        def order_of(stimuli: StimulusSet) -> list[str]:
+            return list(map(composed, stimuli.ids if unit == "image" else stimuli.categories))
+
+        if other := next((each for each in self.as_listed if order_of(each) != order_of(self.stimuli)), None):
+            advice = f"--ids {self.stimuli.folder / 'stimuli.csv'} or --ids {other.folder / 'stimuli.csv'}"
             raise InputError(
-                f"{source} does not name its rows, and {self.run.path} and {other.path} have their stimuli in two "
-                f"orders.\nName the rows with {advice if unit == 'image' else '--ids'}"
+                f"{source} does not name its rows, and {self.stimuli.folder} and {other.folder} have their stimuli in "
+                f"two orders.\nName the rows with {advice if unit == 'image' else '--ids'}"
             )
 
 

@@ -20,9 +20,9 @@ from invariscope.io.tables import (
     other_columns,
     read_table,
 )
+from invariscope.representations.matching import Matcher, notify_of_skipped
+from invariscope.representations.origins import StimulusSet
 from invariscope.stats.arrays import Integers
-from invariscope.store.saved import SavedRun
-from invariscope.study.matching import Matcher, notify_of_skipped
 
 
 class Labelling(NamedTuple):
@@ -37,14 +37,14 @@ class Labellings:
     """The columns by which some runs' images can be labelled. A column of `--labels` replaces one of the same name."""
 
     def __init__(self, matcher: Matcher) -> None:
-        self.run, self._options = matcher.run, matcher.options
+        self.stimuli, self._options = matcher.stimuli, matcher.options
         self._added = _read(self._options.labels.expanduser(), matcher) if self._options.labels else {}
         self.columns: dict[str, list[str]] = {}
         self._disputed: dict[str, Path] = {}  # the columns that a later run fills in differently, with that run
-        for run in (source for each in matcher.runs for source in each.sources):
-            for name, cells in _columns_of(run, self.run.ids).items():
+        for listed in matcher.as_listed or [matcher.stimuli]:
+            for name, cells in _columns_of(listed, self.stimuli.ids).items():
                 if self.columns.setdefault(name, cells) != cells and name not in self._added:
-                    self._disputed[name] = run.path
+                    self._disputed[name] = listed.folder
         self.columns |= self._added
 
     def get(self, flag: str, column: str, is_quiet: bool = False) -> Labelling:
@@ -71,8 +71,9 @@ class Labellings:
         if found[0] != "category" or found[0] in self._added:  # the run has settled its own categories
             cells = with_one_case(cells, self._options.label_case, f"{flag}: the column {found[0]!r}")
         names = natural_order(set(cells) - {""})
-        names = self.run.categories if found[0] == "category" and set(names) == set(self.run.categories) else names
-        empty = [image for image, cell in zip(self.run.ids, cells, strict=True) if not cell]
+        if found[0] == "category" and set(names) == set(self.stimuli.categories):
+            names = list(self.stimuli.categories)
+        empty = [image for image, cell in zip(self.stimuli.ids, cells, strict=True) if not cell]
         if empty and not is_quiet:
             notify(f"{counted(len(empty), 'image')} without a {column} left out: {some(empty)}.")
         places = {name: position for position, name in enumerate(names)}
@@ -93,9 +94,9 @@ class Labellings:
         return ["" if cell in marks and meaning == "missing" else cell for cell in cells]
 
 
-def _columns_of(run: SavedRun, ids: Sequence[str]) -> dict[str, list[str]]:
+def _columns_of(stimuli: StimulusSet, ids: Sequence[str]) -> dict[str, list[str]]:
     """Give each filled column of a run's stimuli, with its cells in the order of these ids."""
-    table = run.stimuli.set_axis(list(map(composed, run.ids))).loc[list(map(composed, ids))].drop(columns="id")
+    table = stimuli.table.set_axis(list(map(composed, stimuli.ids))).loc[list(map(composed, ids))].drop(columns="id")
     columns = {as_name(name): list(map(as_name, cells.fillna(""))) for name, cells in table.items()}
     return {name: cells for name, cells in columns.items() if any(cells)}
 
@@ -118,4 +119,4 @@ def _read(path: Path, matcher: Matcher) -> dict[str, list[str]]:
         name: dict(zip(positions.tolist(), cells, strict=True))
         for name, cells in other_columns(header, body, [column], ["id"]).items()
     }
-    return {name: [cells.get(row, "") for row in range(len(matcher.run.ids))] for name, cells in columns.items()}
+    return {name: [cells.get(row, "") for row in range(len(matcher.stimuli.ids))] for name, cells in columns.items()}
