@@ -18,8 +18,8 @@ import sys
 from invariscope.stats import choosing
 choosing.N_HALVINGS, choosing.chosen_in_folds = 1, lambda held_out, *others: held_out
 choosing.chosen_on_other_half = lambda *arguments: None
-from invariscope.study.scores import Scores
-Scores.held_out = property(lambda scores: None, lambda scores, value: None)
+from invariscope.scores.scores import Scores
+Scores.held_out = property(lambda scores: {})
 from invariscope.cli import program
 sys.exit(program())
 """

@@ -15,12 +15,13 @@ from unittest import mock
 import numpy as np
 
 from invariscope.analysis import compare
+from invariscope.analysis.compare import brain_match
 from invariscope.analysis.compare.distances import Distances
 from invariscope.brain.recordings import BrainData, Recording
+from invariscope.scores.ranking import Ranking
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.similarity import upper
 from invariscope.store.records import Key
-from invariscope.study.ranking import Ranking
 
 SIZES = {"no categories": [60], "6 unequal categories": [12, 12, 12, 12, 23, 21], "8 × 4": [4] * 8}
 WIDTH = 48
@@ -74,15 +75,11 @@ def compared(codes, layers, subjects, **options):
     n_layers = len(layers) // 2
     keys = [Key(model, "raw", str(layer)) for model in "AB" for layer in range(n_layers)]
     has_categories = codes.max() > 0
-    run = SimpleNamespace(
+    stimuli = SimpleNamespace(
         codes=codes if has_categories else codes - 1, categories=list(set(codes)) * int(has_categories)
     )
     saved = SimpleNamespace(
-        run=run,
-        have_image_matrices=True,
-        depths={key[::2]: 0 for key in keys},
-        matcher=lambda level: None,
-        distances=lambda *which: Distances(keys, len(codes), upper(layers)),
+        stimuli=stimuli, have_image_matrices=True, depths={key[::2]: 0 for key in keys}, matcher=lambda level: None
     )
     images = np.arange(len(codes))
     recordings = [
@@ -91,8 +88,12 @@ def compared(codes, layers, subjects, **options):
     # The shuffles give only the p-values, which take most of the time and have simulations of their own.
     options = compare.CompareOptions(brain=["simulated"], permutations=1, **options)
     brain = BrainData("distance", "image", recordings, [])
-    with mock.patch.object(compare, "read_brain", return_value=brain), warnings.catch_warnings(action="ignore"):
-        return next(step.scores[0] for step in compare.compare(saved, options).steps() if step.scores)
+    with (
+        mock.patch.object(compare, "read_brain", return_value=brain),
+        mock.patch.object(brain_match, "distances_of", return_value=Distances(keys, len(codes), upper(layers))),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return next(step.scores[0].slices()[0] for step in compare.compare(saved, options).steps() if step.scores)
 
 
 @contextlib.contextmanager

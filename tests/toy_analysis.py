@@ -5,9 +5,10 @@ import numpy as np
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.config.fields import option
+from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
+from invariscope.scores.scores import Scores
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.similarity import upper
-from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
 
 
 class SpreadOptions(AnalysisOptions):
@@ -20,13 +21,11 @@ def spread(layers, options):
         matrix = layer.correlation() ** options.power
         left_out = [upper(matrix[np.ix_(kept, kept)]).mean() for kept in ~np.eye(len(matrix), dtype=bool)]
         estimates[layer.key] = Estimate(upper(matrix).mean(), np.array(left_out))
-    scores = Scores(
+    scores = Scores.of(
         ScoreTable("spread", "How far the images spread"),
         Statistic("mean correlation", -1, 1, higher_is_better=False),
         estimates,
-        generalises_to="new images",
-        references=[Reference("Unrelated", 0)],
-        best_at="spreads the images most at",
+        Caption("new images", best_at="spreads the images most at", references=[Reference("Unrelated", 0)]),
     )
     return Findings([scores], methods=["We averaged the correlations between different images."])
 

@@ -11,8 +11,9 @@ from invariscope.io.names import composed
 from invariscope.report.answers import AGAINST_COLUMNS, against_cells
 from invariscope.report.styles import short
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.descriptions import Reference, ScoreAxis, ScoreTable
+from invariscope.scores.scores import Scores, best_key
 from invariscope.store.records import Key
-from invariscope.study.scores import Reference, Scores, ScoreTable, best_key
 
 NO_DIFFERENCE = Reference("No difference", 0)
 
@@ -23,44 +24,47 @@ def against_in_words(options: AnalysisOptions) -> str:
     return " of ".join(filter(None, [layer, options.against]))
 
 
-def difference_table(of: ScoreTable, title: str) -> ScoreTable:
-    """Describe the table and the chart of the paired differences between scores of another table."""
+def difference_table(title: str, of: str = "", axes: Sequence[ScoreAxis] = ()) -> ScoreTable:
+    """Describe the table of paired differences between the scores of the table `of`, which have these axes."""
+    own_columns = [column for axis in axes for column in axis.columns]
+    name = f"{of}_differences" if own_columns else "differences"
     return ScoreTable(
-        of.differences,
+        name,
         title,
         "The two scores of each difference are paired on the same images.",
-        columns=(*Key._fields, *of.difference_columns, *AGAINST_COLUMNS),
+        columns=(*Key._fields, *(own_columns or ["group"]), *AGAINST_COLUMNS),
         value="difference",
-        menu=of.menu,
-        figure=of.differences.replace("_", "-"),
-        panel_for_each_group=of.panel_for_each_group,
+        figure=name.replace("_", "-"),
     )
 
 
 def differences_of(scores: Scores, models: Sequence[MeasuredModel], options: AnalysisOptions) -> Scores:
-    """Subtract from each layer's estimate that of the layer that the options set it against."""
-    estimates, details = {}, {}
-    for key, partner in partners(scores.merits, models, options).items():
+    """Subtract from each layer's estimate in one slice that of the layer that the options set it against."""
+    estimates = {}
+    cells = {}
+    for key, partner in partners(scores.signed_scores, models, options).items():
         difference = scores.estimates[key].minus(scores.estimates[partner])
         if np.isnan(difference.value):
             notify(f"No difference for {key}: a value is undefined.")
         else:
-            estimates[key], details[key] = difference, against_cells(partner)
+            estimates[key] = difference
+            cells[key] = against_cells(partner)
+            cells[key] |= {column: scores.cells[key][column] for axis in scores.axes for column in axis.columns}
     subtracted = against_in_words(options)
-    return replace(
-        scores,
-        table=difference_table(scores.table, f"{scores.statistic.title}: difference from {short(subtracted, 64)}"),
-        statistic=scores.statistic.of_difference(),
-        estimates=estimates,
-        details=details,
-        references=[NO_DIFFERENCE],
-        notes=(),
-        subtracted=f"that of {subtracted}",
-        held_out=None,
+    title = f"{scores.statistic.title}: difference from {short(subtracted, 64)}"
+    return Scores.of(
+        difference_table(title, scores.table.name, scores.axes),
+        scores.statistic.of_difference(),
+        estimates,
+        replace(scores.caption, references=[NO_DIFFERENCE], notes=(), subtracted=f"that of {subtracted}"),
+        at=scores.labels,
+        cells=cells,
     )
 
 
-def partners(merits: Mapping[Key, float], models: Sequence[MeasuredModel], options: AnalysisOptions) -> dict[Key, Key]:
+def partners(
+    signed_scores: Mapping[Key, float], models: Sequence[MeasuredModel], options: AnalysisOptions
+) -> dict[Key, Key]:
     """Find for each layer the one that it is set against. Refuse names that give no layer a partner.
 
     A partner has the same kind of features, and the same name unless `--against-layer` names one. If the other model
@@ -72,16 +76,16 @@ def partners(merits: Mapping[Key, float], models: Sequence[MeasuredModel], optio
         raise InputError(f"--against: these runs have no model {against!r}. {nearest(against, by_label)}")
     found = {}
     for label in (label for label in by_label if layer or (against and label != against)):
-        candidates = _candidates(merits, against or label, layer)
+        candidates = _candidates(signed_scores, against or label, layer)
         is_one_layer = bool(layer) or len(by_label[against or label].info.layers) == 1
-        for key in (key for key in merits if key.model == label):
+        for key in (key for key in signed_scores if key.model == label):
             named = [other for other in candidates if is_one_layer or other.layer == key.layer]
             if not (is_one_layer and len(named) == 1):
                 named = [other for other in named if other.features == key.features]
             if named and named[0] != key:
                 found[key] = named[0]
     if layer and not found:
-        known = dict.fromkeys(key.layer for key in merits if key.model == (against or key.model))
+        known = dict.fromkeys(key.layer for key in signed_scores if key.model == (against or key.model))
         raise InputError(
             f"--against-layer: there is no layer {layer!r} with others to set against it. "
             f"{nearest(layer, ['best', *known])}"
@@ -91,14 +95,14 @@ def partners(merits: Mapping[Key, float], models: Sequence[MeasuredModel], optio
             f"--against: no other model has a layer and features of the same name as {against}'s. Name one of "
             "its layers too, such as --against-layer best."
         )
-    if alone := [key for key in merits if against and key.model != against and key not in found]:
+    if alone := [key for key in signed_scores if against and key.model != against and key not in found]:
         notify(f"{against} has no counterpart for: {some(alone)}.")
     return found
 
 
-def _candidates(merits: Mapping[Key, float], model: str, layer: str | None) -> list[Key]:
+def _candidates(signed_scores: Mapping[Key, float], model: str, layer: str | None) -> list[Key]:
     """List the layers of one model that others may be set against: all, those of one name, or the best."""
-    of_model = [key for key in merits if key.model == model]
+    of_model = [key for key in signed_scores if key.model == model]
     named = [key for key in of_model if layer in (None, key.layer)]
     if layer != "best" or named:
         return named
@@ -106,5 +110,5 @@ def _candidates(merits: Mapping[Key, float], model: str, layer: str | None) -> l
         "--against-layer best picks the best layer on these same data, which biases it upward. So the others seem to "
         "fall further short than they would on new data."
     )
-    best = best_key(merits, model)
+    best = best_key(signed_scores, model)
     return [best] if best else []

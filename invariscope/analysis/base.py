@@ -1,6 +1,6 @@
 """What an analysis is, and what it hands to the runner."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,8 +9,8 @@ from invariscope.config.analyses import AnalysisOptions
 from invariscope.io.frames import Row
 from invariscope.report.charts import Topic
 from invariscope.representations.collection import Representations
+from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Arrays
-from invariscope.study.scores import Scores
 
 Options = TypeVar("Options", bound=AnalysisOptions)
 
@@ -24,8 +24,8 @@ class Findings:
     """The scores of which `--against` takes paired differences, if those are not `scores`."""
     tables: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """The rows of further tables, by name. The first row gives the order of the columns."""
-    shown_tables: Mapping[str, Sequence[Row]] = field(default_factory=dict)
-    """Further tables that only the page has, since the runs' own folders hold them."""
+    only_shown: Collection[str] = ()
+    """The names of the tables, also of scores, that only the page has, since the runs' own folders hold them."""
     private: Mapping[str, str] = field(default_factory=dict)
     """By table, a column that may identify people. Only the CSV file has it, and the page numbers the rows instead."""
     arrays: Mapping[str, Arrays] = field(default_factory=dict)
@@ -36,6 +36,8 @@ class Findings:
     """Makes further charts. It is called only once the numbers are saved."""
     answer: Sequence[str] = ()
     """Further sentences for the answer."""
+    describes_scores: bool = False
+    """Whether those sentences describe the `scores`, so that the runner adds none on them."""
     methods: Sequence[str] = ()
     citations: Sequence[str] = ()
     """The keys, in `report/references.py`, of the works that its methods come from."""

@@ -27,12 +27,13 @@ from invariscope.report.curves import variant_of
 from invariscope.report.styles import SHARES, with_caveats
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.descriptions import LABELLING, Caption, Reference, ScoreTable, Statistic
+from invariscope.scores.ranking import WITHIN_FOLDS
+from invariscope.scores.scores import Scores, best_key
 from invariscope.stats import influence, ridge
 from invariscope.stats.accuracy import balanced_accuracy
 from invariscope.stats.arrays import Integers
 from invariscope.store.records import Key
-from invariscope.study.ranking import WITHIN_FOLDS
-from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic, best_key
 
 _TABLE = ScoreTable(
     "decoding",
@@ -40,7 +41,6 @@ _TABLE = ScoreTable(
     "The share of held-out images whose label a linear read-out gets right, averaged over the labels.",
     columns=(*Key._fields, "depth", "by", "accuracy", "ci_low", "ci_high", "chance", "n_images", "n_classes"),
     value="accuracy",
-    menu="Labelling",
 )
 _MOST_MAPPED_CLASSES, _MOST_COUNTED_CLASSES = 200, 30
 """With more classes than these, the confusions are not charted, or their counts are not written in the cells."""
@@ -66,7 +66,7 @@ def decode(layers: Representations, options: DecodeOptions) -> Findings:
     tasks = [_task(by, layers, pictures, options) for by in options.by]
     read_out_every_layer(layers, tasks, "Decoding")
     return Findings(
-        scores=[_scores(task, options) for task in tasks],
+        scores=[Scores.stack([_scores(task, options) for task in tasks])],
         tables={
             "predictions": [row for task in tasks for row in _prediction_rows(task, layers.stimuli.ids)],
             "folds": [{**row, "by": task.by} for task in tasks for row in task.held.rows(layers)],
@@ -95,16 +95,14 @@ def _scores(task: _Task, options: DecodeOptions) -> Scores:
     """Hand over each layer's accuracy for one labelling, with the level of chance and each model's held-out score."""
     n_classes, n_images = len(task.names), int((task.held.split.folds >= 0).sum())
     notes = [f"{task.held.sentence} Chance for the {n_classes} values of {task.by} is {number(1 / n_classes)}."]
-    return Scores(
+    best_at = f"tells the values of {task.by} apart best at"
+    return Scores.of(
         _TABLE,
         Statistic("balanced accuracy", 0, 1),
         task.estimates,
-        f"new {generalises_over(options)}",
-        group=task.by,
-        cells={"by": task.by, "chance": 1 / n_classes, "n_images": n_images, "n_classes": n_classes},
-        references=[Reference("Chance", 1 / n_classes)],
-        best_at=f"tells the values of {task.by} apart best at",
-        notes=notes,
+        Caption(f"new {generalises_over(options)}", best_at, [Reference("Chance", 1 / n_classes)], notes),
+        at={LABELLING: task.by},
+        shared_cells={"chance": 1 / n_classes, "n_images": n_images, "n_classes": n_classes},
         held_out=task.held_out(options.seed),
     )
 
@@ -123,12 +121,12 @@ def _confusions(tasks: Sequence[_Task], models: Sequence[MeasuredModel]) -> list
     """Chart the confusions of the best layer of each model and kind of features."""
     variants, figures = [], []
     for task in (task for task in tasks if len(task.names) <= _MOST_MAPPED_CLASSES):
-        when = {_TABLE.menu: [task.by]} if len(tasks) > 1 else {}
+        when = {LABELLING.title: [task.by]} if len(tasks) > 1 else {}
         for model, kind in [(each, kind) for each in models for kind in each.info.kinds]:
-            merits: Mapping[Key, float] = {
+            signed_scores: Mapping[Key, float] = {
                 key: each.value for key, each in task.estimates.items() if key.features == kind
             }
-            if key := best_key(merits, model.label):
+            if key := best_key(signed_scores, model.label):
                 chart = _confusion_map(task, key)
                 variants.append(variant_of(chart, model, kind, when, f"{task.by}, at its best layer, {key.layer}"))
                 if not model.is_control:

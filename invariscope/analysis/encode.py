@@ -10,7 +10,7 @@ from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.fitted import saved_model
 from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out, methods_sentences, references_for
 from invariscope.analysis.readouts import find_pictures, gram_matrices
-from invariscope.analysis.recordings import AREA_MENU, generalises_to, how_it_was_read
+from invariscope.analysis.recordings import AREA, generalises_to, how_it_was_read
 from invariscope.brain.reading import read_brain
 from invariscope.brain.units import Subject
 from invariscope.config.analyses import BrainOptions, ReadoutOptions
@@ -20,6 +20,9 @@ from invariscope.io import progress
 from invariscope.io.frames import Row
 from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
+from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
+from invariscope.scores.ranking import WITHIN_FOLDS, held_out_in_folds
+from invariscope.scores.scores import Scores
 from invariscope.stats import influence, ridge
 from invariscope.stats.arrays import Arrays, Floats, Integers, mean_of_present
 from invariscope.stats.choosing import BestInEachFold
@@ -36,8 +39,6 @@ from invariscope.stats.predictivity import (
     subject_scores,
 )
 from invariscope.store.records import WHOLE, Key
-from invariscope.study.ranking import WITHIN_FOLDS, held_out_in_folds
-from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
 
 _TABLE = ScoreTable(
     "encoding",
@@ -55,7 +56,6 @@ _TABLE = ScoreTable(
         "n_units",
         "n_images",
     ),
-    menu=AREA_MENU,
 )
 _KEPT_BYTES = 2**28
 """Mean responses of up to this size stay in memory. Larger ones are averaged anew for each fit, block by block."""
@@ -100,7 +100,7 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
         else Findings()
     )
     return Findings(
-        scores=scores,
+        scores=[Scores.stack(scores)],
         tables={
             "units": _unit_rows(subjects, ceilings, fitted, by_unit, layers),
             "subjects": _subject_rows(subjects, fitted, layers),
@@ -213,17 +213,15 @@ def _scores(
             details[key] = {"ceiling": ceiling, "normalised": estimate.value / ceiling if ceiling else np.nan}
         references = [Reference("Noise ceiling", ceiling)]
         note = f"The noise ceiling of the {counted(n_units, 'unit')} is {number(ceiling)}."
-    return Scores(
+    best_at = f"predicts {'the responses' if group == WHOLE else group} best at"
+    return Scores.of(
         _TABLE,
         Statistic("mean r", -1, 1),
         estimates,
-        generalises_to(generalises_over(options), len(members)),
-        group=group,
-        cells={"n_units": n_units, "n_images": n_images},
-        details=details,
-        references=references,
-        best_at=f"predicts {'the responses' if group == WHOLE else group} best at",
-        notes=[note],
+        Caption(generalises_to(generalises_over(options), len(members)), best_at, references, [note]),
+        at={AREA: group},
+        shared_cells={"n_units": n_units, "n_images": n_images},
+        cells=details,
         held_out=held_out_in_folds(estimates, chosen, options.seed),
     )
 
@@ -284,7 +282,9 @@ def _arrays(subjects: Sequence[Subject], fitted: Fitted) -> Arrays:
 
 def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: EncodeOptions) -> list[str]:
     """Describe the read-out for the methods paragraph."""
-    n_units, n_images = sum(each.cells["n_units"] for each in scores), max(each.cells["n_images"] for each in scores)
+    first_rows = [each.cells[each.keys[0]] for each in scores]
+    n_units = sum(row["n_units"] for row in first_rows)
+    n_images = max(row["n_images"] for row in first_rows)
     then_subjects = " and then subjects" if n_subjects > 1 else ""
     plus_subjects = ", plus the variance over subjects" if n_subjects >= LEAST_SUBJECTS else ""
     over_folds = "in each held-out fold, averaged over the folds"
@@ -300,7 +300,7 @@ def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: 
         f"{influence.METHODS}{plus_subjects}, on the scale of Fisher's z.",
         f"{WITHIN_FOLDS} Each unit's error was divided by its variance for that choice.",
     ]
-    if any(each.references for each in scores):
+    if any(each.caption.references for each in scores):
         sentences.append(
             "A unit's noise ceiling was √(1 − noise variance / total variance) of its mean responses to the "
             "scored images, from the repeats, and was lowered as r is in samples of a fold's size. A repeat's "

@@ -15,10 +15,10 @@ from invariscope.errors import InputError, counted, notify, some
 from invariscope.report.answers import number, place
 from invariscope.representations.base import LayerRepresentation
 from invariscope.representations.collection import Representations
+from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Arrays, Floats, mean_of_present
 from invariscope.stats.ridge import Ridge
 from invariscope.store.records import Key
-from invariscope.study.scores import Scores
 
 _MAKE_FILES = "invariscope.pipeline.fitted:fitted_files"
 """The step that needs PyTorch. It is named and not imported, so that `encode` otherwise does without."""
@@ -100,10 +100,12 @@ def saved_model(
 
 def _best_layer(layers: Representations, scores: Sequence[Scores]) -> Key:
     """Find the layer with the best mean score over the brain areas. A control is taken only if there is no other."""
-    merits = {key: float(mean_of_present([each.merits[key] for each in scores])) for key in scores[0].estimates}
-    if not (keys := [key for key, merit in merits.items() if np.isfinite(merit)]):
+    signed_scores = {
+        key: float(mean_of_present([each.signed_scores[key] for each in scores])) for key in scores[0].estimates
+    }
+    if not (keys := [key for key, merit in signed_scores.items() if np.isfinite(merit)]):
         raise InputError("--save-model: no layer has a score, so there is no model to save.")
-    return max(keys, key=lambda key: (not layers.model_of(key).is_control, merits[key]))
+    return max(keys, key=lambda key: (not layers.model_of(key).is_control, signed_scores[key]))
 
 
 def _unit_names(subjects: Sequence[Subject]) -> np.ndarray[tuple[int], np.dtype[np.object_]]:

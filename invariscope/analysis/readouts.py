@@ -9,13 +9,13 @@ from invariscope.analysis.holding_out import HoldOut
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io import progress
 from invariscope.representations.collection import Representations
+from invariscope.scores.ranking import held_out_in_folds
 from invariscope.stats import ridge
 from invariscope.stats.accuracy import ClassifiedFold, Gain, classify, predictions_of
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import BestInEachFold
 from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
-from invariscope.study.ranking import held_out_in_folds
 
 
 def gram_matrices(layers: Representations) -> Iterator[tuple[Key, Floats | None]]:

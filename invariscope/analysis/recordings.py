@@ -2,9 +2,10 @@
 
 from invariscope.analysis.base import Findings
 from invariscope.brain.recordings import BrainData
+from invariscope.scores.descriptions import ScoreAxis
 from invariscope.stats.estimates import LEAST_SUBJECTS
 
-AREA_MENU = "Brain area"
+AREA = ScoreAxis("area", "Brain area")
 
 
 def generalises_to(left_out: str | None, n_subjects: int) -> str:

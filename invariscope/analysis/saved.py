@@ -18,9 +18,9 @@ from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
 from invariscope.report.page.stored import load_page
 from invariscope.report.writing import write_figures
+from invariscope.scores.ranking import RANKING
 from invariscope.store.analyses import REPEAT_IT, load_tables, read_analysis_record
 from invariscope.store.folder import signs_of_results
-from invariscope.study.ranking import RANKING
 
 if TYPE_CHECKING:
     from invariscope.report.figures import PrintFigure

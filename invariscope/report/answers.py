@@ -18,9 +18,10 @@ from invariscope.io.frames import Row, table_of_rows
 from invariscope.io.names import composed
 from invariscope.report.styles import KIND_NAMES
 from invariscope.representations.models import MeasuredModel, with_depths
+from invariscope.scores.ranking import Gap, Ranking
+from invariscope.scores.scores import Scores, best_key, numbered_axis, shares_figure
+from invariscope.scores.shuffles import remark_on
 from invariscope.store.records import WHOLE, Key
-from invariscope.study.ranking import Gap, Ranking
-from invariscope.study.scores import Scores, best_key
 
 MOST_MODELS = 4
 """An answer speaks of at most so many models."""
@@ -90,15 +91,17 @@ def place(key: Key) -> str:
 
 def answer_of_table(groups: Sequence[Scores], models: Sequence[MeasuredModel], against: str | None = None) -> Answer:
     """Say what the groups of one table show. The model `against` is among those that each model is set against."""
-    if groups[0].subtracted:
+    if groups[0].statistic.difference_of:
         return _differences_answer(groups)
+    if numbered_axis(groups[0]):
+        return _peaks_answer(groups, models)
     return _scores_answer(groups, [Ranking.of(scores, models) for scores in groups], models, against)
 
 
 def answer_against_controls(groups: Sequence[Scores], models: Sequence[MeasuredModel]) -> Answer:
     """Say what a run's scores show, and list each model's differences from its controls as the rows of controls.csv."""
     rankings = [Ranking.of(scores, models, against_controls_only=True) for scores in groups]
-    if groups[0].table.panel_for_each_group:
+    if shares_figure(groups[0]):
         answer = _verdicts_by_group(groups, rankings, models, None)
     else:  # a run has no table of held-out scores, so it states only their differences
         answer = Answer.joined(_best_layers_answer(*each, models) for each in zip(groups, rankings, strict=True))
@@ -118,7 +121,7 @@ def _scores_answer(
     groups: Sequence[Scores], rankings: Sequence[Ranking], models: Sequence[MeasuredModel], against: str | None
 ) -> Answer:
     """Give the models' scores and verdicts for each group. Of many groups, such as views, give only the verdicts."""
-    if groups[0].table.panel_for_each_group:
+    if shares_figure(groups[0]):
         return _verdicts_by_group(groups, rankings, models, against)
     answers = []
     for scores, ranking in zip(groups, rankings, strict=True):
@@ -128,7 +131,7 @@ def _scores_answer(
             if is_ranked
             else _best_layers_answer(scores, ranking, models)
         )
-        answers.append(Answer(list(scores.notes)))
+        answers.append(Answer(list(scores.caption.notes)))
     return Answer.joined(answers)
 
 
@@ -179,11 +182,11 @@ def _ranked_answer(scores: Scores, ranking: Ranking, models: Sequence[MeasuredMo
         text += f" {number(held_out)}"
         text += "" if ranking.group == WHOLE else f" for {ranking.group}"
         if low is not None and high is not None:
-            text += f", 95% interval for {scores.generalises_to} {number(low)} to {number(high)}"
+            text += f", 95% interval for {scores.caption.generalises_to} {number(low)} to {number(high)}"
         sentences = [f"{text}."]
         if has_choice:
-            sentences.append(f"On all the data, {label} {scores.best_at} {place(best)}, with {number(score)}.")
-        sentences.append(scores.remarks.get(best, ""))
+            sentences.append(f"On all the data, {label} {scores.caption.best_at} {place(best)}, with {number(score)}.")
+        sentences.append(remark_on(scores, best))
         sentences += _verdicts(scores, ranking, label, main[label], models)
         answer.sentences.append(" ".join(filter(None, sentences)))
     if len(main) > MOST_MODELS:
@@ -199,13 +202,14 @@ def _verdicts(
     gaps = [gap for rival in rivals if (gap := ranking.gap(label, rival))]
     if clear := [gap_in_words(gap, models) for gap in gaps if gap.verdict != "depends"]:
         sentences.append(f"{lead}{label} {series(clear)}.")
-    relative = {each.best.model: scores.relative.get(each.best, math.nan) for each in ranking.standings}
+    relative = {each.best.model: scores.cross_check.get(each.best, math.nan) for each in ranking.standings}
     for gap in (gap for gap in gaps if gap.verdict == "depends"):
         sentences.append(
-            f"Whether {label} is above {_name_of(gap.other, models)} depends on the measure: its pair invariance is "
-            f"{'higher' if gap.value > 0 else 'lower'} ({_difference_in_words(*gap[2:5])}), and the relative "
-            f"invariance of its best layer is {'lower' if gap.value > 0 else 'higher'} ({number(relative[label])} "
-            f"against {number(relative[gap.other])})."
+            f"Whether {label} is above {_name_of(gap.other, models)} depends on the measure: its "
+            f"{scores.statistic.name} is {'higher' if gap.value > 0 else 'lower'} "
+            f"({_difference_in_words(*gap[2:5])}), and the {scores.statistic.cross_check} of its best layer is "
+            f"{'lower' if gap.value > 0 else 'higher'} ({number(relative[label])} against "
+            f"{number(relative[gap.other])})."
         )
     return sentences
 
@@ -266,19 +270,21 @@ def _verdicts_by_group(
 
 def _best_layers_answer(scores: Scores, ranking: Ranking, models: Sequence[MeasuredModel]) -> Answer:
     """Name each model's best layer with its interval, and give the verdicts that the ranking has."""
-    merits = scores.merits
-    best = {model.label: key for model in models if (key := best_key(merits, model.label))}
-    main = sorted((m.label for m in models if not m.is_control and m.label in best), key=lambda m: -merits[best[m]])
+    signed_scores = scores.signed_scores
+    best = {model.label: key for model in models if (key := best_key(signed_scores, model.label))}
+    main = sorted(
+        (m.label for m in models if not m.is_control and m.label in best), key=lambda m: -signed_scores[best[m]]
+    )
     answer = Answer(layers={label: best[label] for label in (*main, *best)}, picks_best=True)
     answer.is_ranked = bool(ranking.gaps) and scores.has_choice
     rivals, lead = main_and_rivals(ranking, models), "By held-out scores, " if answer.is_ranked else ""
     for label in main[:MOST_MODELS]:
         value, low, high = scores.interval(best[label])
-        text = f"{label} {scores.best_at} {place(best[label])}: {scores.statistic.name} {number(value)}"
+        text = f"{label} {scores.caption.best_at} {place(best[label])}: {scores.statistic.name} {number(value)}"
         if low is not None and high is not None:
-            text += f", 95% interval for {scores.generalises_to} {number(low)} to {number(high)}"
+            text += f", 95% interval for {scores.caption.generalises_to} {number(low)} to {number(high)}"
         verdicts = _verdicts(scores, ranking, label, rivals.get(label, ()), models, lead)
-        answer.sentences.append(" ".join(filter(None, [f"{text}.", scores.remarks.get(best[label], ""), *verdicts])))
+        answer.sentences.append(" ".join(filter(None, [f"{text}.", remark_on(scores, best[label]), *verdicts])))
     if len(main) > MOST_MODELS:
         answer.sentences.append(f"The table has the {counted(len(main) - MOST_MODELS, 'other model')}.")
     if not main:
@@ -292,13 +298,27 @@ def _best_layers_answer(scores: Scores, ranking: Ranking, models: Sequence[Measu
     return answer
 
 
+def _peaks_answer(slices: Sequence[Scores], models: Sequence[MeasuredModel]) -> Answer:
+    """Say where each model scores best, over its layers and over axes of which one is numbered."""
+    answer = Answer(picks_best=True)
+    for model in [model for model in models if not model.is_control][:MOST_MODELS]:
+        bests = [(scores, key) for scores in slices if (key := best_key(scores.signed_scores, model.label))]
+        if bests:
+            scores, key = max(bests, key=lambda best: best[0].signed_scores[best[1]])
+            value = f"{scores.statistic.name} {number(scores.estimates[key].value)}"
+            sentence = f"{model.label} {scores.caption.best_at} {place(key)} and {scores.group}: {value}."
+            answer.sentences.append(f"{sentence} {remark_on(scores, key)}".strip())
+            answer.layers[model.label] = key
+    return answer
+
+
 def _differences_answer(groups: Sequence[Scores]) -> Answer:
     """Point to a table of paired differences.
 
     Counting its intervals, or picking the widest gap, would claim too much.
     """
-    statistic = groups[0].statistic.name.removeprefix("difference in ")
-    subtracted = series(dict.fromkeys(scores.subtracted for scores in groups))
+    statistic = groups[0].statistic.difference_of
+    subtracted = series(dict.fromkeys(scores.caption.subtracted for scores in groups))
     return Answer(
         [
             f"{groups[0].table.name}.csv has each layer's {statistic} less {subtracted}. Each of its intervals holds "

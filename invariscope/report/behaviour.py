@@ -15,12 +15,14 @@ from invariscope.report.curves import Models, variant_of
 from invariscope.report.matrices import icons_of
 from invariscope.report.styles import model_style, short, with_caveats
 from invariscope.representations.collection import Representations
+from invariscope.scores.descriptions import ScoreAxis
+from invariscope.scores.ranking import Ranking
+from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.store.records import Key
 from invariscope.study.decisions import DECISIONS
-from invariscope.study.ranking import Ranking
-from invariscope.study.scores import Scores
 
+STATISTIC = ScoreAxis("statistic", "Statistic")
 _N_PICTURES = 8
 _MOST_CHARTED_CLASSES = 100
 
@@ -30,9 +32,13 @@ ByName = Mapping[str, Scores]
 
 def answer_of(scores: Sequence[Scores], models: Models, by: str, conflict: str | None, held_out: str) -> list[str]:
     """Say how each network decides beside people, and then at which layer a read-out is most like them."""
-    defined = [each for each in scores if each.group != "kappa" or np.isfinite(list(each.merits.values())).any()]
-    own = {each.group: each for each in defined if next(iter(each.estimates)).features == DECISIONS}
-    read_out = {each.group: each for each in defined if next(iter(each.estimates)).features != DECISIONS}
+    defined = [
+        each
+        for each in scores
+        if each.labels[STATISTIC] != "kappa" or np.isfinite(list(each.signed_scores.values())).any()
+    ]
+    own = {each.labels[STATISTIC]: each for each in defined if next(iter(each.estimates)).features == DECISIONS}
+    read_out = {each.labels[STATISTIC]: each for each in defined if next(iter(each.estimates)).features != DECISIONS}
     sentences = [*_of_decisions(own, models, by, conflict), *_of_read_outs(read_out, models, by)]
     if len(defined) < len(scores):
         sentences.append("Error consistency (κ) is undefined where neither the model nor a subject ever errs.")
@@ -60,12 +66,12 @@ def _with_interval(value: float, low: float | None, high: float | None, scores: 
     """Write a value, and its interval if it has one."""
     if low is None or high is None or np.isnan(value):
         return "undefined" if np.isnan(value) else number(value)
-    return f"{number(value)} (95% interval for {scores.generalises_to} {number(low)} to {number(high)})"
+    return f"{number(value)} (95% interval for {scores.caption.generalises_to} {number(low)} to {number(high)})"
 
 
 def _beside_people(scores: Scores, key: Key, whose: str = "people's") -> str:
     """Write one observer's value with its interval, and people's own if it is known."""
-    people = scores.cells["people"]
+    people = scores.cells[key]["people"]
     return _with_interval(*scores.interval(key), scores) + (
         "" if people is None else f", and {whose} is {number(people)}"
     )
@@ -79,7 +85,7 @@ def _of_decisions(by_name: ByName, models: Models, by: str, conflict: str | None
         if kappa := by_name.get("kappa"):
             sentences += [
                 f"Its error consistency (κ) with people is {_beside_people(kappa, key, 'that between people')}.",
-                f"Its accuracy allows a κ of at most {number(kappa.details[key]['kappa_max'])}.",
+                f"Its accuracy allows a κ of at most {number(kappa.cells[key]['kappa_max'])}.",
             ]
         if bias := by_name.get("bias"):
             sentences.append(f"Its bias towards {by}, against {conflict}, is {_beside_people(bias, key)}.")
@@ -96,7 +102,7 @@ def _of_read_outs(by_name: ByName, models: Models, by: str) -> Iterator[str]:
             sentences = [
                 f"A read-out of {key.model} errs most like people at {place(key)}, with κ = {number(score)}. Its "
                 f"accuracy there is {number(accuracy.estimates[key].value)}, which allows at most "
-                f"{number(kappa.details[key]['kappa_max'])}."
+                f"{number(kappa.cells[key]['kappa_max'])}."
             ]
         if bias := by_name.get("bias"):
             sentences.append(f"Its bias towards {by} there is {_beside_people(bias, key)}.")

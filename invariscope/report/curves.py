@@ -35,8 +35,8 @@ from invariscope.report.styles import (
     with_caveats,
 )
 from invariscope.representations.models import MeasuredModel, checkpoints, families
+from invariscope.scores.descriptions import Reference
 from invariscope.stats.arrays import Floats
-from invariscope.study.scores import Reference
 
 Models = Sequence[MeasuredModel]
 DEPTH_AXIS = Axis("Relative depth", -0.03, 1.03)

@@ -15,8 +15,8 @@ from invariscope.report.methods import methods_of
 from invariscope.report.page import Page
 from invariscope.report.styles import with_caveats
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.descriptions import Reference
 from invariscope.store.records import Key
-from invariscope.study.scores import Reference
 
 _MOST_ROWS = 16
 _MOST_PICTURE_BYTES = 20_000_000

@@ -24,9 +24,9 @@ from invariscope.report.writing import write_figures
 from invariscope.representations.from_runs import models_of
 from invariscope.representations.models import MeasuredModel, joined_table, origins_of
 from invariscope.representations.selection import selected
+from invariscope.scores.ranking import SIMULTANEOUS, by_halves_in_words
 from invariscope.store.folder import signs_of_results
 from invariscope.store.saved import SavedRun
-from invariscope.study.ranking import SIMULTANEOUS, by_halves_in_words
 
 
 class Report:

@@ -1,18 +1,20 @@
 """The charts that follow from `Scores`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from invariscope.report.charts import Axis, Curve, Figure, Lines, Style, Topic, Variant
-from invariscope.report.curves import CEILING, LayerCurves, Models, Quantity, described, reference_marks
-from invariscope.report.styles import GREY, model_style, short, with_caveats
+from invariscope.report.charts import Axis, ColourScale, Curve, Figure, HeatMap, Lines, MapAxis, Style, Topic, Variant
+from invariscope.report.curves import CEILING, LayerCurves, Models, Quantity, described, reference_marks, variant_of
+from invariscope.report.styles import GREY, SEQUENTIAL, model_style, short, with_caveats
+from invariscope.scores.descriptions import Reference, ScoreAxis
+from invariscope.scores.ranking import RANKING
+from invariscope.scores.scores import Scores, numbered_axis, shares_figure
 from invariscope.store.records import WHOLE, Key
 from invariscope.study.invariance import INVARIANCE_TABLE, PAIR_INVARIANCE, RELATIVE_INVARIANCE, RELATIVE_NOTE
-from invariscope.study.ranking import RANKING
-from invariscope.study.scores import Reference, Scores
 
 _FOR_NEW_CATEGORIES = "95% interval for new categories"
 
@@ -25,22 +27,25 @@ def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) 
         models: all models of the analysis.
     """
     table = groups[0][0].table
+    if axis := numbered_axis(groups[0][0]):
+        return [_map_topic(groups, axis, models)]
     stem, variants, figures, trainings, printed = table.figure or table.name, [], [], [], {}
     for scores, rows in groups:
-        interval = f"95% interval for {scores.generalises_to}"
-        quantity = Quantity(table.name, table.value, Axis(scores.statistic.title), interval, ceiling=table.ceiling)
-        curves = LayerCurves(quantity, rows, models, scores.references)
+        interval = f"95% interval for {scores.caption.generalises_to}"
+        y_axis = Axis(scores.statistic.title)
+        quantity = Quantity(table.name, table.value, y_axis, interval, ceiling=scores.statistic.ceiling_column)
+        curves = LayerCurves(quantity, rows, models, scores.caption.references)
         if not curves.kinds(curves.models):  # such as a network's own decisions, which belong to no chosen layer
             continue
         entry = "" if scores.group == WHOLE else scores.group
-        when = {table.menu: [scores.group]} if len(groups) > 1 else {}
+        when = {axis.title: [label] for axis, label in scores.labels.items()} if len(groups) > 1 else {}
         name, title = (f"{stem}-{entry}", f"{table.title} ({entry})") if entry else (stem, table.title)
         variants += curves.variants(when, entry)
-        if not scores.subtracted:
+        if not scores.statistic.difference_of:
             trainings.append(curves.training_topic(table.title, name, when, entry))
-        if scores.is_printed and table.panel_for_each_group:
+        if scores.caption.is_printed and shares_figure(scores):
             printed[scores.group] = curves
-        elif scores.is_printed:
+        elif scores.caption.is_printed:
             figures += curves.family_figures(name, title)
             if len(curves.families()) > 1:
                 figures.append(curves.joint_figure(name, title))
@@ -49,6 +54,34 @@ def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) 
         over_epochs = [variant for topic in trainings for variant in topic.variants]
         topics.append(replace(trainings[0], variants=over_epochs, figures=[f for t in trainings for f in t.figures]))
     return topics
+
+
+def _map_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], along: ScoreAxis, models: Models) -> Topic:
+    """Chart each model's scores as a map of its layers against a numbered axis. Each label on other axes has a map."""
+    table = groups[0][0].table
+    values = pd.concat([rows[table.value] for _, rows in groups]).dropna()
+    scale = ColourScale(groups[0][0].statistic.title, SEQUENTIAL, values.min(), values.max())
+    by_other_labels = defaultdict(list)
+    for scores, rows in groups:
+        others = tuple((axis.title, str(label)) for axis, label in scores.labels.items() if axis != along)
+        by_other_labels[others].append(rows.assign(position=scores.labels[along]))
+    by_label = {model.label: model for model in models}
+    variants = []
+    figures = []
+    for others, parts in by_other_labels.items():
+        entry = ", ".join(label for _, label in others)
+        for (label, kind), rows in pd.concat(parts).groupby(["model", "features"], sort=False):
+            model = by_label[str(label)]
+            layers = rows.sort_values("depth", kind="stable")["layer"].unique().tolist()
+            grid = rows.pivot(index="layer", columns="position", values=table.value).loc[layers]
+            axes = MapAxis(layers, "Layer"), MapAxis([f"{position:g}" for position in grid], along.title)
+            chart = HeatMap("", grid.to_numpy(float), *axes, scale, table=table.name, rows=rows.index.tolist())
+            variants.append(variant_of(chart, model, str(kind), {title: [text] for title, text in others}, entry))
+            if not model.is_control:
+                name = "-".join(filter(None, [table.figure or table.name, entry, model.label, str(kind)]))
+                title = with_caveats(f"{table.title}: {described(model.label, str(kind), entry)}", [model])
+                figures.append(Figure(name, title, [chart]))
+    return Topic(table.title, table.note, variants, figures)
 
 
 def invariance_topic(rows: pd.DataFrame, models: Models, references: Sequence[Reference]) -> Topic:
@@ -105,11 +138,14 @@ def ranking_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models)
             style = Style(model_style(by_label[label]).colour, width=1.8, marker="filled")
             style = style._replace(marker="open") if by_label[label].is_control else style
             curves.append(Curve(label, style, np.array([position], float), y, (), low, high, row.index.tolist(), False))
-        lines, ranges = reference_marks(scores.references, axis)
-        was_chosen, interval = len(scores.estimates) > len(all_rows), f"95% interval for {scores.generalises_to}"
+        lines, ranges = reference_marks(scores.caption.references, axis)
+        was_chosen, interval = (
+            len(scores.estimates) > len(all_rows),
+            f"95% interval for {scores.caption.generalises_to}",
+        )
         y_axis = Axis(f"Held-out {scores.statistic.name}" if was_chosen else scores.statistic.title)
         keys = [Key(*cells) for cells in rows[list(Key._fields)].itertuples(index=False)]
-        tops = np.array([scores.details.get(key, {}).get(scores.table.ceiling) for key in keys], float)
+        tops = np.array([scores.cells[key].get(scores.statistic.ceiling_column) for key in keys], float)
         if np.isfinite(tops).any():
             style = Style(GREY, "none", marker="open")
             lines.append(Curve(CEILING.capitalize(), style, np.arange(len(tops), dtype=float), tops, labels))
@@ -121,7 +157,7 @@ def ranking_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models)
         variants.append(Variant(chart, entry or "All models", {"Ranked for": [group]} if len(groups) > 1 else {}))
         title = with_caveats(f"Models in order: {entry}" if entry else "Models in order", models)
         leads_alone = scores is groups[0][0] and sum(each.table == scores.table for each, _ in groups) == 1
-        if scores.is_printed:
+        if scores.caption.is_printed and not numbered_axis(scores):
             figures.append(Figure("ranking" if leads_alone else f"ranking-{entry}", title, [chart]))
     note = "Any choice of a layer was made on other data than those that score it. ranking_pairs.csv says which differ."
     return Topic("Models in order", note, variants, figures)

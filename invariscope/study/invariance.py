@@ -1,6 +1,7 @@
 """Each layer's pair invariance under some labels, with its jackknife, from the saved matrices."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from invariscope.io.progress import progress
 from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.representations.origins import StimulusSet
+from invariscope.scores.descriptions import Caption, ScoreTable, Statistic
+from invariscope.scores.ranking import held_out_by_halves
+from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.choosing import N_HALVINGS, halves
 from invariscope.stats.estimates import Estimate
@@ -23,10 +27,8 @@ from invariscope.stats.invariance import (
 )
 from invariscope.stats.resampling import leave_out_groups
 from invariscope.store.records import Key
-from invariscope.study.ranking import held_out_by_halves
-from invariscope.study.scores import Scores, ScoreTable, Statistic
 
-PAIR_INVARIANCE = Statistic("pair invariance", -2, 2)
+PAIR_INVARIANCE = Statistic("pair invariance", -2, 2, cross_check="relative invariance")
 RELATIVE_INVARIANCE = Statistic("relative invariance", high=1)
 RELATIVE_NOTE = (
     "The share of the difference between images that a layer ignores within a category. Unlike pair invariance, it "
@@ -38,7 +40,6 @@ INVARIANCE_TABLE = ScoreTable(
     "How much more alike a layer finds images of one category than images of two.",
     columns=(*Key._fields, "depth", "mean", "ci_low", "ci_high"),
     value="mean",
-    is_saved=False,
 )
 DEFINITION = (
     "The invariance of categories A and B was (R_AA + R_BB) / 2 − R_AB, with R_AA the mean over pairs of different "
@@ -54,7 +55,17 @@ def has_invariance(stimuli: StimulusSet) -> bool:
     return bool(stimuli.categories and (np.bincount(stimuli.codes) > 1).sum() > 1)
 
 
-def ranked_scores(blocks: Iterable[tuple[Representation, Floats, Integers]], codes: Integers, seed: int) -> Scores:
+class RankedInvariance(NamedTuple):
+    """Some layers' invariance, with all that a ranking of their models takes."""
+
+    estimates: dict[Key, Estimate]
+    held_out: dict[str, Estimate | None]
+    relative: dict[Key, float]
+
+
+def ranked_invariance(
+    blocks: Iterable[tuple[Representation, Floats, Integers]], codes: Integers, seed: int
+) -> RankedInvariance:
     """Estimate some layers' invariance for new categories, and each model's with its layer chosen on half of them.
 
     Args:
@@ -71,22 +82,19 @@ def ranked_scores(blocks: Iterable[tuple[Representation, Floats, Integers]], cod
         on_halves[layer.key] = invariance_on_halves(means, sizes, list(masks))
         if (value := relative_cells(means, sizes)["relative"]) is not None:
             relative[layer.key] = value
-    return Scores(
-        INVARIANCE_TABLE,
-        PAIR_INVARIANCE,
-        estimates,
-        "new categories",
-        cells={"by": "category"},
-        best_at="groups images by category most at",
-        held_out=held_out_by_halves(estimates, on_halves, seed),
-        relative=relative,
-    )
+    return RankedInvariance(estimates, held_out_by_halves(estimates, on_halves, seed), relative)
 
 
-def scores_by_category(layers: Representations, seed: int) -> Scores:
+def scores_by_category(
+    layers: Representations, seed: int, best_at: str = "groups images by category most at"
+) -> Scores:
     """Estimate and rank the invariance that the runs measured, reading one layer's matrix at a time."""
     codes = layers.stimuli.codes
-    return ranked_scores(((layer, *layer.category_blocks(codes)) for layer in layers.with_matrices), codes, seed)
+    found = ranked_invariance(((layer, *layer.category_blocks(codes)) for layer in layers.with_matrices), codes, seed)
+    caption = Caption("new categories", best_at, ranked_as="category")
+    return Scores.of(
+        INVARIANCE_TABLE, PAIR_INVARIANCE, found.estimates, caption, held_out=found.held_out, cross_check=found.relative
+    )
 
 
 def row_by_category(layer: Representation, codes: Integers) -> Row:

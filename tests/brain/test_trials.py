@@ -15,6 +15,7 @@ from invariscope.analysis.behaviour.task import BehaviourOptions
 from invariscope.brain import trial_images
 from invariscope.brain.trials import read_trials
 from invariscope.config.fields import check
+from invariscope.representations.from_runs import origin_of
 from invariscope.representations.matching import Matcher
 
 CLASSES = ["cat", "dog"]
@@ -45,7 +46,9 @@ def read(pets, tmp_path):
         for path, table in zip(paths, tables, strict=True):
             path.write_text(table if isinstance(table, str) else table.to_csv(index=False), "utf-8-sig")
         checked = check(BehaviourOptions, {"trials": paths} | options)
-        return read_trials(checked, Matcher([run], checked), CLASSES, [int("dog/" in name) for name in run.ids])
+        return read_trials(
+            checked, Matcher(origin_of(run).stimuli, checked), CLASSES, [int("dog/" in name) for name in run.ids]
+        )
 
     return call
 

@@ -18,12 +18,12 @@ from invariscope.report.behaviour import answer_of, bias_topic
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.scores import Scores
 from invariscope.stats import ridge
 from invariscope.stats.arrays import Integers
 from invariscope.stats.estimates import LEAST_SUBJECTS
 from invariscope.store.records import Key
 from invariscope.study.decisions import decisions_of, has_decisions, has_named_classes, why_numbers_name_no_outputs
-from invariscope.study.scores import Scores
 
 
 def behaviour(layers: Representations, options: BehaviourOptions) -> Findings:
@@ -53,6 +53,7 @@ def behaviour(layers: Representations, options: BehaviourOptions) -> Findings:
         },
         topics=lambda: [bias_topic(by_class, layers.models, options.by), *disagreements(task, decided, layers)],
         answer=answer_of(scores, layers.models, options.by, options.conflict, held.what),
+        describes_scores=True,
         methods=_methods(task, has_read_outs),
         citations=[
             *(["geirhos2020beyond"] if task.people else []),
@@ -123,7 +124,7 @@ def _own_decisions(
 def _can_be_paired(scores: Scores, models: Sequence[MeasuredModel], options: BehaviourOptions) -> bool:
     """Say whether `--against` and `--against-layer` name a partner for any of these scores."""
     try:
-        return bool(partners(scores.merits, models, options))
+        return bool(partners(scores.signed_scores, models, options))
     except InputError:
         return False
 

@@ -11,7 +11,11 @@ from invariscope.analysis.behaviour.task import Task
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
 from invariscope.analysis.recordings import generalises_to
 from invariscope.errors import notify
+from invariscope.report.behaviour import STATISTIC
 from invariscope.representations.collection import Representations
+from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
+from invariscope.scores.ranking import held_out_by_halves
+from invariscope.scores.scores import Scores
 from invariscope.stats import agreement
 from invariscope.stats.accuracy import ClassifiedFold, classify, plain_accuracy, predictions_of, with_refits
 from invariscope.stats.agreement import Tally, mean_of_defined
@@ -20,8 +24,6 @@ from invariscope.stats.choosing import halves, on_halves_of_subjects
 from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
 from invariscope.store.records import Key
 from invariscope.study.decisions import DECISIONS
-from invariscope.study.ranking import held_out_by_halves
-from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
 
 _TABLE = ScoreTable(
     "behaviour",
@@ -29,9 +31,6 @@ _TABLE = ScoreTable(
     "A read-out is told the right answers for images like these, and the network was not. So compare the layers with "
     "each other, and not with the network's own decisions.",
     columns=(*Key._fields, "depth", "statistic", "score", "ci_low", "ci_high", "people", "kappa_max"),
-    menu="Statistic",
-    ceiling="kappa_max",
-    has_own_answer=True,
 )
 
 
@@ -127,23 +126,22 @@ def _as_scores(
     options, are_outputs = task.options, next(iter(estimates)).features == DECISIONS
     described = {
         "accuracy": Statistic("accuracy", 0, 1),
-        "kappa": Statistic("error consistency (κ)", -1, 1),
+        "kappa": Statistic("error consistency (κ)", -1, 1, ceiling_column="kappa_max"),
         "bias": Statistic(f"bias towards {options.by}", 0, 1),
     }
     people = mean_of_defined(task.of_people.get(statistic, np.array([])))
     scope = f"new {holding_out.generalises_over(options)}"
     if statistic == "kappa" and task.people:
         scope = generalises_to(holding_out.generalises_over(options), len(task.people.subjects))
-    return Scores(
+    references = [] if np.isnan(people) else [Reference("People", people)]
+    return Scores.of(
         _TABLE,
         described[statistic],
         estimates,
-        scope,
-        group=statistic,
-        cells={"statistic": statistic, "people": None if np.isnan(people) else people, "kappa_max": None},
-        details={key: {"kappa_max": _highest_kappa(task, decided[key])} for key in estimates if statistic == "kappa"},
-        references=[] if np.isnan(people) else [Reference("People", people)],
-        ranked_as=statistic if are_outputs else f"{statistic} of the read-outs",
+        Caption(scope, references=references, ranked_as=statistic if are_outputs else f"{statistic} of the read-outs"),
+        at={STATISTIC: statistic},
+        shared_cells={"people": None if np.isnan(people) else people, "kappa_max": None},
+        cells={key: {"kappa_max": _highest_kappa(task, decided[key])} for key in estimates if statistic == "kappa"},
         held_out=held_out,
     )
 

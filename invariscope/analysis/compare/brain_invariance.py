@@ -16,12 +16,12 @@ from invariscope.report.answers import number
 from invariscope.report.charts import Topic
 from invariscope.report.score_charts import invariance_topic, relative_topic
 from invariscope.representations.collection import Representations
+from invariscope.scores.descriptions import Reference
 from invariscope.stats.arrays import Integers
 from invariscope.stats.invariance import RELATIVE_COLUMNS, block_means, corrected_invariance
 from invariscope.stats.similarity import is_constant
 from invariscope.store.records import WHOLE
 from invariscope.study import invariance
-from invariscope.study.scores import Reference
 
 _CORRECTION = (
     "A recording's invariance was divided by how well an image correlated with itself, which also took the place of 1 "
@@ -80,8 +80,8 @@ class BrainInvariance:
                 invariance.row_by_category(each, self._layers.stimuli.codes) for each in self._layers.with_matrices
             ]
         return Findings(
-            tables={"brain_invariance": self._rows},
-            shown_tables={invariance.INVARIANCE_TABLE.name: of_layers},
+            tables={"brain_invariance": self._rows, invariance.INVARIANCE_TABLE.name: of_layers},
+            only_shown=[invariance.INVARIANCE_TABLE.name],
             topics=partial(self._topics, of_layers) if of_layers else list,
             answer=self._answer(),
             methods=methods,

@@ -1,17 +1,15 @@
 """Layers against brain data: how well each layer's distances between stimuli match each brain area's."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from invariscope.analysis.base import Findings
-from invariscope.analysis.compare import shuffle_tests
 from invariscope.analysis.compare.brain_invariance import BrainInvariance
 from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
-from invariscope.analysis.recordings import AREA_MENU, generalises_to, how_it_was_read
+from invariscope.analysis.recordings import AREA, generalises_to, how_it_was_read
 from invariscope.brain.halves import HALVINGS, noisy_matrices
 from invariscope.brain.matrices import Matrices
 from invariscope.brain.recordings import BrainData
@@ -19,6 +17,10 @@ from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.frames import Row
 from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
+from invariscope.scores import shuffles
+from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
+from invariscope.scores.ranking import by_halves_in_words, held_out_by_halves
+from invariscope.scores.scores import Scores
 from invariscope.stats import ceilings, resampling
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import halves, on_halves_of_subjects
@@ -27,8 +29,6 @@ from invariscope.stats.invariance import block_means
 from invariscope.stats.similarity import Pairs, is_constant, upper
 from invariscope.stats.subsets import MOST_RESCORED, subset_scores
 from invariscope.store.records import WHOLE, Key
-from invariscope.study.ranking import by_halves_in_words, held_out_by_halves
-from invariscope.study.scores import Reference, Scores, ScoreTable, Statistic
 
 _TABLE = ScoreTable(
     "comparison",
@@ -38,7 +38,6 @@ _TABLE = ScoreTable(
         *(*Key._fields, "group", "score", "ci_low", "ci_high", "ceiling_low", "ceiling_high"),
         *("p", "p_adjusted", "p_family", "ceiling_repeats"),
     ),
-    menu=AREA_MENU,
     figure="brain",
 )
 _SUBJECT_COLUMNS = (*Key._fields, "group", "subject", "score", "n_pairs", "depth", "ci_low", "ci_high")
@@ -49,12 +48,10 @@ _SHARED_PAIRS = 0.9
 
 
 class _Area(NamedTuple):
-    """What was found for one brain area, before the p-values are corrected over all areas."""
+    """What was found for one brain area."""
 
     scores: Scores
     subject_rows: list[Row]
-    shuffles: Floats
-    """The (1 + shuffles, layers) mean scores, beginning with the observed ones."""
 
 
 def match_to_brain(layers: Representations, brain: BrainData, options: CompareOptions) -> Findings:
@@ -65,20 +62,12 @@ def match_to_brain(layers: Representations, brain: BrainData, options: CompareOp
         subjects = [Matrices(recording, brain.kind, positions, options.zscore) for recording in recordings]
         brains_own.add(subjects)
         areas.append(comparison.with_area(name, subjects))
-    p_values = iter(shuffle_tests.p_value_cells(np.hstack([area.shuffles for area in areas])))
-    scores = []
-    for area in areas:
-        details = {key: next(p_values) for key in area.scores.estimates}
-        remarks = {
-            key: shuffle_tests.verdict("that score", cells["p_family"], options, _family(len(areas)))
-            for key, cells in details.items()
-        }
-        scores.append(replace(area.scores, details=details, remarks=remarks))
+    scores = Scores.stack([area.scores for area in areas])
     return Findings(
-        scores,
+        [scores],
         tables={"subjects": [row for area in areas for row in area.subject_rows]},
         methods=_methods(scores, brain, options, comparison.codes),
-        citations=_citations(scores),
+        citations=_citations(scores.slices()),
     ).then(how_it_was_read(brain), brains_own.findings())
 
 
@@ -125,19 +114,18 @@ class _Comparison:
         low, high = _ceiling_between(subjects, float(np.nanmax(by_subject.mean(1), initial=-1)))
         repeats = self._ceiling_from_repeats(members)
         references, note = _ceilings_shown(low, high, repeats)
-        scores = Scores(
+        best_at = f"matches {'the brain' if name == WHOLE else name} best at"
+        scores = Scores.of(
             _TABLE,
             Statistic(options.method_name, -1, 1),
             estimates,
-            generalises_to(options.leave_out, len(members)),
-            group=name,
-            cells={"ceiling_low": low, "ceiling_high": high, "ceiling_repeats": repeats},
-            references=references,
-            best_at=f"matches {'the brain' if name == WHOLE else name} best at",
-            notes=[note],
+            Caption(generalises_to(options.leave_out, len(members)), best_at, references, [note]),
+            at={AREA: name},
+            shared_cells={"ceiling_low": low, "ceiling_high": high, "ceiling_repeats": repeats},
             held_out=held_out_by_halves(estimates, dict(zip(keys, on_halves, strict=True)), options.seed),
+            shuffles=self._shuffles(subjects).T,
         )
-        return _Area(scores, rows, self._shuffles(subjects))
+        return _Area(scores, rows)
 
     def _distances(self, matrix: Floats) -> Floats:
         """Turn a subject's matrix into its distances for each pair, at the level that is compared."""
@@ -195,14 +183,14 @@ class _Comparison:
         layers, options = self._layers, self._options
         if layers.present.all():
             return resampling.score_shuffles(layers, subjects, self._n_stimuli, options.permutations, options.seed)
-        shuffles = np.empty((options.permutations + 1, len(layers.values)))
+        values = np.empty((options.permutations + 1, len(layers.values)))
         first, second = np.triu_indices(self._n_stimuli, 1)
         for rows in layers.alike:
             present = layers.present[rows[0]]
             left, right = (Pairs(each[:, present], options.method) for each in (layers.values[rows], subjects.values))
             n_kept = len(np.union1d(first[present], second[present]))
-            shuffles[:, rows] = resampling.score_shuffles(left, right, n_kept, options.permutations, options.seed)
-        return shuffles
+            values[:, rows] = resampling.score_shuffles(left, right, n_kept, options.permutations, options.seed)
+        return values
 
 
 def _ceiling_between(subjects: Pairs, best_score: float) -> tuple[float | None, float | None]:
@@ -237,23 +225,24 @@ def _ceilings_shown(low: float | None, high: float | None, repeats: float | None
     return references, f"The noise ceiling is {', and '.join(words)}."
 
 
-def _family(n_areas: int) -> str:
-    """Name all that a p-value is corrected over."""
-    return f"{shuffle_tests.ALL_LAYERS}, in all {n_areas} brain areas" if n_areas > 1 else shuffle_tests.ALL_LAYERS
+def _any_has(scores: Sequence[Scores], column: str) -> bool:
+    """Say whether any row of these slices has a value in that column."""
+    return any(row[column] is not None for each in scores for row in each.cells.values())
 
 
 def _citations(scores: Sequence[Scores]) -> list[str]:
     """List the keys of the works that the methods of these scores cite."""
-    keys = [RSA_CITATION, shuffle_tests.CITATION]
+    keys = [RSA_CITATION, shuffles.CITATION]
     if any(estimate.by_subject is not None for each in scores for estimate in each.estimates.values()):
         keys.append("schutt2023statistical")
-    if any(each.cells["ceiling_repeats"] is not None for each in scores):
+    if _any_has(scores, "ceiling_repeats"):
         keys.append("bovy2011extreme")
     return keys
 
 
-def _methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions, codes: Integers) -> list[str]:
+def _methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, codes: Integers) -> list[str]:
     """Describe the comparison, its ceilings, its intervals and its test for the methods paragraph."""
+    scores = of_all_areas.slices()
     n_subjects = max(map(len, brain.groups.values()))
     responses = f"1 − Pearson's r of the {'z-scored ' if options.zscore else ''}responses, repeats averaged"
     source = {"responses": responses, "similarity": "1 − similarity", "distance": "as given"}[brain.kind]
@@ -265,20 +254,20 @@ def _methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions
         f"({source}) of {whose}, over all pairs of {counted(len(brain.positions), brain.unit)}{averaged} "
         "(Kriegeskorte et al., 2008)."
     ]
-    if any(each.cells["ceiling_low"] is not None for each in scores):
+    if _any_has(scores, "ceiling_low"):
         pooled = "z-scores" if options.method == "pearson" else "ranks"
         sentences.append(
             f"The noise ceiling between subjects spans each one's mean score against the averaged {pooled} of the "
             "others, and of all."
         )
-    if any(each.cells["ceiling_repeats"] is not None for each in scores):
+    if _any_has(scores, "ceiling_repeats"):
         sentences.append(
             "The noise ceiling from repeats estimates what a subject's noiseless distances would score. The distances' "
             f"reliability came from two sets with independent noise, over {HALVINGS} seeded draws, and the spread of "
             "the noiseless ones from deconvolution with a normal mixture (Bovy, Hogg and Roweis, 2011)."
         )
     sentences.append(_intervals_in_words(scores, brain, options, codes))
-    sentences.append(shuffle_tests.methods_sentence(options, _family(len(scores))))
+    sentences.append(shuffles.shuffles_in_methods(options.permutations, options.seed, shuffles.family_of(of_all_areas)))
     if any(each.has_choice for each in scores):
         has_new_subjects = n_subjects >= LEAST_SUBJECTS and options.leave_out != "subjects"
         sentences.append(by_halves_in_words(f"{options.leave_out}{' and the subjects' if has_new_subjects else ''}"))
@@ -298,5 +287,5 @@ def _intervals_in_words(scores: Sequence[Scores], brain: BrainData, options: Com
             ", plus the variance over subjects, with the noise of subject × stimulus counted once (Schütt et al., "
             "2023) and Welch–Satterthwaite degrees of freedom"
         )
-    scope = " or ".join(dict.fromkeys(each.generalises_to for each in scores))
+    scope = " or ".join(dict.fromkeys(each.caption.generalises_to for each in scores))
     return f"The 95% intervals of scores come from {origin}, and generalise to {scope}."

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,12 +13,13 @@ from invariscope.report.answers import against_cells
 from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
+from invariscope.scores.descriptions import LABELLING, Caption, ScoreAxis, ScoreTable
+from invariscope.scores.ranking import by_halves_in_words
+from invariscope.scores.scores import Scores
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import INVARIANCE_COLUMNS, auc, block_sums, category_means, invariance_row
 from invariscope.store.records import Key
 from invariscope.study import invariance
-from invariscope.study.ranking import by_halves_in_words
-from invariscope.study.scores import Scores, ScoreTable
 
 _TABLE = ScoreTable(
     "invariance_by",
@@ -27,8 +27,8 @@ _TABLE = ScoreTable(
     "How much more alike a layer finds images that share a label.",
     columns=("by", *Key._fields, "depth", *INVARIANCE_COLUMNS),
     value="mean",
-    menu="Labelling",
 )
+_TWO_LABELLINGS = ScoreAxis("labellings", "Labellings")
 
 
 def _methods(scores: Sequence[Scores]) -> list[str]:
@@ -47,9 +47,12 @@ def invariance_by_labels(layers: Representations, options: CompareOptions) -> Fi
         for name, labels in labellings.items():
             by_image[name] = invariance.by_grouped_jackknife(layers.with_matrices, labels.codes, "images", options.seed)
     contrasts = [] if options.brain else scores
-    if options.leave_out == "images":
-        contrasts = [replace(each, estimates=by_image[each.group], generalises_to="new images") for each in contrasts]
-    found = Findings(scores, contrasts, methods=_methods(scores), citations=[invariance.CITATION])
+    if contrasts and options.leave_out == "images":
+        contrasts = [
+            Scores.of(_TABLE, invariance.PAIR_INVARIANCE, estimates, Caption("new images"), at={LABELLING: name})
+            for name, estimates in by_image.items()
+        ]
+    found = Findings([Scores.stack(scores)], contrasts, methods=_methods(scores), citations=[invariance.CITATION])
     return found.then(_between_labellings(by_image)) if len(labellings) > 1 else found
 
 
@@ -70,30 +73,30 @@ def _scores(name: str, labels: Labelling, layers: Sequence[Representation], seed
         means, sizes = category_means(sums, codes, is_valid, layer.omits)
         blocks.append((layer, means, sizes))
         details[layer.key] = invariance_row(means, sizes, auc(matrix, codes, layer.omits))
-    return replace(
-        invariance.ranked_scores(blocks, codes, seed),
-        table=_TABLE,
-        generalises_to=f"new values of {name}",
-        group=name,
-        cells={"by": name},
-        details=details,
-        best_at=f"groups images by {name} most at",
+    found = invariance.ranked_invariance(blocks, codes, seed)
+    return Scores.of(
+        _TABLE,
+        invariance.PAIR_INVARIANCE,
+        found.estimates,
+        Caption(f"new values of {name}", f"groups images by {name} most at"),
+        at={LABELLING: name},
+        cells=details,
+        held_out=found.held_out,
+        cross_check=found.relative,
     )
 
 
 def _between_labellings(by_image: Mapping[str, Mapping[Key, Estimate]]) -> Findings:
     """Subtract each labelling's invariance from each earlier one's. Their values differ, so images are left out."""
-    table = difference_table(_TABLE, "Difference between labellings")._replace(menu="Labellings", has_own_answer=True)
+    table = difference_table("Difference between labellings")
     scores = [
-        Scores(
+        Scores.of(
             table,
             invariance.PAIR_INVARIANCE.of_difference(),
             {key: estimate.minus(by_image[second][key]) for key, estimate in by_image[first].items()},
-            "new images",
-            group=f"{first} − {second}",
-            details={key: against_cells(key._replace(model=second)) for key in by_image[first]},
-            references=[NO_DIFFERENCE],
-            subtracted=f"that for {second}",
+            Caption("new images", references=[NO_DIFFERENCE], subtracted=f"that for {second}"),
+            at={_TWO_LABELLINGS: f"{first} − {second}"},
+            cells={key: against_cells(key._replace(model=second)) for key in by_image[first]},
         )
         for first, second in itertools.combinations(by_image, 2)
     ]
@@ -102,4 +105,4 @@ def _between_labellings(by_image: Mapping[str, Mapping[Key, Estimate]]) -> Findi
         f"{table.name}.csv has, for each layer, how much more it groups the images by one labelling than by another. "
         "Each of its intervals holds by itself, and is not corrected for the number of layers."
     ]
-    return Findings(scores, contrasts=[], answer=answer, methods=methods)
+    return Findings([Scores.stack(scores)], contrasts=[], answer=answer, describes_scores=True, methods=methods)

@@ -8,47 +8,52 @@ from invariscope.report.sections import all_sections
 from invariscope.report.sections.base import Section
 from invariscope.report.styles import Look
 from invariscope.representations.collection import Representations
-from invariscope.study.invariance import INVARIANCE_TABLE
-from invariscope.study.ranking import by_halves_in_words
-from invariscope.study.scores import Scores, ScoreTable
+from invariscope.scores.ranking import by_halves_in_words
+from invariscope.scores.scores import Scores
 
 
-def sections_with_scores(layers: Representations) -> list[tuple[Section, ScoreTable]]:
-    """List the sections that have estimates for these layers, each with the description of those."""
-    return [(each, each.score_table) for each in all_sections() if each.score_table and each.can_score(layers)]
+def sections_with_scores(layers: Representations) -> list[Section]:
+    """List the sections that have estimates for these layers."""
+    return [section for section in all_sections() if section.can_score(layers)]
 
 
 def rankings_of_measures(layers: Representations, options: CompareOptions) -> list[Findings]:
     """Gather the measures' scores, for the runner to rank the models by them."""
     steps = []
-    for section, table in sections_with_scores(layers):
-        is_replaced = (options.by or options.labels) and table == INVARIANCE_TABLE  # by the labellings of --by
-        if not is_replaced and (scores := section.ranked_scores(layers, options.seed)):
+    for section in sections_with_scores(layers):
+        if section.is_by_category and (options.by or options.labels):  # the labellings of --by take its place
+            continue
+        if slices := section.ranked_scores(layers, options.seed):
             methods = section.methods(layers.models, Look())
-            if any(each.has_choice for each in scores):
-                methods.append(by_halves_in_words(scores[0].generalises_to.removeprefix("new ")))
-            steps.append(Findings(scores, contrasts=[], methods=methods, citations=[section.citation]))
+            if any(each.has_choice for each in slices):
+                methods.append(by_halves_in_words("categories" if section.is_by_category else "images"))
+            scores = Scores.stack(slices)
+            steps.append(
+                Findings([scores], [], only_shown=[scores.table.name], methods=methods, citations=[section.citation])
+            )
     return steps
 
 
 def contrasts_of_measures(layers: Representations, options: CompareOptions) -> Findings:
     """Gather the measures' estimates, for the runner to take their differences."""
-    contrasts, methods, citations = [], [], []
-    for section, table in sections_with_scores(layers):
-        if options.by and table.differences == "differences":  # the labellings of --by fill that table instead
+    contrasts = []
+    methods = []
+    citations = []
+    for section in sections_with_scores(layers):
+        if section.is_by_category and options.by:  # the labellings of --by take its place
             continue
-        scores = section.scores(layers, str(options.leave_out), options.seed)
-        if table.panel_for_each_group:  # models may differ in their groups, as they do in their views
-            scores = [each for each in scores if _has_both_sides(each, options)]
-        if not scores:
-            raise InputError(
-                f"--against: {options.against or 'the layer'} has no {table.menu.lower()} in common with another "
-                "model. Give the runs the same --transforms."
-            )
-        contrasts += scores
+        slices = section.scores(layers, str(options.leave_out), options.seed)
+        if section.axis:  # models may differ in their labels on it, as they do in their views
+            slices = [each for each in slices if _has_both_sides(each, options)]
+            if not slices:
+                raise InputError(
+                    f"--against: {options.against or 'the layer'} has no {section.axis.title.lower()} in common with "
+                    "another model. Give the runs the same --transforms."
+                )
+        contrasts.append(Scores.stack(slices))
         methods += section.methods(layers.models, Look())
         methods.append(
-            f"The intervals of differences in {scores[0].statistic.name} are for {scores[0].generalises_to}."
+            f"The intervals of differences in {slices[0].statistic.name} are for {slices[0].caption.generalises_to}."
         )
         citations.append(section.citation)
     return Findings(contrasts=contrasts, methods=methods, citations=citations)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from invariscope.analysis.base import Findings
-from invariscope.analysis.compare import shuffle_tests
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import notify, some
 from invariscope.io.frames import Row
 from invariscope.report.answers import number, place
 from invariscope.representations.collection import Representations
+from invariscope.scores.shuffles import CITATION, p_in_words, p_value_cells, shuffles_in_methods
 from invariscope.stats.arrays import Floats
 from invariscope.stats.invariance import invariance_weights
 from invariscope.stats.resampling import weighted_shuffles
@@ -23,7 +23,7 @@ def invariance_tests_of(layers: Representations, options: CompareOptions) -> Fin
         notify(f"Not tested, since their invariance is undefined: {some(untested)}.")
     if not (keys := [layer.key for layer in layers.with_matrices if layer.key in observed]):
         return Findings()
-    p_values = shuffle_tests.p_value_cells(np.transpose([observed[key][1] for key in keys]))
+    p_values = p_value_cells(np.transpose([observed[key][1] for key in keys]))
     rows: dict[Key, Row] = {
         key: key._asdict() | {"mean": observed[key][0]} | cells for key, cells in zip(keys, p_values, strict=True)
     }
@@ -32,13 +32,13 @@ def invariance_tests_of(layers: Representations, options: CompareOptions) -> Fin
         best = max(main, key=lambda key: rows[key]["mean"])
         answer.append(
             f"The highest invariance by category is {number(rows[best]['mean'])}, at {place(best)} of {best.model}. "
-            + shuffle_tests.verdict("that invariance", rows[best]["p_family"], options)
+            + p_in_words("that invariance", rows[best]["p_family"], options.permutations)
         )
     return Findings(
         tables={"invariance_tests": list(rows.values())},
         answer=answer,
-        methods=[shuffle_tests.methods_sentence(options)],
-        citations=[shuffle_tests.CITATION],
+        methods=[shuffles_in_methods(options.permutations, options.seed)],
+        citations=[CITATION],
     )
 
 

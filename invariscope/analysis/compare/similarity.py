@@ -14,10 +14,10 @@ from invariscope.report.charts import Figure, HeatMap, MapAxis, Topic
 from invariscope.report.curves import described, variant_of
 from invariscope.report.styles import fixed_scale, own_scale, with_caveats
 from invariscope.representations.collection import Representations
+from invariscope.scores.descriptions import Statistic
 from invariscope.stats import similarity
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.store.records import Key
-from invariscope.study.scores import Statistic
 
 
 def compare_layers(layers: Representations, options: CompareOptions) -> Findings:

@@ -11,7 +11,8 @@ from invariscope.report.charts import Topic
 from invariscope.report.styles import Look
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import MeasuredModel
-from invariscope.study.scores import Scores, ScoreTable
+from invariscope.scores.descriptions import ScoreAxis
+from invariscope.scores.scores import Scores
 
 Models = Sequence[MeasuredModel]
 
@@ -25,8 +26,10 @@ class Section(ABC):
     """The key, in `report/references.py`, of the work that the measure comes from."""
     leads_answer: ClassVar[bool] = False
     """Whether its sentences are the answer. The other sections speak only in a report that has no such section."""
-    score_table: ClassVar[ScoreTable | None] = None
-    """Describes the scores that it hands over, if it does."""
+    axis: ClassVar[ScoreAxis | None] = None
+    """The further axis of the scores that it hands over, if they have one."""
+    is_by_category: ClassVar[bool] = False
+    """Whether those scores are about the stimuli's categories, so that `compare --by` replaces them."""
 
     @abstractmethod
     def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
@@ -53,7 +56,7 @@ class Section(ABC):
         return False
 
     def scores(self, layers: Representations, leave_out: str, seed: int) -> list[Scores]:
-        """Hand over each layer's estimate, for paired differences between any of these layers.
+        """Hand over the slices of each layer's estimates, for paired differences between any of these layers.
 
         Args:
             layers: of runs that have the same stimuli.

@@ -1,7 +1,5 @@
 """Pair invariance in a report."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from invariscope.report.answers import CONTROLS_SEED, Answer, Peaks, answer_against_controls
@@ -11,8 +9,9 @@ from invariscope.report.score_charts import relative_topic
 from invariscope.report.sections.base import Models, Section
 from invariscope.report.styles import Look, with_caveats
 from invariscope.representations.collection import Representations
+from invariscope.scores.descriptions import Caption
+from invariscope.scores.scores import Scores
 from invariscope.study import invariance
-from invariscope.study.scores import Scores
 
 _BANDS = {"ci": "95% interval for new categories", "sem": "± SEM over pairs"}
 
@@ -23,7 +22,7 @@ class InvarianceSection(Section):
     table = "invariance"
     citation = invariance.CITATION
     leads_answer = True
-    score_table = invariance.INVARIANCE_TABLE
+    is_by_category = True
 
     def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
         """Make the charts of invariance over depth, for each family of models and for all together."""
@@ -41,8 +40,11 @@ class InvarianceSection(Section):
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Give each model's invariance at its best layer, and set it against the model's controls."""
         models = [model for model in models if (table["model"] == model.label).any()]
-        each = [invariance.scores_by_category(Representations.of([model]), CONTROLS_SEED) for model in models]
-        return answer_against_controls([replace(Scores.joined(each), best_at="is most invariant at")], models)
+        each = [
+            invariance.scores_by_category(Representations.of([model]), CONTROLS_SEED, "is most invariant at")
+            for model in models
+        ]
+        return answer_against_controls([Scores.of_all_models(each)], models)
 
     def methods(self, models: Models, look: Look) -> list[str]:
         """Describe pair invariance and the band around it, for the methods paragraph."""
@@ -63,7 +65,9 @@ class InvarianceSection(Section):
     def scores(self, layers: Representations, leave_out: str, seed: int) -> list[Scores]:
         """Estimate each layer's invariance, with its values when each category or image is left out."""
         estimates = invariance.by_grouped_jackknife(layers.with_matrices, layers.stimuli.codes, leave_out, seed)
-        return [Scores(self.score_table, invariance.PAIR_INVARIANCE, estimates, f"new {leave_out}")]
+        return [
+            Scores.of(invariance.INVARIANCE_TABLE, invariance.PAIR_INVARIANCE, estimates, Caption(f"new {leave_out}"))
+        ]
 
     def ranked_scores(self, layers: Representations, seed: int) -> list[Scores]:
         """Estimate each layer's invariance for new categories, and choose each model's layer on half of them."""

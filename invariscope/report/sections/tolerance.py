@@ -11,12 +11,12 @@ from invariscope.report.charts import Topic
 from invariscope.report.sections.base import Models, Section
 from invariscope.report.sections.tolerance_answer import tolerance_answer
 from invariscope.report.sections.tolerance_charts import tolerance_topics
-from invariscope.report.sections.tolerance_scores import TOLERANCE_TABLE, scores_by_view
+from invariscope.report.sections.tolerance_scores import VIEW, scores_by_view
 from invariscope.report.styles import Look
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import origins_of
 from invariscope.representations.origins import Origin
-from invariscope.study.scores import Scores
+from invariscope.scores.scores import Scores
 
 _FILLS = {"mirror": "mirrored", "wrap": "wrapped around", "grey": "filled with grey"}
 
@@ -27,7 +27,7 @@ class ToleranceSection(Section):
     table = "tolerance"
     citation = "biscione2021convolutional"
     leads_answer = True
-    score_table = TOLERANCE_TABLE
+    axis = VIEW
 
     def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
         """Make the charts of tolerance, for the models that have it."""

@@ -16,8 +16,8 @@ from invariscope.report.answers import CONTROLS_SEED, MOST_MODELS, Answer, answe
 from invariscope.report.sections.tolerance_scores import scores_by_view
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.scores import Scores
 from invariscope.store.records import Key
-from invariscope.study.scores import Scores
 from invariscope.study.views import changing_views
 
 _GRADES = {"tolerant": 0.8, "partly tolerant": 0.5, "sensitive": -np.inf}
@@ -41,7 +41,7 @@ def tolerance_answer(table: pd.DataFrame, models: Sequence[MeasuredModel]) -> An
                 by_view[view].append(scores)
     if not by_view:
         return answer
-    return Answer.joined([answer, answer_against_controls(list(map(Scores.joined, by_view.values())), models)])
+    return Answer.joined([answer, answer_against_controls(list(map(Scores.of_all_models, by_view.values())), models)])
 
 
 def _of_last_layer(model: MeasuredModel, table: pd.DataFrame) -> Answer:

@@ -8,23 +8,17 @@ from invariscope.config.transforms import View
 from invariscope.representations.base import LayerRepresentation
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.descriptions import Caption, ScoreAxis, ScoreTable, Statistic
+from invariscope.scores.ranking import held_out_by_halves
+from invariscope.scores.scores import Scores
 from invariscope.stats.choosing import halves, on_halves_from_jackknife
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.tolerance import PerImage
 from invariscope.store.records import Key
-from invariscope.study.ranking import held_out_by_halves
-from invariscope.study.scores import Scores, ScoreTable, Statistic
 from invariscope.study.views import changing_views, middle_views
 
-TOLERANCE_TABLE = ScoreTable(
-    "tolerance",
-    "Tolerance",
-    menu="View",
-    is_saved=False,
-    differences="tolerance_differences",
-    difference_columns=("transform", "level"),
-    panel_for_each_group=True,
-)
+VIEW = ScoreAxis("view", "View", shares_figure=True, columns=("transform", "level"))
+_TABLE = ScoreTable("tolerance", "Tolerance", columns=(*Key._fields, "depth", "group", "score", "ci_low", "ci_high"))
 
 
 def per_image(model: MeasuredModel, key: Key) -> PerImage:
@@ -53,14 +47,13 @@ def scores_by_view(layers: Representations, seed: int) -> dict[View, Scores]:
     scores = {}
     for view, by_layer in estimates.items():
         on_halves = {key: on_halves_from_jackknife(estimate, masks) for key, estimate in by_layer.items()}
-        scores[view] = Scores(
-            TOLERANCE_TABLE,
+        scores[view] = Scores.of(
+            _TABLE,
             Statistic("tolerance", high=1),
             by_layer,
-            "new images",
-            group=view.label,
-            cells={"transform": view.transform, "level": view.level},
-            is_printed=view in printed,
+            Caption("new images", is_printed=view in printed),
+            at={VIEW: view.label},
+            shared_cells={"transform": view.transform, "level": view.level},
             held_out=held_out_by_halves(by_layer, on_halves, seed),
         )
     return scores

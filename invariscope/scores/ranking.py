@@ -11,11 +11,11 @@ import numpy as np
 
 from invariscope.io.frames import Row
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.scores import Scores, best_key
 from invariscope.stats.arrays import Floats
 from invariscope.stats.choosing import N_HALVINGS, chosen_in_folds, chosen_on_other_half
 from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
-from invariscope.study.scores import Scores, best_key
 
 RANKING, RANKING_PAIRS = "ranking", "ranking_pairs"
 """The names of the two tables."""
@@ -74,7 +74,7 @@ class Gap(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """The models of one group of scores, from the best to the worst."""
+    """The models of one slice of scores, from the best to the worst."""
 
     group: str
     statistic: str
@@ -96,7 +96,7 @@ class Ranking(NamedTuple):
             for family in ([] if against_controls_only else among_models, *against_controls)
             for model, other in family
         ]
-        return cls(scores.ranked_as or scores.cells.get("by", scores.group), scores.statistic.name, standings, gaps)
+        return cls(scores.caption.ranked_as or scores.group, scores.statistic.name, standings, gaps)
 
     def best_layer(self, model: str) -> Key | None:
         """Look up a model's best layer on all the data."""
@@ -122,12 +122,12 @@ class Ranking(NamedTuple):
 
 def _standings(scores: Scores) -> list[Standing]:
     """Find each model's best layer and the interval of its held-out score, and put the best model first."""
-    merits = scores.merits
+    signed_scores = scores.signed_scores
     standings = []
-    for model, estimate in (scores.held_out or {}).items():
-        if best := best_key(merits, model):
+    for model, estimate in scores.held_out.items():
+        if best := best_key(signed_scores, model):
             held_out: tuple[float | None, float | None, float | None] = None, None, None
-            if estimate is not None and np.isfinite(estimate.value):
+            if estimate is not None:
                 held_out = estimate.with_interval(scores.statistic.low, scores.statistic.high)
             standings.append(Standing(best, scores.estimates[best].value, *held_out))
     return sorted(
@@ -151,14 +151,14 @@ def _families(ranked: Sequence[MeasuredModel], models: Sequence[MeasuredModel]) 
 
 def _gap(scores: Scores, best: Key, other_best: Key, size_of_family: int) -> Gap:
     """Subtract one model's held-out score from another's, and give the verdict. Each is named by its best layer."""
-    ours, theirs = ((scores.held_out or {})[key.model] for key in (best, other_best))
+    ours, theirs = (scores.held_out[key.model] for key in (best, other_best))
     assert ours is not None and theirs is not None
     limits = scores.statistic.of_difference()
     value, low, high = ours.minus(theirs).with_interval(limits.low, limits.high, size_of_family)
     verdict: Verdict = "unclear"
     if low is not None and high is not None and (low > 0 or high < 0) and abs(value) > _ROUNDING:
         verdict = "higher" if value > 0 else "lower"
-        if value * (scores.relative.get(best, np.nan) - scores.relative.get(other_best, np.nan)) < 0:
+        if value * (scores.cross_check.get(best, np.nan) - scores.cross_check.get(other_best, np.nan)) < 0:
             verdict = "depends"
     return Gap(best.model, other_best.model, value, low, high, verdict)
 

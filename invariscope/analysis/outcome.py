@@ -1,0 +1,167 @@
+"""An analysis's findings, with all that follows from them: tests, differences, tables, the answer and the charts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import pandas as pd
+
+from invariscope.analysis.against import against_in_words, differences_of
+from invariscope.analysis.base import Findings
+from invariscope.config.analyses import AnalysisOptions
+from invariscope.io.frames import Row, numeric, table_of_rows
+from invariscope.report.answers import Answer, Peaks, answer_of_table, closing
+from invariscope.report.charts import Topic
+from invariscope.report.matrices import matrix_topic, stimuli_topics
+from invariscope.report.methods import Methods, methods_of
+from invariscope.report.score_charts import ranking_topic, score_topics
+from invariscope.report.styles import Look
+from invariscope.representations.collection import Representations
+from invariscope.representations.models import with_depths
+from invariscope.scores.descriptions import ScoreTable
+from invariscope.scores.ranking import PAIR_COLUMNS, RANKING, RANKING_PAIRS, SIMULTANEOUS, Ranking
+from invariscope.scores.rows import score_rows
+from invariscope.scores.scores import Scores
+from invariscope.scores.shuffles import with_p_values
+
+
+class _Placed(NamedTuple):
+    """One slice of scores, with the place of its rows in its own table, and in the ranking if it has any there."""
+
+    scores: Scores
+    rows: slice
+    ranking_rows: slice | None
+
+
+class _Step(NamedTuple):
+    """One analysis of a chain, with the slices that fill each of its tables of scores."""
+
+    findings: Findings
+    by_table: dict[ScoreTable, list[_Placed]]
+
+
+class Outcome:
+    """Works out, from an analysis's findings alone, all that its folder will hold.
+
+    Attributes:
+        findings: those of each step of the analysis.
+        private: by table, a column that may identify people.
+        answer: the sentences that the command ends with.
+    """
+
+    def __init__(self, findings: Findings, layers: Representations, options: AnalysisOptions) -> None:
+        self._layers = layers
+        self._options = options
+        self._rows: dict[str, list[Row]] = defaultdict(list)
+        self.findings = findings.steps()
+        self.private = {table: column for each in self.findings for table, column in each.private.items()}
+        self._steps = [self._add_step(each) for each in self.findings]
+        self.answer = Answer.joined(part for step in self._steps for part in self._answers_of(step))
+        self.answer.sentences += closing(self.answer, layers.models)
+        tables = {name: table_of_rows(rows, list(rows[0])) for name, rows in self._rows.items() if rows}
+        if RANKING in tables and RANKING_PAIRS not in tables:  # a single model
+            tables[RANKING_PAIRS] = table_of_rows([], PAIR_COLUMNS)
+        self._tables = {name: with_depths(table, layers.models) for name, table in tables.items()}
+        self._rows.clear()
+
+    def saved_tables(self) -> dict[str, pd.DataFrame]:
+        """Give the tables that become CSV files."""
+        only_shown = {name for each in self.findings for name in each.only_shown}
+        return {name: table for name, table in self._tables.items() if name not in only_shown}
+
+    @cached_property
+    def shown_tables(self) -> dict[str, pd.DataFrame]:
+        """All tables as the page shows them, with numbers in place of people's names."""
+        numbered = {
+            name: self._tables[name].assign(**{column: [str(n + 1) for n in range(len(self._tables[name]))]})
+            for name, column in self.private.items()
+        }
+        return self._tables | numbered
+
+    def peaks(self) -> Peaks | None:
+        """Name the rows that the command prints: each model's best, if the answer begins with such scores."""
+        leading = next((step.by_table for step in self._steps if step.by_table or step.findings.answer), {})
+        for table, slices in leading.items():
+            first = slices[0].scores
+            if not first.statistic.difference_of:
+                rows = numeric(self._tables[table.name])
+                labels = [name for name in ("group", *(axis.name for axis in first.axes)) if name in rows]
+                is_one_statistic = all(each.scores.statistic == first.statistic for each in slices)
+                title = f"Each model's best {first.statistic.name if is_one_statistic else 'scores'}"
+                return Peaks(title, rows, [*labels, "model", "features"], table.value, first.statistic.higher_is_better)
+        return None
+
+    @cached_property
+    def methods(self) -> Methods:
+        """The methods paragraph of all steps, and the works that it cites."""
+        sentences = [sentence for each in self.findings for sentence in each.methods]
+        if len(self._tables.get(RANKING_PAIRS, ())):
+            sentences.append(SIMULTANEOUS)
+        if subtracted := against_in_words(self._options):
+            sentences.append(f"Differences from {subtracted} are paired.")
+        return methods_of(self._layers.models, sentences, [key for each in self.findings for key in each.citations])
+
+    def topics(self) -> Iterator[Topic]:
+        """Make the charts of each step of the analysis, then those of the stimuli, which only the page shows."""
+        models = self._layers.models
+        ranked = {position: self._ranked(step) for position, step in enumerate(self._steps)}
+        first_ranked = next((position for position, slices in ranked.items() if slices), None)
+        for position, step in enumerate(self._steps):
+            if position == first_ranked:
+                yield ranking_topic([each for slices in ranked.values() for each in slices], models)
+            for table, slices in step.by_table.items():
+                rows = numeric(self._tables[table.name])
+                yield from score_topics([(each.scores, rows.iloc[each.rows]) for each in slices], models)
+            yield from step.findings.topics()
+        look = Look(matrix_range=getattr(self._options, "matrix_range", None))
+        for topic in (matrix_topic(models, look, self.answer.layers), *stimuli_topics(models)):
+            yield Topic(topic.title, topic.note, topic.variants)
+
+    def _add_step(self, findings: Findings) -> _Step:
+        """Add the rows of one step: of its scores, of the differences that the options ask for, and of its tables."""
+        slices = [each for scores in findings.scores for each in with_p_values(scores).slices()]
+        if against_in_words(self._options):
+            contrasts = findings.scores if findings.contrasts is None else findings.contrasts
+            for scores in contrasts:
+                slices += [differences_of(each, self._layers.models, self._options) for each in scores.slices()]
+        slices = [scores for scores in slices if scores.keys]
+        by_table: dict[ScoreTable, list[_Placed]] = {scores.table: [] for scores in slices}
+        for table, placed in by_table.items():
+            for scores in slices:
+                if scores.table == table:
+                    rows = self._add_rows(table.name, score_rows(scores, self._layers.depths))
+                    placed.append(_Placed(scores, rows, self._add_ranking(scores)))
+        for name, further_rows in findings.tables.items():
+            self._add_rows(name, further_rows)
+        return _Step(findings, by_table)
+
+    def _add_rows(self, table: str, rows: Sequence[Row]) -> slice:
+        """Add rows to the table of that name, and say where in it they lie."""
+        self._rows[table] += rows
+        return slice(len(self._rows[table]) - len(rows), len(self._rows[table]))
+
+    def _add_ranking(self, scores: Scores) -> slice | None:
+        """Rank the models if the scores have held-out values, and say where their rows lie in the ranking's table."""
+        if not scores.held_out:
+            return None
+        tables = Ranking.of(scores, self._layers.models).tables(self._layers.depths)
+        places = {name: self._add_rows(name, rows) for name, rows in tables.items()}
+        return places[RANKING]
+
+    def _ranked(self, step: _Step) -> list[tuple[Scores, pd.DataFrame]]:
+        """List a step's slices that are ranked, each with its rows of the numeric ranking table."""
+        slices = [each for of_table in step.by_table.values() for each in of_table]
+        ranking = numeric(self._tables.get(RANKING, pd.DataFrame()))
+        return [(each.scores, ranking.iloc[each.ranking_rows]) for each in slices if each.ranking_rows]
+
+    def _answers_of(self, step: _Step) -> list[Answer]:
+        """Put each of a step's tables of scores into words, and add the step's own sentences."""
+        own = Answer(list(step.findings.answer))
+        described = {scores.table for scores in step.findings.scores} if step.findings.describes_scores else set()
+        of_tables = [
+            answer_of_table([each.scores for each in slices], self._layers.models, self._options.against)
+            for table, slices in step.by_table.items()
+            if table not in described
+        ]
+        return [own, *of_tables] if described else [*of_tables, own]

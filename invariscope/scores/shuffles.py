@@ -1,0 +1,76 @@
+"""From shuffled statistics to p-values that are corrected over all layers and all axes, and to their sentences."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from invariscope.errors import notify
+from invariscope.scores.scores import Scores
+from invariscope.stats import resampling
+from invariscope.stats.arrays import Floats
+from invariscope.store.records import Key
+
+CITATION = "westfall1993resampling"
+ALL_LAYERS = "all layers and kinds of features of all models"
+
+
+def with_p_values(scores: Scores) -> Scores:
+    """Add the p-values to each row's cells, if the scores have shuffles. All their entries and axes are one family."""
+    if "shuffles" not in scores.data:
+        return scores
+    cells = scores.data["cells"].to_numpy().copy()
+    is_scored = np.not_equal(cells, np.array(None))
+    sign = 1 if scores.statistic.higher_is_better else -1
+    p_values = p_value_cells(sign * scores.data["shuffles"].to_numpy()[is_scored].T)
+    cells[is_scored] = [own | more for own, more in zip(cells[is_scored], p_values, strict=True)]
+    data = scores.data.assign(cells=scores.data["cells"].copy(data=cells))
+    return replace(scores, data=data.assign_attrs(family=family_of(scores)))
+
+
+def family_of(scores: Scores) -> str:
+    """Name all that the p-values of these scores are corrected over."""
+    sizes = {axis: scores.data.sizes.get(axis.name, 1) for axis in scores.axes}
+    return ", ".join(
+        [ALL_LAYERS, *(f"in all {size} {axis.title.lower()}s" for axis, size in sizes.items() if size > 1)]
+    )
+
+
+def remark_on(scores: Scores, key: Key) -> str:
+    """Say whether one layer's score in a slice is more than shuffles give. The text is empty if it was not tested."""
+    if "family" not in scores.data.attrs:
+        return ""
+    n_shuffles = scores.data.sizes["shuffle"] - 1
+    return p_in_words("that score", scores.cells[key]["p_family"], n_shuffles, scores.data.attrs["family"])
+
+
+def p_value_cells(shuffles: Floats) -> list[dict[str, float]]:
+    """Give each row of a table its `p`, Holm's `p_adjusted`, and the `p_family` of the maximum statistic.
+
+    `shuffles` has the shape (1 + shuffles, rows), and begins with the values that were observed.
+    """
+    p, floor = resampling.p_values(shuffles), 1 / len(shuffles)
+    if n_at_floor := int((p == floor).sum()):
+        notify(
+            f"In {n_at_floor} of {len(p)} rows p is at its floor of {floor:.3g}: none of the {len(shuffles) - 1:,} "
+            f"shuffles reached the value. So p_family cannot fall below {floor:.3g}, nor Holm's p_adjusted below "
+            f"{min(1, len(p) * floor):.3g}. More --permutations lower the floor."
+        )
+    columns = {"p": p, "p_adjusted": resampling.holm(p), "p_family": resampling.family_p_values(shuffles)}
+    return [{name: float(values[row]) for name, values in columns.items()} for row in range(len(p))]
+
+
+def p_in_words(subject: str, p_family: float, n_shuffles: int, family: str = ALL_LAYERS) -> str:
+    """Say whether a value is more than shuffled labels give. `subject` names it, as in `that score`."""
+    is_at_floor = p_family <= 1 / (n_shuffles + 1)
+    floor = f", the floor for {n_shuffles:,} shuffles" if is_at_floor else ""
+    verb = "is more than" if p_family < 0.05 else "is not clearly more than"
+    return f"On these images, {subject} {verb} shuffled labels give (p = {p_family:.2g} over {family}{floor})."
+
+
+def shuffles_in_methods(n_shuffles: int, seed: int, family: str = ALL_LAYERS) -> str:
+    """Describe the test for the methods paragraph. `family` names all that its p-values are corrected over."""
+    return (
+        f"One-sided p-values come from {n_shuffles:,} shuffles of the stimuli's labels (seed "
+        f"{seed}), and were corrected for {family}, by the maximum of the standardised statistic (p_family; "
+        "Westfall and Young, 1993) and by Holm's method (p_adjusted)."
+    )
