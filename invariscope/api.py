@@ -133,8 +133,8 @@ def compare(*runs: Any, **options: Any) -> Tables:
 
     Args:
         *runs: one or more runs of the same stimuli, each as its folder or as its `Results`.
-        **options: the options of the command `invariscope compare`, with `_` for `-`. `brain` may also be an array or a
-            DataFrame.
+        **options: the options of the command `invariscope compare`, with `_` for `-`. `brain` may also be an array, a
+            DataFrame, or an xarray DataArray with named dimensions.
 
     Returns:
         The saved tables as DataFrames, by name and as attributes, beside the folder's `path` and the `answer`.
@@ -241,18 +241,13 @@ def _as_file(brain: Any, folder: Path) -> Path:
     """Save brain data from Python, with what they know of themselves: pandas' labels, xarray's, or NumPy's mask."""
     import numpy as np
 
+    from invariscope.io.arrays import write_labelled_array
+
     if hasattr(brain, "to_csv"):
         brain.to_csv(folder / "table.csv")
         return folder / "table.csv"
     if hasattr(brain, "coords"):
-        labels: dict[str, Any] = {
-            str(name): np.asarray(coordinate) for name, coordinate in brain.coords.items() if coordinate.ndim == 1
-        }
-        labels = {
-            name: coordinate.astype(str) if coordinate.dtype == object else coordinate
-            for name, coordinate in labels.items()
-        }
-        np.savez(folder / "array.npz", np.asarray(brain), **labels)
-        return folder / "array.npz"
+        write_labelled_array(brain, folder / "array.nc")
+        return folder / "array.nc"
     np.save(folder / "array.npy", np.ma.filled(brain.astype(float), np.nan) if np.ma.isMaskedArray(brain) else brain)
     return folder / "array.npy"

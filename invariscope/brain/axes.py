@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -70,6 +71,25 @@ def parse_axes(axes: Sequence[str] | None) -> Axes | None:
             "groups' distinct names, such as area=V1,LM. Only unit may name several."
         )
     return Axes(names, groups)
+
+
+def axes_from_dimensions(file: BrainFile) -> Axes | None:
+    """Name the axes after the file's own dimensions, if each of those that are longer than 1 says what it is.
+
+    A dimension along which the images are named is that of the stimuli, as Brain-Score's `presentation` is.
+    """
+    roles = [role_of(re.sub(r"[_ ]?\d$|s$|_[abij]$", "", name)) or role_of(name) for name in file.dimensions]
+    naming = [label.axis for label in file.labels if label.role == "stimulus" and label.axis is not None]
+    if "stimulus" not in roles and len(set(naming)) == 1:
+        roles[naming[0]] = "stimulus"
+    names = []
+    for role, length in zip(roles, file.values.shape, strict=False):
+        if length > 1 and role not in (*LEADING[:3], *_DATA):
+            return None
+        names.append(role if length > 1 or role in _DATA else "repeat")
+    in_data = sorted(set(names) & set(_DATA))
+    is_whole = in_data in (["stimulus", "unit"], ["pair"]) or names.count("stimulus") == 2
+    return Axes(names, []) if is_whole else None
 
 
 def with_one_axis_of_units(file: BrainFile, given: Axes | None) -> tuple[BrainFile, Axes | None]:

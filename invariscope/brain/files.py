@@ -35,6 +35,8 @@ def _from_variables(path: Path, variables: list[Variable], key: str | None, kind
     # MATLAB's RSA toolbox keeps each dissimilarity matrix in a struct's field `RDM`, beside a name and a colour.
     toolbox = {variable.name.removesuffix("RDM") for variable in variables if variable.name.endswith(".RDM")}
 
+    in_several = {name for variable in variables if len(variable.dimensions) > 1 for name in variable.dimensions}
+
     def is_data(variable: Variable) -> bool:
         """Say whether a variable could be the data, as opposed to a label or a description of them."""
         name, values = variable.name, variable.values
@@ -42,6 +44,8 @@ def _from_variables(path: Path, variables: list[Variable], key: str | None, kind
             return False
         if name == key or len(variables) == 1 or name.endswith(".RDM"):
             return True
+        if len(variable.dimensions) == 1 and variable.dimensions[0] in in_several:
+            return False  # a coordinate
         describes = variable.n_axes == 1 and (kind == "responses" or role_of(name))
         return not describes and not name.startswith(tuple(toolbox))
 
@@ -55,7 +59,7 @@ def _from_variables(path: Path, variables: list[Variable], key: str | None, kind
     labels = [
         Label(other.name, np.squeeze(other.values), closed=other.closed)
         if other.closed
-        else label_of(other.name, other.values)
+        else label_of(other.name, other.values, _axis_of(other, chosen))
         for other in others
         if other.values.size < _MOST_LABELS and (not is_data(other) or other.n_axes < 2 or role_of(other.name))
     ]
@@ -63,7 +67,15 @@ def _from_variables(path: Path, variables: list[Variable], key: str | None, kind
         "" if path.suffix.lower() == ".npy" else chosen.name,
         "distance" if chosen.name.endswith(".RDM") else None,
     )
-    return BrainFile(path, values, name, kind, chosen.stacked or None, [label for label in labels if label is not None])
+    readable = [label for label in labels if label is not None]
+    return BrainFile(path, values, name, kind, chosen.stacked or None, readable, chosen.dimensions)
+
+
+def _axis_of(label: Variable, data: Variable) -> int | None:
+    """Find the axis of the data that a variable lies along, if the file names their dimensions."""
+    if len(label.dimensions) == 1 and data.dimensions.count(label.dimensions[0]) == 1:
+        return data.dimensions.index(label.dimensions[0])
+    return None
 
 
 def _from_rsatoolbox(path: Path, key: str | None) -> BrainFile | None:

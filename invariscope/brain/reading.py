@@ -11,11 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.brain.axes import LEADING, UNNAMED, Axes, name_axes, parse_axes, readings, with_one_axis_of_units
+from invariscope.brain.axes import (
+    LEADING,
+    UNNAMED,
+    Axes,
+    axes_from_dimensions,
+    name_axes,
+    parse_axes,
+    readings,
+    with_one_axis_of_units,
+)
 from invariscope.brain.columns import data_columns, name_units
 from invariscope.brain.files import read_brain_file
 from invariscope.brain.labels import Owners, owners_along, placed_labels
-from invariscope.brain.recordings import BrainData, Recording, in_words
 from invariscope.brain.records import BrainFile, Label
 from invariscope.brain.rows import check_repeats, match_rows, sessions_of
 from invariscope.brain.squares import as_squares, check_diagonal
@@ -26,6 +34,7 @@ from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
 from invariscope.io.tables import ID_COLUMNS, as_name, list_in, read_table
 from invariscope.representations.matching import MatchedRows, Matcher, notify_of_skipped
 from invariscope.representations.orders import ORDERS
+from invariscope.representations.recordings import BrainData, Recording, in_words
 from invariscope.stats.arrays import Integers
 from invariscope.store.records import WHOLE
 
@@ -133,10 +142,14 @@ class _Reader:
         }
         return BrainData(kind, data.rows.unit, recordings, [reading])
 
+    def _given_axes(self) -> Axes | None:
+        """Take the names of the axes from `--axes`, or else from the file's own dimensions."""
+        return parse_axes(self.options.axes) or axes_from_dimensions(_with_roles(self.file, self.options))
+
     def _kind(self) -> str:
         """Find whether the file holds responses, similarities or distances, from `--kind` or from the file itself."""
         file, kind = self.file, self.options.kind or self.file.kind
-        if kind is None and "unit" in (self.options.axes or ()):
+        if kind is None and (given := self._given_axes()) and "unit" in given.names:
             return "responses"
         if kind is None:
             raise InputError(
@@ -153,7 +166,7 @@ class _Reader:
 
     def _arranged(self, kind: str) -> _Arranged:
         """Name the file's axes, bring them into one order, and match its rows to the run's stimuli."""
-        file, given = with_one_axis_of_units(self.file, parse_axes(self.options.axes))
+        file, given = with_one_axis_of_units(self.file, self._given_axes())
         file = self.file = _with_roles(self._data_columns(kind, given) if file.is_table else file, self.options)
         ids = self._ids()
         counts, has_ids = self._possible_counts(ids)

@@ -90,6 +90,8 @@ class BrainFile:
     leading: int | None = None
     """How many axes come before those of the data, where the file's form shows it."""
     labels: Sequence[Label] = ()
+    dimensions: Sequence[str] = ()
+    """The name of each axis, where the file has them."""
     is_table: bool = False
     header: Sequence[str] | None = None
     """The names of a table's columns of numbers."""

@@ -20,6 +20,8 @@ from invariscope.io.tables import as_name
 HDF5_SUFFIXES = (".h5", ".hdf5", ".nc")
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", *HDF5_SUFFIXES)
 _MOST_LOADED = 5_000_000
+_ONLY_A_LENGTH = "not a netCDF variable"
+"""netCDF marks with these words a dataset that only gives an axis its length."""
 _HANDLE = 0xDD000000
 """The first number of what a v7.3 file holds in place of an object."""
 
@@ -36,6 +38,8 @@ class Variable:
     """How many leading axes are those of a MATLAB struct or cell array."""
     closed: str = ""
     """Says why the variable cannot be read, and how to save it instead. `values` then has at most its shape."""
+    dimensions: tuple[str, ...] = ()
+    """The name of each of its axes, where the file has them, as netCDF does."""
 
     @property
     def n_axes(self) -> int:
@@ -110,11 +114,44 @@ def _datasets(file: Any) -> list[Variable]:
     file.visit(names.append)
     datasets = {name: node for name in names if isinstance(node := file[name], h5py.Dataset) and node.shape is not None}
     found = [
-        Variable(name, _values_of(node))
+        Variable(name, _values_of(node), dimensions=_dimensions_of(node))
         for name, node in datasets.items()
-        if "not a netCDF variable" not in str(node.attrs.get("NAME"))  # such a dataset only gives an axis its length
+        if _ONLY_A_LENGTH not in str(node.attrs.get("NAME"))
     ]
     return found + [Variable(name, np.asarray(value)) for name, value in file.attrs.items() if name[:1] != "_"]
+
+
+def _dimensions_of(dataset: Any) -> tuple[str, ...]:
+    """Name a dataset's axes, if each has a dimension scale as in netCDF. A scale lies along its own dimension."""
+    if dataset.is_scale and dataset.ndim == 1:
+        return (dataset.name.rpartition("/")[2],)
+    if not all(len(scales) for scales in dataset.dims):
+        return ()
+    return tuple(scales[0].name.rpartition("/")[2] for scales in dataset.dims)
+
+
+def write_labelled_array(array: Any, path: Path) -> None:
+    """Save an xarray DataArray in an HDF5 file as netCDF would, with its dimensions' names and its coordinates."""
+    # The levels of a MultiIndex are coordinates already. The index itself holds tuples.
+    stacked = {name for name, index in array.indexes.items() if index.nlevels > 1 and name in array.dims}
+    coordinates = {str(name): values for name, values in array.coords.items() if name not in stacked}
+    data_name = next(name for name in ("data", "values", "data_values") if name not in {*coordinates, *array.dims})
+    with h5py.File(path, "w") as file:
+        for name, values in (coordinates | {data_name: array}).items():
+            plain = values.to_numpy()
+            plain = np.array(plain.tolist()) if plain.dtype == object else plain
+            if plain.dtype.kind not in "biuf":
+                plain = plain.astype(str).astype(h5py.string_dtype())
+            file[name.replace("/", " ")] = plain
+        for dimension, length in array.sizes.items():
+            if dimension in coordinates:
+                file[dimension].make_scale()
+            else:
+                file.create_dataset(dimension, (length,), "f4").make_scale(_ONLY_A_LENGTH)
+        for name, values in (coordinates | {data_name: array}).items():
+            for axis, dimension in enumerate(values.dims):
+                if dimension != name:
+                    file[name.replace("/", " ")].dims[axis].attach_scale(file[dimension])
 
 
 def _values_of(dataset: Any) -> Any:
