@@ -17,7 +17,7 @@ import numpy as np
 from invariscope.analysis import compare
 from invariscope.analysis.compare import brain_match
 from invariscope.analysis.compare.distances import Distances
-from invariscope.brain.recordings import BrainData, Recording
+from invariscope.representations.recordings import BrainData, Recording
 from invariscope.scores.ranking import Ranking
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.similarity import upper

@@ -10,7 +10,7 @@ import itertools
 import numpy as np
 from studies import recording
 
-from invariscope.brain.units import Subject
+from invariscope.representations.units import Subject
 from invariscope.stats import accuracy, predictivity, splits
 from invariscope.stats.choosing import BestInEachFold, chosen_in_folds
 

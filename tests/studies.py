@@ -6,10 +6,10 @@ import numpy as np
 from scipy import stats
 from scipy.spatial.distance import pdist
 
-from invariscope.brain.halves import noisy_matrices
-from invariscope.brain.matrices import Matrices
-from invariscope.brain.recordings import Recording
-from invariscope.brain.units import Subject
+from invariscope.representations.halves import noisy_matrices
+from invariscope.representations.recorded import RecordedArea
+from invariscope.representations.recordings import Recording
+from invariscope.representations.units import Subject
 from invariscope.stats import accuracy, predictivity, splits
 from invariscope.stats.ceilings import NoisyCopies, repeats_ceiling
 from invariscope.stats.similarity import upper
@@ -79,7 +79,7 @@ def ceilings(rng, trials, noise, method="spearman", units=40, offset=0.0):
 
 
 def ceiling_of_distances(own, method):
-    matrices = Matrices(own, "responses", own.stimuli, False)
+    matrices = RecordedArea(own, "responses", own.stimuli, False)
     adjusted, halves, kinds = noisy_matrices(matrices, 0)
     halves = (upper(1 - np.array(both)) for both in halves)
     return repeats_ceiling(

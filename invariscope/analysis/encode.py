@@ -12,7 +12,6 @@ from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out
 from invariscope.analysis.readouts import find_pictures, gram_matrices
 from invariscope.analysis.recordings import AREA, generalises_to, how_it_was_read
 from invariscope.brain.reading import read_brain
-from invariscope.brain.units import Subject
 from invariscope.config.analyses import BrainOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.errors import InputError, counted, notify
@@ -20,6 +19,7 @@ from invariscope.io import progress
 from invariscope.io.frames import Row
 from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
+from invariscope.representations.units import Subject
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
 from invariscope.scores.ranking import WITHIN_FOLDS, held_out_in_folds
 from invariscope.scores.scores import Scores

@@ -9,12 +9,12 @@ import numpy as np
 
 from invariscope.analysis.base import Findings
 from invariscope.analysis.holding_out import HoldOut
-from invariscope.brain.units import Subject
 from invariscope.config.fitted import WEIGHTS
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.report.answers import number, place
 from invariscope.representations.base import LayerRepresentation
 from invariscope.representations.collection import Representations
+from invariscope.representations.units import Subject
 from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Arrays, Floats, mean_of_present
 from invariscope.stats.ridge import Ridge

@@ -1,7 +1,7 @@
 """What the analyses of brain data share: the words for their intervals, and the account of how data were read."""
 
 from invariscope.analysis.base import Findings
-from invariscope.brain.recordings import BrainData
+from invariscope.representations.recordings import BrainData
 from invariscope.scores.descriptions import ScoreAxis
 from invariscope.stats.estimates import LEAST_SUBJECTS
 

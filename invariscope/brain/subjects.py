@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from invariscope.brain.recordings import BrainData, Recording
 from invariscope.brain.records import BrainFile
 from invariscope.errors import InputError, some
+from invariscope.representations.recordings import BrainData, Recording
 
 
 def name_subjects(

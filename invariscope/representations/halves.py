@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invariscope.brain.matrices import Matrices
 from invariscope.errors import notify
+from invariscope.representations.recorded import RecordedArea
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.stats.noise import TrialNoise, means_of
 
@@ -28,13 +28,13 @@ class NoisyMatrices(NamedTuple):
     kinds: Floats
 
 
-def noisy_matrices(subject: Matrices, seed: int) -> NoisyMatrices | None:
+def noisy_matrices(subject: RecordedArea, seed: int) -> NoisyMatrices | None:
     """Make the matrices from which a subject's noise ceiling follows. There are none without repeats."""
     rng = np.random.default_rng(seed)
     return _of_responses(subject, rng) if subject.kind == "responses" else _of_matrices(subject, rng)
 
 
-def _of_matrices(subject: Matrices, rng: np.random.Generator) -> NoisyMatrices | None:
+def _of_matrices(subject: RecordedArea, rng: np.random.Generator) -> NoisyMatrices | None:
     """Make them for data that are repeated matrices. A pair with only one value borrows the others' noise."""
     repeats = subject.recording.repeats
     shape = repeats[0].shape
@@ -56,7 +56,7 @@ def _of_matrices(subject: Matrices, rng: np.random.Generator) -> NoisyMatrices |
     return NoisyMatrices(subject.whole, halves(), subject.of_matrix(np.log2(number.clip(1)) // 1))
 
 
-def _of_responses(subject: Matrices, rng: np.random.Generator) -> NoisyMatrices | None:
+def _of_responses(subject: RecordedArea, rng: np.random.Generator) -> NoisyMatrices | None:
     """Make them for data that are responses.
 
     Noise shrinks a correlation, and the more so for a weak response or for few trials. Both halves would show that

@@ -1,29 +1,23 @@
-"""Recordings as matrices of pairs, for `compare`."""
+"""One subject's brain area as a representation, of which the same can be asked as of a layer."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from invariscope.brain.recordings import Recording
 from invariscope.errors import InputError, counted, notify
+from invariscope.representations.base import ALL, NoiseInPatterns, Representation
+from invariscope.representations.recordings import Recording
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
+from invariscope.stats.geometry import Geometry
 from invariscope.stats.noise import TrialNoise, means_of
+from invariscope.store.records import Key
 
 _LEAST_UNITS = 3
 
 
-class NoiseInPatterns(NamedTuple):
-    """What trial noise does to the correlations between a recording's stimuli. A stimulus that it lacks has NaN."""
-
-    reliabilities: Floats
-    """The share of each stimulus's mean response pattern that is no noise. Its estimate can be below 0."""
-    shared: Floats
-    """What the repeats' baselines add to the correlation of every two stimuli."""
-
-
-class Matrices:
-    """One recording as a square matrix: its distances if that is its kind, and otherwise its similarities.
+class RecordedArea(Representation):
+    """One subject's data for one area. Its model is `brain`, its features are its kind, and its layer is the area.
 
     Args:
         recording: one subject's data for one group.
@@ -32,10 +26,14 @@ class Matrices:
         zscore: whether each unit's responses are first scaled over the stimuli.
 
     Attributes:
-        whole: the matrix from all repeats together.
+        whole: the matrix from all repeats together: of distances if that is its kind, and otherwise of similarities.
     """
 
+    depth = np.nan
+    omits = True
+
     def __init__(self, recording: Recording, kind: str, positions: Integers, zscore: bool) -> None:
+        self.key = Key("brain", kind, recording.group)
         self.recording, self.kind = recording, kind
         self._places, self._count = np.searchsorted(positions, recording.stimuli), len(positions)
         if kind != "responses":
@@ -59,7 +57,21 @@ class Matrices:
         self.whole = self.of_means(scaled, scaled)
         self._variance_over_units = mean_of_present((scaled.T - mean_of_present(scaled.T)) ** 2)
 
-    def noise_in_patterns(self) -> NoiseInPatterns | None:
+    def correlation(self, among: Any = ALL) -> Floats:
+        """Give the correlations of the mean responses, or the similarities as they are, or 1 less the distances."""
+        matrix = self.whole[among][:, among]
+        return np.asarray(1 - matrix if self.kind == "distance" else matrix)
+
+    def geometry(self) -> Geometry:
+        """Describe the mean responses as points in space. A stimulus that lacks any of them is not finite."""
+        if self.kind != "responses":
+            raise InputError(f"{self.recording.path} holds {self.kind} data, which give no inner products.")
+        means = np.hstack([self.recording.means(block).mean for block in self.recording.blocks()])
+        features = np.full((self._count, int(self._units.sum())), np.nan)
+        features[self._places] = (means[:, self._units] - self._centre) / self._scale
+        return Geometry.of_features(features)
+
+    def noise(self) -> NoiseInPatterns | None:
         """Estimate the noise for the stimuli at `positions`. Without repeated responses there is no estimate."""
         recording = self.recording
         if self.kind != "responses" or len(recording.trial_stimuli()) == len(self._places):

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.brain.recordings import Recording
 from invariscope.errors import InputError, counted, notify, some
+from invariscope.representations.recordings import Recording
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.ceilings import unit_ceilings
 from invariscope.stats.predictivity import LEAST_FOLD

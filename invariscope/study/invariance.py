@@ -7,7 +7,7 @@ import numpy as np
 
 from invariscope.io.frames import Row
 from invariscope.io.progress import progress
-from invariscope.representations.base import Representation
+from invariscope.representations.base import NoiseInPatterns, Representation
 from invariscope.representations.collection import Representations
 from invariscope.representations.origins import StimulusSet
 from invariscope.scores.descriptions import Caption, ScoreTable, Statistic
@@ -17,7 +17,9 @@ from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.choosing import N_HALVINGS, halves
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import (
+    Corrected,
     block_means,
+    corrected_invariance,
     invariance_on_halves,
     invariance_row,
     mean_invariance,
@@ -145,3 +147,27 @@ def _on_subset(matrix: Floats, labels: Integers | None, subset: Mask) -> float:
     """Compute the mean invariance of some rows of a matrix: of images with these labels, or else of categories."""
     part = matrix[np.ix_(subset, subset)]
     return mean_invariance(pairs_of_defined(part if labels is None else block_means(part, labels[subset]))).value
+
+
+class Denoised(NamedTuple):
+    """A representation's invariance as it would be without trial noise."""
+
+    values: Corrected
+    uncorrected: float
+    """within − between, as it was measured."""
+
+
+def denoised_invariance(representation: Representation, codes: Integers, noise: NoiseInPatterns | None) -> Denoised:
+    """Measure a layer or a subject's area alike. Without `noise`, the values are those that were measured.
+
+    `codes` has each image's label, or −1 for none.
+    """
+    has_label = codes >= 0
+    labels = codes[has_label]
+    matrix = representation.correlation(has_label)
+    as_measured = corrected_invariance(block_means(matrix, labels))
+    if noise is None or np.isnan(as_measured.difference):
+        return Denoised(as_measured, as_measured.difference)
+    means = block_means(matrix - noise.shared[np.ix_(has_label, has_label)], labels)
+    categories = np.unique(labels, return_inverse=True)[1]
+    return Denoised(corrected_invariance(means, noise.reliabilities[has_label], categories), as_measured.difference)

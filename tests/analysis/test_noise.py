@@ -12,7 +12,7 @@ from scipy.stats import pearsonr, spearmanr
 
 import invariscope
 from invariscope import Notice
-from invariscope.brain.units import Subject
+from invariscope.representations.units import Subject
 from invariscope.stats import predictivity, splits
 from invariscope.stats.arrays import mean_of_present
 from invariscope.stats.noise import TrialNoise

@@ -115,7 +115,9 @@ def test_subjects_with_other_units_and_images_in_blocks(saved, responses, monkey
     options = {"folds": "view", "no_figures": True}
     apart = [invariscope.encode(saved[0], brain=name, **options).encoding for name in ("a.csv", "b.csv")]
     monkeypatch.setattr("invariscope.analysis.encode._KEPT_BYTES", 0)
-    monkeypatch.setattr("invariscope.brain.recordings.Recording.blocks", lambda self: [slice(0, 2), slice(2, 9)])
+    monkeypatch.setattr(
+        "invariscope.representations.recordings.Recording.blocks", lambda self: [slice(0, 2), slice(2, 9)]
+    )
     with pytest.warns(Notice, match="1 unit whose response is constant: n9"):
         both = invariscope.encode(saved[0], brain=["a.csv", "b.csv"], **options).encoding
     close(both["score"], (apart[0]["score"] + apart[1]["score"]) / 2, 1e-9)

@@ -15,10 +15,13 @@ import yaml
 from helpers import CNN, ROOT, TESTS, close
 from processes import on_ranks
 from toy_job import Squares, record_in
+from toy_representation import representations_of
 
 import invariscope
 from invariscope import InputError, Notice
 from invariscope.analysis import ANALYSES, AnalysisListing
+from invariscope.analysis.decode import DecodeOptions
+from invariscope.analysis.runner import run_analysis
 from invariscope.config.measures import MEASURES
 from invariscope.config.options import JobOptions
 from invariscope.engine.accumulators import State
@@ -55,6 +58,45 @@ def test_an_analysis_is_one_file_and_one_line(monkeypatch, run, photos, cli, tmp
     assert {path.stem for path in tmp_path.glob("out/figures/*.png")} == {"spread-net", "differences-net"}
     assert "How far the images spread" in (tmp_path / "out/report.html").read_text()
     assert "--power" in cli("spread", results.path, "--against", "pixels", "--out", "out", status=2)
+
+
+def test_a_further_axis_gets_its_table_ranking_and_chart_from_the_runner(monkeypatch, run, photos, tmp_path):
+    monkeypatch.setitem(ANALYSES, "neighbours", AnalysisListing("toy_axis:NEIGHBOURS", "how near the neighbours are"))
+    how = {"model": CNN, "label": "net", "size": 16, "layers": ["conv1", "relu2"], "features": "raw"}
+    results = run(**how, stimuli=photos, controls=True)
+    tables = invariscope.neighbours(results, against="pixels", no_figures=True, out=tmp_path / "out")
+    assert list(tables.neighbours) == ["model", "features", "layer", "depth", "rank", "score", "ci_low", "ci_high"]
+    assert len(tables.neighbours) == 3 * len(results.keys())
+    for row in tables.neighbours.itertuples():
+        close(
+            row.score, np.sort(results.correlation(row.model, row.features, row.layer))[:, -1 - row.rank].mean(), 1e-9
+        )
+
+    for name in ("ranking", "ranking_pairs", "differences"):
+        assert tables[name]["group"].unique().tolist() == ["rank 1", "rank 2", "rank 5"]
+    assert tables.ranking.groupby("group")["held_out"].is_monotonic_decreasing.all()
+    own = tables.neighbours.query("model == 'net'")
+    best = own.nlargest(1, "score").squeeze()
+    assert tables.answer[0] == f"net scores best at {best['layer']} (raw features) and rank 1: r {best['score']:.3f}."
+    (picture,) = tables.figure("neighbours-net-raw").axes[0].images
+    close(picture.get_array(), own.pivot(index="layer", columns="rank", values="score"))
+
+
+def test_decode_scores_a_plain_array_as_it_scores_a_layer(run, tmp_path):
+    rng = np.random.default_rng(0)
+    labels = np.repeat(["a", "b", "c"], 8)
+    images = (rng.integers(0, 30, (3, 4, 4, 3)).repeat(8, 0) + rng.integers(0, 200, (24, 4, 4, 3))).astype(np.uint8)
+    of_layer = invariscope.decode(
+        run(model="pixels", size=4, stimuli=images, labels=labels, image_axes="NHWC"), out=tmp_path / "layer"
+    )
+    representations = representations_of("filters", images.reshape(24, -1) / 255, labels)
+    of_array = run_analysis("decode", representations, DecodeOptions(out=tmp_path / "array"))
+    columns = ["accuracy", "ci_low", "ci_high"]
+    close(of_array.decoding[columns], of_layer.decoding[columns])
+    assert of_array.predictions["predicted"].tolist() == of_layer.predictions["predicted"].tolist()
+    assert "filters: Its features were given as an array." in of_array.methods
+    assert "PyTorch" not in of_array.methods
+    assert (tmp_path / "array/figures/decoding-category-filters.png").exists()
 
 
 def test_the_manual_shows_the_toy_analysis_as_it_is():

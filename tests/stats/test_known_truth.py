@@ -10,7 +10,7 @@ import studies
 from helpers import close
 from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 
-from invariscope.brain.units import Subject
+from invariscope.representations.units import Subject
 from invariscope.stats import accuracy, predictivity, splits
 from invariscope.stats.ridge import PENALTIES, Ridge
 from invariscope.stats.similarity import Pairs, upper

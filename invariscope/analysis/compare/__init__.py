@@ -15,11 +15,11 @@ from invariscope.analysis.compare.invariance_tests import invariance_tests_of
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.similarity import compare_layers
 from invariscope.brain.reading import read_brain
-from invariscope.brain.recordings import BrainData
 from invariscope.config.analyses import BrainOptions
 from invariscope.errors import InputError, notify
 from invariscope.report.methods import CORRELATION
 from invariscope.representations.collection import Representations
+from invariscope.representations.recordings import BrainData
 from invariscope.study.invariance import has_invariance
 
 _TABLES = ("comparison", "subjects", "brain_invariance", "similarity", "invariance_tests", "invariance_by")

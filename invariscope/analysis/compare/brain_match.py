@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from invariscope.analysis.base import Findings
-from invariscope.analysis.compare.brain_invariance import BrainInvariance
+from invariscope.analysis.compare.brain_invariance import invariance_findings, invariance_of_area, labellings_of
 from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.analysis.recordings import AREA, generalises_to, how_it_was_read
-from invariscope.brain.halves import HALVINGS, noisy_matrices
-from invariscope.brain.matrices import Matrices
-from invariscope.brain.recordings import BrainData
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.frames import Row
 from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
+from invariscope.representations.halves import HALVINGS, noisy_matrices
+from invariscope.representations.recorded import RecordedArea
+from invariscope.representations.recordings import BrainData
 from invariscope.scores import shuffles
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
 from invariscope.scores.ranking import by_halves_in_words, held_out_by_halves
@@ -57,10 +57,12 @@ class _Area(NamedTuple):
 def match_to_brain(layers: Representations, brain: BrainData, options: CompareOptions) -> Findings:
     """Score each layer against each subject of each area, with intervals, noise ceilings and tests."""
     comparison, positions = _Comparison(layers, brain, options), brain.positions
-    areas, brains_own = [], BrainInvariance(layers, brain, options)
+    labellings = labellings_of(layers, brain, options)
+    areas = []
+    invariances = []
     for name, recordings in brain.groups.items():
-        subjects = [Matrices(recording, brain.kind, positions, options.zscore) for recording in recordings]
-        brains_own.add(subjects)
+        subjects = [RecordedArea(recording, brain.kind, positions, options.zscore) for recording in recordings]
+        invariances.append(invariance_of_area(subjects, labellings, brain, options))
         areas.append(comparison.with_area(name, subjects))
     scores = Scores.stack([area.scores for area in areas])
     return Findings(
@@ -68,7 +70,7 @@ def match_to_brain(layers: Representations, brain: BrainData, options: CompareOp
         tables={"subjects": [row for area in areas for row in area.subject_rows]},
         methods=_methods(scores, brain, options, comparison.codes),
         citations=_citations(scores.slices()),
-    ).then(how_it_was_read(brain), brains_own.findings())
+    ).then(how_it_was_read(brain), invariance_findings(invariances, layers, options))
 
 
 class _Comparison:
@@ -87,7 +89,7 @@ class _Comparison:
         if options.level == "image" and not by_category:
             self._strata = resampling.strata_of(self.codes)
 
-    def with_area(self, name: str, members: Sequence[Matrices]) -> _Area:
+    def with_area(self, name: str, members: Sequence[RecordedArea]) -> _Area:
         """Compare the layers with one area's subjects."""
         options, keys = self._options, self._keys
         members, subjects = self._usable(name, members)
@@ -132,7 +134,7 @@ class _Comparison:
         matrix = matrix if self._brain.kind == "distance" else 1 - matrix
         return upper(matrix if self._options.level == self._brain.unit else block_means(matrix, self.codes))
 
-    def _usable(self, area: str, members: Sequence[Matrices]) -> tuple[list[Matrices], Pairs]:
+    def _usable(self, area: str, members: Sequence[RecordedArea]) -> tuple[list[RecordedArea], Pairs]:
         """Keep the subjects that have three distances which are not all equal, and give their distances too."""
         distances = np.array([self._distances(member.whole) for member in members])
         usable = np.array([(~np.isnan(row)).sum() >= 3 and not is_constant(row) for row in distances])
@@ -153,7 +155,7 @@ class _Comparison:
             )
         return [members[n] for n in np.flatnonzero(usable).tolist()], Pairs(distances[usable], self._options.method)
 
-    def _ceiling_from_repeats(self, members: Sequence[Matrices]) -> float | None:
+    def _ceiling_from_repeats(self, members: Sequence[RecordedArea]) -> float | None:
         """Average the subjects' own noise ceilings. There is none unless every subject has repeats."""
         options = self._options
         found = []
