@@ -12,7 +12,7 @@ from invariscope.callbacks.loaders import Category
 from invariscope.callbacks.stream import Feed
 from invariscope.callbacks.views import ViewsCallback
 from invariscope.errors import errors_for_python
-from invariscope.measures.channels import notify_of_undefined
+from invariscope.measures.channels.measure import notify_of_undefined
 
 
 class ChannelsCallback(ViewsCallback):

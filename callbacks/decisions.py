@@ -16,9 +16,8 @@ from invariscope.config.measures import DecisionsOptions
 from invariscope.errors import InputError, errors_for_python
 from invariscope.io.names import not_among
 from invariscope.io.tables import as_name
-from invariscope.measures import make_measure
-from invariscope.measures.base import Design
-from invariscope.measures.classes import read_classes
+from invariscope.measures.base import Design, make_measure
+from invariscope.measures.decisions.classes import read_classes
 from invariscope.stimuli.datamodule import Loader
 
 

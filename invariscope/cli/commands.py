@@ -115,7 +115,7 @@ def report(values: dict[str, Any]) -> None:
 
 def export(values: dict[str, Any]) -> None:
     """Write a run's distances, features or coordinates for another tool."""
-    from invariscope.study.export import export
+    from invariscope.store.export import export
 
     export(
         open_run(values["run"]), Path(values["to"]).expanduser(), values["level"], values["overwrite"], values["what"]

@@ -52,8 +52,8 @@ class DecisionsOptions(Checked):
 
 def _code(name: str, has_section: bool = True) -> tuple[str, str]:
     """Give the places of a built-in measure's code and of its section."""
-    section = f"invariscope.report.sections.{name}:{name.capitalize()}Section" if has_section else ""
-    return f"invariscope.measures.{name}:{name.capitalize()}", section
+    section = f"invariscope.measures.{name}.section:{name.capitalize()}Section" if has_section else ""
+    return f"invariscope.measures.{name}.measure:{name.capitalize()}", section
 
 
 MEASURES = {

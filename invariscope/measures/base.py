@@ -1,5 +1,6 @@
 """What a measure is, and what it gets and gives."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from invariscope.config.fields import Checked
+from invariscope.config.measures import MEASURES
 from invariscope.config.transforms import View
 from invariscope.engine.accumulators import Accumulator
 from invariscope.engine.activation import Activation
@@ -191,3 +193,10 @@ class Measure(ABC):
 def one_row(values: Row) -> Columns:
     """Turn the values of a single row into the columns that `Finished` takes."""
     return {name: [value] for name, value in values.items()}
+
+
+def make_measure(name: str, options: Checked | None = None) -> Measure:
+    """Import the measure of that name, and give it its own options or else their defaults."""
+    listing = MEASURES[name]
+    measure: Measure = pkgutil.resolve_name(listing.measure)(options or listing.options())
+    return measure

@@ -16,7 +16,7 @@ from invariscope.config.options import RunOptions
 from invariscope.errors import InputError, brief
 from invariscope.io.frames import rows_of
 from invariscope.io.privacy import without_secrets
-from invariscope.measures import make_measure
+from invariscope.measures.base import make_measure
 from invariscope.report.figures import draw_topics
 from invariscope.report.runs import Report
 from invariscope.report.styles import Look

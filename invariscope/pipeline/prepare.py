@@ -12,8 +12,7 @@ from invariscope.distributed.world import World
 from invariscope.engine import memory
 from invariscope.engine.plan import Plan, Work, without
 from invariscope.errors import notify
-from invariscope.measures import make_measure
-from invariscope.measures.base import Design
+from invariscope.measures.base import Design, make_measure
 from invariscope.models.backbone import weights_digest
 from invariscope.pipeline import budget, provenance
 from invariscope.pipeline.budget import Decoding

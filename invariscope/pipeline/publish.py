@@ -25,8 +25,7 @@ from invariscope.errors import Notice, notify, some
 from invariscope.io.files import atomic_directory, replacing, write_json
 from invariscope.io.frames import stacked, table_of_rows, write_csv
 from invariscope.io.paths import as_saved, without_folders_of
-from invariscope.measures import make_measure
-from invariscope.measures.base import Finished
+from invariscope.measures.base import Finished, make_measure
 from invariscope.models.records import Layer
 from invariscope.pipeline import budget, provenance
 from invariscope.pipeline.execute import Executed

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from invariscope.errors import series
 from invariscope.io.frames import Row
+from invariscope.measures.decisions.decided import DECISIONS
 from invariscope.report.answers import MOST_MODELS, gap_in_words, main_and_rivals, number, place
 from invariscope.report.charts import Axis, Curve, Figure, Lines, Picture, Sheet, Style, Topic, Variant
 from invariscope.report.curves import Models, variant_of
@@ -20,7 +21,6 @@ from invariscope.scores.ranking import Ranking
 from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.store.records import Key
-from invariscope.study.decisions import DECISIONS
 
 STATISTIC = ScoreAxis("statistic", "Statistic")
 _N_PICTURES = 8

@@ -17,8 +17,7 @@ from invariscope.report.matrices import matrix_topic, stimuli_topics
 from invariscope.report.methods import CORRELATION, Methods, methods_of
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
-from invariscope.report.sections import all_sections
-from invariscope.report.sections.base import Section
+from invariscope.report.section import Section, all_sections
 from invariscope.report.styles import Look
 from invariscope.report.writing import write_figures
 from invariscope.representations.from_runs import models_of

@@ -10,13 +10,10 @@ import pandas as pd
 from invariscope.report.charts import Axis, ColourScale, Curve, Figure, HeatMap, Lines, MapAxis, Style, Topic, Variant
 from invariscope.report.curves import CEILING, LayerCurves, Models, Quantity, described, reference_marks, variant_of
 from invariscope.report.styles import GREY, SEQUENTIAL, model_style, short, with_caveats
-from invariscope.scores.descriptions import Reference, ScoreAxis
+from invariscope.scores.descriptions import ScoreAxis
 from invariscope.scores.ranking import RANKING
 from invariscope.scores.scores import Scores, numbered_axis, shares_figure
 from invariscope.store.records import WHOLE, Key
-from invariscope.study.invariance import INVARIANCE_TABLE, PAIR_INVARIANCE, RELATIVE_INVARIANCE, RELATIVE_NOTE
-
-_FOR_NEW_CATEGORIES = "95% interval for new categories"
 
 
 def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) -> list[Topic]:
@@ -82,31 +79,6 @@ def _map_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], along: ScoreAxis, 
                 title = with_caveats(f"{table.title}: {described(model.label, str(kind), entry)}", [model])
                 figures.append(Figure(name, title, [chart]))
     return Topic(table.title, table.note, variants, figures)
-
-
-def invariance_topic(rows: pd.DataFrame, models: Models, references: Sequence[Reference]) -> Topic:
-    """Chart the pair invariance in these rows of the numeric table `invariance`, beside some references."""
-    quantity = Quantity("invariance", "mean", Axis(PAIR_INVARIANCE.title), _FOR_NEW_CATEGORIES)
-    return _over_layers(
-        LayerCurves(quantity, rows, models, references), "invariance", "Invariance", INVARIANCE_TABLE.note
-    )
-
-
-def relative_topic(rows: pd.DataFrame, models: Models, references: Sequence[Reference] = ()) -> Topic:
-    """Chart the relative invariance in these rows of the numeric table `invariance`, beside some references."""
-    title = RELATIVE_INVARIANCE.title
-    quantity = Quantity(
-        "invariance", "relative", Axis(title), _FOR_NEW_CATEGORIES, ends=("relative_low", "relative_high")
-    )
-    return _over_layers(LayerCurves(quantity, rows, models, references), "relative-invariance", title, RELATIVE_NOTE)
-
-
-def _over_layers(curves: LayerCurves, stem: str, title: str, note: str) -> Topic:
-    """Make a figure for each network, and one of all if there are several."""
-    figures = curves.family_figures(stem, title)
-    if len(curves.families()) > 1:
-        figures.append(curves.joint_figure(stem, title))
-    return Topic(title, note, curves.variants(), figures)
 
 
 def panel_figures(groups: dict[str, LayerCurves], stem: str, title: str) -> list[Figure]:

@@ -23,7 +23,7 @@ from torchmetrics.clustering import CalinskiHarabaszScore
 from invariscope import InputError, Notice, callbacks
 from invariscope.config.measures import MEASURES, named_measures
 from invariscope.engine import FrozenBackbone
-from invariscope.measures import make_measure
+from invariscope.measures.base import make_measure
 from invariscope.stimuli import StimulusModule
 
 NETWORKS = {"cnn": (nets.cnn, {"layers": ["conv1", "pool", "relu2"]}), "vit": (nets.vit, {})}

@@ -11,7 +11,7 @@ from invariscope.callbacks.stream import Feed, Stream
 from invariscope.callbacks.watched import Watched
 from invariscope.engine import FeatureMapVariance, PairInvariance, PearsonMatrix
 from invariscope.engine.sizes import CHUNK
-from invariscope.measures import make_measure
+from invariscope.measures.base import make_measure
 from invariscope.models.records import Layer, Layout, Point
 from invariscope.stimuli.batches import Batch, shard
 

@@ -16,8 +16,7 @@ from invariscope import Notice
 from invariscope.callbacks import ChannelsCallback
 from invariscope.config.transforms import View, views_of
 from invariscope.engine import FrozenBackbone
-from invariscope.measures import make_measure
-from invariscope.measures.base import Design
+from invariscope.measures.base import Design, make_measure
 from invariscope.models import find_layers
 from invariscope.models.records import Layer, Layout, Point
 from invariscope.report.runs import Report
@@ -103,7 +102,7 @@ def test_every_column_for_a_cnn_and_a_vit(run, photos, ranks):
 
 
 def test_over_several_passes_and_after_a_resume(run, photos, tmp_path, monkeypatch):
-    from invariscope.measures.channels import Channels
+    from invariscope.measures.channels.measure import Channels
     from invariscope.pipeline.execute import _Passes
 
     usual_footprint, usual_pass, n_passes = Channels.footprint, _Passes._run_pass, []

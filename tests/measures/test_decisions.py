@@ -15,7 +15,7 @@ from invariscope import InputError, Notice
 from invariscope.callbacks import DecisionsCallback, FigureCallback, FigureLogger
 from invariscope.config.transforms import views_of
 from invariscope.engine import FrozenBackbone
-from invariscope.measures.classes import read_classes
+from invariscope.measures.decisions.classes import read_classes
 from invariscope.stimuli import StimulusModule
 from invariscope.stimuli.views import Viewer
 

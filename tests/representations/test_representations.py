@@ -6,10 +6,10 @@ from helpers import CNN, close
 from studies import recording
 from toy_representation import PlainArray
 
+from invariscope.measures.invariance.scores import denoised_invariance
 from invariscope.representations.collection import Representations
 from invariscope.representations.from_runs import models_of
 from invariscope.representations.recorded import RecordedArea
-from invariscope.study.invariance import denoised_invariance
 
 
 @pytest.fixture

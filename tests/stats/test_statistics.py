@@ -7,11 +7,11 @@ import pytest
 import scipy.stats
 from helpers import close
 
+from invariscope.measures.tolerance.per_image import PerImage
 from invariscope.stats import invariance, resampling, similarity, subsets
 from invariscope.stats.choosing import halves
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.similarity import Pairs, upper
-from invariscope.stats.tolerance import PerImage
 
 
 def coverage(estimates, truth=None, limits=()):

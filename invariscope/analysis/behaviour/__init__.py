@@ -14,6 +14,12 @@ from invariscope.analysis.holding_out import HoldOut
 from invariscope.analysis.readouts import find_pictures
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.names import not_among, positions_among
+from invariscope.measures.decisions.decided import (
+    decisions_of,
+    has_decisions,
+    has_named_classes,
+    why_numbers_name_no_outputs,
+)
 from invariscope.report.behaviour import answer_of, bias_topic
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
@@ -23,7 +29,6 @@ from invariscope.stats import ridge
 from invariscope.stats.arrays import Integers
 from invariscope.stats.estimates import LEAST_SUBJECTS
 from invariscope.store.records import Key
-from invariscope.study.decisions import decisions_of, has_decisions, has_named_classes, why_numbers_name_no_outputs
 
 
 def behaviour(layers: Representations, options: BehaviourOptions) -> Findings:

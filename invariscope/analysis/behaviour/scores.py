@@ -11,6 +11,7 @@ from invariscope.analysis.behaviour.task import Task
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
 from invariscope.analysis.recordings import generalises_to
 from invariscope.errors import notify
+from invariscope.measures.decisions.decided import DECISIONS
 from invariscope.report.behaviour import STATISTIC
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
@@ -23,7 +24,6 @@ from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import halves, on_halves_of_subjects
 from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
 from invariscope.store.records import Key
-from invariscope.study.decisions import DECISIONS
 
 _TABLE = ScoreTable(
     "behaviour",

@@ -17,10 +17,10 @@ from invariscope.analysis.compare.similarity import compare_layers
 from invariscope.brain.reading import read_brain
 from invariscope.config.analyses import BrainOptions
 from invariscope.errors import InputError, notify
+from invariscope.measures.invariance.scores import has_invariance
 from invariscope.report.methods import CORRELATION
 from invariscope.representations.collection import Representations
 from invariscope.representations.recordings import BrainData
-from invariscope.study.invariance import has_invariance
 
 _TABLES = ("comparison", "subjects", "brain_invariance", "similarity", "invariance_tests", "invariance_by")
 

@@ -10,9 +10,10 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import notify
 from invariscope.io.frames import Row, numeric, table_of_rows
+from invariscope.measures.invariance import scores as invariance
+from invariscope.measures.invariance.charts import invariance_topic, relative_topic
 from invariscope.report.answers import number
 from invariscope.report.charts import Topic
-from invariscope.report.score_charts import invariance_topic, relative_topic
 from invariscope.representations.base import NoiseInPatterns
 from invariscope.representations.collection import Representations
 from invariscope.representations.recorded import RecordedArea
@@ -22,7 +23,6 @@ from invariscope.stats.arrays import Integers
 from invariscope.stats.invariance import RELATIVE_COLUMNS, corrected_invariance
 from invariscope.stats.similarity import is_constant
 from invariscope.store.records import WHOLE
-from invariscope.study import invariance
 
 _CORRECTION = (
     "A recording's invariance was divided by how well an image correlated with itself, which also took the place of 1 "

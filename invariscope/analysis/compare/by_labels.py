@@ -9,6 +9,7 @@ from invariscope.analysis.against import NO_DIFFERENCE, difference_table
 from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import InputError, notify, some
+from invariscope.measures.invariance import scores as invariance
 from invariscope.report.answers import against_cells
 from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
@@ -19,7 +20,6 @@ from invariscope.scores.scores import Scores
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import INVARIANCE_COLUMNS, auc, block_sums, category_means, invariance_row
 from invariscope.store.records import Key
-from invariscope.study import invariance
 
 _TABLE = ScoreTable(
     "invariance_by",

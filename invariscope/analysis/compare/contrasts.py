@@ -4,8 +4,7 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import InputError
 from invariscope.io.names import composed
-from invariscope.report.sections import all_sections
-from invariscope.report.sections.base import Section
+from invariscope.report.section import Section, all_sections
 from invariscope.report.styles import Look
 from invariscope.representations.collection import Representations
 from invariscope.scores.ranking import by_halves_in_words

@@ -15,8 +15,7 @@ from invariscope.engine.module import FrozenBackbone
 from invariscope.engine.synthesis import Tap, let_gradient_pass_relu, starting_noise
 from invariscope.errors import InputError, counted, say, size_text
 from invariscope.io.names import distinct_file_names
-from invariscope.measures import make_measure
-from invariscope.measures.base import Design
+from invariscope.measures.base import Design, make_measure
 from invariscope.models.backbone import BackboneProfile, Examined, examine, spec_of
 from invariscope.models.blame import as_network_error
 from invariscope.models.records import Layer

@@ -5,13 +5,13 @@ import pandas as pd
 
 from invariscope.config.transforms import ORIGINAL, view_of
 from invariscope.errors import series
+from invariscope.measures.tolerance.charts import VIEW_MENU, level_axis
+from invariscope.measures.tolerance.views import changing_views, middle_views
 from invariscope.report.answers import MOST_MODELS, Answer, number
 from invariscope.report.charts import Axis, Curve, Figure, Lines, Topic, Variant
-from invariscope.report.sections.base import Models, Section
-from invariscope.report.sections.tolerance_charts import VIEW_MENU, level_axis
+from invariscope.report.section import Models, Section
 from invariscope.report.styles import Look, model_style, short, with_caveats
 from invariscope.representations.models import MeasuredModel
-from invariscope.study.views import changing_views, middle_views
 
 _INTERVAL = "95% interval for new images"
 _MOST_NAMED_VIEWS = 6

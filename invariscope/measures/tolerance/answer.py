@@ -12,13 +12,13 @@ import pandas as pd
 
 from invariscope.config.transforms import View, view_of
 from invariscope.errors import counted, series
+from invariscope.measures.tolerance.scores import scores_by_view
+from invariscope.measures.tolerance.views import changing_views
 from invariscope.report.answers import CONTROLS_SEED, MOST_MODELS, Answer, answer_against_controls, number, place
-from invariscope.report.sections.tolerance_scores import scores_by_view
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import MeasuredModel
 from invariscope.scores.scores import Scores
 from invariscope.store.records import Key
-from invariscope.study.views import changing_views
 
 _GRADES = {"tolerant": 0.8, "partly tolerant": 0.5, "sensitive": -np.inf}
 """The least tolerance that earns each word."""

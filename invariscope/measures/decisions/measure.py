@@ -20,13 +20,13 @@ from invariscope.io.digests import digest
 from invariscope.io.frames import Row
 from invariscope.io.names import not_among, positions_among
 from invariscope.measures.base import Design, Finished, Measure, TableColumns
-from invariscope.measures.classes import Classes, read_classes
+from invariscope.measures.decisions.classes import Classes, read_classes
+from invariscope.measures.decisions.decided import why_numbers_name_no_outputs
 from invariscope.models.records import Layer
 from invariscope.stats.accuracy import interval_of_share
 from invariscope.stats.arrays import Arrays, Integers
 from invariscope.stimuli.batches import Batch, Part
 from invariscope.stimuli.tensors import on_device_of
-from invariscope.study.decisions import why_numbers_name_no_outputs
 
 _REDUCTIONS = {"mean": "mean", "sum": "sum", "max": "amax"}
 

@@ -1,11 +1,13 @@
 """The side of a measure that needs no PyTorch: its charts, its sentences and its estimates."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
 import pandas as pd
 
+from invariscope.config.measures import MEASURES
 from invariscope.report.answers import Answer, Peaks, number
 from invariscope.report.charts import Topic
 from invariscope.report.styles import Look
@@ -77,3 +79,8 @@ def peak_answer(table: pd.DataFrame, column: str, name: str, models: Models) -> 
     return Answer(
         [f"The {name} of {label} peaks at {peaks['layer'][label]}: {number(peaks[column][label])}." for label in labels]
     )
+
+
+def all_sections() -> list[Section]:
+    """Make the section of every listed measure that has one, in the order of the list."""
+    return [pkgutil.resolve_name(listing.section)() for listing in MEASURES.values() if listing.section]

@@ -14,7 +14,7 @@ from invariscope.engine.plan import Footprint
 from invariscope.engine.sizes import product_bytes
 from invariscope.errors import notify, some
 from invariscope.measures.base import FEATURE_COLUMNS, Design, Finished, Measure, TableColumns, one_row
-from invariscope.measures.correlation import category_arrays, no_correlation
+from invariscope.measures.correlation.measure import category_arrays, no_correlation
 from invariscope.models.records import Layer
 from invariscope.stats import invariance
 from invariscope.stats.arrays import Arrays

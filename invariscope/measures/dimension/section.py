@@ -5,7 +5,7 @@ import pandas as pd
 from invariscope.report.answers import Answer
 from invariscope.report.charts import Axis, Topic
 from invariscope.report.curves import LayerCurves, Quantity
-from invariscope.report.sections.base import Models, Section, peak_answer
+from invariscope.report.section import Models, Section, peak_answer
 from invariscope.report.styles import Look
 
 

@@ -2,16 +2,16 @@
 
 import pandas as pd
 
+from invariscope.measures.invariance import scores as invariance
+from invariscope.measures.invariance.charts import relative_topic
 from invariscope.report.answers import CONTROLS_SEED, Answer, Peaks, answer_against_controls
 from invariscope.report.charts import Axis, Figure, Topic
 from invariscope.report.curves import LayerCurves, Quantity
-from invariscope.report.score_charts import relative_topic
-from invariscope.report.sections.base import Models, Section
+from invariscope.report.section import Models, Section
 from invariscope.report.styles import Look, with_caveats
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Caption
 from invariscope.scores.scores import Scores
-from invariscope.study import invariance
 
 _BANDS = {"ci": "95% interval for new categories", "sem": "± SEM over pairs"}
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from invariscope.config.transforms import View
+from invariscope.measures.tolerance.per_image import PerImage
+from invariscope.measures.tolerance.views import changing_views, middle_views
 from invariscope.representations.base import LayerRepresentation
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import MeasuredModel
@@ -13,9 +15,7 @@ from invariscope.scores.ranking import held_out_by_halves
 from invariscope.scores.scores import Scores
 from invariscope.stats.choosing import halves, on_halves_from_jackknife
 from invariscope.stats.estimates import Estimate
-from invariscope.stats.tolerance import PerImage
 from invariscope.store.records import Key
-from invariscope.study.views import changing_views, middle_views
 
 VIEW = ScoreAxis("view", "View", shares_figure=True, columns=("transform", "level"))
 _TABLE = ScoreTable("tolerance", "Tolerance", columns=(*Key._fields, "depth", "group", "score", "ci_low", "ci_high"))

@@ -17,15 +17,15 @@ from invariscope.engine.activation import Activation
 from invariscope.engine.plan import Footprint
 from invariscope.errors import notify, some
 from invariscope.measures.base import FEATURE_COLUMNS, Design, Finished, Measure, TableColumns
-from invariscope.measures.correlation import no_correlation
+from invariscope.measures.correlation.measure import no_correlation
+from invariscope.measures.tolerance.per_image import PerImage
+from invariscope.measures.tolerance.views import unchanged_views
 from invariscope.models.records import Layer
 from invariscope.representations.measurements import SavedMeasurements
 from invariscope.stats.arrays import Arrays, Floats
-from invariscope.stats.tolerance import PerImage
 from invariscope.stimuli.batches import Batch, Part
 from invariscope.store.merging import Merge
 from invariscope.store.saved import SavedRun
-from invariscope.study.views import unchanged_views
 
 _VALUES = ("same", "different", "tolerance", "ci_low", "ci_high", "identified", "geometry")
 _TIE = 1e-12

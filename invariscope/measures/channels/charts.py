@@ -10,12 +10,18 @@ import numpy as np
 
 from invariscope.config.transforms import View
 from invariscope.errors import series
+from invariscope.measures.channels.by_layer import (
+    LEAST_FIT_SCORE,
+    MOST_KURTOSIS,
+    TOLERANCE_IN_WORDS,
+    WITHOUT_GAINS,
+    LayerChannels,
+)
+from invariscope.measures.tolerance.views import middle_views, unchanged_views
 from invariscope.report.charts import Axis, Curve, Figure, Lines, Style, Topic, Variant
 from invariscope.report.curves import variant_of
 from invariscope.report.styles import GREY, model_style, short, with_caveats
 from invariscope.stats.arrays import Floats, mean_of_present
-from invariscope.study.channels import LEAST_FIT_SCORE, MOST_KURTOSIS, TOLERANCE_IN_WORDS, WITHOUT_GAINS, LayerChannels
-from invariscope.study.views import middle_views, unchanged_views
 
 VIEW_MENU, RESPONSE_MENU = "View", "Response"
 TOLERANCE_AXIS = Axis("Tolerance (by r and gain)", high=1.03)

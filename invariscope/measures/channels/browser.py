@@ -8,15 +8,15 @@ import numpy as np
 
 from invariscope.config.transforms import View
 from invariscope.errors import counted, series
+from invariscope.measures.channels.by_layer import LayerChannels, left_out_of_lists
+from invariscope.measures.channels.charts import RESPONSE_MENU, TOLERANCE_AXIS, VIEW_MENU, scatter_chart
+from invariscope.measures.tolerance.charts import level_axis
 from invariscope.report.charts import Browser, Curve, Lines, Pixels, Style, Topic, Variant
 from invariscope.report.curves import variant_of
 from invariscope.report.matrices import icons_of
-from invariscope.report.sections.channels_charts import RESPONSE_MENU, TOLERANCE_AXIS, VIEW_MENU, scatter_chart
-from invariscope.report.sections.tolerance_charts import level_axis
 from invariscope.report.styles import GREY, PALETTE
 from invariscope.representations.origins import StimulusSet
 from invariscope.stats.arrays import Arrays, Floats, Integers, Mask
-from invariscope.study.channels import LayerChannels, left_out_of_lists
 
 _LAYER_MENU = "Channels of"
 _N_LISTED = 8

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from invariscope.config.transforms import TRANSFORMS, View, view_of
+from invariscope.measures.tolerance.scores import per_image
+from invariscope.measures.tolerance.views import changing_views, middle_views
 from invariscope.report.charts import Axis, ColourScale, Figure, HeatMap, Lines, MapAxis, Picture, Sheet, Topic
 from invariscope.report.curves import LayerCurves, Models, Quantity, described, layer_curve, variant_of
 from invariscope.report.matrices import icons_of
 from invariscope.report.score_charts import panel_figures
-from invariscope.report.sections.tolerance_scores import per_image
 from invariscope.report.styles import DEPTH_KEY, SEQUENTIAL, short, with_caveats
 from invariscope.representations.models import MeasuredModel
 from invariscope.store.records import Key
-from invariscope.study.views import changing_views, middle_views
 
 VIEW_MENU = "View"
 _PICTURES_A_ROW = 10

@@ -4,13 +4,19 @@ import numpy as np
 import pandas as pd
 
 from invariscope.errors import counted, series
+from invariscope.measures.channels.browser import browser_topic
+from invariscope.measures.channels.by_layer import (
+    TOLERANCE_IN_WORDS,
+    WITHOUT_GAINS,
+    LayerChannels,
+    channels_of,
+    left_out_of_lists,
+)
+from invariscope.measures.channels.charts import distribution_topics, summary_views
 from invariscope.report.answers import MOST_MODELS, Answer, number
 from invariscope.report.charts import Topic
-from invariscope.report.sections.base import Models, Section
-from invariscope.report.sections.channels_browser import browser_topic
-from invariscope.report.sections.channels_charts import distribution_topics, summary_views
+from invariscope.report.section import Models, Section
 from invariscope.report.styles import Look
-from invariscope.study.channels import TOLERANCE_IN_WORDS, WITHOUT_GAINS, LayerChannels, channels_of, left_out_of_lists
 
 _MOST_NAMED_VIEWS = 4
 

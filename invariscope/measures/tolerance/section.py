@@ -6,12 +6,12 @@ import pandas as pd
 from invariscope.config.transforms import TRANSFORMS, WARPS
 from invariscope.errors import InputError, notify, series, some
 from invariscope.io.frames import numeric, stacked
+from invariscope.measures.tolerance.answer import tolerance_answer
+from invariscope.measures.tolerance.charts import tolerance_topics
+from invariscope.measures.tolerance.scores import VIEW, scores_by_view
 from invariscope.report.answers import Answer
 from invariscope.report.charts import Topic
-from invariscope.report.sections.base import Models, Section
-from invariscope.report.sections.tolerance_answer import tolerance_answer
-from invariscope.report.sections.tolerance_charts import tolerance_topics
-from invariscope.report.sections.tolerance_scores import VIEW, scores_by_view
+from invariscope.report.section import Models, Section
 from invariscope.report.styles import Look
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import origins_of

@@ -1,0 +1,1 @@
+"""The selectivity and the tolerance of single channels."""

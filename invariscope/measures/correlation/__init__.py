@@ -1,0 +1,1 @@
+"""The N×N correlations between the images' features."""

@@ -1,0 +1,1 @@
+"""A network's own decisions, and their accuracy."""

@@ -1,0 +1,1 @@
+"""In how many directions a layer's features vary over the images."""

@@ -1,0 +1,1 @@
+"""Each image's pooled features, kept for other tools."""

@@ -1,0 +1,1 @@
+"""The spatial frequencies in a layer's feature maps."""

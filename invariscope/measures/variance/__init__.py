@@ -1,0 +1,1 @@
+"""How much a layer's feature maps vary over their positions."""
