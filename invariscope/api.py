@@ -123,7 +123,7 @@ def data(name: str, to: str | os.PathLike[str] | None = None) -> Path:
         >>> (data("it92") / "92_brainRDMs.mat").exists()  # doctest: +SKIP
         True
     """
-    from invariscope.public.folder import fetch_set
+    from invariscope.datasets.folder import fetch_set
 
     return fetch_set(str(name), None if to is None else Path(to))
 

@@ -11,12 +11,12 @@ from invariscope.analysis.fitted import saved_model
 from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out, methods_sentences, references_for
 from invariscope.analysis.readouts import find_pictures, gram_matrices
 from invariscope.analysis.recordings import AREA, generalises_to, how_it_was_read
-from invariscope.brain.reading import read_brain
 from invariscope.config.analyses import BrainOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.errors import InputError, counted, notify
 from invariscope.io import progress
 from invariscope.io.frames import Row
+from invariscope.readers.brain.reading import read_brain
 from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
 from invariscope.representations.units import Subject

@@ -125,7 +125,7 @@ def export(values: dict[str, Any]) -> None:
 
 def data(values: dict[str, Any]) -> None:
     """Download a public set and print its folder. Without a name, list the sets."""
-    from invariscope.public.folder import listing
+    from invariscope.datasets.folder import listing
 
     if values["name"] is None and values["to"] is not None:
         raise InputError("Name the set to download, as in `invariscope data v4 --to v4`.")

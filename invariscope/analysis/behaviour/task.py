@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from invariscope.analysis.holding_out import HoldOut
-from invariscope.brain.trials import People, read_trials
 from invariscope.config.analyses import ReadoutOptions, TrialOptions
 from invariscope.config.fields import option
 from invariscope.config.values import Name
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.names import not_among, positions_among
+from invariscope.readers.trials.people import People, read_trials
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
 from invariscope.stats import agreement

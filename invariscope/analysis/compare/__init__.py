@@ -14,10 +14,10 @@ from invariscope.analysis.compare.contrasts import contrasts_of_measures, rankin
 from invariscope.analysis.compare.invariance_tests import invariance_tests_of
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.similarity import compare_layers
-from invariscope.brain.reading import read_brain
 from invariscope.config.analyses import BrainOptions
 from invariscope.errors import InputError, notify
 from invariscope.measures.invariance.scores import has_invariance
+from invariscope.readers.brain.reading import read_brain
 from invariscope.report.methods import CORRELATION
 from invariscope.representations.collection import Representations
 from invariscope.representations.recordings import BrainData

@@ -11,7 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.brain.axes import (
+from invariscope.config.analyses import BrainOptions
+from invariscope.errors import InputError, nearest, notify, say, some
+from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
+from invariscope.io.tables import ID_COLUMNS, as_name, list_in, read_table
+from invariscope.readers.brain.axes import (
     LEADING,
     UNNAMED,
     Axes,
@@ -21,17 +25,13 @@ from invariscope.brain.axes import (
     readings,
     with_one_axis_of_units,
 )
-from invariscope.brain.columns import data_columns, name_units
-from invariscope.brain.files import read_brain_file
-from invariscope.brain.labels import Owners, owners_along, placed_labels
-from invariscope.brain.records import BrainFile, Label
-from invariscope.brain.rows import check_repeats, match_rows, sessions_of
-from invariscope.brain.squares import as_squares, check_diagonal
-from invariscope.brain.subjects import name_subjects
-from invariscope.config.analyses import BrainOptions
-from invariscope.errors import InputError, nearest, notify, say, some
-from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
-from invariscope.io.tables import ID_COLUMNS, as_name, list_in, read_table
+from invariscope.readers.brain.brain_file import BrainFile, Label
+from invariscope.readers.brain.columns import data_columns, name_units
+from invariscope.readers.brain.from_file import read_brain_file
+from invariscope.readers.brain.labels import Owners, owners_along, placed_labels
+from invariscope.readers.brain.rows import check_repeats, match_rows, sessions_of
+from invariscope.readers.brain.squares import as_squares, check_diagonal
+from invariscope.readers.brain.subjects import name_subjects
 from invariscope.representations.matching import MatchedRows, Matcher, notify_of_skipped
 from invariscope.representations.orders import ORDERS
 from invariscope.representations.recordings import BrainData, Recording, in_words

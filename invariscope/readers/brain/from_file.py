@@ -6,11 +6,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from invariscope.brain.records import BrainFile, Label, label_of, role_of
-from invariscope.brain.tables import from_table
 from invariscope.errors import InputError, as_input_error
 from invariscope.io.arrays import ARRAY_SUFFIXES, HDF5_SUFFIXES, Variable, is_numeric, pick_variable, read_variables
 from invariscope.io.tables import TABLE_SUFFIXES
+from invariscope.readers.brain.brain_file import BrainFile, Label, label_of, role_of
+from invariscope.readers.brain.from_table import from_table
 
 _MOST_LABELS = 5_000_000
 

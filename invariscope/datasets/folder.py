@@ -4,10 +4,10 @@ import filecmp
 import textwrap
 from pathlib import Path
 
+from invariscope.datasets.download import cache_folder, download, files_of
+from invariscope.datasets.sets import SETS
 from invariscope.errors import InputError, nearest, size_text
 from invariscope.io.files import Fate, atomic_directory, check_writable
-from invariscope.public.download import cache_folder, download, files_of
-from invariscope.public.sets import SETS
 
 
 def listing() -> str:

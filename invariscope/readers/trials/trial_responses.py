@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from invariscope.brain import trial_checks
-from invariscope.brain.trial_table import TrialTable
 from invariscope.config.analyses import TrialOptions
 from invariscope.errors import InputError, counted, nearest, notify, some
 from invariscope.io.names import not_among, positions_among
 from invariscope.io.tables import MISSING
+from invariscope.readers.trials import trial_checks
+from invariscope.readers.trials.trial_table import TrialTable
 
 _NO_RESPONSE = MISSING | {"none", "[]"}
 _MISSED, _STRANGE = -1, -2

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.brain.records import BrainFile, Label, label_of
 from invariscope.config.analyses import BrainOptions
 from invariscope.errors import InputError, nearest, notify, some
+from invariscope.readers.brain.brain_file import BrainFile, Label, label_of
 from invariscope.stats.arrays import Integers
 
 _DESCRIBES = re.compile(

@@ -12,9 +12,9 @@ from helpers import save_images
 import invariscope
 from invariscope import InputError, Notice
 from invariscope.analysis.behaviour.task import BehaviourOptions
-from invariscope.brain import trial_images
-from invariscope.brain.trials import read_trials
 from invariscope.config.fields import check
+from invariscope.readers.trials import trial_images
+from invariscope.readers.trials.people import read_trials
 from invariscope.representations.from_runs import origin_of
 from invariscope.representations.matching import Matcher
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from invariscope.brain.trial_files import Part, columns_of
 from invariscope.config.analyses import TrialOptions
 from invariscope.errors import InputError, nearest, some
 from invariscope.io.tables import IMAGE_NAMES, LONE_SPACE, MISSING, NAME_ENDINGS, heading
+from invariscope.readers.trials.trial_files import Part, columns_of
 
 _SUBJECT_IDS = "prolificpid|workerid|pid|.*(participant|subject).*id"
 _HEADINGS = {

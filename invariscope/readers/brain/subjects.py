@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from invariscope.brain.records import BrainFile
 from invariscope.errors import InputError, some
+from invariscope.readers.brain.brain_file import BrainFile
 from invariscope.representations.recordings import BrainData, Recording
 
 

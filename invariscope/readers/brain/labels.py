@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invariscope.brain.axes import LEADING, UNNAMED, Axes, side_of
-from invariscope.brain.records import BrainFile, Label
 from invariscope.errors import InputError, notify, some
+from invariscope.readers.brain.axes import LEADING, UNNAMED, Axes, side_of
+from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.stats.arrays import Integers
 
 HEADER = "header"

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from invariscope.brain.trial_images import is_marked_as_networks
-from invariscope.brain.trial_table import TrialTable, one_spelling
 from invariscope.errors import InputError, some
 from invariscope.io.tables import MISSING, heading
+from invariscope.readers.trials.trial_images import is_marked_as_networks
+from invariscope.readers.trials.trial_table import TrialTable, one_spelling
 from invariscope.stats.arrays import Mask
 
 _MOST_MISSES = 0.1

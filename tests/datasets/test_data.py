@@ -12,8 +12,8 @@ from PIL import Image
 
 import invariscope
 from invariscope import InputError, Notice
-from invariscope.public.download import PublicFile, files_of
-from invariscope.public.sets import SETS
+from invariscope.datasets.download import PublicFile, files_of
+from invariscope.datasets.sets import SETS
 from invariscope.stimuli.sources import open_stimuli
 
 
@@ -22,7 +22,7 @@ def toy(tmp_path, monkeypatch):
     """A server of three made-up files, which the registry is told are the silhouettes."""
     files = {"a/cat/cat10.png": b"ten", "a/cat/cat2.png": b"two", "a/raw/subject-01.csv": b"trials"}
     listed = [PublicFile(PurePosixPath(path), len(b), hashlib.sha256(b).hexdigest()) for path, b in files.items()]
-    monkeypatch.setattr("invariscope.public.folder.files_of", lambda name: listed)
+    monkeypatch.setattr("invariscope.datasets.folder.files_of", lambda name: listed)
     with serving(files) as server:
         monkeypatch.setenv("INVARISCOPE_MIRROR", server.address.replace("//", "//me:secret@").rstrip("/"))
         monkeypatch.setenv("INVARISCOPE_DATA", str(tmp_path / "cache"))

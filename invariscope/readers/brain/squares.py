@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import squareform
 
-from invariscope.brain.axes import Axes, is_symmetric, side_of
-from invariscope.brain.records import BrainFile, Label
 from invariscope.errors import InputError
+from invariscope.readers.brain.axes import Axes, is_symmetric, side_of
+from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.stats.arrays import Floats, mean_of_present
 
 

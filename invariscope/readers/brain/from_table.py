@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.brain.records import BrainFile, Label, role_of
 from invariscope.errors import InputError, some
 from invariscope.io.tables import MISSING, Row, as_name, read_table, table_text
+from invariscope.readers.brain.brain_file import BrainFile, Label, role_of
 
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d[.,]?(e[-+]?\d+)?|inf)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"\s*(?:[^\d\r\n]+[\r\n]+)?(?:-?\d+(?:,\d+)?(?:e-?\d+)?\s+){3,}+", re.IGNORECASE)

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from invariscope.brain import trial_checks
-from invariscope.brain.trial_files import Part, parts_of
-from invariscope.brain.trial_images import ImageFinder
-from invariscope.brain.trial_responses import Responses, subject_key
-from invariscope.brain.trial_table import TrialTable, one_spelling
 from invariscope.config.analyses import TrialOptions
 from invariscope.errors import InputError, counted, nearest, notify, some
 from invariscope.io.names import positions_among, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import MISSING, heading
+from invariscope.readers.trials import trial_checks
+from invariscope.readers.trials.trial_files import Part, parts_of
+from invariscope.readers.trials.trial_images import ImageFinder
+from invariscope.readers.trials.trial_responses import Responses, subject_key
+from invariscope.readers.trials.trial_table import TrialTable, one_spelling
 from invariscope.representations.labellings import Labellings
 from invariscope.representations.matching import Matcher
 from invariscope.stats.agreement import Trials

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.brain.records import BrainFile, role_of
 from invariscope.errors import InputError
+from invariscope.readers.brain.brain_file import BrainFile, role_of
 
 UNNAMED = ""
 """The name of a leading axis that `--axes` has not named. The file's labels may still say what it is."""

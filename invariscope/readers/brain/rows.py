@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from invariscope.brain.records import BrainFile, Label
 from invariscope.errors import InputError, some
+from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.representations.matching import MatchedRows, Matcher
 from invariscope.stats.arrays import Integers
 

@@ -1,0 +1,1 @@
+"""From the files of `--brain` to recordings. `reading.py` has the steps."""
