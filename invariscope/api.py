@@ -67,7 +67,7 @@ def metamers(**options: Any) -> Tables | None:
         >>> bool(grown.metamers["matched"].all())
         True
     """
-    from invariscope.pipeline.metamers import start_metamers
+    from invariscope.synthesis.start import start_metamers
 
     with errors_for_python(keep_flags=True):
         folder = start_metamers(options)

@@ -48,7 +48,7 @@ def run(values: dict[str, Any]) -> None:
 def metamers(values: dict[str, Any]) -> None:
     """Grow metamers, and print each layer's mean error, the answer and the folder. Only rank 0 prints."""
     from invariscope.distributed.launchers import find_launcher
-    from invariscope.pipeline.metamers import start_metamers
+    from invariscope.synthesis.start import start_metamers
 
     folder = start_metamers(values)
     launcher = find_launcher()

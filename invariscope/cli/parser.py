@@ -10,10 +10,10 @@ from typing import Any
 
 from invariscope.analysis import ANALYSES, load_analysis, usual_name
 from invariscope.config.fields import Checked
-from invariscope.config.metamers import OWN_HELP, SHARED_WITH_RUN, SearchOptions
 from invariscope.config.options import DEBUG_HELP, ReportOptions, all_run_options
 from invariscope.errors import InputError, Notice, as_command, nearest
 from invariscope.io.pipes import outlive_readers
+from invariscope.synthesis.options import OWN_HELP, SHARED_WITH_RUN, SearchOptions
 from invariscope.version import VERSION
 
 _JOBS = ("run", "metamers")

@@ -151,7 +151,7 @@ def test_tolerance_takes_the_networks_own_mean_and_std_or_refuses(run):
 def test_every_flag_has_a_spelling_in_python():
     from invariscope.analysis import ANALYSES, load_analysis
     from invariscope.config import options
-    from invariscope.config.metamers import SearchOptions
+    from invariscope.synthesis.options import SearchOptions
 
     kinds = options.all_run_options(), SearchOptions, *(load_analysis(name).options for name in ANALYSES)
     flags = {name for kind in kinds for name, field in kind.model_fields.items() if field.json_schema_extra}

@@ -7,6 +7,8 @@ import numpy as np
 from invariscope.analysis import holding_out
 from invariscope.analysis.against import partners
 from invariscope.analysis.base import Analysis, Findings
+from invariscope.analysis.behaviour.answer import answer_of
+from invariscope.analysis.behaviour.charts import bias_topic
 from invariscope.analysis.behaviour.details import bias_by_class, condition_rows, disagreements, subject_rows
 from invariscope.analysis.behaviour.scores import scores_of_outputs, scores_of_read_outs
 from invariscope.analysis.behaviour.task import BehaviourOptions, Task, make_task
@@ -20,7 +22,6 @@ from invariscope.measures.decisions.decided import (
     has_named_classes,
     why_numbers_name_no_outputs,
 )
-from invariscope.report.behaviour import answer_of, bias_topic
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
 from invariscope.representations.models import MeasuredModel

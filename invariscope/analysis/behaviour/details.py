@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from invariscope.analysis.behaviour.charts import disagreement_topic
 from invariscope.analysis.behaviour.task import Task
 from invariscope.io.frames import Row
-from invariscope.report.behaviour import disagreement_topic
 from invariscope.report.charts import Topic
 from invariscope.representations.collection import Representations
 from invariscope.stats.agreement import Trials, between_people, error_consistency, mean_of_defined, share

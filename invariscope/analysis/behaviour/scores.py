@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from invariscope.analysis import holding_out
+from invariscope.analysis.behaviour.answer import STATISTIC
 from invariscope.analysis.behaviour.task import Task
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
 from invariscope.analysis.recordings import generalises_to
 from invariscope.errors import notify
 from invariscope.measures.decisions.decided import DECISIONS
-from invariscope.report.behaviour import STATISTIC
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
 from invariscope.scores.ranking import held_out_by_halves

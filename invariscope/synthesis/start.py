@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from invariscope.config.metamers import SearchOptions, resolve_metamers
 from invariscope.config.settings import Settings
 from invariscope.pipeline.launch import launch
+from invariscope.synthesis.options import SearchOptions, resolve_metamers
 
 if TYPE_CHECKING:
-    from invariscope.pipeline.metamers.job import MetamersJob
+    from invariscope.synthesis.job import MetamersJob
 
 
 def start_metamers(values: Mapping[str, Any]) -> Path | None:
@@ -21,6 +21,6 @@ def start_metamers(values: Mapping[str, Any]) -> Path | None:
 
 def _make_job(settings: Settings, search: SearchOptions) -> "MetamersJob":
     """Make the job in the process that will do it. PyTorch is imported only now."""
-    from invariscope.pipeline.metamers.job import MetamersJob
+    from invariscope.synthesis.job import MetamersJob
 
     return MetamersJob(settings, search)

@@ -1,30 +1,19 @@
-"""The answer of `behaviour`, and those of its charts that do not follow from its scores."""
+"""The answer of `behaviour`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from invariscope.errors import series
-from invariscope.io.frames import Row
 from invariscope.measures.decisions.decided import DECISIONS
 from invariscope.report.answers import MOST_MODELS, gap_in_words, main_and_rivals, number, place
-from invariscope.report.charts import Axis, Curve, Figure, Lines, Picture, Sheet, Style, Topic, Variant
-from invariscope.report.curves import Models, variant_of
-from invariscope.report.matrices import icons_of
-from invariscope.report.styles import model_style, short, with_caveats
-from invariscope.representations.collection import Representations
+from invariscope.report.curves import Models
 from invariscope.scores.descriptions import ScoreAxis
 from invariscope.scores.ranking import Ranking
 from invariscope.scores.scores import Scores
-from invariscope.stats.arrays import Floats, Integers
 from invariscope.store.records import Key
 
 STATISTIC = ScoreAxis("statistic", "Statistic")
-_N_PICTURES = 8
-_MOST_CHARTED_CLASSES = 100
 
 ByName = Mapping[str, Scores]
 """Holds the scores of the networks' own decisions, or those of the read-outs, by the name of their statistic."""
@@ -112,73 +101,3 @@ def _of_read_outs(by_name: ByName, models: Models, by: str) -> Iterator[str]:
             value = _with_interval(held_out, low, high, kappa or accuracy)
             sentences.append(f"With the layer chosen on other data, {'κ' if kappa else 'the accuracy'} is {value}.")
         yield " ".join(filter(None, [*sentences, comparison]))
-
-
-def bias_topic(rows: Sequence[Row], models: Models, by: str) -> Topic:
-    """Chart each network's bias on the images of each class, beside people's. The classes are in people's order."""
-    title, table = "Bias for each class", pd.DataFrame(rows)
-    if table.empty or table["class"].nunique() > _MOST_CHARTED_CLASSES:
-        return Topic(title)
-    means = table[["people", "bias"]].astype(float).groupby(table["class"], sort=False).mean()
-    means = means.sort_values(["people", "bias"])
-    names, curves = means.index.tolist(), []
-    if means["people"].notna().any():
-        points = np.arange(len(names), dtype=float), means["people"].to_numpy()
-        curves.append(Curve("People", Style("#000000", "none", 1.8), *points, names))
-    shown = [model for model in models if not model.is_control and (table["model"] == model.label).any()]
-    for model in shown:
-        own = table[table["model"] == model.label]
-        x, style = (
-            np.array([names.index(name) for name in own["class"]], float),
-            model_style(model)._replace(dash="none"),
-        )
-        counts = [
-            f"{name}, from {count} decisions" for name, count in zip(own["class"], own["n_decisions"], strict=True)
-        ]
-        curves.append(Curve(model.label, style, x, own["bias"].to_numpy(float), counts, rows=own.index.tolist()))
-    across = Axis(f"The image's {short(by)}", -0.5, len(names) - 0.5, range(len(names)), names)
-    caption = "A class has no point where no decision followed either label." if table["bias"].isna().any() else ""
-    chart = Lines("", across, Axis(f"Bias towards {short(by)}", -0.03, 1.03), curves, "bias_by_class", caption=caption)
-    note = "Of the decisions that follow one of an image's two labels, the share that follow the first."
-    figure = Figure("bias-by-class", with_caveats(title, shown), [chart])
-    return Topic(title, note, [Variant(chart, "All models", {})], [figure])
-
-
-def disagreement_topic(
-    layers: Representations, images: Integers, right: NDArray[Any], answers: Mapping[str, NDArray[Any]], people: Floats
-) -> Topic:
-    """Show the images that people get right and a network does not, and those where it is the other way round.
-
-    Args:
-        layers: those of the analysis.
-        images: the rows in the run of some images. The other arrays have a value for each of them.
-        right: the right class.
-        answers: each network's decision, by the network's label.
-        people: the share of trials in which people were right.
-    """
-    icons, variants, figures = icons_of(layers.stimuli), [], []
-    can_show = np.isfinite(people) & np.isin(images, list(icons))
-    for model in (model for model in layers.models if model.label in answers and not model.is_control):
-        said, rows = answers[model.label], []
-        for name, gap in (
-            ("People are right", np.where(said != right, people, 0)),
-            ("The network is right", np.where(said == right, 1 - people, 0)),
-        ):
-            ranked = [n for n in np.argsort(-np.nan_to_num(gap), kind="stable") if can_show[n] and gap[n] >= 0.5]
-            pictures = [
-                Picture(f"{right[n]}\npeople: {people[n]:.0%}\nsaid: {said[n]}", icons[images[n]])
-                for n in ranked[:_N_PICTURES]
-            ]
-            rows += [(name, pictures)] if pictures else []
-        if rows:
-            caption = (
-                "" if can_show.sum() == np.isfinite(people).sum() else "The run kept pictures of only some images."
-            )
-            sheet = Sheet("", rows, caption=caption)
-            variants.append(variant_of(sheet, model, ""))
-            title = with_caveats(f"Where {model.label} and people disagree most", [model])
-            figures.append(Figure(f"disagreements-{model.label}", title, [sheet]))
-    note = (
-        "Under each image are the right answer, the share of trials in which people gave it, and what the network said."
-    )
-    return Topic("Where a network and people disagree most", note, variants, figures)

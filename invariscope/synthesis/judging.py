@@ -13,10 +13,10 @@ from invariscope.engine.activation import Activation
 from invariscope.engine.module import FrozenBackbone
 from invariscope.models.backbone import BackboneProfile, Examined
 from invariscope.pipeline.inputs import Inputs
-from invariscope.pipeline.metamers.plan import LOGITS
 from invariscope.pipeline.selection import Model
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stimuli.pixels import fit
+from invariscope.synthesis.plan import LOGITS
 
 _TIE = 1e-9
 

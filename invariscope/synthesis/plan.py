@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from invariscope.config.metamers import MOST_PICTURES, SearchOptions
 from invariscope.distributed.world import World
 from invariscope.engine import memory
 from invariscope.engine.module import FrozenBackbone
@@ -26,6 +25,7 @@ from invariscope.report.methods import METHODS_FILES
 from invariscope.store.folder import CHARTS, TABLES, JobFolder
 from invariscope.store.identity import Identity
 from invariscope.store.parts import PartStore
+from invariscope.synthesis.options import MOST_PICTURES, SearchOptions
 
 TABLE_NAMES = ("metamers", "transfer", "originals")
 _LARGEST_BATCH = {"cpu": 8, "cuda": 64}

@@ -12,7 +12,6 @@ from torch.utils.data import DataLoader
 
 from invariscope import cpu
 from invariscope.callbacks.process import Interruptible
-from invariscope.config.metamers import SearchOptions
 from invariscope.config.settings import Settings
 from invariscope.distributed.world import World
 from invariscope.engine.module import FrozenBackbone
@@ -23,8 +22,6 @@ from invariscope.models.backbone import Examined
 from invariscope.pipeline.budget import pixel_bytes
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.job import Job
-from invariscope.pipeline.metamers.plan import MetamersPlan, Picture, Series, flops_of, make_plan
-from invariscope.pipeline.metamers.publish import publish
 from invariscope.report.page.stored import load_page
 from invariscope.report.writing import write_figures_and_page
 from invariscope.stimuli.cache import Pixels
@@ -32,6 +29,9 @@ from invariscope.stimuli.pixels import Fit, as_8_bits
 from invariscope.store.analyses import load_tables, read_analysis_record
 from invariscope.store.folder import JobFolder
 from invariscope.store.parts import PartStore
+from invariscope.synthesis.options import SearchOptions
+from invariscope.synthesis.plan import MetamersPlan, Picture, Series, flops_of, make_plan
+from invariscope.synthesis.publish import publish
 
 _MOST_KEPT_BYTES = 200_000_000
 """Up to so many bytes of resized stimuli stay in the host's memory."""

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from invariscope.config.metamers import MOST_STEPS
 from invariscope.config.settings import Settings
 from invariscope.distributed.world import World
 from invariscope.engine import synthesis
@@ -21,10 +20,7 @@ from invariscope.io.frames import Row, table_of_rows, write_csv
 from invariscope.io.paths import as_saved, without_folders_of
 from invariscope.pipeline import provenance
 from invariscope.pipeline.inputs import Inputs
-from invariscope.pipeline.metamers.judging import Judge, identified
-from invariscope.pipeline.metamers.plan import MetamersPlan, Picture, Series
 from invariscope.pipeline.selection import Model
-from invariscope.report.metamers import page_of
 from invariscope.report.page.stored import save_page
 from invariscope.representations.from_runs import numbered
 from invariscope.representations.models import MeasuredModel
@@ -37,6 +33,10 @@ from invariscope.stimuli.pixels import as_8_bits
 from invariscope.stimuli.records import Stimuli
 from invariscope.store.analyses import ANALYSIS_FORMAT, save_tables
 from invariscope.store.folder import JobFolder, seal_of
+from invariscope.synthesis.judging import Judge, identified
+from invariscope.synthesis.options import MOST_STEPS
+from invariscope.synthesis.page import page_of
+from invariscope.synthesis.plan import MetamersPlan, Picture, Series
 
 Grown = Mapping[Series, list[dict[str, Any]]]
 """Holds each series' rows of metamers.csv, in the order of the plan's pictures."""
