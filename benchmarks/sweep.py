@@ -17,7 +17,7 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from invariscope import InputError
 from invariscope.models.backbone import examine, in_format, load_backbone
-from invariscope.models.records import ModelSpec
+from invariscope.models.descriptions import ModelSpec
 from invariscope.models.taps import run_to, tap
 
 # A name, then the axes of its layers and its number of leading tokens.

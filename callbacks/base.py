@@ -23,7 +23,7 @@ from invariscope.engine.plan import Piece
 from invariscope.errors import InputError, counted, errors_for_python, keeping_notices, notify
 from invariscope.io.frames import exact_table, numeric, rows_of, stacked
 from invariscope.measures.base import Design, Finished, Measure, make_measure
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.datamodule import Loader, StimulusModule
 

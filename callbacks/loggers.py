@@ -18,7 +18,7 @@ from PIL import Image
 from invariscope.errors import brief, notify
 from invariscope.io.digests import digest
 from invariscope.io.frames import cell
-from invariscope.report.figures.files import render, save
+from invariscope.report.figures.saving import render, save
 
 _LONGEST_MLFLOW_NAME = 250
 

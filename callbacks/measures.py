@@ -11,7 +11,7 @@ from invariscope.callbacks.base import Layers, LoopOptions, MeasureCallback
 from invariscope.callbacks.loaders import Category
 from invariscope.callbacks.watched import Watched
 from invariscope.errors import InputError
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Floats
 
 

@@ -20,7 +20,7 @@ from invariscope.engine.memory import with_float64
 from invariscope.engine.plan import Footprint
 from invariscope.errors import InputError
 from invariscope.measures.base import FEATURE_COLUMNS, Design, Finished, Measure, TableColumns
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.batches import Batch
 from invariscope.store.merging import Merge, PassState

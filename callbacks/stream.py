@@ -15,7 +15,7 @@ from invariscope.engine.memory import with_float64
 from invariscope.engine.precision import float32_precision
 from invariscope.errors import InputError
 from invariscope.measures.base import Measure
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.models.taps import eager, tap
 from invariscope.stimuli.batches import Batch
 from invariscope.stimuli.views import Viewer

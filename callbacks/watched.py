@@ -10,7 +10,7 @@ from invariscope.config.preprocessing import Preprocessing
 from invariscope.engine.module import FrozenBackbone
 from invariscope.engine.precision import float32_precision
 from invariscope.errors import InputError
-from invariscope.models.records import Backbone, Layer
+from invariscope.models.descriptions import Backbone, Layer
 from invariscope.models.taps import evaluating, run_to, uncompiled
 from invariscope.stimuli.tensors import normalise
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 
 from invariscope.engine.kernels import standardise
-from invariscope.models.records import Layout
+from invariscope.models.descriptions import Layout
 
 
 class Activation:

@@ -19,9 +19,9 @@ from invariscope.engine.precision import float32_precision
 from invariscope.errors import InputError, errors_for_python, nearest
 from invariscope.models.backbone import Examined, examine, in_format, load_backbone, spec_of
 from invariscope.models.blame import as_network_error
+from invariscope.models.descriptions import Layer
 from invariscope.models.discovery.layers import no_such_layer
 from invariscope.models.fusion import Fusion
-from invariscope.models.records import Layer
 from invariscope.models.taps import Listener, run_to, tap
 from invariscope.stimuli.batches import Batch
 from invariscope.stimuli.tensors import as_floats, normalise

@@ -12,7 +12,7 @@ from lightning.pytorch import LightningModule
 from invariscope.engine.module import FrozenBackbone
 from invariscope.io.digests import digest
 from invariscope.io.names import composed
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.tensors import as_floats
 

@@ -19,12 +19,12 @@ from invariscope.io.seeds import seeded
 from invariscope.models.blame import as_network_error
 from invariscope.models.checkpoints import check_fit
 from invariscope.models.custom import from_file, from_module
+from invariscope.models.descriptions import Backbone, ModelSpec
 from invariscope.models.discovery.layers import Choice, choose, choose_among
 from invariscope.models.discovery.probe import Trace, probe
 from invariscope.models.huggingface import from_hub
 from invariscope.models.libraries import from_timm, from_torchvision
 from invariscope.models.presets import PRESETS
-from invariscope.models.records import Backbone, ModelSpec
 from invariscope.models.trial import Trial, try_out
 
 _LIBRARIES = {"torchvision": from_torchvision, "timm": from_timm, "hf": from_hub}

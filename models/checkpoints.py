@@ -16,8 +16,8 @@ import torch
 
 from invariscope.errors import InputError, as_input_error, nearest, some
 from invariscope.io.privacy import without_secrets
+from invariscope.models.descriptions import Backbone
 from invariscope.models.downloads import download, is_url
-from invariscope.models.records import Backbone
 
 State = dict[str, torch.Tensor]
 

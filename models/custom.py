@@ -7,9 +7,9 @@ import torch
 from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, as_input_error, some
 from invariscope.io.code import users_function
+from invariscope.models.descriptions import Backbone, ModelSpec
 from invariscope.models.huggingface import keywords, preprocessing_of
 from invariscope.models.libraries import timm_preprocessing, with_weights
-from invariscope.models.records import Backbone, ModelSpec
 from invariscope.models.taps import uncompiled
 
 

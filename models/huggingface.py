@@ -14,8 +14,8 @@ from PIL import Image
 from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, as_input_error
 from invariscope.models.checkpoints import find_state
+from invariscope.models.descriptions import Backbone, ModelSpec
 from invariscope.models.libraries import HUB_ADVICE
-from invariscope.models.records import Backbone, ModelSpec
 
 _RISE = 230
 _MEAN_ADVICE = (

@@ -11,8 +11,8 @@ from invariscope.config.preprocessing import Preprocessing
 from invariscope.errors import InputError, as_input_error, nearest
 from invariscope.io.privacy import file_name
 from invariscope.models.checkpoints import load_into
+from invariscope.models.descriptions import Backbone, ModelSpec
 from invariscope.models.downloads import FILE_ADVICE
-from invariscope.models.records import Backbone, ModelSpec
 
 HUB_ADVICE = (
     "Check the name and the connection. For a gated model, accept its terms on huggingface.co and run "

@@ -12,10 +12,10 @@ from invariscope.config.preprocessing import Preprocessing
 from invariscope.config.sources import PIXELS
 from invariscope.errors import InputError, as_input_error
 from invariscope.models.cifar_resnet import STAGES, cifar_resnet50
+from invariscope.models.descriptions import Backbone, ModelSpec, Point
 from invariscope.models.downloads import download
 from invariscope.models.huggingface import from_hub
 from invariscope.models.libraries import from_torchvision, resized, with_weights
-from invariscope.models.records import Backbone, ModelSpec, Point
 
 _RELEASE = "https://github.com/xxxnell/how-do-vits-work-storage/releases/download/v0.1/"
 _CIFAR = Preprocessing((32, 32), "bilinear", (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761))

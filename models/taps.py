@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from invariscope.errors import InputError
-from invariscope.models.records import Backbone, Point
+from invariscope.models.descriptions import Backbone, Point
 
 Listener = Callable[[torch.Tensor], None]
 

@@ -17,10 +17,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from invariscope.errors import InputError
+from invariscope.models.descriptions import Backbone, Layer
 from invariscope.models.discovery.axes import tensors_in
 from invariscope.models.discovery.probe import noise
 from invariscope.models.fusion import Fusion, can_fuse
-from invariscope.models.records import Backbone, Layer
 from invariscope.models.taps import run_to, tap
 
 _MOST_COMPARED_BYTES = 2**28

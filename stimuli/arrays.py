@@ -13,7 +13,7 @@ from invariscope.errors import InputError
 from invariscope.io.arrays import is_numeric, pick_variable, read_variables
 from invariscope.io.digests import digest, file_digest
 from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits
-from invariscope.stimuli.records import Stimuli, Survey, check_count
+from invariscope.stimuli.stimulus_list import Stimuli, Survey, check_count
 
 CHANNELS = (1, 3, 4)
 

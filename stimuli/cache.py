@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from invariscope.stimuli.pixels import Deep, Fit, Picture, as_8_bits, fit
-from invariscope.stimuli.records import Stimuli
+from invariscope.stimuli.stimulus_list import Stimuli
 
 MAX_ICONS = 5_000
 _SHOWN_CATEGORIES, _SHOWN_EACH, _THUMBNAIL, _ICON = 12, 8, 256, 64

@@ -21,7 +21,7 @@ from invariscope.io.threads import in_parallel
 from invariscope.stimuli.arrays import CHANNELS, read_array
 from invariscope.stimuli.images import Range
 from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits, to_rgb
-from invariscope.stimuli.records import Stimuli, Survey, check_count
+from invariscope.stimuli.stimulus_list import Stimuli, Survey, check_count
 
 Norm = tuple[tuple[float, ...], tuple[float, ...]]
 Norms = Callable[[], Collection[Norm]]

@@ -10,7 +10,7 @@ from invariscope.io.names import composed
 from invariscope.io.order import natural_order
 from invariscope.io.tables import as_text
 from invariscope.stimuli.images import SUFFIXES, Range, from_files
-from invariscope.stimuli.records import Stimuli, check_count
+from invariscope.stimuli.stimulus_list import Stimuli, check_count
 
 MAX_UNPACKED_BYTES = 700_000_000
 """The most that one image in a .zip may unpack to. It is the size of the largest picture, uncompressed."""

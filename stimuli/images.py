@@ -20,7 +20,7 @@ from invariscope.io.digests import digest
 from invariscope.io.threads import in_parallel
 from invariscope.stimuli import pixels
 from invariscope.stimuli.pixels import Picture
-from invariscope.stimuli.records import Stimuli, Survey
+from invariscope.stimuli.stimulus_list import Stimuli, Survey
 
 SUFFIXES = frozenset(
     [".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".ppm", ".pgm", ".avif"]

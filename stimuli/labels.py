@@ -8,8 +8,8 @@ from pathlib import Path
 from invariscope.errors import InputError
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
 from invariscope.io.tables import ID_COLUMNS, Row, as_name, find_header, heading, list_in, other_columns, read_table
-from invariscope.stimuli.records import Stimuli
-from invariscope.stimuli.tables import CATEGORY_NAMES, OWN_COLUMNS
+from invariscope.stimuli.stimulus_list import Stimuli
+from invariscope.stimuli.stimulus_table import CATEGORY_NAMES, OWN_COLUMNS
 
 _NUMBERS_IMAGES = "|".join([*(pattern for patterns in ID_COLUMNS for pattern in patterns), "index|idx|number|no|nr"])
 

@@ -15,8 +15,8 @@ from invariscope.stimuli.datasets import Norms, as_array, read_cifar, read_datas
 from invariscope.stimuli.folders import read_folder, read_zip
 from invariscope.stimuli.images import Range
 from invariscope.stimuli.labels import with_labels
-from invariscope.stimuli.records import Stimuli, select
-from invariscope.stimuli.tables import read_stimulus_table
+from invariscope.stimuli.stimulus_list import Stimuli, select
+from invariscope.stimuli.stimulus_table import read_stimulus_table
 from invariscope.stimuli.textures import textures
 
 

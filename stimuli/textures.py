@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from invariscope.io.digests import digest
-from invariscope.stimuli.records import Stimuli, check_count
+from invariscope.stimuli.stimulus_list import Stimuli, check_count
 
 SIDE = 224
 MEAN, CONTRAST = 128, 40

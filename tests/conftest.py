@@ -17,7 +17,7 @@ from processes import on_ranks
 
 import invariscope
 from invariscope.cli import main
-from invariscope.report.figures import files
+from invariscope.report.figures import saving as files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.spatial.distance import pdist
 
 from invariscope.representations.halves import noisy_matrices
-from invariscope.representations.recorded import RecordedArea
+from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import Recording
 from invariscope.representations.units import Subject
 from invariscope.stats import accuracy, predictivity, splits

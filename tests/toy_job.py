@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from invariscope.io.files import write_json
+from invariscope.io.safe_writing import write_json
 from invariscope.pipeline.job import Job
 from invariscope.store.parts import PartStore
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from invariscope.analysis.base import Analysis, Findings
-from invariscope.analysis.fitted import saved_model
+from invariscope.analysis.brain_words import AREA, generalises_to, how_it_was_read
 from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out, methods_sentences, references_for
 from invariscope.analysis.readouts import find_pictures, gram_matrices
-from invariscope.analysis.recordings import AREA, generalises_to, how_it_was_read
+from invariscope.analysis.refitting import saved_model
 from invariscope.config.analyses import BrainOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.errors import InputError, counted, notify

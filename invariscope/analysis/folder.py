@@ -17,9 +17,9 @@ from invariscope.analysis.base import Analysis
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, as_input_error, some
 from invariscope.io.digests import file_digest
-from invariscope.io.files import ALONE, Fate, atomic_directory, check_writable, new_folder, state_of, write_json
 from invariscope.io.frames import write_csv
 from invariscope.io.paths import is_typed_relative, relative_to
+from invariscope.io.safe_writing import ALONE, Fate, atomic_directory, check_writable, new_folder, state_of, write_json
 from invariscope.report.methods import METHODS_FILES
 from invariscope.representations.orders import ORDERS
 from invariscope.stats.arrays import Arrays

@@ -10,8 +10,8 @@ import pandas as pd
 from invariscope.analysis import ANALYSES
 from invariscope.config.options import ReportOptions
 from invariscope.errors import InputError, as_input_error, some
-from invariscope.io.files import atomic_directory
 from invariscope.io.frames import numeric
+from invariscope.io.safe_writing import atomic_directory
 from invariscope.report.answers import Peaks
 from invariscope.report.notebook import as_html, one_figure
 from invariscope.report.ownership import owner_of_drawings

@@ -7,7 +7,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from invariscope.config.fields import Checked, check, given
-from invariscope.config.files import find_config, read_config, with_option_names
 from invariscope.config.measures import MEASURES
 from invariscope.config.options import (
     BUILT_IN,
@@ -19,6 +18,7 @@ from invariscope.config.options import (
 )
 from invariscope.config.sources import PIXELS, Source, folder_of, source_of
 from invariscope.config.transforms import views_of
+from invariscope.config.yaml_files import find_config, read_config, with_option_names
 from invariscope.errors import InputError, as_input_error, check_text
 from invariscope.io.privacy import file_name, without_secrets
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from invariscope.config import fitted
+from invariscope.config import fitted_record as fitted
 from invariscope.errors import InputError
 
 KINDS = ("pooled", "raw", "cls")

@@ -15,9 +15,9 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from invariscope.errors import InputError
-from invariscope.io.files import as_write_error
 from invariscope.io.privacy import NOT_SAVED, without_secrets
 from invariscope.io.progress import bar
+from invariscope.io.safe_writing import as_write_error
 
 PUBLIC_ADDRESS = "https://raw.githubusercontent.com/"
 _DOWNLOADS_AT_ONCE = 8

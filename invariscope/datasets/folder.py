@@ -7,7 +7,7 @@ from pathlib import Path
 from invariscope.datasets.download import cache_folder, download, files_of
 from invariscope.datasets.sets import SETS
 from invariscope.errors import InputError, nearest, size_text
-from invariscope.io.files import Fate, atomic_directory, check_writable
+from invariscope.io.safe_writing import Fate, atomic_directory, check_writable
 
 
 def listing() -> str:

@@ -17,7 +17,7 @@ from invariscope.engine.accumulators import Accumulator
 from invariscope.engine.activation import Activation
 from invariscope.engine.plan import Footprint
 from invariscope.io.frames import Columns, Row, exact_table
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays, Integers
 from invariscope.stimuli.batches import Batch
 from invariscope.stimuli.views import deal_groups

@@ -18,7 +18,7 @@ from invariscope.io.threads import cores
 from invariscope.pipeline.selection import Model
 from invariscope.stimuli.datamodule import BATCHES_AHEAD
 from invariscope.stimuli.pixels import Fit
-from invariscope.stimuli.records import Survey
+from invariscope.stimuli.stimulus_list import Survey
 
 _DEFAULT_SHARE = 0.8
 # Over the activations that the trial saw: the libraries' workspaces, and what the allocator cannot reuse.

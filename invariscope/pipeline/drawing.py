@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
 from invariscope.callbacks.loggers import FigureLogger, log_figures
 from invariscope.errors import InputError, brief, notify, say
-from invariscope.io.files import atomic_directory, make_way, replacing, write_json
+from invariscope.io.safe_writing import atomic_directory, make_way, replacing, write_json
 from invariscope.pipeline.logs import log_curves
 from invariscope.report.figures import draw_topics
 from invariscope.report.ownership import is_whole, owner_of_drawings

@@ -5,10 +5,10 @@ from functools import cached_property
 from invariscope.config.settings import Settings
 from invariscope.errors import InputError
 from invariscope.models.backbone import load_backbone, spec_of, weights_digest
-from invariscope.models.records import Backbone
+from invariscope.models.descriptions import Backbone
 from invariscope.stimuli.datasets import Norm
-from invariscope.stimuli.records import Stimuli
 from invariscope.stimuli.sources import open_stimuli_of
+from invariscope.stimuli.stimulus_list import Stimuli
 
 
 class Inputs:

@@ -16,7 +16,7 @@ from invariscope.distributed.watch import ending_together
 from invariscope.distributed.world import World, find_world
 from invariscope.engine.precision import float32_precision
 from invariscope.errors import InputError, Notice, keeping_notices, say
-from invariscope.io.files import new_folder
+from invariscope.io.safe_writing import new_folder
 from invariscope.io.seeds import seeded
 from invariscope.pipeline import budget
 from invariscope.store.folder import JobFolder

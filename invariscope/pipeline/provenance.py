@@ -14,7 +14,7 @@ from invariscope.distributed.world import World
 from invariscope.io.digests import digest
 from invariscope.io.privacy import without_secrets
 from invariscope.pipeline.selection import Model
-from invariscope.stimuli.records import Stimuli
+from invariscope.stimuli.stimulus_list import Stimuli
 from invariscope.store.identity import Identity
 from invariscope.version import VERSION
 

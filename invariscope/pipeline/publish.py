@@ -22,11 +22,11 @@ from invariscope.config.measures import MEASURES
 from invariscope.config.sources import KINDS
 from invariscope.distributed.world import World
 from invariscope.errors import Notice, notify, some
-from invariscope.io.files import atomic_directory, replacing, write_json
 from invariscope.io.frames import stacked, table_of_rows, write_csv
 from invariscope.io.paths import as_saved, without_folders_of
+from invariscope.io.safe_writing import atomic_directory, replacing, write_json
 from invariscope.measures.base import Finished, make_measure
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.pipeline import budget, provenance
 from invariscope.pipeline.execute import Executed
 from invariscope.pipeline.extending import kept_tables
@@ -38,10 +38,10 @@ from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.cache import Previews
 from invariscope.stimuli.pixels import BACKGROUND
 from invariscope.store.folder import JobFolder, is_whole, read_record, seal_of
+from invariscope.store.hdf5_tables import write_table
 from invariscope.store.passes import PassStore
 from invariscope.store.records import FORMAT_VERSION
 from invariscope.store.saved import SavedRun
-from invariscope.store.tables import write_table
 
 Tables = dict[str, list[pd.DataFrame]]
 """The parts of each table, by its name."""

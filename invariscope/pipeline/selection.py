@@ -14,8 +14,8 @@ from invariscope.config.transforms import View, views_of
 from invariscope.errors import InputError, notify, some
 from invariscope.measures.base import Design, Measure
 from invariscope.models.backbone import BackboneProfile, examine, spec_of
+from invariscope.models.descriptions import Backbone, Layer
 from invariscope.models.discovery.layers import no_such_layer
-from invariscope.models.records import Backbone, Layer
 from invariscope.pipeline.inputs import Inputs
 from invariscope.stimuli.pixels import Fit, as_8_bits, fit
 from invariscope.stimuli.views import Viewer

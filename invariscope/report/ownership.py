@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from invariscope.io.files import Fate, Owner
+from invariscope.io.safe_writing import Fate, Owner
 
 MAKER = "drawn by invariscope"
 """The words that stand in the metadata of every figure and page that invariscope writes."""

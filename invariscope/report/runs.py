@@ -9,8 +9,8 @@ import pandas as pd
 
 from invariscope.config.options import ReportOptions, SelectionOptions
 from invariscope.errors import InputError
-from invariscope.io.files import atomic_directory, new_folder
 from invariscope.io.frames import numeric, write_csv
+from invariscope.io.safe_writing import atomic_directory, new_folder
 from invariscope.report.answers import CONTROLS_TABLE, Answer, Peaks, closing
 from invariscope.report.charts import Topic
 from invariscope.report.matrices import matrix_topic, stimuli_topics

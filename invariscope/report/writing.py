@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from invariscope.errors import InputError, brief, notify
-from invariscope.io.files import atomic_directory
+from invariscope.io.safe_writing import atomic_directory
 from invariscope.report.charts import Topic
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
@@ -13,7 +13,7 @@ from invariscope.report.page import Page, write_page
 def write_figures(topics: Iterable[Topic], folder: Path) -> None:
     """Draw every figure of these topics into `figures/`, as PNG and PDF. matplotlib is imported only now."""
     from invariscope.report.figures import draw_topics
-    from invariscope.report.figures.files import save
+    from invariscope.report.figures.saving import save
 
     for name, figure in draw_topics(topics):
         save(figure, folder / "figures", name)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invariscope.errors import notify
-from invariscope.representations.recorded import RecordedArea
+from invariscope.representations.recorded_area import RecordedArea
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.stats.noise import TrialNoise, means_of
 

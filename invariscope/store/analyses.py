@@ -11,7 +11,7 @@ import pandas as pd
 from invariscope.errors import InputError, as_input_error
 from invariscope.store import older
 from invariscope.store.folder import TABLES
-from invariscope.store.tables import read_table, write_table
+from invariscope.store.hdf5_tables import read_table, write_table
 
 ANALYSIS_FORMAT = 2
 """The version of the folders that analyses and metamers write."""

@@ -13,7 +13,7 @@ import scipy.io
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError
-from invariscope.io.files import as_write_error, atomic_directory
+from invariscope.io.safe_writing import as_write_error, atomic_directory
 from invariscope.stats.similarity import upper
 from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun

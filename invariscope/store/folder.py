@@ -13,7 +13,7 @@ import filelock
 
 from invariscope.errors import InputError, as_input_error, notify, some
 from invariscope.io.digests import checksum
-from invariscope.io.files import (
+from invariscope.io.safe_writing import (
     ALONE,
     Owner,
     as_write_error,

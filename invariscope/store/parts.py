@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from invariscope.errors import notify
 from invariscope.io.digests import checksum, digest
-from invariscope.io.files import as_write_error, scratch_directory, write_json
+from invariscope.io.safe_writing import as_write_error, scratch_directory, write_json
 from invariscope.store.identity import Identity, changed_values
 
 Save = Callable[[Any, Mapping[str, NDArray[Any]]], None]

@@ -17,15 +17,15 @@ from numpy.typing import NDArray
 
 from invariscope.config.measures import MEASURES
 from invariscope.errors import InputError, as_input_error, nearest, notify, some
-from invariscope.io.files import state_of
 from invariscope.io.frames import numeric, table_of_rows
+from invariscope.io.safe_writing import state_of
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.geometry import DIMENSION_COLUMNS, Geometry, coordinates, dimension
 from invariscope.stats.invariance import pair_invariance
 from invariscope.store import older
 from invariscope.store.folder import UNFINISHED, is_whole, read_record
+from invariscope.store.hdf5_tables import read_table
 from invariscope.store.records import FORMAT_VERSION, Gallery, Key, LayerInfo, ModelInfo
-from invariscope.store.tables import read_table
 
 _CHECKED_BYTES = 500_000_000
 """A larger results.h5 is opened without reading all of it for its checksum."""

@@ -17,7 +17,7 @@ from invariscope.io.names import distinct_file_names
 from invariscope.measures.base import Design, make_measure
 from invariscope.models.backbone import BackboneProfile, Examined, examine, spec_of
 from invariscope.models.blame import as_network_error
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.pipeline import budget, provenance
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.selection import Model, examine_models

@@ -15,9 +15,9 @@ from invariscope.config.settings import Settings
 from invariscope.distributed.world import World
 from invariscope.engine import synthesis
 from invariscope.errors import InputError, counted, notify, some
-from invariscope.io.files import write_json
 from invariscope.io.frames import Row, table_of_rows, write_csv
 from invariscope.io.paths import as_saved, without_folders_of
+from invariscope.io.safe_writing import write_json
 from invariscope.pipeline import provenance
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.selection import Model
@@ -30,7 +30,7 @@ from invariscope.stats.estimates import Estimate
 from invariscope.stats.resampling import jackknife_groups
 from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.pixels import as_8_bits
-from invariscope.stimuli.records import Stimuli
+from invariscope.stimuli.stimulus_list import Stimuli
 from invariscope.store.analyses import ANALYSIS_FORMAT, save_tables
 from invariscope.store.folder import JobFolder, seal_of
 from invariscope.synthesis.judging import Judge, identified

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import torch
 
 from invariscope.errors import notify
+from invariscope.models.descriptions import Layout, Point
 from invariscope.models.discovery.layouts import Layouts
 from invariscope.models.discovery.probe import Call, Seen, Trace
-from invariscope.models.records import Layout, Point
 
 _MOST_STAGES = 12
 

@@ -9,10 +9,10 @@ import torch
 
 from invariscope.errors import InputError, errors_for_python, nearest, some
 from invariscope.models.blame import as_network_error
+from invariscope.models.descriptions import Backbone, Layer, Layout, Point
 from invariscope.models.discovery.blocks import Blocks
 from invariscope.models.discovery.layouts import EXAMPLES, Layouts
 from invariscope.models.discovery.probe import Seen, Trace, probe
-from invariscope.models.records import Backbone, Layer, Layout, Point
 from invariscope.models.taps import eager, evaluating, uncompiled
 
 GRANULARITIES = ("block", "subblock", "layer")

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from invariscope.errors import InputError
+from invariscope.models.descriptions import Layout
 from invariscope.models.discovery.axes import class_tokens
 from invariscope.models.discovery.probe import Seen, Trace
-from invariscope.models.records import Layout
 
 EXAMPLES = "NCHW, NHWC, NTC, NTC+cls, or NTC+cls+4 for a class token and four more before the patches"
 _SPELLING = re.compile(r"(?P<axes>[nchwt]+)(?P<cls>\+cls)?(?:\+(?P<more>\d{1,6}))?")

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from invariscope.models.descriptions import Backbone, Point
 from invariscope.models.discovery.axes import AxisTracker, Mark, TokenSequence
-from invariscope.models.records import Backbone, Point
 from invariscope.models.taps import first_tensor
 
 

@@ -12,7 +12,7 @@ from invariscope.callbacks.watched import Watched
 from invariscope.engine import FeatureMapVariance, PairInvariance, PearsonMatrix
 from invariscope.engine.sizes import CHUNK
 from invariscope.measures.base import make_measure
-from invariscope.models.records import Layer, Layout, Point
+from invariscope.models.descriptions import Layer, Layout, Point
 from invariscope.stimuli.batches import Batch, shard
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

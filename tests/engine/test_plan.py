@@ -13,7 +13,7 @@ from invariscope.distributed.launchers import check_launcher, find_launcher
 from invariscope.engine import memory
 from invariscope.engine.plan import MAX_PASSES, Piece, Work, make_plan, slices, smallest_budget, state_bytes, without
 from invariscope.measures.base import Design, make_measure
-from invariscope.models.records import Layer, Layout, Point
+from invariscope.models.descriptions import Layer, Layout, Point
 
 
 def work_of(widths, count, categories, matrices, *others):

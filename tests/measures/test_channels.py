@@ -18,7 +18,7 @@ from invariscope.config.transforms import View, views_of
 from invariscope.engine import FrozenBackbone
 from invariscope.measures.base import Design, make_measure
 from invariscope.models import find_layers
-from invariscope.models.records import Layer, Layout, Point
+from invariscope.models.descriptions import Layer, Layout, Point
 from invariscope.report.runs import Report
 from invariscope.stimuli import StimulusModule
 from invariscope.stimuli.batches import shard_groups

@@ -20,7 +20,7 @@ from invariscope import InputError, Notice
 from invariscope.engine.activation import Activation
 from invariscope.models import find_layers
 from invariscope.models.backbone import examine, load_backbone
-from invariscope.models.records import ModelSpec
+from invariscope.models.descriptions import ModelSpec
 
 SMALL = {"hidden_size": 12, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
 SMALL |= {"image_size": 16, "patch_size": 4}

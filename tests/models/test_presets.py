@@ -17,9 +17,9 @@ from torchvision.models.feature_extraction import create_feature_extractor
 from invariscope import InputError
 from invariscope.config.settings import resolve
 from invariscope.models.backbone import examine, load_backbone
+from invariscope.models.descriptions import ModelSpec
 from invariscope.models.discovery.layers import choose
 from invariscope.models.discovery.probe import probe
-from invariscope.models.records import ModelSpec
 from invariscope.models.taps import run_to, tap
 from invariscope.stimuli.sources import open_stimuli
 

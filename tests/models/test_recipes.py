@@ -19,7 +19,7 @@ import invariscope
 from invariscope import InputError
 from invariscope.engine import FrozenBackbone
 from invariscope.models.backbone import load_backbone
-from invariscope.models.records import ModelSpec
+from invariscope.models.descriptions import ModelSpec
 from invariscope.stimuli.pixels import Fit, fit
 
 RNG = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from toy_representation import PlainArray
 from invariscope.measures.invariance.scores import denoised_invariance
 from invariscope.representations.collection import Representations
 from invariscope.representations.from_runs import models_of
-from invariscope.representations.recorded import RecordedArea
+from invariscope.representations.recorded_area import RecordedArea
 
 
 @pytest.fixture

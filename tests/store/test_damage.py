@@ -157,7 +157,7 @@ def test_a_network_that_fails_on_a_real_batch_is_named(run, photos):
 
 def test_a_network_that_runs_only_on_the_runs_device_is_tried_there(monkeypatch):
     from invariscope.models import backbone
-    from invariscope.models.records import ModelSpec
+    from invariscope.models.descriptions import ModelSpec
 
     def only_there(own, spec):
         if not own.module.moved:

@@ -10,7 +10,7 @@ from helpers import TESTS
 
 import invariscope
 from invariscope.io.frames import exact_table, numeric, stacked, write_csv
-from invariscope.store.tables import read_table, write_table
+from invariscope.store.hdf5_tables import read_table, write_table
 
 AWKWARD = {
     "text": ['a "b", c', "=1+1", None, "x\ry", "é"],

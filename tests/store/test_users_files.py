@@ -19,7 +19,7 @@ from helpers import CNN, TESTS, close, contents
 
 import invariscope
 from invariscope import InputError, Notice
-from invariscope.io.files import atomic_directory, replacing
+from invariscope.io.safe_writing import atomic_directory, replacing
 
 TINY = {"model": "pixels", "size": 4, "measures": ["invariance", "correlation"], "no_figures": True}
 DECODE = ("decode", "run", "--folds", 2, "--no-figures")

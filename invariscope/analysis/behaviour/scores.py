@@ -9,8 +9,8 @@ import numpy as np
 from invariscope.analysis import holding_out
 from invariscope.analysis.behaviour.answer import STATISTIC
 from invariscope.analysis.behaviour.task import Task
+from invariscope.analysis.brain_words import generalises_to
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
-from invariscope.analysis.recordings import generalises_to
 from invariscope.errors import notify
 from invariscope.measures.decisions.decided import DECISIONS
 from invariscope.representations.collection import Representations

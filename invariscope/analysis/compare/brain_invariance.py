@@ -16,7 +16,7 @@ from invariscope.report.answers import number
 from invariscope.report.charts import Topic
 from invariscope.representations.base import NoiseInPatterns
 from invariscope.representations.collection import Representations
-from invariscope.representations.recorded import RecordedArea
+from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
 from invariscope.scores.descriptions import Reference
 from invariscope.stats.arrays import Integers

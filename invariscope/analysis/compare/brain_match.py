@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from invariscope.analysis.base import Findings
+from invariscope.analysis.brain_words import AREA, generalises_to, how_it_was_read
 from invariscope.analysis.compare.brain_invariance import invariance_findings, invariance_of_area, labellings_of
 from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
-from invariscope.analysis.recordings import AREA, generalises_to, how_it_was_read
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.frames import Row
 from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
 from invariscope.representations.halves import HALVINGS, noisy_matrices
-from invariscope.representations.recorded import RecordedArea
+from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
 from invariscope.scores import shuffles
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic

@@ -20,7 +20,7 @@ from invariscope.engine.plan import Footprint
 from invariscope.errors import InputError, notify, some
 from invariscope.io.frames import Row
 from invariscope.measures.base import MAP_COLUMNS, Design, Finished, Measure, TableColumns
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays, Floats
 from invariscope.stimuli.batches import Batch, Part
 from invariscope.store.merging import Merge

@@ -9,7 +9,7 @@ from invariscope.engine.plan import Footprint
 from invariscope.engine.sizes import product_bytes
 from invariscope.errors import some
 from invariscope.measures.base import Design, Finished, Measure
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats import invariance
 from invariscope.stats.arrays import Arrays, Floats, Integers
 

@@ -22,7 +22,7 @@ from invariscope.io.names import not_among, positions_among
 from invariscope.measures.base import Design, Finished, Measure, TableColumns
 from invariscope.measures.decisions.classes import Classes, read_classes
 from invariscope.measures.decisions.decided import why_numbers_name_no_outputs
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.accuracy import interval_of_share
 from invariscope.stats.arrays import Arrays, Integers
 from invariscope.stimuli.batches import Batch, Part

@@ -6,7 +6,7 @@ from typing import ClassVar
 from invariscope.io.frames import Row
 from invariscope.measures.base import FEATURE_COLUMNS, Design, Finished, TableColumns, one_row
 from invariscope.measures.correlation.measure import Correlation
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats import geometry
 from invariscope.stats.arrays import Arrays
 

@@ -10,7 +10,7 @@ from invariscope.engine.accumulators import Accumulator, State
 from invariscope.engine.plan import Footprint
 from invariscope.errors import InputError
 from invariscope.measures.base import Design, Finished, Measure
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays
 from invariscope.store.merging import Merge
 

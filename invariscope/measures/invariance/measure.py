@@ -15,7 +15,7 @@ from invariscope.engine.sizes import product_bytes
 from invariscope.errors import notify, some
 from invariscope.measures.base import FEATURE_COLUMNS, Design, Finished, Measure, TableColumns, one_row
 from invariscope.measures.correlation.measure import category_arrays, no_correlation
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats import invariance
 from invariscope.stats.arrays import Arrays
 from invariscope.stats.geometry import NARROW

@@ -20,7 +20,7 @@ from invariscope.measures.base import FEATURE_COLUMNS, Design, Finished, Measure
 from invariscope.measures.correlation.measure import no_correlation
 from invariscope.measures.tolerance.per_image import PerImage
 from invariscope.measures.tolerance.views import unchanged_views
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.representations.measurements import SavedMeasurements
 from invariscope.stats.arrays import Arrays, Floats
 from invariscope.stimuli.batches import Batch, Part

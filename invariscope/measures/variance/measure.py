@@ -8,7 +8,7 @@ from invariscope.engine.accumulators import Accumulator, FeatureMapVariance
 from invariscope.engine.activation import Activation
 from invariscope.engine.plan import Footprint
 from invariscope.measures.base import MAP_COLUMNS, Design, Finished, Measure, TableColumns
-from invariscope.models.records import Layer
+from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.batches import Batch
 

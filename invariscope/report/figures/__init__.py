@@ -7,9 +7,9 @@ import matplotlib.figure
 
 from invariscope.io.names import distinct_file_names
 from invariscope.report.charts import Figure, HeatMap, Lines, Sheet, Topic
-from invariscope.report.figures.files import print_style, render
 from invariscope.report.figures.lines import draw_lines
 from invariscope.report.figures.maps import draw_map, draw_map_grid
+from invariscope.report.figures.saving import print_style, render
 from invariscope.report.figures.sheets import draw_sheet
 
 PrintFigure = matplotlib.figure.Figure

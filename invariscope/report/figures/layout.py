@@ -16,7 +16,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.textpath import text_to_path
 
 from invariscope.report.charts import ColourScale
-from invariscope.report.figures.files import print_style
+from invariscope.report.figures.saving import print_style
 
 _TITLE_POINTS, _LEGEND_POINTS = 9.5, 7.5
 _HANDLE_INCHES = 0.58

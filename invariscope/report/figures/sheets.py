@@ -8,8 +8,8 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from invariscope.report.charts import Pixels, Sheet
-from invariscope.report.figures.files import DPI
 from invariscope.report.figures.layout import inches, wrapped
+from invariscope.report.figures.saving import DPI
 from invariscope.report.styles import WARNING, short
 
 _SIDE, _GAP, _CAPTION_LINE = 0.85, 0.05, 0.14

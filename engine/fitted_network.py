@@ -9,13 +9,13 @@ import h5py
 import numpy as np
 import torch
 
-from invariscope.config.fitted import COPY_AGAIN, WEIGHTS, read_record
+from invariscope.config.fitted_record import COPY_AGAIN, WEIGHTS, read_record
 from invariscope.engine.activation import Activation
 from invariscope.errors import InputError, as_input_error
 from invariscope.io.paths import as_typed_here
 from invariscope.models.backbone import in_format, load_backbone, weights_digest
+from invariscope.models.descriptions import Backbone, Layer, Layout, ModelSpec, NamedChannels, Point
 from invariscope.models.discovery.probe import noise
-from invariscope.models.records import Backbone, Layer, Layout, ModelSpec, NamedChannels, Point
 from invariscope.models.taps import run_to, tap
 from invariscope.stats.arrays import Arrays
 

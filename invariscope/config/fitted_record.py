@@ -10,7 +10,7 @@ from invariscope.errors import InputError, as_input_error
 RECORD, WEIGHTS = "model.json", "model.h5"
 """The names of its two files. The first describes the network and the layer, and the second has the read-out."""
 FORMAT_VERSION = 1
-BUILDER = "invariscope.engine.fitted:load_fitted"
+BUILDER = "invariscope.engine.fitted_network:load_fitted"
 COPY_AGAIN = "Copy the whole folder, or repeat `invariscope encode` with --save-model."
 
 

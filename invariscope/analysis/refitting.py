@@ -9,7 +9,7 @@ import numpy as np
 
 from invariscope.analysis.base import Findings
 from invariscope.analysis.holding_out import HoldOut
-from invariscope.config.fitted import WEIGHTS
+from invariscope.config.fitted_record import WEIGHTS
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.report.answers import number, place
 from invariscope.representations.base import LayerRepresentation
@@ -20,7 +20,7 @@ from invariscope.stats.arrays import Arrays, Floats, mean_of_present
 from invariscope.stats.ridge import Ridge
 from invariscope.store.records import Key
 
-_MAKE_FILES = "invariscope.pipeline.fitted:fitted_files"
+_MAKE_FILES = "invariscope.pipeline.fitted_weights:fitted_files"
 """The step that needs PyTorch. It is named and not imported, so that `encode` otherwise does without."""
 
 

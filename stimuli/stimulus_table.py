@@ -17,7 +17,7 @@ from invariscope.io.tables import (
     read_table,
 )
 from invariscope.stimuli.images import Range, from_files
-from invariscope.stimuli.records import Stimuli, check_count
+from invariscope.stimuli.stimulus_list import Stimuli, check_count
 
 PATH_NAMES = ("path", "paths", "file", "filename", "filepath", "image", "imagepath", "imagefile", "stimulus")
 CATEGORY_NAMES = ("category", "categories", "label", "labels", "class", "condition")

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from invariscope.analysis.fitted import DualForm, FittedFiles
-from invariscope.config.fitted import FORMAT_VERSION, RECORD
+from invariscope.analysis.refitting import DualForm, FittedFiles
+from invariscope.config.fitted_record import FORMAT_VERSION, RECORD
 from invariscope.config.options import StimulusOptions
 from invariscope.config.settings import FROM_PYTHON, resolve
 from invariscope.distributed.gpus import count_gpus, why_unusable
 from invariscope.engine import memory
-from invariscope.engine.fitted import FittedNetwork
+from invariscope.engine.fitted_network import FittedNetwork
 from invariscope.engine.module import FrozenBackbone
 from invariscope.errors import InputError, size_text
 from invariscope.io import progress
@@ -32,7 +32,7 @@ from invariscope.pipeline.inputs import Inputs
 from invariscope.stats.arrays import Arrays, Floats
 from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.pixels import Fit
-from invariscope.stimuli.records import Stimuli
+from invariscope.stimuli.stimulus_list import Stimuli
 from invariscope.stimuli.tensors import as_floats, on_device_of
 from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
