@@ -111,14 +111,20 @@ class MeasureCallback(StreamCallback):
         super().__init__(dataloader_idx=dataloader_idx)
         if nan not in ("propagate", "omit"):
             raise InputError(f'nan must be "propagate" or "omit", not {nan!r}.')
-        self.measure_name, self.name = measure_name, name
+        self.measure_name = measure_name
+        self.name = name
         self.loop: Loop | None = None
-        self._network, self._layers, self._token_norm, self._n_images = network, layers, token_norm, n_images
-        self._features, self._omit = [features] if isinstance(features, str) else features, nan == "omit"
+        self._network = network
+        self._layers = layers
+        self._token_norm = token_norm
+        self._n_images = n_images
+        self._features = [features] if isinstance(features, str) else features
+        self._omit = nan == "omit"
         self._category: loaders.Category = None
         self._n_categories: int | None = None
         self._counted_categories: dict[tuple[int, int], int] = {}
-        self._kept, self._checkpointed = Handover(Kept()), list[Row]()
+        self._kept = Handover(Kept())
+        self._checkpointed = list[Row]()
         # A key must not change once the Trainer has it, so it holds only what is known now.
         known: Any = [layers, self._features]
         if network is not None:
@@ -195,7 +201,8 @@ class MeasureCallback(StreamCallback):
     @errors_for_python()
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Work out what this loop measures: which network, which layers, and which images."""
-        self.loop, available = None, loaders.loaders_of(trainer)
+        self.loop = None
+        available = loaders.loaders_of(trainer)
         if not 0 <= self._dataloader_idx < len(available):
             message = f"{type(self).__name__} has dataloader_idx={self._dataloader_idx}, and this loop has "
             message += counted(len(available), "loader")
@@ -204,7 +211,8 @@ class MeasureCallback(StreamCallback):
             notify(f"{message}, so it is not measured.")
             return
         watched = self._watch(only_backbone_in(pl_module) if self._network is None else self._network)
-        loader, targets = available[self._dataloader_idx], self._targets(watched)
+        loader = available[self._dataloader_idx]
+        targets = self._targets(watched)
         design = replace(
             self._design(loader, watched), omit=self._omit, on_gpu=trainer.strategy.root_device.type == "cuda"
         )
@@ -233,7 +241,8 @@ class MeasureCallback(StreamCallback):
         if self.loop is None or self._stream is None:
             return
         limit = trainer.limit_test_batches if trainer.testing else trainer.limit_val_batches
-        seen, count = self._stream.seen * trainer.world_size, len(self.loop.design.ids)
+        seen = self._stream.seen * trainer.world_size
+        count = len(self.loop.design.ids)
         if seen < count and (isinstance(limit, int) or limit < 1):
             notify(f"{type(self).__name__} saw {seen} of {count} images, as the loop is limited, and gives no values.")
         else:
@@ -258,15 +267,18 @@ class MeasureCallback(StreamCallback):
 
     def pieces(self, loop: Loop) -> list[Piece]:
         """List the states that this loop needs, in the form in which the memory plan counts them."""
-        measure, pieces = self._accumulating(loop.design), []
+        measure = self._accumulating(loop.design)
+        pieces = []
         for layer, kind in loop.targets:
-            width, footprint = measure.width(layer, kind), measure.footprint(layer, kind, loop.design)
+            width = measure.width(layer, kind)
+            footprint = measure.footprint(layer, kind, loop.design)
             pieces.append(Piece(self.measure_name, layer.name, kind, 0, width, width, 1, footprint))
         return pieces
 
     def start_stream(self, loop: Loop, sliced: bool) -> None:
         """Make this loop's accumulators."""
-        measure, feeds = self._accumulating(loop.design), []
+        measure = self._accumulating(loop.design)
+        feeds = []
         for layer, kind in loop.targets:
             width = measure.width(layer, kind)
             feeds.append(Feed(measure, layer, kind, measure.accumulator(loop.design, width, (0, width), sliced)))
@@ -277,7 +289,8 @@ class MeasureCallback(StreamCallback):
 
     def _take_categories(self, n_categories: int | None, category: loaders.Category) -> None:
         """Keep the arguments on a loader's categories. A measure that can do without them reads them only if asked."""
-        self._n_categories, self._category = n_categories, category
+        self._n_categories = n_categories
+        self._category = category
         self.needs_categories |= n_categories is not None or category is not None
 
     def _accumulating(self, design: Design) -> Measure:
@@ -321,7 +334,8 @@ class MeasureCallback(StreamCallback):
                 raise InputError(f"{type(self).__name__} needs categories, and these stimuli have none.")
             return design
         self._check_loader(loader)
-        n_images, n_categories = self._n_images or loaders.count_images(loader), 0
+        n_images = self._n_images or loaders.count_images(loader)
+        n_categories = 0
         if self.needs_categories:
             dataset = id(getattr(loader, "dataset", loader)), n_images
             if not self._n_categories and dataset not in self._counted_categories:
@@ -351,7 +365,10 @@ class MeasureCallback(StreamCallback):
         """Turn the loop's accumulators into rows of the history, and log their numbers."""
         stage = "test" if trainer.testing else "validate"
         when = {"epoch": trainer.current_epoch, "step": trainer.global_step, "stage": stage}
-        rows, logged, further, self._kept.value.arrays = [], {}, defaultdict(list), {}
+        rows = []
+        logged = {}
+        further = defaultdict(list)
+        self._kept.value.arrays = {}
         with keeping_notices():
             for feed in feeds:
                 names = ({"features": feed.features} if feed.features else {}) | {"layer": feed.layer.name}
@@ -365,7 +382,8 @@ class MeasureCallback(StreamCallback):
                 rows += [when | names | {"depth": feed.layer.depth} | values for values in plain_rows]
                 for suffix, value in self.measure.logged(plain_rows).items():
                     logged["/".join(filter(None, [self.name, self.measure_name, *names.values(), suffix]))] = value
-        loop.rows, self._kept.value.tables = rows, {name: stacked(parts) for name, parts in further.items()}
+        loop.rows = rows
+        self._kept.value.tables = {name: stacked(parts) for name, parts in further.items()}
         self.history.extend(rows)
         log_from_callback(module, logged)
         if trainer.is_global_zero:

@@ -17,7 +17,8 @@ def must_slice(trainer: Trainer, pieces: Mapping[str, Sequence[Piece]], batch_by
 
     `pieces` has each callback's state, by the callback's name. Every rank must call this, and gets the same answer.
     """
-    free, everything = _least_free(trainer), [piece for of_callback in pieces.values() for piece in of_callback]
+    free = _least_free(trainer)
+    everything = [piece for of_callback in pieces.values() for piece in of_callback]
     scratch = batch_bytes + max(piece.footprint.finishing for piece in everything)
 
     def size(some: Sequence[Piece], sliced: bool) -> int:

@@ -83,7 +83,8 @@ class DecisionsCallback(ViewsCallback):
         """Describe the images, and name the numbered categories of a user's own loader after the classes."""
         if self._class_names and not isinstance(loader, Loader) and class_names(loader):
             self.needs_categories = True
-        design, classes = super()._design(loader, watched), self._class_names
+        design = super()._design(loader, watched)
+        classes = self._class_names
         if isinstance(loader, Loader) or not design.categories:
             return design
         if self._categories or not classes or not not_among(design.categories, classes):

@@ -57,7 +57,8 @@ class FigureCallback(Callback):
         self, results: SavedRun | None = None, *, band: str = "ci", matrix_range: tuple[float, float] | None = None
     ) -> None:
         options = check(ReportOptions, {"band": band, "matrix_range": matrix_range}, "FigureCallback")
-        self._results, self._look = results, Look(options.band or "ci", options.matrix_range)
+        self._results = results
+        self._look = Look(options.band or "ci", options.matrix_range)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Give a notice if there is no logger to take the figures, or nothing to draw."""
@@ -86,7 +87,8 @@ class FigureCallback(Callback):
 
 def _as_measured(callback: MeasureCallback, loop: Loop) -> MeasuredModel:
     """Put one callback's latest results into the form in which the command's figures take a model."""
-    frozen, design = loop.watched.frozen, loop.design
+    frozen = loop.watched.frozen
+    design = loop.design
     network = frozen.config.network if frozen else type(loop.watched.network).__name__
     label = callback.name or (frozen.config.label if frozen else network)
     layers = []

@@ -35,7 +35,8 @@ class Handover(Generic[T]):
 
     def _take_ownership(self) -> None:
         """Make this process the one that values come back to, through a new folder that lasts as long as the object."""
-        self._owner, self._file = os.getpid(), Path(tempfile.mkdtemp(prefix="invariscope-"), "results")
+        self._owner = os.getpid()
+        self._file = Path(tempfile.mkdtemp(prefix="invariscope-"), "results")
         weakref.finalize(self, _remove, self._file.parent, self._owner)
 
     @property

@@ -42,7 +42,8 @@ def check_drops_nothing(loader: Any) -> None:
     """Refuse a loader whose `drop_last`, or whose sampler's, leaves out some images."""
     if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
         return
-    sampler, batches = _sampler_of(loader), loader.batch_sampler
+    sampler = _sampler_of(loader)
+    batches = loader.batch_sampler
     drops = isinstance(batches, data.BatchSampler) and batches.drop_last and len(sampler) % batches.batch_size
     if isinstance(sampler, data.DistributedSampler) and sampler.drop_last:
         drops = drops or sampler.total_size < count_images(loader)

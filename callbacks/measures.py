@@ -79,7 +79,8 @@ class CorrelationCallback(_OfFeatures):
         (16, 16)
     """
 
-    measure_name, needs_order = "correlation", True
+    measure_name = "correlation"
+    needs_order = True
 
     @property
     def matrices(self) -> dict[tuple[str, str], Floats]:
@@ -112,7 +113,8 @@ class FeaturesCallback(_OfFeatures):
         (16, 192)
     """
 
-    measure_name, needs_order = "features", True
+    measure_name = "features"
+    needs_order = True
 
     @property
     def features(self) -> dict[tuple[str, str], NDArray[np.float32]]:

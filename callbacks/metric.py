@@ -69,7 +69,8 @@ class MetricCallback(MeasureCallback):
         self._measure = _UsersMeasure(metric, with_categories)
         super().__init__(name, network, layers, n_images, features, token_norm, dataloader_idx=dataloader_idx)
         self._state_key += name
-        self.needs_categories, self._category = with_categories, category
+        self.needs_categories = with_categories
+        self._category = category
         self._n_categories = 1  # the metric needs no count, so the dataset is not read for one
 
     @cached_property
@@ -89,7 +90,9 @@ class _UsersMeasure(Measure):
     tables: ClassVar[TableColumns] = {"metric": (*FEATURE_COLUMNS, "value")}
 
     def __init__(self, metric: Metric, with_categories: bool) -> None:
-        self.metric, self.with_categories, self.device = metric, with_categories, torch.device("cpu")
+        self.metric = metric
+        self.with_categories = with_categories
+        self.device = torch.device("cpu")
 
     def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
         """Estimate the metric's memory. One whose state is a list is taken to keep, and then gather, all features."""

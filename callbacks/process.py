@@ -11,7 +11,8 @@ class Progress(Callback):
     """Moves a bar on by so much work for each batch."""
 
     def __init__(self, bar: Any, work: float) -> None:
-        self.bar, self.work = bar, work
+        self.bar = bar
+        self.work = work
 
     def on_test_batch_end(self, *args: Any, **kwargs: Any) -> None:
         """Advance the bar by one batch's work."""

@@ -24,7 +24,9 @@ class SavePass(StreamCallback):
         self, stream: Stream, ranges: Sequence[Range], store: PassStore | None, saved: Callable[[Range], object]
     ) -> None:
         super().__init__(stream)
-        self.ranges, self.store, self.saved = ranges, store, saved
+        self.ranges = ranges
+        self.store = store
+        self.saved = saved
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Merge each accumulator's states over the ranks, save them on rank 0, and free the device's memory."""

@@ -59,7 +59,10 @@ class Stream:
     ) -> None:
         self._size_of = size_of
         self._batch_size: int | None = None
-        self.watched, self.feeds, self.viewer, self._category_of = watched, feeds, viewer, category_of
+        self.watched = watched
+        self.feeds = feeds
+        self.viewer = viewer
+        self._category_of = category_of
         self._by_layer = {
             layer: layer_feeds
             for layer in watched.layers
@@ -118,7 +121,8 @@ class Stream:
             return
         self._group.append(batch)
         if batch.part.start + len(batch.part.rows) == batch.part.size:
-            group, self._group = self._group, []
+            group = self._group
+            self._group = []
             for view in range(len(self.viewer.views)):
                 for original in group:
                     assert original.part
@@ -139,7 +143,9 @@ class StreamCallback(Callback):
     """Lets a `Stream` listen to each step of one dataloader, in validation and test loops."""
 
     def __init__(self, stream: Stream | None = None, dataloader_idx: int = 0) -> None:
-        self._stream, self._dataloader_idx, self._hooks = stream, dataloader_idx, ExitStack()
+        self._stream = stream
+        self._dataloader_idx = dataloader_idx
+        self._hooks = ExitStack()
 
     def on_test_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0

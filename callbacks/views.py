@@ -33,7 +33,9 @@ class ViewsCallback(MeasureCallback):
     def _take_views(self, images: torch.Tensor | None, **given: Any) -> None:
         """Check and keep the arguments that concern the views. This comes before the base class's `__init__`."""
         self._options = check(Options, given, type(self).__name__)
-        self._images, self._batch_size, self._seed = images, given["batch_size"], given["seed"]
+        self._images = images
+        self._batch_size = given["batch_size"]
+        self._seed = given["seed"]
         self.makes_views = bool(self._options.transforms)
         self.sheet: NDArray[np.uint8] | None = None
         """The first image and each view of it, for a figure."""
@@ -62,7 +64,8 @@ class ViewsCallback(MeasureCallback):
             super().on_test_epoch_end(trainer, pl_module)
             return
         stream.viewer = Viewer(self.loop.design.views, self._options.fill, self.loop.design.seed)
-        device, first = next(self.loop.watched.network.parameters(), pl_module).device, None
+        device = next(self.loop.watched.network.parameters(), pl_module).device
+        first = None
         for batch in self._originals(self.loop, trainer, device):
             first = batch.images[0] if first is None else first
             stream.run(batch, trainer)
@@ -104,10 +107,13 @@ class ViewsCallback(MeasureCallback):
         if not self.makes_views:
             return super()._design(loader, watched)
         if self._images is not None:
-            design, size, seed = numbered(len(self._images)), tuple(self._images.shape[2:]), 0
+            design = numbered(len(self._images))
+            size = tuple(self._images.shape[2:])
+            seed = 0
         elif isinstance(loader, Loader):
             design = Design(loader.data.ids, loader.data.categories, loader.data.pixels.stimuli.codes())
-            size, seed = loader.data.preprocessing.size, loader.data.seed
+            size = loader.data.preprocessing.size
+            seed = loader.data.seed
         else:
             raise InputError(
                 f"{type(self).__name__} needs pictures that are not normalised: a StimulusModule, or `images`."

@@ -48,7 +48,8 @@ class Watched:
 
 def watch(network: torch.nn.Module, layers: Sequence[Layer | str] | None, token_norm: bool | None) -> Watched:
     """Settle a callback's arguments. A `FrozenBackbone` supplies those that are left out."""
-    network, layers = uncompiled(network), [layers] if isinstance(layers, str) else layers
+    network = uncompiled(network)
+    layers = [layers] if isinstance(layers, str) else layers
     if isinstance(network, FrozenBackbone):
         chosen = {network.layer(layer) for layer in layers or network.layers}
         in_order = [layer for layer in network.layers if layer in chosen]

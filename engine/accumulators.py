@@ -90,7 +90,9 @@ class Accumulator(Metric):
     def reset(self) -> None:
         """Forget every image, and free the state's memory."""
         super().reset()
-        self.counted, self.shape, self.room = 0, (), None
+        self.counted = 0
+        self.shape = ()
+        self.room = None
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:  # type: ignore[override]
         """Give the persistent states as torchmetrics does, and with them how many images have come and their shape."""
@@ -102,7 +104,8 @@ class Accumulator(Metric):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         """Restore what `state_dict` gave. The tensors are copied, since later updates change them in place."""
         if (progress := state_dict.pop(f"{prefix}progress", None)) is not None:
-            self.counted, self.shape = int(progress[0]), tuple(progress[1:].tolist())
+            self.counted = int(progress[0])
+            self.shape = tuple(progress[1:].tolist())
             state_dict |= {prefix + name: state_dict[prefix + name].clone() for name in self.metric_state}
         super()._load_from_state_dict(state_dict, prefix, *args)
 
@@ -122,7 +125,8 @@ class Accumulator(Metric):
         self.shape = tuple(values.shape[1:])
         device = self.table.device if self.table.numel() else with_float64(values.device)
         if index is None:  # the order of a DistributedSampler that does not shuffle; its repeats become fillers
-            rank, world = collectives.rank(), collectives.world_size()
+            rank = collectives.rank()
+            world = collectives.world_size()
             if (self.counted + len(values) - 1) * world >= self.n_images:
                 raise InputError(f"More than the {self.n_images} images that n_images names have come.")
             index = torch.arange(self.counted, self.counted + len(values), device=device) * world + rank

@@ -16,7 +16,8 @@ class Activation:
     """
 
     def __init__(self, output: torch.Tensor, layout: Layout, token_norm: bool) -> None:
-        self.layout, self.token_norm = layout, token_norm
+        self.layout = layout
+        self.token_norm = token_norm
         values = layout.arrange(output)
         self._values = values if values.dtype in (torch.float32, torch.float64) else values.float()
 

@@ -44,7 +44,10 @@ class _CentredRows(Accumulator):
         self, n_images: int, slots: int, span: tuple[int, int] | None, sliced: bool, dtype: torch.dtype
     ) -> None:
         super().__init__(n_images)
-        self.slots, self.span, self.sliced, self.store_dtype = slots, span, sliced, dtype
+        self.slots = slots
+        self.span = span
+        self.sliced = sliced
+        self.store_dtype = dtype
         self.add_state("store", torch.empty(0), dist_reduce_fx=None)
 
     @property
@@ -88,13 +91,15 @@ class _CentredRows(Accumulator):
         DEPTH columns of all rows, in one piece of memory.
         """
         start, stop = self.span or (0, self.width)
-        parts, rows = self._parts(), self.slots + 1
+        parts = self._parts()
+        rows = self.slots + 1
         unit = parts * (1 if self._exact() else DEPTH)
         whole = stop - (stop - start) % unit
         step = self.width if parts == 1 and self.store_dtype == torch.float32 else max(1, CHUNK // unit) * unit
         if not self.store.numel():
             self.store = self._zeros(rows * math.ceil((stop - start) / parts), self.store_dtype, device)
-        blocks, offset = [], self.store.storage_offset()
+        blocks = []
+        offset = self.store.storage_offset()
         for left, right in pairwise(dict.fromkeys([*range(start, whole, step), whole, stop])):
             columns = math.ceil((right - left) / parts)
             depth = columns if self._exact() or right > whole else DEPTH
@@ -125,7 +130,8 @@ class _CentredRows(Accumulator):
         `offset` is what is then left in each of its columns. Both are corrected for here, in float64.
         """
         blocks: Iterable[torch.Tensor] = [block[:-1].transpose(0, 1) for *_, block in self._blocks(offset.device)]
-        rank, world = collectives.rank(), collectives.world_size()
+        rank = collectives.rank()
+        world = collectives.world_size()
         if self._parts() < world:  # each rank has sums of its own images: add them up, and share the multiplying
             sums = map(collectives.all_reduce, products.in_float64(blocks))
             blocks = (part[None] for position, part in enumerate(sums) if position % world == rank)
@@ -184,7 +190,8 @@ class PearsonMatrix(_CentredRows):
 
 def _are_nearly_alike(sums: torch.Tensor) -> bool:
     """Say whether most of a sample of images have a neighbour so near that float32 would blur their difference."""
-    lengths, step = sums.diagonal().sqrt(), len(sums) // _SAMPLED + 1
+    lengths = sums.diagonal().sqrt()
+    step = len(sums) // _SAMPLED + 1
     sample = (sums[::step] / lengths[::step, None] / lengths).nan_to_num(-1, -1, -1)
     nearest = sample.topk(min(2, len(sums)), dim=1).values[:, -1]
     return bool((nearest > _NEARLY_ONE).sum() * 2 >= (lengths[::step] > 0).sum().clamp(min=1))
@@ -234,7 +241,8 @@ class PairInvariance(_CentredRows):
 
     def partial(self) -> Partial:
         """Compute this range of features' share of the (K, K) block sums. Images without a correlation are left out."""
-        (mean, norm, _, offset), category = self._moments(), self._numbers()[:, -1].long()
+        (mean, norm, _, offset) = self._moments()
+        category = self._numbers()[:, -1].long()
         if bool(((category < 0) | (category >= self.slots)).any()):
             raise InputError(f"With n_categories={self.slots}, categories must lie from 0 to {self.slots - 1}.")
         offsets = offset.new_zeros(self.slots).index_add_(0, category, offset.nan_to_num(0))

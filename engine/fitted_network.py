@@ -45,9 +45,12 @@ class FittedNetwork(torch.nn.Module):
 
     def __init__(self, backbone: Backbone, record: Mapping[str, Any], arrays: Arrays) -> None:
         super().__init__()
-        self.network, self.units = backbone.module, _Readout(arrays)
+        self.network = backbone.module
+        self.units = _Readout(arrays)
         self._backbone = in_format(replace(backbone, named=None), record["channels_last"])
-        self._point, self._kind, self._token_norm = Point(*record["point"]), record["features"], record["token_norm"]
+        self._point = Point(*record["point"])
+        self._kind = record["features"]
+        self._token_norm = record["token_norm"]
         self._layout = Layout(**record["layout"] | {"grid": None})
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
@@ -77,7 +80,8 @@ def load_fitted(name: str, spec: ModelSpec) -> Backbone:
     _check_options(spec, own_spec)
     backbone = load_backbone(own_spec)
     is_same = weights_digest(backbone) == record["weights_digest"]
-    network, expected = FittedNetwork(backbone, record, arrays), arrays["test_response"]
+    network = FittedNetwork(backbone, record, arrays)
+    expected = arrays["test_response"]
     if not is_same or not np.allclose(
         network.test_response(), expected, 0, 1e-2 * np.nanmax(abs(expected)) + 1e-6, True
     ):

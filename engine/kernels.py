@@ -59,11 +59,14 @@ def moments(numbers: torch.Tensor, width: int) -> Moments:
     """Compute each row's exact mean and length from the (B, k) numbers of `centred`, for rows of `width` values."""
     if width <= NARROW:
         mean, std = numbers.unbind(1)
-        residual, scale, length = torch.zeros_like(mean), 1 / std, torch.full_like(mean, width**0.5)
+        residual = torch.zeros_like(mean)
+        scale = 1 / std
+        length = torch.full_like(mean, width**0.5)
     else:
         centre, scale, total, length = numbers.unbind(1)
         residual = total / width
-        mean, length = centre + residual / scale, (length.square() - total * residual).sqrt()
+        mean = centre + residual / scale
+        length = (length.square() - total * residual).sqrt()
     norm = length / scale
     length = length.where((norm > 0) & (norm < math.inf), torch.nan)
     return Moments(mean, length / scale, 1 / length, residual / length)

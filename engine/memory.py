@@ -85,7 +85,8 @@ class Arena:
 
         If the buffer is too small, or larger than `allowed`, it is first replaced by one of `wanted` bytes.
         """
-        aligned, device = [-(-size // 64) * 64 for size in sizes], self._bytes.device
+        aligned = [-(-size // 64) * 64 for size in sizes]
+        device = self._bytes.device
         slack = 64 * len(sizes)
         if not sum(aligned) <= len(self._bytes) <= allowed + slack:
             del self._bytes

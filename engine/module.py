@@ -68,8 +68,10 @@ class FrozenBackbone(LightningModule):
         self.config, backbone, self.profile = model if isinstance(model, Examined) else _examined(model, options)
         self.network = backbone.module
         self._backbone = replace(in_format(backbone, self.profile.channels_last), named=None)
-        self.preprocessing, self.layers = self.profile.preprocessing, list(self.profile.choice.tapped)
-        self.token_norm, self.allow_tf32 = not self.config.options.no_token_norm, False
+        self.preprocessing = self.profile.preprocessing
+        self.layers = list(self.profile.choice.tapped)
+        self.token_norm = not self.config.options.no_token_norm
+        self.allow_tf32 = False
         self.last_layer = self.layers[-1]
         """The layer at which a step of a Trainer's loop stops the network."""
         self._streaming_to: Layer | None = None
@@ -122,7 +124,8 @@ class FrozenBackbone(LightningModule):
 
     def layer(self, which: str | Layer) -> Layer:
         """Look up one of `layers` by its name."""
-        name, by_name = which if isinstance(which, str) else which.name, {layer.name: layer for layer in self.layers}
+        name = which if isinstance(which, str) else which.name
+        by_name = {layer.name: layer for layer in self.layers}
         if name not in by_name:
             raise InputError(
                 f"This FrozenBackbone has no layer {name!r}. {nearest(name, by_name)} Its `layers` adds others."
@@ -163,7 +166,8 @@ class FrozenBackbone(LightningModule):
         """Free the fused convolutions' copies of the weights."""
         self._fusion = None
 
-    on_validation_start, on_validation_end = on_test_start, on_test_end
+    on_validation_start = on_test_start
+    on_validation_end = on_test_end
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, so that dropout stays off and batch norm keeps its statistics."""
@@ -194,7 +198,8 @@ class FrozenBackbone(LightningModule):
 @contextmanager
 def _without_cudnn() -> Iterator[None]:
     """Switch cuDNN off within a `with`. It refuses a recurrent layer's backward pass in evaluation mode."""
-    usual, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    usual = torch.backends.cudnn.enabled
+    torch.backends.cudnn.enabled = False
     try:
         yield
     finally:

@@ -54,7 +54,8 @@ def has_fast_float64(device: torch.device) -> bool:
 
 def _seconds_of_product(device: torch.device, dtype: torch.dtype) -> float:
     """Give the least time of a few products on a GPU. The first also loads the kernel."""
-    factor, times = torch.ones(_TIMED_SIDE, _TIMED_SIDE, dtype=dtype, device=device), []
+    factor = torch.ones(_TIMED_SIDE, _TIMED_SIDE, dtype=dtype, device=device)
+    times = []
     for _ in range(4):
         torch.cuda.synchronize(device)
         start = time.perf_counter()

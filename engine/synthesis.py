@@ -20,12 +20,16 @@ NOISE = 0.05
 """The standard deviation of the noise on the grey that a picture starts as."""
 FIRST_RATE = 0.03
 """A picture's rate does not fall below this until it is matched. Large steps get it out of shallow minima."""
-STUCK_RATE, STUCK_FROM = 0.1, 0.25
+STUCK_RATE = 0.1
+STUCK_FROM = 0.25
 """A picture that is not matched after this share of the steps gets at least this rate, until it is."""
-_HIGHEST_STEP, _MOMENTUM = 0.25, 0.9
-_IF_BETTER, _IF_WORSE = 1.03, 0.91
+_HIGHEST_STEP = 0.25
+_MOMENTUM = 0.9
+_IF_BETTER = 1.03
+_IF_WORSE = 0.91
 """What a picture's rate is multiplied by after a step. It settles where three steps of four lower the error."""
-STEPS_BETWEEN_CHECKS, LEAST_FALL = 100, 0.01
+STEPS_BETWEEN_CHECKS = 100
+LEAST_FALL = 0.01
 """A matched picture stops when its error has fallen by less than this share since the last check."""
 MATCHED_BELOW = 0.5
 """A picture is matched if its error is below this share of its noise's, and of the most similar other image's."""
@@ -86,10 +90,15 @@ class _Search:
     """
 
     def __init__(self, tap: Tap, pictures: torch.Tensor, target: torch.Tensor, enough: torch.Tensor) -> None:
-        self.tap, self.pictures, self.target, self.enough = tap, pictures, target, enough
-        self.momentum, self.power = torch.zeros_like(pictures), torch.zeros_like(pictures)
+        self.tap = tap
+        self.pictures = pictures
+        self.target = target
+        self.enough = enough
+        self.momentum = torch.zeros_like(pictures)
+        self.power = torch.zeros_like(pictures)
         self.length = _lengths(target)
-        self.rate, self.error = torch.full_like(self.length, FIRST_RATE), torch.full_like(self.length, math.inf)
+        self.rate = torch.full_like(self.length, FIRST_RATE)
+        self.error = torch.full_like(self.length, math.inf)
 
     def keep(self, which: torch.Tensor) -> None:
         """Go on with only the marked pictures. This waits for the device."""
@@ -110,7 +119,8 @@ class _Search:
             max=_HIGHEST_STEP / max(fading, 0.25)
         )
         least_rate = STUCK_RATE if number > STUCK_FROM * n_steps else FIRST_RATE
-        self.rate, self.error = torch.where(error < self.enough, rate, rate.clamp(min=least_rate)), error
+        self.rate = torch.where(error < self.enough, rate, rate.clamp(min=least_rate))
+        self.error = error
         self.momentum.lerp_(gradient, 1 - _MOMENTUM)
         self.power.lerp_(gradient.square(), 1 - _MOMENTUM)
         direction = self.momentum / (self.power.sqrt() + 1e-20) / (1 - _MOMENTUM**number) ** 0.5
@@ -133,8 +143,11 @@ class Synthesis(LightningModule):
         self, tap: Tap, steps: int, stimuli: Callable[[], Iterable[torch.Tensor]], on_steps: Callable[[int], object]
     ) -> None:
         super().__init__()
-        self.backbone, self._tap = tap.backbone, tap
-        self._steps, self._stimuli, self._on_steps = steps, stimuli, on_steps
+        self.backbone = tap.backbone
+        self._tap = tap
+        self._steps = steps
+        self._stimuli = stimuli
+        self._on_steps = on_steps
         ignored = vars(tap.backbone)["_ddp_params_and_buffers_to_ignore"]
         self._ddp_params_and_buffers_to_ignore = [f"backbone.{name}" for name in ignored]
 
@@ -162,7 +175,8 @@ class Synthesis(LightningModule):
 
     def _nearest(self, target: torch.Tensor, rows: list[int]) -> torch.Tensor:
         """Find for each original the error of the most similar other stimulus. It is infinite if there is none."""
-        least, first = target.new_full((len(rows),), math.inf), 0
+        least = target.new_full((len(rows),), math.inf)
+        first = 0
         for images in self._stimuli():
             others = self._tap(as_floats(images.to(target.device)))
             for place, row in enumerate(rows):
@@ -175,9 +189,11 @@ class Synthesis(LightningModule):
 
     def _grow(self, search: _Search) -> tuple[torch.Tensor, torch.Tensor]:
         """Search until each picture stops. Give the best 8-bit pixels that it had at any check, and its steps."""
-        best, least_error = _in_8_bits(search.pictures), torch.full_like(search.error, math.inf)
+        best = _in_8_bits(search.pictures)
+        least_error = torch.full_like(search.error, math.inf)
         steps = torch.zeros_like(least_error, dtype=torch.int64)
-        places, before = torch.arange(len(best), device=best.device), least_error.clone()
+        places = torch.arange(len(best), device=best.device)
+        before = least_error.clone()
         for number in range(1, self._steps + 1):
             search.step(number, self._steps)
             self._on_steps(len(places))
@@ -186,13 +202,15 @@ class Synthesis(LightningModule):
             pixels = _in_8_bits(search.pictures)
             error = _lengths(self._tap(as_floats(pixels)) - search.target) / search.length
             is_best = error < least_error[places]
-            best[places[is_best]], least_error[places[is_best]] = pixels[is_best], error[is_best]
+            best[places[is_best]] = pixels[is_best]
+            least_error[places[is_best]] = error[is_best]
             steps[places] = number
             # Large steps keep an unmatched picture's error from falling evenly, so that stops only if it cannot match.
             is_falling = error < before * (1 - LEAST_FALL)
             goes_on = is_falling | ((error >= search.enough) & (search.enough > 0))
             search.keep(goes_on)
-            places, before = places[goes_on], error[goes_on]
+            places = places[goes_on]
+            before = error[goes_on]
             if not len(places):
                 break
         return best, steps

@@ -20,7 +20,8 @@ _LARGEST_REUSED_BYTES = 2**25
 """The largest block that glibc can keep for the next batch. A larger one is fresh memory each time."""
 _BATCH_BYTES = 256 * 2**20
 _TILES_AT_ONCE = 256
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def small_batch_size(image_bytes: int, largest_bytes: int) -> int:
@@ -116,14 +117,16 @@ class WinogradConvolution:
         of_kernels, of_tiles, of_outputs = (torch.from_numpy(np.kron(m, m)) for m in _winograd_matrices())
         kernels = of_kernels @ weight.double().permute(2, 3, 1, 0).reshape(9, -1)
         self._kernels = kernels.float().view(36, weight.shape[1], weight.shape[0])
-        self._of_tiles, self._of_outputs = of_tiles.float(), of_outputs.float()
+        self._of_tiles = of_tiles.float()
+        self._of_outputs = of_outputs.float()
         self._bias = weight.new_zeros(len(weight)) if bias is None else bias
 
     @staticmethod
     def suits(like: Any, input_shape: torch.Size) -> bool:
         """Say whether this is quicker for a convolution: it must be wide, with many tiles for each of its weights."""
         geometry = like.kernel_size, like.stride, like.padding, like.dilation, like.groups
-        n_tiles, channels = input_shape[2] * input_shape[3] / 16, (like.in_channels, like.out_channels)
+        n_tiles = input_shape[2] * input_shape[3] / 16
+        channels = (like.in_channels, like.out_channels)
         return (
             geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and min(channels) >= 128 and 24 * n_tiles >= max(channels)
         )
@@ -137,7 +140,8 @@ class WinogradConvolution:
         )
         tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)  # (6, 6, B, down, across, C)
         result = maps.new_empty(count, down, 4, across, 4, len(self._bias))
-        n_images, n_rows = max(1, _TILES_AT_ONCE // (down * across)), max(1, _TILES_AT_ONCE // across)
+        n_images = max(1, _TILES_AT_ONCE // (down * across))
+        n_rows = max(1, _TILES_AT_ONCE // across)
         for image, row in itertools.product(range(0, count, n_images), range(0, down, n_rows)):
             part = slice(image, image + n_images), slice(row, row + n_rows)
             at_points = self._of_tiles @ tiles[:, :, *part].reshape(36, -1)

@@ -67,7 +67,9 @@ def load_backbone(spec: ModelSpec) -> Backbone:
         backbone = _build(spec)
     module = backbone.module.float().eval().requires_grad_(False)
     trained_with = backbone.preprocessing
-    size, mean, std = spec.size or trained_with.size, spec.mean or trained_with.mean, spec.std or trained_with.std
+    size = spec.size or trained_with.size
+    mean = spec.mean or trained_with.mean
+    std = spec.std or trained_with.std
     return replace(
         backbone, module=module, preprocessing=replace(trained_with, size=size, mean=mean, std=std, fit=spec.fit)
     )
@@ -112,7 +114,8 @@ def _examine(backbone: Backbone, spec: ModelSpec) -> BackboneProfile:
     """Choose a network's layers, check its weights and its size, and measure what the layers cost."""
     all_weights = weights_digest(backbone)  # before a forward pass can change any
     if backbone.layers:
-        choice, used = choose_among(backbone.layers, spec.layers), list(backbone.module.state_dict())
+        choice = choose_among(backbone.layers, spec.layers)
+        used = list(backbone.module.state_dict())
     else:
         backbone, choice, used = _discovered(backbone, spec)
     trial = Trial(0, {}, {})

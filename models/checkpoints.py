@@ -62,7 +62,8 @@ def check_fit(backbone: Backbone, weights: str, used: Collection[str]) -> None:
 
     def changes_the_network(key: str) -> bool:
         """Say whether a left-over weight is of an extra block or layer that would run, and not of an extra head."""
-        path, part = key, ""
+        path = key
+        part = ""
         while path not in modules:
             path, _, part = path.rpartition(".")
         return path in holders and (part.isdigit() or part in ("weight", "bias"))
@@ -79,7 +80,8 @@ def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) 
 
     `state_key` chooses among several parts that match. It may be any stretch of the prefix, or a dot for no prefix.
     """
-    flat, weights = dict(_flatten(_read(weights))), without_secrets(weights)
+    flat = dict(_flatten(_read(weights)))
+    weights = without_secrets(weights)
     within = "." + (state_key or "").strip(".") + "."
     if state_key and within != ".." and not any(within in f".{key}" for key in flat):
         parts = dict.fromkeys(part for key in flat for part in key.split(".")[:-1][:3] if not part.isdigit())
@@ -90,7 +92,8 @@ def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) 
         for key, value in flat.items():
             path = key.split(".")
             for cut in range(len(path)):
-                prefix, rest = f".{'.'.join(path[:cut])}.", ".".join(path[cut:])
+                prefix = f".{'.'.join(path[:cut])}."
+                rest = ".".join(path[cut:])
                 if not state_key or within in prefix:
                     spelled[prefix][rest] = value
                     votes[prefix] += rest in keys
@@ -119,7 +122,8 @@ def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]
 
 def _read(weights: str) -> Any:
     """Read a checkpoint from a file or a URL, and refuse one that could be opened only by running its code."""
-    path, weights = download(weights) if is_url(weights) else Path(weights), without_secrets(weights)
+    path = download(weights) if is_url(weights) else Path(weights)
+    weights = without_secrets(weights)
     if not path.is_file():
         raise InputError(f"--weights: there is no file {path}. Give pretrained, random, a file or a URL.")
     with as_input_error(f"Cannot read the checkpoint {weights}", f"It must be whole.\n{_SAVE_ADVICE}"):

@@ -80,7 +80,8 @@ def _version(headers: Message) -> str:
 
     A time of change counts only once it is past, since the file could change again within that second.
     """
-    changed, now = headers.get("Last-Modified"), headers.get("Date")
+    changed = headers.get("Last-Modified")
+    now = headers.get("Date")
     is_past = changed and now and (parsedate_to_datetime(now) - parsedate_to_datetime(changed)).total_seconds() > 1
     if not (is_past or (headers.get("ETag") and not changed)):
         return ""

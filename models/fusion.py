@@ -147,9 +147,13 @@ class _FusedStep:
     """A convolution and the parts that were joined to it. The weights are folded when they are first needed."""
 
     def __init__(self, path: str, parts: Sequence[Any]) -> None:
-        self.path, self.parts, self.convolution = path, parts, parts[0]
+        self.path = path
+        self.parts = parts
+        self.convolution = parts[0]
         by_kind = {type(part): part for part in parts}
-        self.norm, self.shortcut, self.relu = by_kind.get(nn.BatchNorm2d), by_kind.get(_Shortcut), nn.ReLU in by_kind
+        self.norm = by_kind.get(nn.BatchNorm2d)
+        self.shortcut = by_kind.get(_Shortcut)
+        self.relu = nn.ReLU in by_kind
         self.operation: _Operation | None = None
         self.gain = self.offset = math.nan
         """No output is larger than `gain` times the largest input, plus `offset`."""
@@ -185,7 +189,9 @@ class _FusedStep:
     def folded(self, input_shape: torch.Size) -> _Operation:
         """Return the fused operation. The first call folds the batch norm into the convolution's weights."""
         if self.operation is None:
-            weight, bias, norm = self.convolution.weight, self.convolution.bias, self.norm
+            weight = self.convolution.weight
+            bias = self.convolution.bias
+            norm = self.norm
             if norm is not None:
                 statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
                 weight, bias = nn.utils.fuse_conv_bn_weights(weight, bias, *statistics)
@@ -202,7 +208,8 @@ class _FusedBlock:
     """Stands in for the `forward` of one block, and runs each step fused where a bound on the values shows it safe."""
 
     def __init__(self, steps: Sequence[_Part | _FusedStep], used: list[str]) -> None:
-        self.steps, self._used = steps, used
+        self.steps = steps
+        self._used = used
 
     def __call__(self, block_input: Any) -> Any:
         maps = block_input
@@ -216,14 +223,16 @@ class _FusedBlock:
                 maps, bound = self._run(step, maps, bound, block_input, input_bound)
             else:
                 for part in step.parts if isinstance(step, _FusedStep) else [step]:
-                    maps, bound = _call(part, maps, block_input), None
+                    maps = _call(part, maps, block_input)
+                    bound = None
         return maps
 
     def _run(
         self, step: _FusedStep, maps: torch.Tensor, bound: float, block_input: Any, input_bound: float | None
     ) -> tuple[torch.Tensor, float | None]:
         """Run one step, fused unless its values could overflow. Return the new maps, and a bound on them or None."""
-        operation, shortcut = step.folded(maps.shape), None
+        operation = step.folded(maps.shape)
+        shortcut = None
         bound = step.gain * bound + step.offset
         if step.shortcut is not None:
             shortcut = step.shortcut.of(block_input)

@@ -47,13 +47,15 @@ def from_hub(
         return frozenset(key.removeprefix(path) for key in keys if key.startswith(path))
 
     missing = inside(report.get("missing_keys", ())) | inside(key for key, *_ in report.get("mismatched_keys", ()))
-    surplus, source = inside(report.get("unexpected_keys", ())), Path(name).name if Path(name).is_dir() else name
+    surplus = inside(report.get("unexpected_keys", ()))
+    source = Path(name).name if Path(name).is_dir() else name
     return Backbone(module, preprocessing, keywords(module), missing, surplus, source=source)
 
 
 def preprocessing_of(module: Any, spec: ModelSpec) -> Preprocessing:
     """Read the preprocessing of the repository or folder that a user's own transformers model was loaded from."""
-    name, config = module.name_or_path, getattr(module.config, "vision_config", module.config)
+    name = module.name_or_path
+    config = getattr(module.config, "vision_config", module.config)
     try:
         with _quiet(), as_input_error(f"Cannot get the image processor of {name}", _MEAN_ADVICE):
             return _preprocessing(name, config, spec)
@@ -135,7 +137,8 @@ def _resizing(recipe: Mapping[str, Any], config: Any) -> Preprocessing:
     """Read the input size and the crop from a processor's settings, which also hold values that it does not use."""
     given = recipe.get("size") or getattr(config, "image_size", 224)
     size = resized = _pair(given)
-    fraction, squashes = 1.0, not (isinstance(given, Mapping) and given.get("shortest_edge"))
+    fraction = 1.0
+    squashes = not (isinstance(given, Mapping) and given.get("shortest_edge"))
     if recipe.get("crop_size") and recipe.get("do_center_crop"):
         size = _pair(recipe["crop_size"])
         fraction = recipe.get("crop_pct") or min(1.0, min(size) / min(resized))
@@ -191,7 +194,8 @@ def _quiet() -> Iterator[None]:
     """
     from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

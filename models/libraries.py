@@ -66,7 +66,8 @@ def from_timm(name: str, spec: ModelSpec) -> Backbone:
         raise InputError(f"--model: timm has no {name!r}. {nearest(name, timm.list_models())}")
     pretrained = spec.weights == "pretrained"
     with as_input_error(f"Cannot get timm's {name}", HUB_ADVICE if pretrained else "Check its tag and args."):
-        build, state = partial(timm.create_model, name, pretrained=pretrained), torch.get_rng_state()
+        build = partial(timm.create_model, name, pretrained=pretrained)
+        state = torch.get_rng_state()
         module = build(**spec.args)
         # These families start each residual branch at zero, so an untrained block would do nothing.
         if spec.weights == "random" and "zero_init_last" in inspect.signature(type(module)).parameters:
@@ -87,7 +88,8 @@ def timm_preprocessing(recipe: object) -> Preprocessing:
     assert isinstance(recipe, dict)
     _, height, width = recipe["input_size"]
     mean, std = tuple(recipe["mean"]), tuple(recipe["std"])
-    fraction, squashes = recipe.get("crop_pct") or 1.0, recipe.get("crop_mode") == "squash"
+    fraction = recipe.get("crop_pct") or 1.0
+    squashes = recipe.get("crop_mode") == "squash"
     return Preprocessing((height, width), recipe["interpolation"], mean, std, fraction, crop_squashes=squashes)
 
 

@@ -55,7 +55,8 @@ def _resnet50(stem: str, granularity: str) -> dict[str, Point]:
             points[f"L{stage}"] = Point(f"layer{stage}")
             continue
         for block in range(count):
-            name, path = f"L{stage}.B{block}", f"layer{stage}.{block}"
+            name = f"L{stage}.B{block}"
+            path = f"layer{stage}.{block}"
             if granularity == "layer":
                 points[f"{name}.C1"] = Point(f"{path}.conv2", "input")
                 points[f"{name}.C2"] = Point(f"{path}.conv3", "input")

@@ -94,7 +94,8 @@ def try_out(backbone: Backbone, layers: Sequence[Layer]) -> Trial:
     flops: dict[str, int] = {}
     with FlopCounterMode(display=False) as counter, _LiveBytes(backbone.module) as memory:
         alone = _samples(backbone, layers, images[2:], lambda name: flops.update({name: counter.get_total_flops()}))
-    total, (fused, fused_bytes) = max(flops.values()), _checked_fusion(backbone, layers, images[2:])
+    total = max(flops.values())
+    (fused, fused_bytes) = _checked_fusion(backbone, layers, images[2:])
     return Trial(
         memory.peak,
         {name: count / total if total else 1.0 for name, count in flops.items()},

@@ -41,14 +41,17 @@ def read_array(
         variable = pick_variable(
             source, read_variables(source), key, lambda variable: is_stack(variable.values, variable.stacked)
         )
-        name, values = str(source), variable.values
+        name = str(source)
+        values = variable.values
         matlab = source.suffix.lower() == ".mat" and not variable.stacked
         if variable.stacked > 1:
             _check_groups(name, values.shape[: variable.stacked], groups)
             values = values.reshape(-1, *values.shape[variable.stacked :], order="F")
         axes = axes or ("NHWC"[: values.ndim] if variable.stacked else None)
     else:
-        name, values, matlab = "The array", source, False
+        name = "The array"
+        values = source
+        matlab = False
         if not is_stack(values):
             raise InputError(f"The array must hold numbers along 3 or 4 axes, not {values.dtype} {values.shape}.")
     axes = _checked_axes(name, values.shape, axes or _find_axes(name, values.shape, matlab))
@@ -111,9 +114,12 @@ def _reopener(source: object, values: NDArray[Any]) -> Callable[[], NDArray[Any]
 
 def _range(name: str, whole: Callable[[], NDArray[Any]], given: tuple[float, float] | None) -> tuple[float, float]:
     """Find the values of black and white, reading the array a part at a time. For bytes, one bright part settles it."""
-    dtype, shape = whole().dtype, whole().shape
+    dtype = whole().dtype
+    shape = whole().shape
     axis = len(shape) - 1 if isinstance(whole(), np.ndarray) and not whole().flags.c_contiguous else 0
-    step, low, high = max(1, shape[axis] * 4_000_000 // math.prod(shape)), np.inf, -np.inf
+    step = max(1, shape[axis] * 4_000_000 // math.prod(shape))
+    low = np.inf
+    high = -np.inf
     for start in range(0, shape[axis], step):
         part = _along(whole(), axis, slice(start, start + step))
         low, high = np.minimum(low, float(part.min())), np.maximum(high, float(part.max()))

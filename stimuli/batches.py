@@ -68,10 +68,8 @@ def shard_groups(groups: NDArray[np.int64], batch_size: int, rank: int, world_si
     for first in range(0, len(members), world_size):
         longest = max(map(len, members[first : first + world_size]))
         rows_of_group = members[first + rank] if first + rank < len(members) else []
-        padded, step = (
-            rows_of_group + [FILLER] * (longest - len(rows_of_group)),
-            math.ceil(longest / math.ceil(longest / batch_size)),
-        )
+        padded = rows_of_group + [FILLER] * (longest - len(rows_of_group))
+        step = math.ceil(longest / math.ceil(longest / batch_size))
         for start in range(0, longest, step):
             rows = tuple(rows_of_group[start : start + step])
             steps.append(

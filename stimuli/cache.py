@@ -13,7 +13,10 @@ from invariscope.stimuli.pixels import Deep, Fit, Picture, as_8_bits, fit
 from invariscope.stimuli.stimulus_list import Stimuli
 
 MAX_ICONS = 5_000
-_SHOWN_CATEGORIES, _SHOWN_EACH, _THUMBNAIL, _ICON = 12, 8, 256, 64
+_SHOWN_CATEGORIES = 12
+_SHOWN_EACH = 8
+_THUMBNAIL = 256
+_ICON = 64
 
 
 @dataclass
@@ -29,14 +32,18 @@ class Pixels:
     """Gives resized images, to several threads at once. The first image stays in memory, and with `keep` all do."""
 
     def __init__(self, stimuli: Stimuli, fits: Collection[Fit], keep: bool, previews: bool = True) -> None:
-        self.stimuli, self.previews, self.keep = stimuli, Previews(), keep
+        self.stimuli = stimuli
+        self.previews = Previews()
+        self.keep = keep
         self.kept: dict[Fit, dict[int, NDArray[Any]]] = {how: {} for how in fits}
-        codes, each = stimuli.codes(), _SHOWN_EACH * (1 if stimuli.categories else 4)
+        codes = stimuli.codes()
+        each = _SHOWN_EACH * (1 if stimuli.categories else 4)
         self.thumbnail_rows = {int(row) for k in range(_SHOWN_CATEGORIES) for row in np.flatnonzero(codes == k)[:each]}
         step = 1 if len(codes) <= MAX_ICONS else len(codes) // 512
         self.icon_rows = set(np.argsort(codes, kind="stable")[::step].tolist())
         if not previews:
-            self.thumbnail_rows, self.icon_rows = set(), set()
+            self.thumbnail_rows = set()
+            self.icon_rows = set()
 
     def get(self, row: int, how: Fit) -> NDArray[Any]:
         """Give the image in that row as an (H, W, 3) array, resized as `how` says.

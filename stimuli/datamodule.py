@@ -60,7 +60,9 @@ class StimulusModule(LightningDataModule):
             raise InputError(f"Pass a FrozenBackbone's `preprocessing`, not a {type(preprocessing).__name__}.")
         is_open = isinstance(stimuli, Pixels)  # a run opens its stimuli once, for all its models and passes
         self._options = with_absolute_paths(check(_Options, options | {"stimuli": None if is_open else stimuli}))
-        self.preprocessing, self.batch_size, self.seed = preprocessing, self._options.batch_size, self._options.seed
+        self.preprocessing = preprocessing
+        self.batch_size = self._options.batch_size
+        self.seed = self._options.seed
         self.pixels: Pixels = stimuli if is_open else self._open()
         self.threads = cores() + 1  # one more, since each waits now and then for the interpreter's lock
         self.groups: NDArray[np.int64] | None = None
@@ -139,7 +141,8 @@ class Loader:
         return len(self._steps())
 
     def __iter__(self) -> Iterator[Batch]:
-        pool, codes = ThreadPoolExecutor(self.data.threads, "decode"), self.data.pixels.stimuli.codes()
+        pool = ThreadPoolExecutor(self.data.threads, "decode")
+        codes = self.data.pixels.stimuli.codes()
         waiting: deque[tuple[Step, list[Future[NDArray[Any]]]]] = deque()
         try:
             for step in self._steps():
@@ -165,7 +168,8 @@ class Loader:
 
     def _collate(self, codes: NDArray[np.int64], step: Step, futures: list[Future[NDArray[Any]]]) -> Batch:
         """Wait for one step's images to be decoded, and stack them into a Batch."""
-        (rows, part), pictures = step, [future.result() for future in futures]
+        (rows, part) = step
+        pictures = [future.result() for future in futures]
         if any(picture.dtype != np.uint8 for picture in pictures):
             pictures = [picture / np.float32(255) if picture.dtype == np.uint8 else picture for picture in pictures]
         tensors = map(torch.from_numpy, (np.stack(pictures), codes[rows], np.array(rows, np.int32)))

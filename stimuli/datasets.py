@@ -50,7 +50,8 @@ def read_dataset(
     if not count:
         raise InputError("The Dataset is empty.")
     check_count(count)
-    safe, survey = _is_safe_for_threads(dataset), Survey()
+    safe = _is_safe_for_threads(dataset)
+    survey = Survey()
     lock = nullcontext() if safe else threading.Lock()
 
     def item(i: int) -> tuple[NDArray[Any], str | None]:

@@ -94,7 +94,8 @@ def _labelled(
     if not count and not loose:
         raise InputError(f"{place} holds no images. Put .png or .jpg files in it, one folder a category.")
     if not count and not categories:
-        ids, labels = loose, []
+        ids = loose
+        labels = []
     elif empty := [name for name, images in members.items() if not images]:
         raise InputError(
             f"These category folders of {place} hold no images: {some(empty)}.\n"

@@ -27,7 +27,9 @@ SUFFIXES = frozenset(
 )
 _ADVICE = "Replace the file, or take it out of the stimuli."
 _SAMPLED = 32
-_BITS, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
+_BITS = 258
+_PHOTOMETRIC = 262
+_WHITE_IS_ZERO = 0
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 Range = tuple[float, float] | None
@@ -45,7 +47,8 @@ def from_files(
 
     Each id is a path relative to `place`, unless an `opener` is given to open the ids.
     """
-    survey, lock = Survey(), threading.Lock()
+    survey = Survey()
+    lock = threading.Lock()
     opened = opener or (lambda name: (place / name).open("rb"))
 
     def seal(name: str, file: Any) -> bytes:
@@ -115,7 +118,8 @@ def decode(
     elif image.mode.startswith(("I", "F")):
         tags = getattr(image, "tag_v2", {})
         top = 0 if _has_no_white(image) else 2 ** tags.get(_BITS, [16])[0] - 1
-        clear, inverted = image.info.get("transparency"), tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+        clear = image.info.get("transparency")
+        inverted = tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
         values = _upright_values(image, "u2" if top else None)
         if not top and not pixel_range:
             top = _white_of(name, values, ends_of_set)
@@ -140,7 +144,8 @@ def _white_of(name: object, values: NDArray[Any], ends_of_set: Ends | None) -> i
     """Infer the value that stands for white in such a file, from the extremes of its whole set."""
     low, high = float(values.min()), float(values.max())
     if ends_of_set and np.isfinite([low, high]).all() and (low, high) != ends_of_set():
-        name, (low, high) = f"The set of {name}", ends_of_set()
+        name = f"The set of {name}"
+        (low, high) = ends_of_set()
     if values.dtype.kind == "i" and low >= 0 and 255 < high <= 65535:
         return 65535
     return int(pixels.value_range(name, values.dtype, low, high)[1])

@@ -41,7 +41,8 @@ def _read(path: Path, count: int) -> tuple[list[str], dict[str, list[str]]]:
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return read_names(path, [count]), {}
     rows = read_table(path)
-    labels, found = list_in(path, rows, CATEGORY_NAMES), find_header(path, rows, CATEGORY_NAMES)
+    labels = list_in(path, rows, CATEGORY_NAMES)
+    found = find_header(path, rows, CATEGORY_NAMES)
     if found is None or len(labels) != count:
         return labels, {}
     header, of_labels, body = found

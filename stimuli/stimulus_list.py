@@ -102,7 +102,8 @@ def select(stimuli: Stimuli, categories: Sequence[str] | None, per_category: int
     if not names:
         return replace(stimuli, ids=stimuli.ids[:per_category])
     room = dict.fromkeys(names, per_category or len(stimuli.ids))
-    ids, labels = [], []
+    ids = []
+    labels = []
     for image, label in zip(stimuli.ids, stimuli.labels, strict=True):
         if room.get(label, 0):
             room[label] -= 1

@@ -10,7 +10,8 @@ from invariscope.io.digests import digest
 from invariscope.stimuli.stimulus_list import Stimuli, check_count
 
 SIDE = 224
-MEAN, CONTRAST = 128, 40
+MEAN = 128
+CONTRAST = 40
 
 Field = NDArray[np.float64]
 Random = np.random.Generator
@@ -22,7 +23,8 @@ def _lattice(x: Field, y: Field, rng: Random) -> Callable[[int, int], Field]:
     Return a function that looks them up at an offset from each pixel's cell.
     """
     table = rng.random((64, 64))
-    column, row = np.floor(x).astype(int), np.floor(y).astype(int)
+    column = np.floor(x).astype(int)
+    row = np.floor(y).astype(int)
     return lambda dx, dy: table[(column + dx) % 64, (row + dy) % 64]
 
 
@@ -101,7 +103,8 @@ def draw(family: str, member: int, seed: int) -> Image.Image:
     rng = np.random.default_rng([*family_seed, member])
     # Steps by irrational numbers spread any number of members evenly.
     scale, turn = (np.random.default_rng(family_seed).random(2) + member * np.array([0.41421356, 0.61803399])) % 1
-    period, angle = 18 + 14 * scale, np.pi * turn
+    period = 18 + 14 * scale
+    angle = np.pi * turn
     row, column = np.indices((SIDE, SIDE)) / period + rng.uniform(0, 10, (2, 1, 1))
     x, y = column * np.cos(angle) + row * np.sin(angle), row * np.cos(angle) - column * np.sin(angle)
     field = FAMILIES[family](x, y, rng)

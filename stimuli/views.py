@@ -37,7 +37,9 @@ class Viewer:
     """Makes each of a list of views."""
 
     def __init__(self, views: Sequence[View], fill: str, seed: int) -> None:
-        self.views, self.fill, self.seed = views, fill, seed
+        self.views = views
+        self.fill = fill
+        self.seed = seed
         self._functions = {view.transform: _loaded(view.source) for view in views if view.source is not None}
         self._unchecked: list[tuple[str, int, torch.Tensor]] = []
 
@@ -70,7 +72,8 @@ class Viewer:
 
     def check(self) -> None:
         """Refuse a user's transform that has given NaN. On a GPU this comes after the loop, so that no step waits."""
-        unchecked, self._unchecked = self._unchecked, []
+        unchecked = self._unchecked
+        self._unchecked = []
         for name, row, is_finite in unchecked:
             if not is_finite:
                 raise InputError(f"The transform {name} returns NaN or infinite values for image {row}.\n{_ADVICE}")
@@ -153,7 +156,8 @@ def _corners(name: str, level: float, fill: str, height: int, width: int) -> lis
         "rotate": (cos * y + sin * x, cos * x - sin * y),
         "scale": (y / (level or 1), x / (level or 1)),
     }[name]  # fmt: skip
-    sides, corners = np.array([[height], [width]]), []
+    sides = np.array([[height], [width]])
+    corners = []
     for step in np.ndindex(2, 2):
         at = np.floor(source).astype(np.int64) + np.reshape(step, (2, 1))
         weight = (1 - abs(source - at)).prod(0)

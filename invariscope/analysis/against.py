@@ -70,7 +70,8 @@ def partners(
     A partner has the same kind of features, and the same name unless `--against-layer` names one. If the other model
     has just one layer with one kind of features, as `pixels` has, that is the partner of all.
     """
-    by_label, layer = {model.label: model for model in models}, options.against_layer
+    by_label = {model.label: model for model in models}
+    layer = options.against_layer
     against = next((label for label in by_label if composed(label) == options.against), options.against)
     if against is not None and against not in by_label:
         raise InputError(f"--against: these runs have no model {against!r}. {nearest(against, by_label)}")

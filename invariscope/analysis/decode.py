@@ -42,7 +42,8 @@ _TABLE = ScoreTable(
     columns=(*Key._fields, "depth", "by", "accuracy", "ci_low", "ci_high", "chance", "n_images", "n_classes"),
     value="accuracy",
 )
-_MOST_MAPPED_CLASSES, _MOST_COUNTED_CLASSES = 200, 30
+_MOST_MAPPED_CLASSES = 200
+_MOST_COUNTED_CLASSES = 30
 """With more classes than these, the confusions are not charted, or their counts are not written in the cells."""
 
 
@@ -93,7 +94,8 @@ def _task(by: str, layers: Representations, pictures: Integers, options: DecodeO
 
 def _scores(task: _Task, options: DecodeOptions) -> Scores:
     """Hand over each layer's accuracy for one labelling, with the level of chance and each model's held-out score."""
-    n_classes, n_images = len(task.names), int((task.held.split.folds >= 0).sum())
+    n_classes = len(task.names)
+    n_images = int((task.held.split.folds >= 0).sum())
     notes = [f"{task.held.sentence} Chance for the {n_classes} values of {task.by} is {number(1 / n_classes)}."]
     best_at = f"tells the values of {task.by} apart best at"
     return Scores.of(
@@ -119,7 +121,8 @@ def _prediction_rows(task: _Task, ids: Sequence[str]) -> list[Row]:
 
 def _confusions(tasks: Sequence[_Task], models: Sequence[MeasuredModel]) -> list[Topic]:
     """Chart the confusions of the best layer of each model and kind of features."""
-    variants, figures = [], []
+    variants = []
+    figures = []
     for task in (task for task in tasks if len(task.names) <= _MOST_MAPPED_CLASSES):
         when = {LABELLING.title: [task.by]} if len(tasks) > 1 else {}
         for model, kind in [(each, kind) for each in models for kind in each.info.kinds]:

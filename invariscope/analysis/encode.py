@@ -80,7 +80,8 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
         raise InputError(
             "encode predicts responses: name them with --brain. For distances or similarities, use compare."
         )
-    pictures, ids = find_pictures(layers, "encode"), layers.stimuli.ids
+    pictures = find_pictures(layers, "encode")
+    ids = layers.stimuli.ids
     brain = read_brain(options.model_copy(update={"kind": "responses"}), layers.matcher())
     keep = sum(8 * len(each.stimuli) * len(each.units) for each in brain.recordings) <= _KEPT_BYTES
     subjects = [Subject(recording, keep) for recording in brain.recordings]
@@ -147,7 +148,8 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
         The layers' scores; each model's with a layer that is chosen within each fold for each brain area; and the same
         with a layer for each unit.
     """
-    n_units, fitted = sum(len(subject.units) for subject in subjects), {}
+    n_units = sum(len(subject.units) for subject in subjects)
+    fitted = {}
     held_out = {}
     by_unit = {}
     areas = defaultdict(list)
@@ -207,7 +209,8 @@ def _scores(
     n_images = len(np.intersect1d(shown, held.images[held.split.folds >= 0]))
     ceiling = float(np.mean([mean_of_present(ceilings[position]) for position in members]))
     details: dict[Key, Row] = {key: {"ceiling": None, "normalised": None} for key in estimates}
-    references, note = [], "There is no noise ceiling: it takes repeats in every subject."
+    references = []
+    note = "There is no noise ceiling: it takes repeats in every subject."
     if not np.isnan(ceiling):
         for key, estimate in estimates.items():
             details[key] = {"ceiling": ceiling, "normalised": estimate.value / ceiling if ceiling else np.nan}

@@ -39,7 +39,8 @@ class AnalysisFolder:
     def __init__(self, name: str, analysis: Analysis[Any], inputs: Sequence[Path], options: AnalysisOptions) -> None:
         self.path = options.out.expanduser().absolute() if options.out else new_folder(f"{analysis.noun}s")
         self.inputs = [*inputs, *_named_files(options)]
-        self._analysis, self._record = analysis, self.path / f"{name}.json"
+        self._analysis = analysis
+        self._record = self.path / f"{name}.json"
         self._unfinished = self.path / f"{name}.unfinished.json"  # a copy of the record, while the files move in
         self._options = options.model_dump(mode="json", exclude=_OPTIONS_OF_OUTPUT)
         self._file_options = _file_options(options)
@@ -113,7 +114,8 @@ class AnalysisFolder:
 
     def _fate(self, path: Path) -> Fate:
         """Replace what this analysis wrote before, keep what was changed since, and refuse anything else."""
-        name, earlier = path.relative_to(self.path).as_posix(), self._earlier
+        name = path.relative_to(self.path).as_posix()
+        earlier = self._earlier
         if earlier is None:
             return "refuse"
         is_ours = name == TABLES and earlier["format_version"] > 1

@@ -35,7 +35,8 @@ class HoldOut(NamedTuple):
 
     def scoring_only(self, is_scored: Mask, seed: int, labels: Integers) -> "HoldOut":
         """Let the images that are not marked only train. Both arrays have an entry for each of `images`."""
-        split, names = self.split, self.fold_names
+        split = self.split
+        names = self.fold_names
         split = Split.of(
             np.where(is_scored, split.folds, -1), split.pictures, seed, labels, split.sources, split.crossed_folds
         )
@@ -55,7 +56,9 @@ def hold_out(
     `pictures` and `labels` have an entry for each image of the run. An image whose picture is −1 is not used.
     """
     images = np.flatnonzero(pictures >= 0)
-    classes, groups, crossed = None if labels is None else labels[images], options.sources, None
+    classes = None if labels is None else labels[images]
+    groups = options.sources
+    crossed = None
     if options.groups and not groups and "none" in layers.labellings.columns:
         raise InputError("--groups none means random images, and the stimuli have a column called none. Rename it.")
     sources = _sources(groups, layers, images)
@@ -64,7 +67,8 @@ def hold_out(
         if "folds" in options.model_fields_set:
             raise InputError("--test and --folds each say what is held out. Leave out one of them.")
         folds, what = _test_set(options.test, layers, images)
-        names, what = ["test", "train"], what + apart
+        names = ["test", "train"]
+        what = what + apart
     elif not options.folds.lstrip("-").isdecimal():
         names, folds = _full_column("--folds", options.folds, layers, images)
         if len(np.unique(folds)) < 2:
@@ -74,7 +78,8 @@ def hold_out(
         what = f"the images with each value of {options.folds} in turn{apart}"
     elif not groups:
         count = _fold_count(options, len(np.unique(pictures[images])), "picture")
-        folds, names = deal(count, pictures, options.seed, labels)[images], [str(fold) for fold in range(count)]
+        folds = deal(count, pictures, options.seed, labels)[images]
+        names = [str(fold) for fold in range(count)]
         what = f"random images, in {count} folds"
     else:
         n_values = [len(np.unique(column)) for column in sources.T]
@@ -82,10 +87,12 @@ def hold_out(
         dealt = np.transpose(
             [deal_sources(count, column, options.seed + n, classes) for n, column in enumerate(sources.T)]
         )
-        folds, names = dealt[:, 0], [str(fold) for fold in range(count)]
+        folds = dealt[:, 0]
+        names = [str(fold) for fold in range(count)]
         what = f"all images with the same {groups[0]} together, in {count} folds"
         if len(groups) == 2:
-            crossed, folds = dealt, dealt[:, 0] * count + dealt[:, 1]
+            crossed = dealt
+            folds = dealt[:, 0] * count + dealt[:, 1]
             names = [f"{first}-{second}" for first in names for second in names]
             what = f"images whose {groups[0]} and {groups[1]} were both new to the read-out, in {count} × {count} folds"
     split = Split.of(folds, pictures[images], options.seed, classes, sources, crossed)
@@ -95,7 +102,8 @@ def hold_out(
 
 def without_read_out(layers: Representations, options: ReadoutOptions, pictures: Integers, labels: Integers) -> HoldOut:
     """Settle which images are scored, and which of them belong together, where nothing is trained. All are one fold."""
-    images, what = np.flatnonzero(pictures >= 0), "all images"
+    images = np.flatnonzero(pictures >= 0)
+    what = "all images"
     folds = np.zeros(len(images), int)
     if options.test:
         folds, what = _test_set(options.test, layers, images)

@@ -35,7 +35,8 @@ def find_pictures(layers: Representations, analysis: str) -> Integers:
     This is the first step of a read-out, so it also refuses runs that `analysis` cannot take.
     """
     layers.require_image_matrices(analysis, ridge.MAX_IMAGES)
-    ids, same = layers.stimuli.ids, None
+    ids = layers.stimuli.ids
+    same = None
     for geometry in (each for each in (layer.geometry() for layer in layers.with_matrices) if each.finite):
         same = geometry.coincide() if same is None else same & geometry.coincide()
         if same.sum() == len(ids):  # each image coincides only with itself
@@ -68,9 +69,11 @@ class Classifiers:
 
     def read_out(self, key: Key, gram: Floats) -> None:
         """Fit one layer, whose Gram matrix covers all the run's images, in every fold."""
-        images, split = self.held.images, self.held.split
+        images = self.held.images
+        split = self.held.split
         folds = classify(gram[np.ix_(images, images)], self.labels, split, self.gains)
-        self.predictions[key], self.estimates[key] = predictions_of(folds, split), self.accuracy(folds)
+        self.predictions[key] = predictions_of(folds, split)
+        self.estimates[key] = self.accuracy(folds)
         for fold, fit in folds.items():
             self._chosen.setdefault(key.model, BestInEachFold()).offer(fold, fit, fit.error)
 

@@ -68,8 +68,11 @@ def saved_model(
         folder: where the model will lie.
     """
     key = _best_layer(layers, scores)
-    layer, unit_score = layers.by_key[key], np.concatenate(unit_scores[key.model])
-    gram, names, is_scored = layer.centred_gram(), _unit_names(subjects), np.isfinite(unit_score)
+    layer = layers.by_key[key]
+    unit_score = np.concatenate(unit_scores[key.model])
+    gram = layer.centred_gram()
+    names = _unit_names(subjects)
+    is_scored = np.isfinite(unit_score)
     assert gram is not None
     if not is_scored.all():
         notify(f"The saved model leaves out the units that have no score: {some(names[~is_scored])}.")
@@ -84,7 +87,8 @@ def saved_model(
         raise InputError(f"--save-model: {key.model} is no network, and so cannot be run on new images.")
     run = layer.model.measurements.run_with(key.features, key.layer)
     key_in_run = key._replace(model=layer.model.record["label"])
-    order, coefficients = np.argsort(layer.image_order), coefficients[:, is_scored]
+    order = np.argsort(layer.image_order)
+    coefficients = coefficients[:, is_scored]
     about = names[is_scored].tolist(), unit_score[is_scored], description
     files: FittedFiles = pkgutil.resolve_name(_MAKE_FILES)(
         DualForm(run, key_in_run, coefficients[order], intercepts[is_scored], gram[order] @ coefficients, *about),
@@ -119,11 +123,14 @@ def _refit(
     gram: Floats, subjects: Sequence[Subject], held: HoldOut, is_wanted: np.ndarray[tuple[int], np.dtype[np.bool]]
 ) -> tuple[Floats, Floats]:
     """Fit each wanted unit on all images that it has, except for a test set. Give the coefficients and intercepts."""
-    coefficients, intercepts, first = np.zeros((len(gram), len(is_wanted))), np.zeros(len(is_wanted)), 0
+    coefficients = np.zeros((len(gram), len(is_wanted)))
+    intercepts = np.zeros(len(is_wanted))
+    first = 0
     has_test_set = bool((held.split.folds < 0).any())
     for subject in subjects:
         for cohort in (cohort for cohort in subject.cohorts if is_wanted[first + cohort.units].any()):
-            split, shown = held.split.among(np.searchsorted(held.images, cohort.images)), np.ix_(*[cohort.images] * 2)
+            split = held.split.among(np.searchsorted(held.images, cohort.images))
+            shown = np.ix_(*[cohort.images] * 2)
             trains = split.sides(0)[1] if has_test_set else np.full(len(cohort.images), True)
             solver = Ridge(gram[shown], np.zeros_like(trains), split.pictures, trains=trains, sources=split.sources)
             for units, responses in cohort.blocks():

@@ -49,7 +49,10 @@ class Tables(dict[str, pd.DataFrame]):
         peaks: Peaks | None = None,
     ) -> None:
         super().__init__(tables)
-        self.path, self.answer, self.peaks, self._shown = path, answer, peaks, shown
+        self.path = path
+        self.answer = answer
+        self.peaks = peaks
+        self._shown = shown
 
     @classmethod
     def saved_with(cls, record: Path) -> Self:
@@ -98,7 +101,8 @@ class Tables(dict[str, pd.DataFrame]):
                 f"--{changes[0].replace('_', '-')} would change what the analysis in {self.path} shows. Give it to the "
                 "analysis's own command, with another --out."
             )
-        folder, page = options.out.expanduser() if options.out else self.path, self._page
+        folder = options.out.expanduser() if options.out else self.path
+        page = self._page
         with atomic_directory(folder, owner_of_drawings(folder)) as staging:
             if folder.resolve() != self.path.resolve() and signs_of_results(folder):
                 raise InputError(

@@ -101,12 +101,11 @@ def report(values: dict[str, Any]) -> None:
     from invariscope.report.runs import write_report
 
     paths = values.pop("runs")
-    opened, options = (
-        [load(path) if len(paths) == 1 else open_run(path) for path in paths],
-        check(ReportOptions, values),
-    )
+    opened = [load(path) if len(paths) == 1 else open_run(path) for path in paths]
+    options = check(ReportOptions, values)
     if isinstance(opened[0], Tables):
-        answer, folder = opened[0].answer, opened[0].draw_again(options)
+        answer = opened[0].answer
+        folder = opened[0].draw_again(options)
     else:
         written, folder = write_report(opened, options)
         answer = written.answer.sentences

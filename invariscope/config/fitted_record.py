@@ -7,7 +7,8 @@ from typing import Any
 
 from invariscope.errors import InputError, as_input_error
 
-RECORD, WEIGHTS = "model.json", "model.h5"
+RECORD = "model.json"
+WEIGHTS = "model.h5"
 """The names of its two files. The first describes the network and the layer, and the second has the read-out."""
 FORMAT_VERSION = 1
 BUILDER = "invariscope.engine.fitted_network:load_fitted"

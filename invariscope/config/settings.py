@@ -113,7 +113,8 @@ def resolve(values: Mapping[str, Any], shared_options: Mapping[str, Any] | None 
     flags = check(known, values)
     path = find_config(flags.config) if flags.config else None
     file = check(known, read_config(path), str(path)) if path else known()
-    here, beside = _Base(Path.cwd()), _Base(path.parent.absolute() if path else Path.cwd())
+    here = _Base(Path.cwd())
+    beside = _Base(path.parent.absolute() if path else Path.cwd())
 
     def merged(kind: type[Part]) -> Part:
         """Take one class of options from the file and then from the flags."""
@@ -126,7 +127,8 @@ def resolve(values: Mapping[str, Any], shared_options: Mapping[str, Any] | None 
     implied = [transform for name in run.measures or () for transform in MEASURES[name].default_transforms]
     if run.transforms is None and implied:
         run = run.model_copy(update={"transforms": list(dict.fromkeys(implied))})
-    shared, overrides = given(file, ModelOptions), given(flags, ModelOptions)
+    shared = given(file, ModelOptions)
+    overrides = given(flags, ModelOptions)
     labels = overrides.pop("label", None) or (None if "model" in overrides else shared.get("label"))
     shared.pop("label", None)
     if file.models and "model" in shared and "model" not in overrides:
@@ -178,7 +180,8 @@ def _picked(name: Any, listed: list[tuple[dict[str, Any], _Base]], here: _Base) 
 
 def _expanded(options: ModelOptions, base: _Base, weights_base: _Base, new_weights: bool) -> Iterator[ModelConfig]:
     """Yield one entry for each set of weights of a model, with a label and with absolute paths."""
-    typed, model = options.model[0], _anchored_model(options.model[0], base)
+    typed = options.model[0]
+    model = _anchored_model(options.model[0], base)
     name = typed if isinstance(typed, str) else Path(model).name if isinstance(model, str) else type(model).__name__
     source = source_of(model)
     several = options.weights if source.has_untrained_twin else ["pretrained"]

@@ -34,7 +34,8 @@ class _Loader(yaml.SafeLoader):
             twice = next((name for name in names if names.count(name) > 1), "a key")
             raise yaml.MarkedYAMLError(problem=f"{twice} is given twice", problem_mark=node.start_mark)
         self.flatten_mapping(node)
-        mapping, typed = {}, self.typed
+        mapping = {}
+        typed = self.typed
         for key, value in node.value:
             self.typed = typed or _spelled(key.value) == "args"
             mapping[key.value] = self.construct_object(value)

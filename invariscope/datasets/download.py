@@ -57,8 +57,10 @@ def download(files: list[PublicFile], title: str) -> dict[PurePosixPath, Path]:
         folder.mkdir(parents=True, exist_ok=True)
     distinct = {file.sha256: file for file in files}.values()
     progress = bar(desc=title, total=sum(file.size for file in distinct), unit="B", unit_scale=True, delay=1)
-    logger, pool = pooch.get_logger(), ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
-    level, session = logger.level, requests.Session()
+    logger = pooch.get_logger()
+    pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+    level = logger.level
+    session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=_DOWNLOADS_AT_ONCE, max_retries=_RETRY))
     logger.setLevel(logging.WARNING)  # or it would print a line for each file

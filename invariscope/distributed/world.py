@@ -145,7 +145,9 @@ def _arrange(run: JobOptions, accelerator: str, gpus: int) -> World:
     launcher = find_launcher()
     environment: ClusterEnvironment
     if launcher:
-        count, nodes, rank = launcher.world_size // launcher.nodes, launcher.nodes, launcher.rank
+        count = launcher.world_size // launcher.nodes
+        nodes = launcher.nodes
+        rank = launcher.rank
         local = int(os.environ.get("SLURM_LOCALID" if launcher.name == "srun" else "LOCAL_RANK", 0))
         own_gpu = launcher.name == "srun" and gpus == 1
         tasks = Tasks(rank, launcher.world_size, 0 if own_gpu else local)
@@ -154,7 +156,8 @@ def _arrange(run: JobOptions, accelerator: str, gpus: int) -> World:
             return World(accelerator, [0], count, nodes, rank, local, environment)
     else:
         count = run.devices if isinstance(run.devices, int) else max(gpus, 1) if run.devices == "auto" else 1
-        nodes, environment = run.num_nodes or 1, LightningEnvironment()
+        nodes = run.num_nodes or 1
+        environment = LightningEnvironment()
         rank = local = int(os.environ.get("LOCAL_RANK", 0)) if run.devices not in (None, 1) else 0
     indices = run.devices if isinstance(run.devices, list) else list(range(count))
     return World(accelerator, indices, len(indices), nodes, rank, local, environment)

@@ -159,7 +159,8 @@ def _values_of(dataset: Any) -> Any:
     if h5py.check_string_dtype(dataset.dtype):
         return np.array([as_name(text) for text in np.ravel(dataset[()]).tolist()], str).reshape(dataset.shape)
     missing = [value for name in ("_FillValue", "missing_value") for value in np.ravel(dataset.attrs.get(name, []))]
-    scale, offset = dataset.attrs.get("scale_factor", 1), dataset.attrs.get("add_offset", 0)
+    scale = dataset.attrs.get("scale_factor", 1)
+    offset = dataset.attrs.get("add_offset", 0)
     if np.isfinite(missing).any() or (scale, offset) != (1, 0):
         return np.where(np.isin(values := dataset[()], missing), np.nan, values * np.float64(scale) + offset)
     return dataset if dataset.size > _MOST_LOADED else np.asarray(dataset[()])

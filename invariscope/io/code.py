@@ -49,7 +49,8 @@ def _importing_from(folder: Path) -> Iterator[None]:
         loaded = [name for name in sys.modules if name.partition(".")[0] in names and is_neighbour(name)]
         return {name: sys.modules.pop(name) for name in loaded}
 
-    path, others = sys.path[:], take_neighbours()
+    path = sys.path[:]
+    others = take_neighbours()
     # Run from a checkout, our own top-level `models` would win over a neighbour without an __init__.py.
     sys.path[:] = [str(folder), *(entry for entry in path if not Path(entry, "train_free_eval.py").exists())]
     try:

@@ -9,7 +9,8 @@ from typing import Any, TextIO
 
 def outlive_readers() -> None:
     """Make this process drop its output once nobody reads it, so that the work goes on."""
-    sys.stdout, sys.stderr = _Forgiving(sys.stdout), _Forgiving(sys.stderr)
+    sys.stdout = _Forgiving(sys.stdout)
+    sys.stderr = _Forgiving(sys.stderr)
 
 
 class _Forgiving:

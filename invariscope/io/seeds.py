@@ -16,7 +16,8 @@ def seeded(seed: int | None, gpus: Sequence[Any] = ()) -> Iterator[None]:
     """
     import torch
 
-    python, numpy = random.getstate(), np.random.get_state()
+    python = random.getstate()
+    numpy = np.random.get_state()
     with torch.random.fork_rng(gpus):
         try:
             if seed is not None:

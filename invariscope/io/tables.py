@@ -18,7 +18,8 @@ from bs4.dammit import UnicodeDammit
 from invariscope.errors import InputError, as_input_error, nearest, some
 from invariscope.io.names import composed
 
-MAX_BYTES, MAX_ROWS = 500_000_000, 2_000_000
+MAX_BYTES = 500_000_000
+MAX_ROWS = 2_000_000
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx")
 _FAILED_FORMULAS = frozenset(["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"])

@@ -24,7 +24,8 @@ def in_parallel(function: Callable[[A], B], items: Iterable[A], threads: int = M
 
     This speeds up work that releases the interpreter's lock, as NumPy and Pillow do.
     """
-    rest, threads = iter(items), max(1, min(threads, cores()))
+    rest = iter(items)
+    threads = max(1, min(threads, cores()))
     with ThreadPoolExecutor(threads) as pool:
         while some := list(itertools.islice(rest, 16 * threads)):
             yield from pool.map(function, some)

@@ -37,10 +37,13 @@ class Decoding(NamedTuple):
 
 def work_of(model: Model, world: World, deep: bool) -> Work:
     """List all that is to be computed for one model, with the memory that each part needs."""
-    trial, design, pieces = model.profile.trial, model.design, []
+    trial = model.profile.trial
+    design = model.design
+    pieces = []
     for name, layer, features in (target for target in model.targets if target not in model.kept):
         if not (measure := model.measures[name]).derived_from(design):
-            width, footprint = measure.width(layer, features), measure.footprint(layer, features, design)
+            width = measure.width(layer, features)
+            footprint = measure.footprint(layer, features, design)
             pieces.append(Piece(name, layer.name, features, 0, width, width, trial.reach[layer.name], footprint))
     # A tap is copied to centre it, tokens once more to standardise them, and plain maps to order their values.
     copies = 0

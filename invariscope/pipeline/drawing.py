@@ -31,7 +31,8 @@ def draw(path: Path, look: Look, debug: bool) -> None:
         owner = owner_of_drawings(path, ["run.json", *drawn_logs(run.info)])
         with atomic_directory(path, owner, last="run.json") as staging, _hearing_threads():
             where: dict[str, Any] = {"save_dir": staging / "logs", "name": "", "version": ""}
-            board, table = TensorBoardLogger(**where, default_hp_metric=False), CSVLogger(**where)
+            board = TensorBoardLogger(**where, default_hp_metric=False)
+            table = CSVLogger(**where)
             log_curves(run, [table, board])
             log_figures([FigureLogger(staging / "figures"), board], draw_topics(report.topics))
             for logger in (board, table):
@@ -96,7 +97,8 @@ def _hearing_threads() -> Iterator[None]:
 
     TensorBoard writes on a thread of its own, whose failure would otherwise print a traceback and be lost.
     """
-    usual, failures = threading.excepthook, list[threading.ExceptHookArgs]()
+    usual = threading.excepthook
+    failures = list[threading.ExceptHookArgs]()
     threading.excepthook = failures.append
     try:
         yield

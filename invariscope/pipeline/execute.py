@@ -68,7 +68,8 @@ def execute(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder | Non
 
 def _shown_to_models(plan: RunPlan, pixels: Pixels, fill: str) -> dict[str, Arrays]:
     """Make, for each model that saw views, a picture of the first image and of each view of it."""
-    sheets, by_model = {}, {}
+    sheets = {}
+    by_model = {}
     for model in (model for model in plan.models if model.design.views):
         if model.fit not in sheets:
             first = torch.tensor(pixels.get(0, model.fit)).permute(2, 0, 1)
@@ -104,11 +105,13 @@ class _Passes:
         """Load one model and run its passes. Refuse weights that have changed since the plan was made."""
         if store:
             self.inputs.check_same_weights(model.position, model.info.label, model.profile.weights_digest)
-        settings, backbone = self.inputs.settings, self.inputs.backbone(model.position)
+        settings = self.inputs.settings
+        backbone = self.inputs.backbone(model.position)
         module = FrozenBackbone(Examined(settings.entries[model.position], backbone, model.profile))
         module.allow_tf32 = settings.run.precision == "tf32"
         data = StimulusModule(self.pixels, module.preprocessing, batch_size=model.plan.batch_size)
-        data.threads, data.groups = self.plan.decoding.threads, model.design.groups if model.design.views else None
+        data.threads = self.plan.decoding.threads
+        data.groups = model.design.groups if model.design.views else None
         for number, pieces in enumerate(model.plan.passes, 1):
             self.bar.set_description_str(
                 f"{model.info.label}, pass {number} of {len(model.plan.passes)}", refresh=False
@@ -155,7 +158,8 @@ class _Passes:
 
         allowed = model.plan.room - sum(piece.footprint.table for piece in pieces)
         rooms = self.arena.allocate(sizes(pieces), max(sum(sizes(others)) for others in model.plan.passes), allowed)
-        layers, feeds = {layer.name: layer for layer in model.layers}, []
+        layers = {layer.name: layer for layer in model.layers}
+        feeds = []
         for piece, room in zip(pieces, rooms, strict=True):
             measure = model.measures[piece.measure]
             accumulator = measure.accumulator(model.design, piece.width, (piece.start, piece.stop), model.plan.sliced)

@@ -46,7 +46,8 @@ _AGAIN = "Put them back as they were, or make the run again."
 
 def fitted_files(dual: DualForm, folder: Path) -> FittedFiles:
     """Run the network over the run's images, and give the content of the files of the fitted model in that folder."""
-    run, key = SavedRun(dual.run), dual.key
+    run = SavedRun(dual.run)
+    key = dual.key
     device = torch.device("cuda", 0) if count_gpus() and not why_unusable(0, [0]) else torch.device("cpu")
     inputs = _inputs_of(run, key.model)
     examined = _same_network(inputs, run, key, device)
@@ -66,7 +67,8 @@ def fitted_files(dual: DualForm, folder: Path) -> FittedFiles:
     totals = totals.cpu()
     module.cpu()
 
-    spec, how = spec_of(examined.config, run.config["seed"]), module.preprocessing
+    spec = spec_of(examined.config, run.config["seed"])
+    how = module.preprocessing
     checkpoint = f"checkpoint/{Path(spec.weights).name}" if Path(spec.weights).is_absolute() else None
     network = {"model": spec.model, "weights": checkpoint or spec.weights, "args": spec.args, "seed": spec.seed}
     record: dict[str, Any] = {
@@ -112,7 +114,8 @@ def _inputs_of(run: SavedRun, label: str) -> Inputs:
 
 def _same_network(inputs: Inputs, run: SavedRun, key: Key, device: torch.device) -> Examined:
     """Load the run's network. Refuse it if its weights, or its response to a test image, have changed since."""
-    config, backbone = inputs.settings.entries[0], inputs.backbone(0)
+    config = inputs.settings.entries[0]
+    backbone = inputs.backbone(0)
     profile = examine(backbone, spec_of(config, run.config["seed"]), device)
     saved = next(record for record in run.info["models"] if record["label"] == key.model)["weights_digest"]
     if saved not in (profile.weights_digest, weights_digest(backbone, profile.used)):  # older formats have the second
@@ -130,7 +133,8 @@ def _batch_size(n_features: int, n_units: int, module: FrozenBackbone, device: t
     """Choose how many images fit beside the weights. Refuse weights that do not fit, as float64 and then as float32."""
     free = memory.free_on_host(1)
     free = min(free, memory.free_on_gpu(device) - module.profile.weight_bytes) if device.type == "cuda" else free
-    needed, an_image = 12 * n_features * (n_units + 1), 2 * module.profile.trial.peak_bytes + 16 * n_features
+    needed = 12 * n_features * (n_units + 1)
+    an_image = 2 * module.profile.trial.peak_bytes + 16 * n_features
     if needed + an_image > 0.8 * free:
         raise InputError(
             f"--save-model: the weights of {n_units:,} units on {n_features:,} features take {size_text(needed)}, and "
@@ -153,7 +157,8 @@ def _features(
     module: FrozenBackbone, stimuli: Stimuli, key: Key, rows: Sequence[int], batch_size: int
 ) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
     """Yield some of these rows at a time, with their images' (B, D) features on the device."""
-    how, here = Fit.of(module.preprocessing), torch.empty(0, device=module.device)
+    how = Fit.of(module.preprocessing)
+    here = torch.empty(0, device=module.device)
     decode = partial(Pixels(stimuli, {how}, keep=False, previews=False).get, how=how)
     with ThreadPoolExecutor() as pool:
         for start in progress.bar(range(0, len(rows), batch_size), desc="Saving", bar_format=progress.SHARE):

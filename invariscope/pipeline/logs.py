@@ -29,7 +29,8 @@ def log_curves(run: SavedRun, loggers: Sequence[Logger]) -> None:
     log_options(loggers, {**run.config, "models": models})  # an earlier release saved a URL whole
     numbers: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for name in MEASURES:
-        measure, groups = make_measure(name), defaultdict(list)
+        measure = make_measure(name)
+        groups = defaultdict(list)
         for row in rows_of(run.exact_table(next(iter(measure.tables), ""))):
             groups[row["model"], row.get("features"), row.get("layer", "")].append(row)
         for (model, features, layer), rows in groups.items():
@@ -84,5 +85,6 @@ def _by_name(name: str, folder: Path) -> Logger:
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         return MLFlowLogger(experiment, folder.name, uri)
     # Recent MLflow refuses Lightning's default, a store of plain files.
-    database, artifacts = f"sqlite:///{folder / 'mlflow.db'}", (folder / "mlflow").as_uri()
+    database = f"sqlite:///{folder / 'mlflow.db'}"
+    artifacts = (folder / "mlflow").as_uri()
     return MLFlowLogger(experiment, folder.name, database, artifact_location=artifacts)

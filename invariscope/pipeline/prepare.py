@@ -63,7 +63,9 @@ class RunPlan:
 
 def prepare(inputs: Inputs, world: World, free: int | None, folder: JobFolder | None) -> RunPlan:
     """Check a run's input and plan its passes. `free` is the least memory of any rank. A dry run has no folder."""
-    settings, run, started = inputs.settings, inputs.settings.run, time.monotonic()
+    settings = inputs.settings
+    run = inputs.settings.run
+    started = time.monotonic()
     known = {name: make_measure(name, options) for name, options in settings.measure_options.items()}
     if folder:
         tables = [name for measure in known.values() for name in (*measure.tables, *measure.derived_tables)]
@@ -104,7 +106,8 @@ def prepare(inputs: Inputs, world: World, free: int | None, folder: JobFolder | 
         notify(f"{folder.path} holds this run, finished. Nothing was computed again.")
         return plan
 
-    works, left = [budget.work_of(model, world, stimuli.survey.deep) for model in models], []
+    works = [budget.work_of(model, world, stimuli.survey.deep) for model in models]
+    left = []
     for model, work in zip(models, works, strict=True):
         if done := plan.passes(model, folder).done() if folder else []:
             notify(f"Going on from the passes that {folder and folder.path} holds.")

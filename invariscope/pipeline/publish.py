@@ -187,7 +187,9 @@ def _finish(
         The rows of the images that the model's report shows.
     """
     model_group["info"] = json.dumps(asdict(model.info))
-    label, layers_by_notice, pictured = model.info.label, defaultdict(list), {}
+    label = model.info.label
+    layers_by_notice = defaultdict(list)
+    pictured = {}
     numbers = {layer.name: number for number, layer in enumerate(model.info.all_layers)}
     for features, layer in itertools.product((*KINDS, ""), model.layers):
         arrays: Arrays = earlier.arrays_of(label, features, layer.name) if earlier else {}

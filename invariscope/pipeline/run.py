@@ -18,7 +18,8 @@ from invariscope.store.folder import JobFolder
 class RunJob(Job[RunPlan, Executed]):
     """Its unit of saved work is a pass over the stimuli. Each of its three steps has a file of its own."""
 
-    name, parent_folder = "run", "runs"
+    name = "run"
+    parent_folder = "runs"
 
     def __init__(self, settings: Settings) -> None:
         self._inputs = Inputs(settings)

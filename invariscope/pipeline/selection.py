@@ -81,7 +81,8 @@ def examine_models(
     inputs: Inputs, design: Design, measures: Mapping[str, Measure], device: torch.device | None
 ) -> list[Model]:
     """Load each model, find its layers, and list what is measured of them. That list may be empty."""
-    configs, run = inputs.settings.entries, inputs.settings.run
+    configs = inputs.settings.entries
+    run = inputs.settings.run
     asked_layers = [name for measure in measures.values() for name in measure.own_layers]
     models: list[Model] = []
     for position, config in enumerate(configs):
@@ -163,7 +164,8 @@ def _try_transforms(inputs: Inputs, design: Design, how: Fit) -> dict[str, float
     if not views:
         return {}
     pixels = np.stack([as_8_bits(fit(inputs.stimuli.picture(name), how)) for name in design.ids[:_TRIED]])
-    images, viewer = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255, Viewer(views, "mirror", design.seed)
+    images = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    viewer = Viewer(views, "mirror", design.seed)
     weights = torch.rand(images.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) - 0.5
     return {
         view.transform: float((viewer(images, range(len(images)), n) * weights).sum()) for n, view in enumerate(views)
@@ -215,7 +217,8 @@ def _kinds_taken(measure: Measure, layer: Layer, wanted: Sequence[str]) -> list[
 
 def _left_out(model: Model, config: ModelConfig, uses_features: bool) -> list[str]:
     """Say, in a sentence each, what was asked of a model that it cannot give."""
-    choice, reasons = model.profile.choice, []
+    choice = model.profile.choice
+    reasons = []
     if not choice.layers:
         return [f"{config.label} has none of these --layers, and is left out."]
     has_leading_tokens = any(layer.layout.leading for layer in choice.layers)

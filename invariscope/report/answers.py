@@ -106,7 +106,8 @@ def answer_against_controls(groups: Sequence[Scores], models: Sequence[MeasuredM
     else:  # a run has no table of held-out scores, so it states only their differences
         answer = Answer.joined(_best_layers_answer(*each, models) for each in zip(groups, rankings, strict=True))
     for ranking, model, control in itertools.product(rankings, models, models):
-        best, controls_best = ranking.best_layer(model.label), ranking.best_layer(control.label)
+        best = ranking.best_layer(model.label)
+        controls_best = ranking.best_layer(control.label)
         if best and controls_best and model.is_compared_with(control):
             gap = ranking.gap(model.label, control.label)
             values = gap[2:] if gap else (None, None, None, "unclear")
@@ -218,7 +219,8 @@ def gap_in_words(gap: Gap, models: Sequence[MeasuredModel]) -> str:
     """Say how a model's held-out score compares with another's, in words that follow the first one's name."""
     verb = {"higher": "beats", "lower": "falls short of"}.get(gap.verdict, "does not clearly differ from")
     verb = "is set against" if gap.low is None else verb
-    name, difference = _name_of(gap.other, models), _difference_in_words(gap.value, gap.low, gap.high)
+    name = _name_of(gap.other, models)
+    difference = _difference_in_words(gap.value, gap.low, gap.high)
     return (
         f"{verb} {name} ({difference})"
         if name == gap.other
@@ -277,7 +279,8 @@ def _best_layers_answer(scores: Scores, ranking: Ranking, models: Sequence[Measu
     )
     answer = Answer(layers={label: best[label] for label in (*main, *best)}, picks_best=True)
     answer.is_ranked = bool(ranking.gaps) and scores.has_choice
-    rivals, lead = main_and_rivals(ranking, models), "By held-out scores, " if answer.is_ranked else ""
+    rivals = main_and_rivals(ranking, models)
+    lead = "By held-out scores, " if answer.is_ranked else ""
     for label in main[:MOST_MODELS]:
         value, low, high = scores.interval(best[label])
         text = f"{label} {scores.caption.best_at} {place(best[label])}: {scores.statistic.name} {number(value)}"

@@ -85,7 +85,9 @@ class LayerCurves:
     def __init__(
         self, quantity: Quantity, rows: pd.DataFrame, models: Models, references: Sequence[Reference] = ()
     ) -> None:
-        self.quantity, self._references, self._points = quantity, references, _points(quantity, rows)
+        self.quantity = quantity
+        self._references = references
+        self._points = _points(quantity, rows)
         self._ceilings = _points(Quantity("", quantity.ceiling, quantity.axis), rows) if quantity.ceiling else {}
         self.models = [model for model in models if any(label == model.label for label, _ in self._points)]
 
@@ -122,7 +124,8 @@ class LayerCurves:
         networks = [model for model in family if not model.info.is_pixel_baseline]
         drawn = [(model, kind, f"{model.label}, {kind}") for model in networks for kind in kinds]
         drawn += [(model, "raw", model.label) for model in family if model.info.is_pixel_baseline]
-        chart, second = self._chart(drawn, axis, ""), {f"{model.label}, {kinds[1]}" for model in networks}
+        chart = self._chart(drawn, axis, "")
+        second = {f"{model.label}, {kinds[1]}" for model in networks}
         curves = [
             replace(curve, style=curve.style._replace(dash="dash-dotted")) if curve.label in second else curve
             for curve in chart.curves
@@ -186,7 +189,8 @@ class LayerCurves:
         self, title: str, stem: str, when: Mapping[str, Sequence[str]] | None = None, entry: str = ""
     ) -> Topic:
         """Make the charts over the epochs of each training. There are none unless some models are checkpoints."""
-        variants, figures = [], []
+        variants = []
+        figures = []
         for name, family in self.families().items():
             if labels := list(checkpoints(family)):
                 charts = {kind: self.over_epochs(family, kind) for kind in self.kinds(family)}
@@ -217,7 +221,8 @@ class LayerCurves:
         ]
         drawn = [each for each in drawn if each[1] == kind or not kind or not each[0].info.is_pixel_baseline]
         main = list(dict.fromkeys(model.label for model, _, _ in drawn if not model.is_control))
-        has_bars, curves = n_main > _MOST_BANDS, []
+        has_bars = n_main > _MOST_BANDS
+        curves = []
         for model, series_kind, label in sorted(drawn, key=lambda each: each[0].is_control):
             curve = self._curve(model, series_kind, label, axis, is_alone=len(drawn) == 1)
             is_level = len(curve.x) > len(curve.rows)
@@ -239,11 +244,13 @@ class LayerCurves:
 
     def _curve(self, model: MeasuredModel, kind: str, label: str, axis: Axis, is_alone: bool) -> Curve:
         """Make one model's curve. Beside other models, `pixels` has no depth, and is a level line."""
-        points, style = self._points_of(model, kind), model_style(model, kind)
+        points = self._points_of(model, kind)
+        style = model_style(model, kind)
         assert points
         if model.info.is_pixel_baseline and not is_alone:
             low, high = (None if ends is None else ends[[0, 0]] for ends in (points.low, points.high))
-            x, style = np.array([axis.low, axis.high], float), style._replace(marker="none")
+            x = np.array([axis.low, axis.high], float)
+            style = style._replace(marker="none")
             return Curve(label, style, x, points.y[[0, 0]], points.layers * 2, low, high, points.rows)
         places = {layer.name: layer.depth for layer in model.info.layers}
         places |= dict(zip(axis.labels, axis.ticks, strict=True))
@@ -268,7 +275,8 @@ def layer_curve(
 
 def reference_marks(references: Sequence[Reference], axis: Axis) -> tuple[list[Curve], list[Span]]:
     """Turn references into level lines along a whole axis, or into hatched ranges if they have two ends."""
-    ends, single = np.array([axis.low, axis.high], float), [each for each in references if each.high is None]
+    ends = np.array([axis.low, axis.high], float)
+    single = [each for each in references if each.high is None]
     lines = [Curve(line.label, reference_style(n), ends, np.full(2, line.low)) for n, line in enumerate(single)]
     return lines, [Span(label, low, high, "#999999") for label, low, high in references if high is not None]
 
@@ -304,7 +312,9 @@ def _dodge(position: int, count: int, axis: Axis) -> float:
 
 def _points(quantity: Quantity, rows: pd.DataFrame) -> dict[tuple[str, str], _Points]:
     """Sort a table's rows by model and kind of features. A table of the feature maps has the kind ""."""
-    y, layers, index = rows[quantity.column].to_numpy(float), rows["layer"].to_numpy(), rows.index.to_numpy()
+    y = rows[quantity.column].to_numpy(float)
+    layers = rows["layer"].to_numpy()
+    index = rows.index.to_numpy()
     low = high = np.full(len(y), np.nan)
     if quantity.uses_sem:
         low, high = y - rows["sem"].to_numpy(float), y + rows["sem"].to_numpy(float)

@@ -27,7 +27,8 @@ def stimuli_topic(stimuli: StimulusSet) -> Topic:
     for position, (row, pixels) in enumerate(stimuli.gallery().items()):
         line = int(stimuli.codes[row]) if stimuli.categories else position // 8
         rows.setdefault(line, []).append(Picture(stimuli.ids[row], pixels))
-    n_shown, n_images = sum(map(len, rows.values())), len(stimuli.ids)
+    n_shown = sum(map(len, rows.values()))
+    n_images = len(stimuli.ids)
     count = f"{n_shown} of {n_images:,} images" if n_shown < n_images else f"{n_images} images"
     title = "Synthetic stimuli" if stimuli.is_synthetic else "Stimuli"
     named = [(stimuli.categories[line] if stimuli.categories else "", rows[line]) for line in sorted(rows)]
@@ -53,9 +54,12 @@ def matrix_topic(models: Sequence[MeasuredModel], look: Look, best: Mapping[str,
     side = max(32, min(512 if n_matrices < 4 else 256, math.isqrt(_MOST_CELLS // max(1, n_matrices))))
     grids = {model.origin: _Grid.of(model.stimuli, model.measurements.has_image_matrices, side) for model in models}
     axes = {origin: grid.axis() for origin, grid in grids.items()}
-    variants, figures = [], []
+    variants = []
+    figures = []
     for model in models:
-        grid, axis, charts = grids[model.origin], axes[model.origin], {}
+        grid = grids[model.origin]
+        axis = axes[model.origin]
+        charts = {}
         opening = best[model.label].layer if model.label in best else model.info.layers[-1].name
         for key in model.matrix_keys():
             matrix = grid.matrix(model, key)
@@ -118,7 +122,9 @@ class _Grid:
 
     def axis(self) -> MapAxis:
         """Describe the rows, and so also the columns: each cell's name and picture, and where each category lies."""
-        stimuli, icons, cells = self.stimuli, icons_of(self.stimuli), np.split(self.order, self.starts[1:])
+        stimuli = self.stimuli
+        icons = icons_of(self.stimuli)
+        cells = np.split(self.order, self.starts[1:])
         labels = stimuli.ids if self.is_of_images else stimuli.categories
         names = [labels[cell[0]] if len(cell) == 1 else f"{labels[cell[0]]} … {labels[cell[-1]]}" for cell in cells]
         images = cells if self.is_of_images else [np.flatnonzero(np.isin(stimuli.codes, cell)) for cell in cells]
@@ -136,5 +142,6 @@ class _Grid:
 
     def caption(self) -> str:
         """Say what the rows are, and whether they were averaged."""
-        rows, side = f"{len(self.order):,} {'images' if self.is_of_images else 'categories'}", len(self.starts)
+        rows = f"{len(self.order):,} {'images' if self.is_of_images else 'categories'}"
+        side = len(self.starts)
         return f"{rows}, averaged into {side} × {side} cells." if side < len(self.order) else f"{rows}."

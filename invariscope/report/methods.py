@@ -97,7 +97,8 @@ def methods_of(models: Sequence[MeasuredModel], analysis: Iterable[str], citatio
     for origin in origins_of(networks):
         if kinds and origin.options["nan"] == "omit":
             sentences.append("An image whose features were all equal or not finite was left out of that layer.")
-        precision, versions = origin.options["precision"], origin.record["versions"]
+        precision = origin.options["precision"]
+        versions = origin.record["versions"]
         plain = precision == "32" or (precision == "tf32" and origin.record["accelerator"] != "cuda")
         sentences.append(
             f"Networks were frozen and ran in {'float32' if plain else precision + ' precision'}, with "
@@ -123,7 +124,8 @@ def _bit_depth(stimuli: StimulusSet) -> str:
 
 def _network(model: MeasuredModel) -> str:
     """Say which network a model is, and where its weights came from."""
-    info, weights = model.info, model.record["weights"]
+    info = model.info
+    weights = model.record["weights"]
     if info.is_pixel_baseline:
         return "the image itself"
     name = model.record.get("checkpoint") or HUB_NAMES.get(info.network, info.network)
@@ -138,7 +140,8 @@ def _network(model: MeasuredModel) -> str:
 
 def _treatment(model: MeasuredModel) -> str:
     """Say how images were prepared for a model, and which of its layers were read."""
-    saved, layers = model.record, model.info.layers or model.info.extra_layers
+    saved = model.record
+    layers = model.info.layers or model.info.extra_layers
     how = saved["preprocessing"]
     crops = saved["fit"] == "crop" and not (how.get("crop_squashes") and how["crop_fraction"] == 1)
     fitted = "resized and centre-cropped" if crops else "resized whole"

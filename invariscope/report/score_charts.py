@@ -26,7 +26,11 @@ def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) 
     table = groups[0][0].table
     if axis := numbered_axis(groups[0][0]):
         return [_map_topic(groups, axis, models)]
-    stem, variants, figures, trainings, printed = table.figure or table.name, [], [], [], {}
+    stem = table.figure or table.name
+    variants = []
+    figures = []
+    trainings = []
+    printed = {}
     for scores, rows in groups:
         interval = f"95% interval for {scores.caption.generalises_to}"
         y_axis = Axis(scores.statistic.title)
@@ -98,12 +102,16 @@ def ranking_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models)
         groups: each group's scores, with its rows of the numeric ranking table.
         models: all models of the analysis.
     """
-    by_label, variants, figures = {model.label: model for model in models}, [], []
+    by_label = {model.label: model for model in models}
+    variants = []
+    figures = []
     for scores, all_rows in groups:
         if (rows := all_rows.dropna(subset="held_out")).empty:
             continue
-        labels, group = rows["model"].tolist(), str(rows["group"].iloc[0])
-        axis, curves = Axis("", -0.5, len(rows) - 0.5, range(len(rows)), labels), []
+        labels = rows["model"].tolist()
+        group = str(rows["group"].iloc[0])
+        axis = Axis("", -0.5, len(rows) - 0.5, range(len(rows)), labels)
+        curves = []
         for position, label in enumerate(labels):
             row = rows.iloc[[position]]
             y, low, high = (row[name].to_numpy(float) for name in ("held_out", "ci_low", "ci_high"))
@@ -111,10 +119,8 @@ def ranking_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models)
             style = style._replace(marker="open") if by_label[label].is_control else style
             curves.append(Curve(label, style, np.array([position], float), y, (), low, high, row.index.tolist(), False))
         lines, ranges = reference_marks(scores.caption.references, axis)
-        was_chosen, interval = (
-            len(scores.estimates) > len(all_rows),
-            f"95% interval for {scores.caption.generalises_to}",
-        )
+        was_chosen = len(scores.estimates) > len(all_rows)
+        interval = f"95% interval for {scores.caption.generalises_to}"
         y_axis = Axis(f"Held-out {scores.statistic.name}" if was_chosen else scores.statistic.title)
         keys = [Key(*cells) for cells in rows[list(Key._fields)].itertuples(index=False)]
         tops = np.array([scores.cells[key].get(scores.statistic.ceiling_column) for key in keys], float)

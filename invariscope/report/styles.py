@@ -17,7 +17,8 @@ PALETTE = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
     *("#332288", "#882255", "#999933", "#44AA99", "#AA4499", "#117733"),
 )
-GREY, WARNING = "#666666", "#D55E00"
+GREY = "#666666"
+WARNING = "#D55E00"
 # Even steps of viridis (van der Walt and Smith), and of Brewer's red-to-blue and blue scales.
 SEQUENTIAL = ("#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c", "#28ae80", "#5ec962", "#addc30", "#fde725")
 DIVERGING = ("#053061", "#2a71b2", "#6bacd1", "#c2ddec", "#f7f7f7", "#fbccb4", "#e48066", "#ba2832", "#67001f")

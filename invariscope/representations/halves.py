@@ -38,7 +38,8 @@ def _of_matrices(subject: RecordedArea, rng: np.random.Generator) -> NoisyMatric
     """Make them for data that are repeated matrices. A pair with only one value borrows the others' noise."""
     repeats = subject.recording.repeats
     shape = repeats[0].shape
-    trials, stimuli = np.reshape(repeats, (len(repeats), -1)), np.zeros(len(repeats), int)
+    trials = np.reshape(repeats, (len(repeats), -1))
+    stimuli = np.zeros(len(repeats), int)
     mean, number = (values.reshape(shape) for values in means_of(trials, stimuli, 1))
     is_repeated = (number > 1) & ~np.eye(shape[0], dtype=bool)
     if not is_repeated.any():
@@ -63,7 +64,8 @@ def _of_responses(subject: RecordedArea, rng: np.random.Generator) -> NoisyMatri
     alike, though it is no signal. So each correlation is divided by its attenuation, as Spearman (1904) proposed.
     """
     recording = subject.recording
-    stimuli, count = recording.trial_stimuli(), len(recording.stimuli)
+    stimuli = recording.trial_stimuli()
+    count = len(recording.stimuli)
     if len(stimuli) == count:
         return None
     trials = np.hstack(list(subject.scaled_trials()))
@@ -107,7 +109,9 @@ class _NoiseDraws:
 
     def __iter__(self) -> Iterator[tuple[Floats, Floats]]:
         """Yield HALVINGS new draws."""
-        noise, number, rng = self._noise, self._noise.means.trials, self._rng
+        noise = self._noise
+        number = self._noise.means.trials
+        rng = self._rng
         for _ in range(HALVINGS):
             if (number == 1).any():
                 # A pair's two stimuli borrow from different ones: from the same, they would seem to share signal.
@@ -123,7 +127,8 @@ class _NoiseDraws:
 
         The pool is resampled with replacement, so that the draws differ as much as so few stimuli leave open.
         """
-        number, rng = self._noise.means.trials, self._rng
+        number = self._noise.means.trials
+        rng = self._rng
         times = np.bincount(rng.choice(pool, len(pool)), minlength=len(number))
         rows = rng.permutation(np.arange(len(self._stimuli)).repeat(times[self._stimuli]))[:_MOST_RESIDUALS]
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -147,7 +152,8 @@ def _roots_of_reliabilities(means: Floats, n_trials: Floats, draws: _NoiseDraws)
     """Estimate, for each row of (stimuli, units) means, the root of the share of its variance that is signal."""
     patterns = means.T - mean_of_present(means.T)
     total = mean_of_present(patterns**2)
-    noises, products = [], []
+    noises = []
+    products = []
     for down, _ in draws:
         drawn = down.T - mean_of_present(down.T)
         noises.append(mean_of_present(drawn**2))

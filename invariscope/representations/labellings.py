@@ -37,7 +37,8 @@ class Labellings:
     """The columns by which some runs' images can be labelled. A column of `--labels` replaces one of the same name."""
 
     def __init__(self, matcher: Matcher) -> None:
-        self.stimuli, self._options = matcher.stimuli, matcher.options
+        self.stimuli = matcher.stimuli
+        self._options = matcher.options
         self._added = _read(self._options.labels.expanduser(), matcher) if self._options.labels else {}
         self.columns: dict[str, list[str]] = {}
         self._disputed: dict[str, Path] = {}  # the columns that a later run fills in differently, with that run
@@ -84,7 +85,8 @@ class Labellings:
 
         R, Excel and MATLAB write them for a missing value, and yet NA can be North America.
         """
-        cells, meaning = self._added[column], self._options.na
+        cells = self._added[column]
+        meaning = self._options.na
         marks = {cell for cell in cells if cell and cell.lower() in MISSING}
         if marks and meaning is None:
             raise InputError(

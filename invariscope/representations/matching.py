@@ -114,7 +114,8 @@ class Matcher:
     @cached_property
     def _sorts(self) -> list[tuple[str, Sequence[str]]]:
         """Each sort of name that a row may have: what it names, and that name for each image or category."""
-        stimuli, paths = self.stimuli, [PurePosixPath(name) for name in self.stimuli.ids]
+        stimuli = self.stimuli
+        paths = [PurePosixPath(name) for name in self.stimuli.ids]
         without_suffix = [name.removesuffix(path.suffix) for name, path in zip(stimuli.ids, paths, strict=True)]
         by_image = (stimuli.ids, without_suffix, [path.name for path in paths], [path.stem for path in paths])
         return [*(("image", labels) for labels in by_image), ("category", stimuli.categories)]
@@ -131,11 +132,9 @@ class Matcher:
     def _by_number(self, names: Sequence[str], source: object) -> MatchedRows | None:
         """Match whole numbers that may count from 0 or, as in MATLAB and R, from 1. None for any other names."""
         numbers = [int(name) if re.fullmatch(r"0|[1-9]\d*", name) else None for name in map(_loosely, names)]
-        given, by_number, start = (
-            {number for number in numbers if number is not None},
-            self._numbers,
-            self.options.count_from,
-        )
+        given = {number for number in numbers if number is not None}
+        by_number = self._numbers
+        start = self.options.count_from
         if 2 * len(given) <= len(set(names)) or (start is None and not by_number):
             return None
         if start is None and given == {number + 1 for number in by_number}:

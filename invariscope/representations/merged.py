@@ -170,7 +170,8 @@ def _on_one_scale(lists: Sequence[Sequence[LayerInfo]]) -> list[LayerInfo]:
         return min(steps, default=1), [layer.name for layer in layers]
 
     finest, *others = sorted(lists, key=spacing)
-    depths, moved = {layer.name: layer.depth for layer in finest}, []
+    depths = {layer.name: layer.depth for layer in finest}
+    moved = []
     for layers in others:
         shared = {0.0: 0.0, 1.0: 1.0} | {layer.depth: depths[layer.name] for layer in layers if layer.name in depths}
         known, places = np.transpose(sorted(shared.items()))

@@ -101,7 +101,8 @@ def families(models: Sequence[MeasuredModel]) -> dict[str, list[MeasuredModel]]:
             groups.setdefault((model.info.network, *(layer.name for layer in model.info.layers)), []).append(model)
     named: dict[str, list[MeasuredModel]] = {}
     for group in groups.values():
-        network, labels = group[0].info.network, {member.label for member in group}
+        network = group[0].info.network
+        labels = {member.label for member in group}
         name = group[0].label if len(group) == 1 or network in named else network
         named[name] = [model for model in models if labels & set(model.info.control_for)] + group
     return named

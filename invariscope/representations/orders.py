@@ -45,7 +45,8 @@ def check_order_is_plain(stimuli: StimulusSet, unit: str, source: object) -> Non
     The order of a table's or an array's images is the user's own, and stands. So does that of its categories, if they
     first appear in it.
     """
-    names, read_from = stimuli.ids if unit == "image" else stimuli.categories, stimuli.read_from
+    names = stimuli.ids if unit == "image" else stimuli.categories
+    read_from = stimuli.read_from
     is_folder = not (
         read_from.startswith(BUILT_IN_MARK)
         or read_from.endswith(FROM_PYTHON)

@@ -34,8 +34,10 @@ class RecordedArea(Representation):
 
     def __init__(self, recording: Recording, kind: str, positions: Integers, zscore: bool) -> None:
         self.key = Key("brain", kind, recording.group)
-        self.recording, self.kind = recording, kind
-        self._places, self._count = np.searchsorted(positions, recording.stimuli), len(positions)
+        self.recording = recording
+        self.kind = kind
+        self._places = np.searchsorted(positions, recording.stimuli)
+        self._count = len(positions)
         if kind != "responses":
             self.whole = self.of_matrix(mean_of_present(recording.repeats))
             return
@@ -76,7 +78,8 @@ class RecordedArea(Representation):
         recording = self.recording
         if self.kind != "responses" or len(recording.trial_stimuli()) == len(self._places):
             return None
-        stimuli, repeats = recording.trial_stimuli(), recording.trial_repeats()
+        stimuli = recording.trial_stimuli()
+        repeats = recording.trial_repeats()
         # A correlation ignores what all units do together, so that part of each trial's noise is taken off first.
         sums, counts = np.zeros((2, len(stimuli)))
         for trials in self.scaled_trials():
@@ -104,7 +107,8 @@ class RecordedArea(Representation):
     def scaled_trials(self) -> Iterator[Floats]:
         """Yield the (trials, units) responses of a block of the units that count, on the scale of the correlations."""
         centres, scales = np.full((2, len(self._units)), np.nan)
-        centres[self._units], scales[self._units] = self._centre, self._scale
+        centres[self._units] = self._centre
+        scales[self._units] = self._scale
         for block in self.recording.blocks():
             yield ((self.recording.trials(block) - centres[block]) / scales[block])[:, self._units[block]]
 
@@ -137,13 +141,12 @@ def _correlate(down: Floats, across: Floats) -> Floats:
             return np.asarray(x @ y.T).clip(-1, 1)
         has_x, has_y = (np.isfinite(rows).astype(float) for rows in (x, y))
         x, y = np.nan_to_num(x), np.nan_to_num(y)
-        shared, sum_x, sum_y, squares_x, squares_y = (
-            has_x @ has_y.T,
-            x @ has_y.T,
-            has_x @ y.T,
-            x**2 @ has_y.T,
-            has_x @ y.T**2,
-        )
-        spread_x, spread_y = squares_x - sum_x**2 / shared, squares_y - sum_y**2 / shared
+        shared = has_x @ has_y.T
+        sum_x = x @ has_y.T
+        sum_y = has_x @ y.T
+        squares_x = x**2 @ has_y.T
+        squares_y = has_x @ y.T**2
+        spread_x = squares_x - sum_x**2 / shared
+        spread_y = squares_y - sum_y**2 / shared
         defined = (shared >= _LEAST_UNITS) & (spread_x > 1e-12 * squares_x) & (spread_y > 1e-12 * squares_y)
         return np.where(defined, (x @ y.T - sum_x * sum_y / shared) / np.sqrt(spread_x * spread_y), np.nan).clip(-1, 1)

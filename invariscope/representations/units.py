@@ -22,7 +22,9 @@ class Cohort:
     """
 
     def __init__(self, recording: Recording, shown: Mask, units: Integers, keep: bool) -> None:
-        self._recording, self._shown, self._kept = recording, shown, dict[int, Floats]() if keep else None
+        self._recording = recording
+        self._shown = shown
+        self._kept = dict[int, Floats]() if keep else None
         self.images: Integers = recording.stimuli[shown]
         self.units = units
 
@@ -84,5 +86,6 @@ class Subject:
 
 def _describe(means: Floats) -> tuple[NDArray[np.uint8], Mask]:
     """Find from (images, units) mean responses which images each unit has, as bits, and whether its response varies."""
-    highest, lowest = np.fmax.reduce(means), np.fmin.reduce(means)
+    highest = np.fmax.reduce(means)
+    lowest = np.fmin.reduce(means)
     return np.packbits(~np.isnan(means).T, 1), highest - lowest > 1e-12 * np.maximum(highest, -lowest)

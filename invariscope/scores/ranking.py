@@ -17,7 +17,8 @@ from invariscope.stats.choosing import N_HALVINGS, chosen_in_folds, chosen_on_ot
 from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
 
-RANKING, RANKING_PAIRS = "ranking", "ranking_pairs"
+RANKING = "ranking"
+RANKING_PAIRS = "ranking_pairs"
 """The names of the two tables."""
 PAIR_COLUMNS = ("group", "model_a", "model_b", "difference", "ci_low", "ci_high", "verdict")
 WITHIN_FOLDS = (

@@ -48,7 +48,8 @@ def p_value_cells(shuffles: Floats) -> list[dict[str, float]]:
 
     `shuffles` has the shape (1 + shuffles, rows), and begins with the values that were observed.
     """
-    p, floor = resampling.p_values(shuffles), 1 / len(shuffles)
+    p = resampling.p_values(shuffles)
+    floor = 1 / len(shuffles)
     if n_at_floor := int((p == floor).sum()):
         notify(
             f"In {n_at_floor} of {len(p)} rows p is at its floor of {floor:.3g}: none of the {len(shuffles) - 1:,} "

@@ -44,10 +44,12 @@ def classify(gram: Floats, labels: Integers, split: Split, gains: Sequence[Gain]
     The `refits` are those of the score that has these `gains`, which by default is the balanced accuracy.
     """
     targets = (labels[:, None] == np.arange(labels.max() + 1)).astype(float)
-    gains, folds = gains or [Gain(labels, _weights(labels, split))], {}
+    gains = gains or [Gain(labels, _weights(labels, split))]
+    folds = {}
     for fold in split.fold_numbers():
         solver = Ridge.for_fold(gram, split, fold, labels)
-        fit, held_out = solver.fit(targets, together=True), solver.held_out
+        fit = solver.fit(targets, together=True)
+        held_out = solver.held_out
         width = 2**0.5 * solver.typical_size(fit, targets) * (split.pictures.max() + 1) ** -0.2
         slopes = np.zeros(fit.predictions.shape)
         for classes, amounts in gains:
@@ -81,10 +83,13 @@ def balanced_accuracy(folds: Mapping[int, ClassifiedFold], labels: Integers, spl
     The folds may come from different layers.
     """
     tested = split.folds >= 0
-    right, weights = (predictions_of(folds, split) == labels)[tested], _weights(labels, split)[tested]
-    classes, pictures = np.unique(labels[tested], return_inverse=True)[1], split.pictures[tested]
+    right = (predictions_of(folds, split) == labels)[tested]
+    weights = _weights(labels, split)[tested]
+    classes = np.unique(labels[tested], return_inverse=True)[1]
+    pictures = split.pictures[tested]
     shares = np.bincount(classes, right) / np.bincount(classes)
-    value, ways = float(shares.mean()), []
+    value = float(shares.mean())
+    ways = []
     for units in split.units:
         by_unit = np.bincount(units.of_picture[pictures], weights * (right - shares[classes]), len(units.groups))
         surplus = centred_within((by_unit * _leverage(units))[units.is_tested], units.classes[units.is_tested])
@@ -119,7 +124,8 @@ def _count_by_class(classes: Integers, things: Integers) -> Integers:
 
 def _slopes(predictions: Floats, labels: Integers, width: float) -> Floats:
     """Say how being given its label changes with each prediction. That is a step, which is smoothed over `width`."""
-    rows, slopes = np.arange(len(labels)), np.zeros(predictions.shape)
+    rows = np.arange(len(labels))
+    slopes = np.zeros(predictions.shape)
     rivals = np.where(labels[:, None] == np.arange(predictions.shape[1]), -np.inf, predictions).argmax(1)
     if width > 0:
         margins = (predictions[rows, labels] - predictions[rows, rivals]) / width
@@ -162,7 +168,8 @@ def _lower_end(shares: Floats, sizes: Integers, n_units: Integers, variance: flo
 
     def likeliest(pull: float) -> Floats:
         """Find the likeliest rates of the classes, among all whose mean is lower by as much as `pull` sets."""
-        total, hits = pull + sizes, shares * sizes
+        total = pull + sizes
+        hits = shares * sizes
         return np.asarray(2 * hits / (total + np.sqrt(np.maximum(total**2 - 4 * pull * hits, 0)))).clip(0, 1)
 
     def excess(log_pull: float) -> float:

@@ -54,9 +54,11 @@ class Tally(NamedTuple):
         ways = []
         for units in split.units:
             sums = self.sums(units.groups[units.of_picture[split.pictures]], int(units.groups.max()) + 1)
-            own, without = self.score(sums.sum(0)), self.score(sums.sum(0) - sums)
+            own = self.score(sums.sum(0))
+            without = self.score(sums.sum(0) - sums)
             if (is_defined := np.isfinite(own)).any():
-                own, without = own[is_defined], without[:, is_defined]
+                own = own[is_defined]
+                without = without[:, is_defined]
             if len(is_defined) > 1:  # a subject who saw only that group keeps their value
                 without = np.where(np.isnan(without), own, without)
             degrees = min(units.degrees, int(np.count_nonzero(sums[..., 0].sum(1))) - 1)
@@ -89,7 +91,8 @@ def _ratio(sums: Floats) -> Floats:
 
 def estimate_share(tally: Tally, split: Split) -> Estimate:
     """Estimate a share of images. Its interval has the form of Wilson's, and so has a width even at 0 and at 1."""
-    estimate, pictures = tally.estimate(split), split.pictures[tally.image[tally.counts[:, 0] > 0]]
+    estimate = tally.estimate(split)
+    pictures = split.pictures[tally.image[tally.counts[:, 0] > 0]]
     if not len(pictures):
         return estimate
     n_units = min(len(np.unique(units.of_picture[pictures])) for units in split.units)
@@ -146,7 +149,8 @@ def gains_of_bias(bias: Tally, right: Integers, other: Integers) -> list[Gain]:
     `other` is −1 where an image does not count. The read-out never gives a class past the last that is ever right.
     """
     n_decisions, n_right = bias.counts.sum(0)
-    share, step = n_right / max(n_decisions, 1), 1 / max(n_decisions, 1)
+    share = n_right / max(n_decisions, 1)
+    step = 1 / max(n_decisions, 1)
     can_follow_other = (other >= 0) & (other <= right.max())
     return [
         Gain(right, np.where(other >= 0, (1 - share) * step, 0)),
@@ -162,7 +166,9 @@ def between_people(trials: Trials, were_right: Mask) -> tuple[Floats, Floats]:
         number of pairs of trials that each κ of one condition rests on.
     """
     shape = int(trials.subject.max()) + 1, int(trials.image.max()) + 1
-    totals, counts, sizes = np.zeros((shape[0],) * 2), np.zeros((shape[0],) * 2), []
+    totals = np.zeros((shape[0],) * 2)
+    counts = np.zeros((shape[0],) * 2)
+    sizes = []
     for condition in np.unique(trials.condition):
         rows = trials.condition == condition
         places = trials.subject[rows], trials.image[rows]

@@ -106,9 +106,11 @@ def repeats_ceiling(copies: NoisyCopies, method: str, seed: int) -> tuple[float,
     is_known = np.isfinite(reliabilities).all(1)
     if not is_known.any():
         return np.nan, np.nan
-    noiseless, by_draw = np.full((_N_DRAWS, len(pairs)), np.nan), np.full((len(halves), len(pairs)), np.nan)
+    noiseless = np.full((_N_DRAWS, len(pairs)), np.nan)
+    by_draw = np.full((len(halves), len(pairs)), np.nan)
     for position in np.flatnonzero(is_known):
-        kind, of_kind = by_kind[position], reliabilities[position]
+        kind = by_kind[position]
+        of_kind = reliabilities[position]
         noiseless[:, kind] = draw_noiseless(rest[kind], float(of_kind.mean().clip(0, 1)), _N_DRAWS, rng)
         # The drawn noise sways the reliability as the real noise has, so the spread over its draws is the error.
         by_draw[:, kind] = draw_normal_noiseless(rest[kind], of_kind.clip(0, 1), rng)

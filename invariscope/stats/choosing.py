@@ -13,7 +13,8 @@ from invariscope.stats.arrays import Floats, Integers, Mask, mean_of_present
 from invariscope.stats.estimates import Estimate
 
 N_HALVINGS = 20
-_N_DRAWS, _N_PARTS = 1000, 5
+_N_DRAWS = 1000
+_N_PARTS = 5
 _STEADINESS = 0.5
 """A choice by leave-one-out error varies less than one by score. In simulations it adds about this share as much."""
 Fit = TypeVar("Fit")
@@ -42,7 +43,8 @@ def chosen_in_folds(held_out: Estimate, layers: Sequence[Estimate], seed: int) -
     usable = [each for each in layers if each.left_out is not None and np.isfinite([each.value, *each.left_out]).all()]
     if len(usable) < 2:
         return held_out
-    values, deviations = np.array([each.value for each in usable]), np.array([each.deviations() for each in usable])
+    values = np.array([each.value for each in usable])
+    deviations = np.array([each.deviations() for each in usable])
     wanted = np.array([each.jackknife_variance() for each in usable])
     deviations *= np.sqrt(_N_PARTS * wanted / np.square(deviations).sum(1).clip(1e-30))[:, None]
     draws = np.random.default_rng([seed, _N_PARTS]).standard_normal((_N_DRAWS, _N_PARTS, deviations.shape[1]))

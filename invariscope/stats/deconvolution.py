@@ -51,7 +51,8 @@ def draw_noiseless(measured: Floats, reliability: float, n_draws: int, rng: np.r
 
 def draw_normal_noiseless(measured: Floats, reliabilities: Floats, rng: np.random.Generator) -> Floats:
     """Draw noiseless values from one normal distribution, as (reliabilities, values). All rows share their luck."""
-    shares, luck = reliabilities[:, None], measured.std() * rng.standard_normal(len(measured))
+    shares = reliabilities[:, None]
+    luck = measured.std() * rng.standard_normal(len(measured))
     return np.asarray(measured.mean() + shares * (measured - measured.mean()) + np.sqrt(shares * (1 - shares)) * luck)
 
 

@@ -36,7 +36,8 @@ class Refits(NamedTuple):
         squares of both changes together. That counts each pair of pictures twice, and the surplus is taken off.
         """
         tested = left_out - left_out.mean()
-        squares, mutual = float(np.vdot(self.pairs, self.pairs)), float(np.vdot(self.pairs, self.pairs.T))
+        squares = float(np.vdot(self.pairs, self.pairs))
+        mutual = float(np.vdot(self.pairs, self.pairs.T))
         return max(float(self.effects @ (2 * tested + self.effects)) - squares - mutual, mutual, 0)
 
 

@@ -61,7 +61,8 @@ class Geometry(NamedTuple):
     def coincide(self) -> NDArray[np.bool]:
         """Find which images have the same features, to within rounding. Wide layers are multiplied in float32."""
         half = self.half_distances()
-        typical, squares = half.mean(), np.nan_to_num(self.norm)[:, None] ** 2
+        typical = half.mean()
+        squares = np.nan_to_num(self.norm)[:, None] ** 2
         share, rounding = (1e-10, 1e-12) if self.width <= NARROW else (1e-5, 1e-6)
         return np.asarray(half <= np.clip(rounding * squares, share * typical, 1e-3 * typical))
 
@@ -106,10 +107,15 @@ def dimension(images: Geometry, omit: bool = False) -> tuple[float | None, float
     # Both ratios follow from three sums of the half squared distances: of all, of their squares, and of each row's
     # sum squared. `top` and `bottom` are the unbiased estimates of (Σλ)² and of Σλ², for the variances λ.
     n = len(images.mean)
-    step, total, squares, by_row = max(1, _STRIP_VALUES // max(1, n)), 0.0, 0.0, 0.0
+    step = max(1, _STRIP_VALUES // max(1, n))
+    total = 0.0
+    squares = 0.0
+    by_row = 0.0
     for start in range(0, n, step):
         half = images.half_distances(slice(start, start + step))
-        total, squares, by_row = total + half.sum(), squares + np.vdot(half, half), by_row + (half.sum(1) ** 2).sum()
+        total = total + half.sum()
+        squares = squares + np.vdot(half, half)
+        by_row = by_row + (half.sum(1) ** 2).sum()
     if not total:
         return None, None
     plain = float((total / n) ** 2 / (squares - 2 * by_row / n + (total / n) ** 2))

@@ -22,8 +22,10 @@ class Influence:
     """Adds up the effects of one kind of units, such as pictures, on one score, over folds and blocks of targets."""
 
     def __init__(self, units: Units) -> None:
-        self._units, count = units, len(units.sample)
-        self._effects, self._pairs = np.zeros(len(units.groups)), np.zeros((count, count))
+        self._units = units
+        count = len(units.sample)
+        self._effects = np.zeros(len(units.groups))
+        self._pairs = np.zeros((count, count))
         self._place = np.full(len(units.groups), -1)
         self._place[units.sample] = np.arange(count)
 

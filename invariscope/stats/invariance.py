@@ -97,7 +97,8 @@ def pairs_of_defined(categories: Floats) -> Floats:
 def mean_invariance(pairs: Floats) -> Estimate:
     """Average (K, K) pair invariances, whose diagonal is 0, and repeat that without each category in turn."""
     count = len(pairs)
-    total, n_pairs = pairs.sum() / 2, count * (count - 1) / 2
+    total = pairs.sum() / 2
+    n_pairs = count * (count - 1) / 2
     without_each = (total - pairs.sum(1)) / (n_pairs - (count - 1)) if count > 2 else np.empty(0)
     return Estimate(float(total / n_pairs) if count > 1 else np.nan, without_each)
 
@@ -173,7 +174,8 @@ def corrected_invariance(
 
     with np.errstate(invalid="ignore", divide="ignore"):
         if reliabilities is not None:
-            identical, reliability = averaged(np.sqrt(reliabilities.clip(0, 1))) ** 2, averaged(reliabilities)
+            identical = averaged(np.sqrt(reliabilities.clip(0, 1))) ** 2
+            reliability = averaged(reliabilities)
         difference = within - between
         # The roots of pure noise's reliabilities have a mean above 0, so the reliabilities themselves are tested too.
         has_signal = is_positive(reliability)
@@ -236,7 +238,8 @@ def auc(matrix: Floats, codes: Integers, omit: bool) -> float:
 
     inside = np.concatenate(list(pairs(within=True)))
     inside.sort()
-    below, count = 0, 0
+    below = 0
+    count = 0
     for between in map(np.sort, pairs(within=False)):
         below += int(np.searchsorted(inside, between, "left").sum() + np.searchsorted(inside, between, "right").sum())
         count += len(between)
@@ -248,7 +251,8 @@ def invariance_weights(codes: Integers) -> Floats:
 
     The mean invariance is a weighted sum of the pairs' correlations, so shuffling the labels only shuffles the weights.
     """
-    n_categories, size = len(np.unique(codes)), np.bincount(codes)[codes]
+    n_categories = len(np.unique(codes))
+    size = np.bincount(codes)[codes]
     within = 2 / (n_categories * size * (size - 1))
     between = -2 / (n_categories * (n_categories - 1) * np.outer(size, size))
     return upper(np.where(codes == codes[:, None], within, between))

@@ -69,7 +69,8 @@ class TrialNoise:
         self._residuals = trials - self.means.mean[stimuli]
         self.of_one_trial = np.full(trials.shape[1], np.nan)
         self._baselines: list[_Baselines] = []
-        self._stimuli, self._repeats = stimuli, repeats
+        self._stimuli = stimuli
+        self._repeats = repeats
         self._lost = np.ones(trials.shape[1])  # makes up for the degrees of freedom that each unit's baselines take
         by_pattern: dict[bytes, list[int]] = {}
         for unit, pattern in enumerate(np.packbits(~np.isnan(trials.T), 1)):
@@ -94,7 +95,9 @@ class TrialNoise:
         n_known = round(np.trace(known))
         degrees = len(rows) - np.count_nonzero(counts.sum(1))
         if degrees <= n_known:  # with so few repeats, baselines cannot be told from noise, and count as noise
-            covariance, known, n_known = 0 * covariance, np.eye(len(known)), 0
+            covariance = 0 * covariance
+            known = np.eye(len(known))
+            n_known = 0
         if not degrees:
             return
         residuals = self._residuals[np.ix_(rows, units)]

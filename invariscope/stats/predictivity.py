@@ -61,12 +61,14 @@ class EncodedFold:
     """
 
     def __init__(self, n_units: int, split: Split, fold: int) -> None:
-        self.r, self.errors = np.full(n_units, np.nan), np.full(n_units, np.nan)
+        self.r = np.full(n_units, np.nan)
+        self.errors = np.full(n_units, np.nan)
         self.penalties = np.full(n_units, np.nan, np.float32)
         n_kept = int((split.folds == fold).sum()) if split.is_grouped else 0
         self.predictions = np.full((n_kept, n_units), np.nan)
         self.scales = np.ones(n_units if split.is_grouped else 0)
-        self.changes, self.weight = [np.zeros(units.groups.max() + 1) for units in split.units], 0.0
+        self.changes = [np.zeros(units.groups.max() + 1) for units in split.units]
+        self.weight = 0.0
         self.influences = [Influence(units) for units in split.units]
 
     @property
@@ -148,7 +150,8 @@ def _fits(gram: Floats, subjects: Sequence[Subject], images: Integers, split: Sp
     for cohorts in alike.values():
         shown = cohorts[0][1].images
         rows = np.searchsorted(images, shown)
-        shown_split, shown_gram = split.among(rows), gram[np.ix_(shown, shown)]
+        shown_split = split.among(rows)
+        shown_gram = gram[np.ix_(shown, shown)]
         folds = [fold for fold in shown_split.fold_numbers() if can_score(shown_split, fold)]
         for fold in folds if np.ptp(shown_gram) > 0 else ():
             solver = Ridge.for_fold(shown_gram, shown_split, fold)
@@ -168,7 +171,8 @@ def can_score(split: Split, fold: int) -> bool:
 
 def _score_fold(fold: EncodedFold, fit: _Fit, split: Split) -> None:
     """Correlate some units' predictions within one fold, and note how each image sways the result."""
-    predicted, measured = fit.readout.predictions, fit.responses[fit.solver.held_out]
+    predicted = fit.readout.predictions
+    measured = fit.responses[fit.solver.held_out]
     r, changes = _with_changes(predicted, measured, split.pictures[fit.rows], split.units[0], False)
     fold.r[fit.units] = r
     fold.changes[0] += changes / fit.n_folds
@@ -200,13 +204,15 @@ def _pooled(folds: Folds, subject: Subject, images: Integers, split: Split) -> t
     predictions = np.full((len(images), len(subject.units)), np.nan)
     for number, fold in folds.items():
         predictions[split.folds == number] = fold.predictions
-    r, slopes = np.full(len(subject.units), np.nan), np.zeros(predictions.shape)
+    r = np.full(len(subject.units), np.nan)
+    slopes = np.zeros(predictions.shape)
     changes = [np.zeros(units.groups.max() + 1) for units in split.units]
     for cohort in subject.cohorts:
         rows = np.searchsorted(images, cohort.images)
         for block, responses in cohort.blocks():
             if (is_predicted := np.isfinite(predictions[rows, block[0]])).sum() >= LEAST_FOLD:
-                cells, pictures = np.ix_(rows[is_predicted], block), split.pictures[rows[is_predicted]]
+                cells = np.ix_(rows[is_predicted], block)
+                pictures = split.pictures[rows[is_predicted]]
                 for total, units in zip(changes, split.units, strict=True):
                     r[block], change = _with_changes(predictions[cells], responses[is_predicted], pictures, units, True)
                     total += change
@@ -218,14 +224,16 @@ def subject_scores(folds: Folds, subject: Subject, images: Integers, split: Spli
     """Combine one subject's folds, which may come from different layers, into each unit's score and their mean."""
     if not split.is_grouped:
         by_fold = np.array([fold.r for fold in folds.values()])
-        r, n_scores = mean_of_present(by_fold), int(np.isfinite(by_fold).sum())
+        r = mean_of_present(by_fold)
+        n_scores = int(np.isfinite(by_fold).sum())
         weight = sum(fold.weight for fold in folds.values()) or 1
         changes = [np.sum([fold.changes[0] for fold in folds.values()], 0) / weight]
     else:
         r, changes, _ = _pooled(folds, subject, images, split)
         n_scores = int(np.isfinite(r).sum())
         changes = [change / max(1, n_scores) for change in changes]
-    value, ways = float(mean_of_present(r)), []
+    value = float(mean_of_present(r))
+    ways = []
     for position, units in enumerate(split.units):
         refits = Refits.total((fold.influences[position].refits() for fold in folds.values()), 1 / max(1, n_scores))
         ways.append(Estimate(value, value + changes[position], refits=refits, degrees=units.degrees))
@@ -254,7 +262,8 @@ class BestForEachUnit:
 
 def mean_over_subjects(means: Sequence[Estimate]) -> Estimate:
     """Average some subjects' estimates. With at least LEAST_SUBJECTS, the interval is also for new subjects."""
-    values, left_out = np.array([mean.value for mean in means]), np.array([mean.left_out for mean in means])
+    values = np.array([mean.value for mean in means])
+    left_out = np.array([mean.left_out for mean in means])
     refits = Refits.total((mean.refits for mean in means if mean.refits), 1 / len(means))
     crossed = tuple(map(mean_over_subjects, zip(*(mean.crossed for mean in means), strict=True)))
     return Estimate(
@@ -272,7 +281,8 @@ def _fishers_interval(value: float, variance: float, t: float) -> tuple[float, f
     """Make the interval of a correlation on the scale of Fisher's z, since a correlation varies less near ±1."""
     if abs(value) > 1 - 1e-12:
         return value, value
-    z, half = np.arctanh(value), t * variance**0.5 / (1 - value**2)
+    z = np.arctanh(value)
+    half = t * variance**0.5 / (1 - value**2)
     return float(np.tanh(z - half)), float(np.tanh(z + half))
 
 
@@ -286,11 +296,13 @@ def correlations(predicted: Floats, measured: Floats, stays: Mask) -> Floats:
     Returns:
         (subsets, units) Pearson's r. It is NaN where either side is constant on the subset.
     """
-    weights, count = stays.astype(float), stays.sum(1, keepdims=True)
+    weights = stays.astype(float)
+    count = stays.sum(1, keepdims=True)
     floors = [1e-20 * np.square(values).sum(0) for values in (predicted, measured)]
     x, y = (values - values.mean(0) for values in (predicted, measured))
     with np.errstate(invalid="ignore", divide="ignore"):
-        sum_x, sum_y = weights @ x, weights @ y
+        sum_x = weights @ x
+        sum_y = weights @ y
         spreads = [weights @ values**2 - sums**2 / count for values, sums in ((x, sum_x), (y, sum_y))]
         varies = np.all([s > floor + 1e-12 * s[0] for s, floor in zip(spreads, floors, strict=True)], 0)
         return np.where(varies, (weights @ (x * y) - sum_x * sum_y / count) / np.sqrt(spreads[0] * spreads[1]), np.nan)
@@ -299,6 +311,7 @@ def correlations(predicted: Floats, measured: Floats, stays: Mask) -> Floats:
 def _slopes(predicted: Floats, measured: Floats, r: Floats) -> Floats:
     """Say how each unit's r changes with each of its predictions; 0 where it has no r."""
     x, y = (values - values.mean(0) for values in (predicted, measured))
-    length_x, length_y = np.linalg.norm(x, axis=0), np.linalg.norm(y, axis=0)
+    length_x = np.linalg.norm(x, axis=0)
+    length_y = np.linalg.norm(y, axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.where(np.isnan(r), 0, (y / length_y - r * x / length_x) / length_x)

@@ -13,7 +13,8 @@ from invariscope.stats.similarity import Pairs, tau_a
 
 MOST_GROUPS = 100
 _VALUES_AT_ONCE = 10_000_000
-_CROSSED_FROM, _CROSSED_BYTES = 300_000_000, 400_000_000
+_CROSSED_FROM = 300_000_000
+_CROSSED_BYTES = 400_000_000
 # A shuffle that changes nothing must count as reaching the observed value, whatever the rounding.
 _TIE = 1e-9
 
@@ -109,12 +110,14 @@ def weighted_shuffles(rows: Floats, weights: Floats, count: int, permutations: i
     Returns:
         (1 + permutations, rows) sums, beginning with the observed ones.
     """
-    total, ways = permutations + 1, 1
+    total = permutations + 1
+    ways = 1
     if total * len(weights) > _CROSSED_FROM:
         most = min(math.isqrt(total // len(rows)), _CROSSED_BYTES // (4 * rows.size))
         ways = max((n for n in range(1, most + 1) if total % n == 0), default=1)
     if ways > 1:
-        rows, weights = (rows - rows.mean(1, keepdims=True)).astype(np.float32), weights.astype(np.float32)
+        rows = (rows - rows.mean(1, keepdims=True)).astype(np.float32)
+        weights = weights.astype(np.float32)
         sources = itertools.chain.from_iterable(shuffled_pairs(count, ways - 1, seed + 1))
         crossed = np.empty((ways, *rows.shape), np.float32)
         for copy, source in zip(crossed, sources, strict=True):
@@ -131,8 +134,10 @@ def score_shuffles(left: Pairs, right: Pairs, count: int, permutations: int, see
     The layers in `left` must have every pair, while the subjects in `right` may lack some. The result has the shape (1
     + permutations, layers), and begins with the observed scores.
     """
-    layers, subjects = left.values, right.values
-    everything, every_layer = left.present[0], list(range(len(layers)))
+    layers = left.values
+    subjects = right.values
+    everything = left.present[0]
+    every_layer = list(range(len(layers)))
     if left.method == "kendall":
 
         def taus(source: Integers) -> list[float]:

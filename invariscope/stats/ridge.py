@@ -69,7 +69,8 @@ class Ridge:
         sources: Integers | None = None,
     ) -> None:
         pictures = np.arange(len(gram)) if pictures is None else pictures
-        self.held_out, self.pictures = held_out, pictures
+        self.held_out = held_out
+        self.pictures = pictures
         rows = np.flatnonzero(~np.isin(pictures, pictures[held_out]) if trains is None else trains)
         weights = np.ones(len(rows)) if classes is None else 1 / np.bincount(classes[rows])[classes[rows]]
         weights *= len(rows) / weights.sum()
@@ -78,10 +79,12 @@ class Ridge:
         self.trained: Integers = rows[first]
         self._classes = None if classes is None else classes[self.trained]
         self._average = scipy.sparse.csr_array((weights / totals[point], (point, rows)), (len(totals), len(gram)))
-        self._shares, self._roots = totals / totals.sum(), np.sqrt(totals)
+        self._shares = totals / totals.sum()
+        self._roots = np.sqrt(totals)
         self.penalties: Floats = PENALTIES * (np.trace(gram) / len(gram) - gram.mean())
 
-        inner, outer = gram[np.ix_(self.trained, self.trained)], gram[np.ix_(held_out, self.trained)]
+        inner = gram[np.ix_(self.trained, self.trained)]
+        outer = gram[np.ix_(held_out, self.trained)]
         centre = self._shares @ inner
         for block in (inner, outer):
             block -= centre
@@ -129,7 +132,8 @@ class Ridge:
 
         The prediction for new features x is b + Σ A[i] · ⟨x, xᵢ⟩, where x is centred in the same way as for `gram`.
         """
-        fit, coefficients = self.fit(targets), np.zeros(targets.shape)
+        fit = self.fit(targets)
+        coefficients = np.zeros(targets.shape)
         rotated = self._axes.T @ (self._roots[:, None] * (self._average @ targets - fit.mean))
         duals = self._roots[:, None] * (self._axes @ (self._inverses[fit.choices].T * rotated))
         coefficients[self.trained] = duals - duals.mean(0)  # only rounding keeps their sum from 0
@@ -156,7 +160,10 @@ class Ridge:
         """
         if choice not in self._solvers:
             scaled = self._axes * np.sqrt(self._inverses[choice])
-            inverse, values, rows, columns = scaled @ scaled.T, [], [], []
+            inverse = scaled @ scaled.T
+            values = []
+            rows = []
+            columns = []
             for blocks, scored in self._blocks:
                 picked = (blocks[:, :, None] == scored[:, None, :]).astype(float)
                 solved = np.linalg.solve(inverse[blocks[:, :, None], blocks[:, None, :]], picked)
@@ -224,14 +231,16 @@ class Ridge:
             return np.asarray(np.full(len(each), each.sum()) if together else each)
 
         on_grid = np.array([errors(choice) for choice in _GRID])
-        choices, least = _GRID[0] + on_grid.argmin(0), on_grid.min(0)
+        choices = _GRID[0] + on_grid.argmin(0)
+        least = on_grid.min(0)
         for choice in reversed(range(_GRID[0])):
             if not (searching := choices == choice + 1).any():
                 break
             lower = np.full(len(choices), np.inf)
             lower[searching] = errors(choice, searching)
             falls = lower < (1 - _LEAST_GAIN) * least
-            choices[falls], least[falls] = choice, lower[falls]
+            choices[falls] = choice
+            least[falls] = lower[falls]
         return np.asarray(choices)
 
 
@@ -245,6 +254,7 @@ def _left_out_together(sources: Integers) -> list[tuple[Integers, Integers]]:
     by_size = defaultdict(list)
     for combination in np.unique(sources, axis=0):
         shares = sources == combination
-        left_out, predicted = np.flatnonzero(shares.any(1)), np.flatnonzero(shares.all(1))
+        left_out = np.flatnonzero(shares.any(1))
+        predicted = np.flatnonzero(shares.all(1))
         by_size[len(left_out), len(predicted)].append((left_out, predicted))
     return [(np.array([a for a, _ in pairs]), np.array([b for _, b in pairs])) for pairs in by_size.values()]

@@ -43,7 +43,8 @@ class Units(NamedTuple):
         """
         _, first, units = np.unique(values, return_index=True, return_inverse=True)
         strata = classes[first] if (classes[first][units] == classes).all() else np.zeros(len(first), int)
-        groups, tested = jackknife_groups(np.arange(len(first)), seed), np.bincount(units, is_tested).astype(int)
+        groups = jackknife_groups(np.arange(len(first)), seed)
+        tested = np.bincount(units, is_tested).astype(int)
         return cls(units, groups, strata, tested, *_sample(strata, seed))
 
     @property
@@ -131,12 +132,14 @@ def _sample(classes: Integers, seed: int) -> tuple[Integers, Floats]:
     """Draw a few units from each class or, of very many classes, from some."""
     if len(classes) <= _MOST_SAMPLED:
         return np.arange(len(classes)), np.ones((len(classes), len(classes)))
-    rng, sizes = np.random.default_rng(seed), np.bincount(classes)
+    rng = np.random.default_rng(seed)
+    sizes = np.bincount(classes)
     chosen = rng.permutation(len(sizes))[: _MOST_SAMPLED // _LEAST_OF_A_CLASS]
     sample = np.concatenate(
         [rng.permutation(np.flatnonzero(classes == k))[: _MOST_SAMPLED // len(chosen)] for k in chosen]
     )
-    class_of, more_classes = classes[sample], len(sizes) / len(chosen)
+    class_of = classes[sample]
+    more_classes = len(sizes) / len(chosen)
     stands_for = sizes[class_of] / np.bincount(class_of)[class_of] * more_classes
     return sample, np.sqrt(np.outer(stands_for, stands_for) / np.where(class_of[:, None] == class_of, more_classes, 1))
 
@@ -159,10 +162,12 @@ def deal_sources(count: int, sources: Integers, seed: int, classes: Integers | N
     """
     _, sources = np.unique(sources, return_inverse=True)
     _, classes = np.unique(np.zeros(len(sources), int) if classes is None else classes, return_inverse=True)
-    sizes, share_of_class = np.bincount(sources), 1 / np.bincount(classes)
+    sizes = np.bincount(sources)
+    share_of_class = 1 / np.bincount(classes)
     members = np.split(np.argsort(sources, kind="stable"), np.cumsum(sizes)[:-1])
     order = np.random.default_rng(seed).permutation(len(sizes))
-    filled, folds = np.zeros((count, len(share_of_class)), int), np.empty(len(sources), int)
+    filled = np.zeros((count, len(share_of_class)), int)
+    folds = np.empty(len(sources), int)
     for images in (members[source] for source in order[np.argsort(-sizes[order], kind="stable")]):
         crowding = (filled[:, classes[images]] @ share_of_class[classes[images]] ** 2).round(12)
         folds[images] = fold = np.lexsort((filled.sum(1), crowding))[0]

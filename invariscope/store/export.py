@@ -85,7 +85,8 @@ def _columns(run: SavedRun, for_matlab: bool) -> Labels:
 
 def _for_rsatoolbox(path: Path, what: str, matrices: Matrices, layers: Labels, patterns: Labels) -> None:
     """Write distances as rsatoolbox's RDMs, or features as one Dataset with all layers' channels side by side."""
-    count, side = len(layers["layer"]), len(next(iter(patterns.values())))
+    count = len(layers["layer"])
+    side = len(next(iter(patterns.values())))
     with path.open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         file.create_group("descriptors").attrs["source"] = "invariscope"
         if what == "rdms":
@@ -96,7 +97,8 @@ def _for_rsatoolbox(path: Path, what: str, matrices: Matrices, layers: Labels, p
             descriptors = {"rdm_descriptors": layers, "pattern_descriptors": patterns}
         else:
             parts = list(matrices)
-            file.attrs["type"], file["measurements"] = "Dataset", np.hstack(parts)
+            file.attrs["type"] = "Dataset"
+            file["measurements"] = np.hstack(parts)
             names = {**layers, "name": [str(Key(*key)) for key in zip(*layers.values(), strict=True)]}
             channels = {
                 name: np.repeat(texts, [part.shape[1] for part in parts]).tolist() for name, texts in names.items()
@@ -116,9 +118,11 @@ def _for_rsatoolbox(path: Path, what: str, matrices: Matrices, layers: Labels, p
 
 def _for_matlab(path: Path, what: str, matrices: Matrices, layers: Labels, patterns: Labels) -> None:
     """Write a .mat file with the distances stacked in one array, or with a cell of features for each layer."""
-    cells, size = np.empty(len(layers["layer"]), object), 0
+    cells = np.empty(len(layers["layer"]), object)
+    size = 0
     for position, matrix in enumerate(matrices):
-        cells[position], size = matrix, size + matrix.nbytes
+        cells[position] = matrix
+        size = size + matrix.nbytes
         if size > MAX_MAT_BYTES:
             raise InputError(
                 "These arrays pass a .mat file's limit of 2 GB. Export to .h5, which MATLAB's h5read opens."

@@ -48,7 +48,8 @@ class JobFolder:
     """
 
     def __init__(self, path: Path, job: str) -> None:
-        self.path, self.job = path, job
+        self.path = path
+        self.job = job
         self.record = path / f"{job}.json"
         self._work = path / UNFINISHED
         self._identity = self._work / "identity.json"
@@ -264,7 +265,8 @@ def is_whole(folder: Path, name: str, record: Mapping[str, Any], most_bytes: flo
 
     Of a file larger than `most_bytes` only the size is checked. Format 1 noted nothing, so there it must not be empty.
     """
-    path, seal = folder / name, record.get("files", {}).get(name)
+    path = folder / name
+    seal = record.get("files", {}).get(name)
     if not path.is_file() or seal is None:
         return path.is_file() and path.stat().st_size > 0
     return bool(path.stat().st_size == seal["bytes"] and (seal["bytes"] > most_bytes or seal_of(path) == seal))

@@ -29,7 +29,8 @@ def write_table(group: Any, table: pd.DataFrame) -> None:
 
 def read_table(group: Any) -> pd.DataFrame:
     """Read the table that `write_table` wrote, with None in its empty cells."""
-    names, columns = json.loads(group.attrs["columns"]), {}
+    names = json.loads(group.attrs["columns"])
+    columns = {}
     if not group.attrs["n_rows"]:  # a run has a table for every measure, and most are empty
         return pd.DataFrame(np.empty((0, len(names))), columns=names)
     for name in names:

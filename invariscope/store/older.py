@@ -45,7 +45,8 @@ def with_relative(invariance: pd.DataFrame, group: Callable[[Key], AbstractConte
     rows = []
     for key in invariance[list(Key._fields)].itertuples(index=False):
         with group(Key(*key)) as arrays:
-            means, sizes = arrays["category_correlation"][()], arrays["category_size"][()]
+            means = arrays["category_correlation"][()]
+            sizes = arrays["category_size"][()]
             rows.append(relative_cells(means, sizes))
     return pd.concat([invariance, table_of_rows(rows, RELATIVE_COLUMNS)], axis=1)
 
@@ -72,7 +73,8 @@ def with_three_keys(saved: Identity, wanted: Identity, digest_of_used: Callable[
     """
     if "the format" in saved:
         saved = _from_format_1(saved) | {key: wanted["stimuli"][key] for key in wanted["stimuli"].keys() & {"columns"}}
-    models, results = {}, {}
+    models = {}
+    results = {}
     wanted_measures = {measure for measures in wanted["results"].values() for measure in measures}
     for label, model in saved["models"].items():
         models[label] = {key: model[key] for key in ("size", "weights", "preprocessing", "fit", "token_norm")}

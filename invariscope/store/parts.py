@@ -36,7 +36,8 @@ class PartStore:
     """A folder of parts that belong to one identity. A part that is damaged, or belongs to another, is removed."""
 
     def __init__(self, folder: Path, identity: Identity) -> None:
-        self.folder, self.identity = folder, identity
+        self.folder = folder
+        self.identity = identity
         self._entries: list[Entry] | None = None
 
     @contextmanager

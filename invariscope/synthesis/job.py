@@ -40,10 +40,12 @@ _MOST_KEPT_BYTES = 200_000_000
 class MetamersJob(Job[MetamersPlan, Pixels]):
     """Its unit of saved work is one batch of pictures."""
 
-    name, parent_folder = "metamers", "metamers"
+    name = "metamers"
+    parent_folder = "metamers"
 
     def __init__(self, settings: Settings, search: SearchOptions) -> None:
-        self._inputs, self._search = Inputs(settings), search
+        self._inputs = Inputs(settings)
+        self._search = search
 
     def prepare(self, world: World, free_bytes: int | None, folder: JobFolder | None) -> MetamersPlan:
         """Load and try the models, and plan the pictures that the folder does not yet hold."""
@@ -59,7 +61,8 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
 
     def execute(self, plan: MetamersPlan, world: World, folder: JobFolder | None) -> Pixels:
         """Grow this rank's share of each series. Return the source of the stimuli's pixels, for publishing."""
-        stimuli, fits = self._inputs.stimuli, {model.fit for model in plan.models}
+        stimuli = self._inputs.stimuli
+        fits = {model.fit for model in plan.models}
         if world.rank:
             self._inputs.check_same_stimuli(plan.identity["listing"])
         size = len(stimuli.ids) * sum(pixel_bytes(how, stimuli.survey.deep) for how in fits)
@@ -79,11 +82,14 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
         self, plan: MetamersPlan, series: Series, pixels: Pixels, world: World, store: PartStore | None, bar: Any
     ) -> None:
         """Run the test loop of one series. Every rank has equally many batches, of which its last may be empty."""
-        settings, model, size = self._inputs.settings, series.model, series.batch_size
+        settings = self._inputs.settings
+        model = series.model
+        size = series.batch_size
         if store:
             self._inputs.check_same_weights(model.position, model.info.label, model.profile.weights_digest)
         loaded = self._inputs.backbone(model.position)
-        own, ids = series.to_grow[world.rank :: world.world_size], pixels.stimuli.ids
+        own = series.to_grow[world.rank :: world.world_size]
+        ids = pixels.stimuli.ids
         batches = [own[first : first + size] for first in range(0, len(series.to_grow[:: world.world_size]), size)]
 
         def wanted(pictures: Sequence[Picture]) -> Wanted:
@@ -140,7 +146,9 @@ class _SaveBatches(Callback):
     """After each step of the loop, gathers every rank's finished pictures, which rank 0 then saves."""
 
     def __init__(self, batches: Sequence[Sequence[Picture]], world: World, store: PartStore | None) -> None:
-        self._batches, self._world, self._store = batches, world, store
+        self._batches = batches
+        self._world = world
+        self._store = store
 
     def on_test_batch_end(
         self,

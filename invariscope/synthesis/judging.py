@@ -38,14 +38,17 @@ class Judge:
     ) -> None:
         config = inputs.settings.entries[model.position]
         self._backbone = FrozenBackbone(Examined(config, inputs.backbone(model.position), profile)).to(device)
-        self.label, self.layer = model.info.label, profile.choice.layers[-1]
+        self.label = model.info.label
+        self.layer = profile.choice.layers[-1]
         self._kind = "pooled" if "pooled" in config.source.features else "raw"
-        self._fit, self._batch_size = model.fit._replace(crop_fraction=None), batch_size
+        self._fit = model.fit._replace(crop_fraction=None)
+        self._batch_size = batch_size
 
     @torch.no_grad()
     def look_at(self, paths: Sequence[Path]) -> Seen:
         """Run the network on some saved pictures. One of another size is resized whole."""
-        features, labels = [], []
+        features = []
+        labels = []
         for first in range(0, len(paths), self._batch_size):
             pixels = torch.from_numpy(np.stack([self._read(path) for path in paths[first : first + self._batch_size]]))
             outputs = self._backbone(pixels.permute(0, 3, 1, 2).to(self._backbone.device))

@@ -11,7 +11,8 @@ from invariscope.config.options import JobOptions, ModelOptions, StimulusOptions
 from invariscope.config.settings import ModelConfig, Settings, resolve
 from invariscope.errors import InputError, nearest
 
-MOST_PICTURES, MOST_STEPS = 10_000, 100_000
+MOST_PICTURES = 10_000
+MOST_STEPS = 100_000
 SHARED_WITH_RUN = (
     *ModelOptions.model_fields,
     *StimulusOptions.model_fields,

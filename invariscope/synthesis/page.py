@@ -41,7 +41,8 @@ def page_of(
         judged_at: the layer at which each model judged, by the model's label.
         notices: those of the command.
     """
-    metamers, transfer = tables["metamers"], numeric(tables["transfer"])
+    metamers = tables["metamers"]
+    transfer = numeric(tables["transfer"])
     paragraphs = [
         _in_words(model, kind, metamers, transfer) for model in models[:MOST_MODELS] for kind in model.info.kinds
     ]
@@ -96,9 +97,11 @@ def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, fol
     if len(shown) < len(every):
         caption = f"These are {len(shown)} of {len(every):,} rows. The folder has every picture."
     paths = originals.set_index(["model", "id"])["path"].to_dict()
-    variants, figures = [], []
+    variants = []
+    figures = []
     for model, kind in [(each, kind) for each in models for kind in each.info.kinds]:
-        own, rows = metamers[(metamers["model"] == model.label) & (metamers["features"] == kind)], []
+        own = metamers[(metamers["model"] == model.label) & (metamers["features"] == kind)]
+        rows = []
         for image, start in shown:
             pictures = [Picture("original", (folder / paths[model.label, image]).read_bytes())]
             for cells in own[(own["id"] == image) & (own["start"] == start)].to_dict("records"):
@@ -129,7 +132,8 @@ def _rows_to_show(every: pd.DataFrame, originals: pd.DataFrame, all_bytes: int) 
 def _transfer(models: Models, transfer: pd.DataFrame) -> Topic:
     """Chart, for each judge, how well it identifies each layer's metamers."""
     quantity = Quantity("transfer", "identified", Axis("Identified", -0.02, 1.02), "95% interval for new images")
-    variants, figures = [], []
+    variants = []
+    figures = []
     for judge, rows in transfer.dropna(subset="identified").groupby("judge", sort=False):
         curves = LayerCurves(quantity, rows, models, [Reference("Chance", 0.5)])
         variants += curves.variants({"Judge": [str(judge)]}, f"judged by {judge}")

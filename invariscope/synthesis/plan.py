@@ -98,7 +98,8 @@ class MetamersPlan:
 
     def summary(self) -> str:
         """Say in one line how much work is left."""
-        count, total = sum(len(series.to_grow) for series in self.series), len(self.series) * len(self.pictures)
+        count = sum(len(series.to_grow) for series in self.series)
+        total = len(self.series) * len(self.pictures)
         # A step runs the network forward and then backward, which takes as much arithmetic again.
         flops = 2 * self.search.steps * sum(len(series.to_grow) * flops_of(series) for series in self.series)
         n_layers = len({(series.model.position, series.layer) for series in self.series})
@@ -145,10 +146,8 @@ def make_plan(
         )
     stimuli = inputs.stimuli
     _check_count(len(stimuli.ids), len(settings.entries), search)
-    digests, design = (
-        stimuli.digests(),
-        Design(stimuli.ids, stimuli.categories, stimuli.codes(), seed=settings.run.seed),
-    )
+    digests = stimuli.digests()
+    design = Design(stimuli.ids, stimuli.categories, stimuli.codes(), seed=settings.run.seed)
     # The layers and the features are those that a run would correlate.
     device = world.device if memory.has_gpu(world.device) else None
     examined = examine_models(inputs, design, {"correlation": make_measure("correlation")}, device)
@@ -159,8 +158,10 @@ def make_plan(
     targets = {f"{label}'s layers": results["correlation"]["targets"] for label, results in of_run["results"].items()}
     options = {"--seed": settings.run.seed, "--steps": search.steps, "--starts": search.starts}
     identity = of_run["stimuli"] | options | targets | {f"the model {k}": v for k, v in of_run["models"].items()}
-    name_of_model, name_of_image = distinct_file_names(), distinct_file_names()
-    whole, every_series = {}, []
+    name_of_model = distinct_file_names()
+    name_of_image = distinct_file_names()
+    whole = {}
+    every_series = []
     for model in models:
         label = model.info.label
         whole[label] = _whole_network(model, inputs, device)
@@ -221,7 +222,9 @@ def _whole_network(model: Model, inputs: Inputs, device: torch.device | None) ->
 
 def _series_of(model: Model, name: str, inputs: Inputs, device: torch.device | None) -> list[Series]:
     """List a model's series, after trying each on one picture. `name` is that of the model's folder."""
-    config, name_of_layer, found = inputs.settings.entries[model.position], distinct_file_names(), []
+    config = inputs.settings.entries[model.position]
+    name_of_layer = distinct_file_names()
+    found = []
     backbone = FrozenBackbone(Examined(config, inputs.backbone(model.position), model.profile))
     names = {layer: name_of_layer(layer.name) for layer in model.layers}
     for _, layer, kind in sorted(model.targets, key=lambda target: target.features):

@@ -109,7 +109,8 @@ def _save(pixels: Any, path: Path) -> None:
 
 def _write_originals(plan: MetamersPlan, pixels: Pixels, staging: Path) -> list[Row]:
     """Write each stimulus as each model saw it, and give the rows of originals.csv."""
-    stimuli, rows = pixels.stimuli, list[Row]()
+    stimuli = pixels.stimuli
+    rows = list[Row]()
     for label, series in {series.model.info.label: series for series in plan.series}.items():
         for row, name in enumerate(stimuli.ids):
             _save(as_8_bits(pixels.get(row, series.model.fit)), staging / (path := plan.path_of_original(series, row)))
@@ -161,18 +162,22 @@ def _judge(
     Returns:
         The rows of transfer.csv, and the layer at which each model judged.
     """
-    rows, layers = dict[tuple[int, int], Row](), {}
+    rows = dict[tuple[int, int], Row]()
+    layers = {}
     of_picture = np.array([picture.row for picture in plan.pictures])
     for number, model in enumerate(plan.models):
         batch_size = min(series.batch_size for series in plan.series if series.model is model)
-        judge, seen_originals = Judge(model, plan.whole[model.info.label], inputs, world.device, batch_size), {}
+        judge = Judge(model, plan.whole[model.info.label], inputs, world.device, batch_size)
+        seen_originals = {}
         layers[judge.label] = judge.layer.name
         for position, (series, own) in enumerate(grown.items()):
             if (maker := series.model.info.label) not in seen_originals:
                 paths = [staging / plan.path_of_original(series, row) for row in range(len(plan.file_names))]
                 seen_originals[maker] = judge.look_at(paths)
-            originals, metamers = seen_originals[maker], judge.look_at([staging / row["path"] for row in own])
-            is_matched, same_label = np.array([bool(row["matched"]) for row in own]), None
+            originals = seen_originals[maker]
+            metamers = judge.look_at([staging / row["path"] for row in own])
+            is_matched = np.array([bool(row["matched"]) for row in own])
+            same_label = None
             if metamers.labels is not None and originals.labels is not None:
                 is_same = metamers.labels == originals.labels[of_picture]
                 same_label = float(is_same[is_matched].mean()) if is_matched.any() else None
@@ -186,7 +191,9 @@ def _judge(
 
 def _mean_over_images(shares: Floats, images: Integers) -> dict[str, Any]:
     """Average the metamers' shares, with an interval for new images. The starts of one image are left out together."""
-    value, low, high = float(shares.mean()) if len(shares) else None, None, None
+    value = float(shares.mean()) if len(shares) else None
+    low = None
+    high = None
     if value is not None and len(distinct := np.unique(images)) > 2:
         groups = jackknife_groups(images, 0)
         left_out = np.array([shares[groups != group].mean() for group in range(groups.max() + 1)])

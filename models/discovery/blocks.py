@@ -18,7 +18,8 @@ class Blocks:
     """Recognises the stages of a CNN, or the blocks of a transformer, among the module calls of a trace."""
 
     def __init__(self, trace: Trace, layouts: Layouts) -> None:
-        self.trace, self.layouts = trace, layouts
+        self.trace = trace
+        self.layouts = layouts
         self.calls = [call for call in trace.root.walk() if call.output]
         self.repeats = Counter(call.path for call in self.calls)
         self.declared = self._declared_stages()

@@ -91,12 +91,14 @@ def choose(
     """
     blocks = Blocks(trace, Layouts(trace, layout))
     at = backbone.named or blocks.listed
-    listed, extras = at(granularity), blocks.extras()
+    listed = at(granularity)
+    extras = blocks.extras()
     if absent := [name for name, point in listed.items() if point not in trace.points]:
         raise InputError(f"With these args the network lacks the layers {some(absent)}.")
     named = {name: point for other in GRANULARITIES for name, point in at(other).items()} | extras
     paths = {blocks.name(call): call.output.point for call in blocks.calls if call.output}
-    chosen, unmatched = ({} if patterns else listed), []
+    chosen = {} if patterns else listed
+    unmatched = []
     for pattern in patterns or ():
         found = _match(pattern, listed, named, paths)
         chosen |= found
@@ -210,7 +212,8 @@ def _layout(blocks: Blocks, name: str, seen: Seen, first: Seen) -> Layout:
 
 def _step(blocks: Blocks, before: Seen, seen: Seen) -> Literal["", "attends", "subsamples"]:
     """Say whether the network subsamples or attends between two layers. It is "" if it does neither."""
-    old, new = blocks.layouts.find(before), blocks.layouts.find(seen)
+    old = blocks.layouts.find(before)
+    new = blocks.layouts.find(seen)
     if isinstance(old, Layout) and isinstance(new, Layout) and new.patches(seen.shape) < old.patches(before.shape):
         return "subsamples"
     return "attends" if blocks.attends(before, seen) else ""

@@ -83,7 +83,8 @@ def probe(backbone: Backbone, size: tuple[int, int]) -> Trace:
     images = noise(3, size, backbone.module)
     images[2] = images[1]
     images[2, :, : size[0] // 2, size[1] // 2 :] *= -1
-    trace, larger = _trace(backbone, images[:2].clone()), _trace(backbone, images)
+    trace = _trace(backbone, images[:2].clone())
+    larger = _trace(backbone, images)
     for point, seen in trace.points.items():
         other = larger.points[point].shape if point in larger.points else ()
         if len(other) == len(seen.shape):

@@ -76,7 +76,8 @@ def _hold_out(layers: Representations, options: BehaviourOptions, labelling: Lab
 
     Where they cannot, the networks' own decisions are still scored.
     """
-    has_own, images = any(map(has_decisions, layers.models)), np.arange(len(layers.stimuli.ids))
+    has_own = any(map(has_decisions, layers.models))
+    images = np.arange(len(layers.stimuli.ids))
     plain = holding_out.without_read_out(layers, options, np.where(labelling.codes >= 0, images, -1), labelling.codes)
     if not (layers.with_matrices and layers.have_image_matrices):
         if not has_own:
@@ -106,7 +107,8 @@ def _own_decisions(
     layers: Representations, options: BehaviourOptions, labels: Sequence[str], has_read_outs: bool
 ) -> dict[Key, tuple[list[str], Integers]]:
     """Read each network's classes, and the position among them of its decision on each image of the first run."""
-    found, reasons = {}, []
+    found = {}
+    reasons = []
     for model in filter(has_decisions, layers.models):
         key, classes, chosen = decisions_of(model, layers.stimuli.ids)
         if lacking := not_among(labels, classes):
@@ -137,7 +139,8 @@ def _can_be_paired(scores: Scores, models: Sequence[MeasuredModel], options: Beh
 
 def _methods(task: Task, has_read_outs: bool) -> list[str]:
     """Describe the statistics and the read-outs for the methods paragraph."""
-    options, sentences = task.options, [f"Accuracy was the share of images whose decision was their {task.options.by}."]
+    options = task.options
+    sentences = [f"Accuracy was the share of images whose decision was their {task.options.by}."]
     if task.people:
         sentences.append(
             "Error consistency was Cohen's κ between the right and wrong answers of a network and of each of "

@@ -85,7 +85,8 @@ def _of_read_outs(by_name: ByName, models: Models, by: str) -> Iterator[str]:
     """Yield a paragraph on each model's best layer."""
     for ranking, position, comparison in _in_order(by_name, models):
         key, score, held_out, low, high = ranking.standings[position]
-        accuracy, kappa = by_name["accuracy"], by_name.get("kappa")
+        accuracy = by_name["accuracy"]
+        kappa = by_name.get("kappa")
         sentences = [f"A read-out of {key.model} is most accurate at {place(key)}, with {number(score)}."]
         if kappa:
             sentences = [

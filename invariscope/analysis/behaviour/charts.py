@@ -21,22 +21,22 @@ _MOST_CHARTED_CLASSES = 100
 
 def bias_topic(rows: Sequence[Row], models: Models, by: str) -> Topic:
     """Chart each network's bias on the images of each class, beside people's. The classes are in people's order."""
-    title, table = "Bias for each class", pd.DataFrame(rows)
+    title = "Bias for each class"
+    table = pd.DataFrame(rows)
     if table.empty or table["class"].nunique() > _MOST_CHARTED_CLASSES:
         return Topic(title)
     means = table[["people", "bias"]].astype(float).groupby(table["class"], sort=False).mean()
     means = means.sort_values(["people", "bias"])
-    names, curves = means.index.tolist(), []
+    names = means.index.tolist()
+    curves = []
     if means["people"].notna().any():
         points = np.arange(len(names), dtype=float), means["people"].to_numpy()
         curves.append(Curve("People", Style("#000000", "none", 1.8), *points, names))
     shown = [model for model in models if not model.is_control and (table["model"] == model.label).any()]
     for model in shown:
         own = table[table["model"] == model.label]
-        x, style = (
-            np.array([names.index(name) for name in own["class"]], float),
-            model_style(model)._replace(dash="none"),
-        )
+        x = np.array([names.index(name) for name in own["class"]], float)
+        style = model_style(model)._replace(dash="none")
         counts = [
             f"{name}, from {count} decisions" for name, count in zip(own["class"], own["n_decisions"], strict=True)
         ]
@@ -61,10 +61,13 @@ def disagreement_topic(
         answers: each network's decision, by the network's label.
         people: the share of trials in which people were right.
     """
-    icons, variants, figures = icons_of(layers.stimuli), [], []
+    icons = icons_of(layers.stimuli)
+    variants = []
+    figures = []
     can_show = np.isfinite(people) & np.isin(images, list(icons))
     for model in (model for model in layers.models if model.label in answers and not model.is_control):
-        said, rows = answers[model.label], []
+        said = answers[model.label]
+        rows = []
         for name, gap in (
             ("People are right", np.where(said != right, people, 0)),
             ("The network is right", np.where(said == right, 1 - people, 0)),

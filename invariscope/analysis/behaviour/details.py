@@ -33,10 +33,12 @@ def condition_rows(task: Task, decided: Mapping[Key, Integers], layers: Represen
     """List each observer's accuracy and κ in each condition, beside people's."""
     if not task.people:
         return []
-    of_people, by_condition = [], []
+    of_people = []
+    by_condition = []
     for number in range(len(task.people.conditions)):
         is_in = task.people.trials.condition == number
-        trials, were_right = Trials(*(column[is_in] for column in task.people.trials)), task.were_right[is_in]
+        trials = Trials(*(column[is_in] for column in task.people.trials))
+        were_right = task.were_right[is_in]
         accuracy = share(trials.image, np.full(len(were_right), True), were_right, trials.subject).values()
         kappa = mean_of_defined(between_people(trials, were_right)[0])
         of_people.append(
@@ -61,7 +63,8 @@ def condition_rows(task: Task, decided: Mapping[Key, Integers], layers: Represen
 
 def bias_by_class(task: Task, decided: Mapping[Key, Integers]) -> list[Row]:
     """List each network's bias on the images of each class, beside people's."""
-    images, rows = np.arange(len(task.right)), list[Row]()
+    images = np.arange(len(task.right))
+    rows = list[Row]()
     for label in np.unique(task.right[task.is_scored & (task.other >= 0)]):
         people = np.nan
         if task.people and (own := task.right[task.people.trials.image] == label).any():

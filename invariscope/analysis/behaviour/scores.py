@@ -57,7 +57,9 @@ class _ReadOuts(Classifiers):
         How a decision sways κ or the bias depends on all the other decisions, so that takes one more fit for each.
         """
         super().read_out(key, gram)
-        task, images, decisions = self.task, self.held.images, self.predictions[key]
+        task = self.task
+        images = self.held.images
+        decisions = self.predictions[key]
         for statistic, estimates in self.further.items():
             folds = classify(
                 gram[np.ix_(images, images)], task.right, self.held.split, task.gains(statistic, decisions)
@@ -73,7 +75,8 @@ def scores_of_read_outs(task: Task, layers: Representations) -> tuple[list[Score
         statistics.remove("bias")
     elif (task.other[~task.is_scored] >= 0).any():
         notify(f"Conflicting images train the read-outs too, which teaches them to follow {task.options.by}.")
-    accuracy, gains = partial(_accuracy_of_folds, task), plain_accuracy(task.right, task.held.split)
+    accuracy = partial(_accuracy_of_folds, task)
+    gains = plain_accuracy(task.right, task.held.split)
     read_outs = _ReadOuts(task.right, task.held, accuracy, gains, task=task, further={name: {} for name in statistics})
     read_out_every_layer(layers, [read_outs], "Reading out")
     decided = read_outs.predictions
@@ -93,7 +96,8 @@ def _held_out(
     task: Task, statistic: str, estimates: Mapping[Key, Estimate], decided: Mapping[Key, Integers]
 ) -> dict[str, Estimate | None]:
     """Give each model's score for the ranking, for which its layer is chosen on half of the images."""
-    split, seed = task.held.split, task.options.seed
+    split = task.held.split
+    seed = task.options.seed
     masks = halves(np.zeros(split.units[0].groups.max() + 1, int), seed)
     on_halves = {}
     for key, decisions in decided.items():
@@ -123,7 +127,8 @@ def _as_scores(
         decided: the decisions that the estimates are of.
         held_out: each model's score for the ranking.
     """
-    options, are_outputs = task.options, next(iter(estimates)).features == DECISIONS
+    options = task.options
+    are_outputs = next(iter(estimates)).features == DECISIONS
     described = {
         "accuracy": Statistic("accuracy", 0, 1),
         "kappa": Statistic("error consistency (κ)", -1, 1, ceiling_column="kappa_max"),

@@ -57,7 +57,8 @@ class Task:
 
     def tally(self, statistic: str, decisions: Integers) -> Tally:
         """Tally one of those statistics, for an observer who has decided on each image."""
-        images, is_right = np.arange(len(decisions)), decisions == self.right
+        images = np.arange(len(decisions))
+        is_right = decisions == self.right
         if statistic == "kappa":
             assert self.people
             return agreement.error_consistency(self.people.trials, self.were_right, is_right)
@@ -74,7 +75,8 @@ class Task:
 
     def bias(self, images: Integers, decisions: Integers, subjects: Integers | None = None) -> Tally:
         """Tally the decisions that follow the right label, among those on conflicting images that follow either."""
-        is_right, other = decisions == self.right[images], self.other[images]
+        is_right = decisions == self.right[images]
+        other = self.other[images]
         counts = self.is_scored[images] & (other >= 0) & (is_right | (decisions == other))
         return agreement.share(images, counts, is_right, subjects)
 

@@ -45,7 +45,8 @@ def compare(layers: Representations, options: CompareOptions) -> Findings:
 
 def _without_brain(layers: Representations, options: CompareOptions, by_labels: list[Findings]) -> list[Findings]:
     """Run the analyses that need no brain data. What the options ask for by name is shown first."""
-    is_paired, can_pair = bool(against_in_words(options)), bool(sections_with_scores(layers))
+    is_paired = bool(against_in_words(options))
+    can_pair = bool(sections_with_scores(layers))
     has_categories = bool(layers.with_matrices) and has_invariance(layers.stimuli)
     if is_paired and not (can_pair or options.by):
         raise InputError(

@@ -56,7 +56,8 @@ class _Area(NamedTuple):
 
 def match_to_brain(layers: Representations, brain: BrainData, options: CompareOptions) -> Findings:
     """Score each layer against each subject of each area, with intervals, noise ceilings and tests."""
-    comparison, positions = _Comparison(layers, brain, options), brain.positions
+    comparison = _Comparison(layers, brain, options)
+    positions = brain.positions
     labellings = labellings_of(layers, brain, options)
     areas = []
     invariances = []
@@ -91,7 +92,8 @@ class _Comparison:
 
     def with_area(self, name: str, members: Sequence[RecordedArea]) -> _Area:
         """Compare the layers with one area's subjects."""
-        options, keys = self._options, self._keys
+        options = self._options
+        keys = self._keys
         members, subjects = self._usable(name, members)
         masks = halves(self._strata, options.seed)
         if options.leave_out == "subjects":  # the stimuli are given, so only the subjects are split
@@ -182,7 +184,8 @@ class _Comparison:
 
     def _shuffles(self, subjects: Pairs) -> Floats:
         """Score the layers under shuffled stimuli. A layer that left images out is tested on the images that it has."""
-        layers, options = self._layers, self._options
+        layers = self._layers
+        options = self._options
         if layers.present.all():
             return resampling.score_shuffles(layers, subjects, self._n_stimuli, options.permutations, options.seed)
         values = np.empty((options.permutations + 1, len(layers.values)))
@@ -212,7 +215,8 @@ def _ceiling_between(subjects: Pairs, best_score: float) -> tuple[float | None, 
 
 def _ceilings_shown(low: float | None, high: float | None, repeats: float | None) -> tuple[list[Reference], str]:
     """Turn an area's noise ceilings into references for its chart, and into a sentence."""
-    references, words = [], []
+    references = []
+    words = []
     if low is not None and high is not None and np.isfinite(low):
         references.append(Reference("Noise ceiling (subjects)", low, high))
         words.append(f"{number(low)} to {number(high)} between subjects")

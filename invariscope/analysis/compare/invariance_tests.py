@@ -44,7 +44,8 @@ def invariance_tests_of(layers: Representations, options: CompareOptions) -> Fin
 
 def _shuffled(layers: Representations, options: CompareOptions) -> dict[Key, tuple[float, Floats]]:
     """Give each layer whose invariance is defined its observed value, and its values under every shuffle."""
-    codes, results = layers.stimuli.codes, {}
+    codes = layers.stimuli.codes
+    results = {}
     for is_defined, positions in group_by_defined_images(layer.defined_images() for layer in layers.with_matrices):
         sizes = np.bincount(codes[is_defined], minlength=codes.max() + 1)
         used = np.flatnonzero(is_defined & (sizes[codes] > 1))

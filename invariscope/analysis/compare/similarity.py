@@ -25,11 +25,13 @@ def compare_layers(layers: Representations, options: CompareOptions) -> Findings
     keys, _, distances = distances_of(layers, options.level, "image", np.arange(len(layers.stimuli.ids)))
     if options.method == "cka":
         del distances
-        scores, citations = _cka(layers, keys), ["kornblith2019similarity", "song2012feature"]
+        scores = _cka(layers, keys)
+        citations = ["kornblith2019similarity", "song2012feature"]
         method = "Layers were compared by linear CKA (Kornblith et al., 2019), with unbiased HSIC (Song et al., 2012)."
     else:
         pairs = similarity.Pairs(distances, options.method, keeps_order=False)
-        scores, citations = similarity.score(pairs, pairs), [RSA_CITATION]
+        scores = similarity.score(pairs, pairs)
+        citations = [RSA_CITATION]
         method = (
             f"Layers' {options.distances_in_words} were compared with each other by {options.method_name} "
             "(Kriegeskorte et al., 2008)."
@@ -86,7 +88,8 @@ def _answer(keys: Sequence[Key], scores: Floats, layers: Representations, option
 
 def _topics(keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions) -> list[Topic]:
     """Chart the scores: on the page for two models at a time, and in print for all of them in one map."""
-    title, models = Statistic(options.method_name).title, {model.label: model for model in layers.models}
+    title = Statistic(options.method_name).title
+    models = {model.label: model for model in layers.models}
     blocks: dict[tuple[str, str], list[int]] = {}
     for position, key in enumerate(keys):
         blocks.setdefault(key[:2], []).append(position)
@@ -102,7 +105,8 @@ def _topics(keys: Sequence[Key], scores: Floats, layers: Representations, option
         opening = min(blocks, key=lambda block: (models[block[0]].is_control, block[0] == label, block[1] != kind))
         for block, columns in blocks.items():
             cells = [row * len(keys) + column for row in rows for column in columns]
-            values, against = scores[np.ix_(rows, columns)], described(*block)
+            values = scores[np.ix_(rows, columns)]
+            against = described(*block)
             chart = HeatMap(
                 "", values, axes[label, kind], axes[block], scale, other_scale, table="similarity", rows=cells
             )

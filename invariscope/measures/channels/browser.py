@@ -59,10 +59,8 @@ def _strongest_of(layer: LayerChannels) -> Arrays:
 
 def _pictures(stimuli: StimulusSet, strongest: Sequence[Arrays]) -> Pictures:
     """List every image that drives some channel. Those that drive most channels get a picture."""
-    icons, uses = (
-        icons_of(stimuli),
-        Counter(row for each in strongest for row in each["images"].ravel().tolist() if row >= 0),
-    )
+    icons = icons_of(stimuli)
+    uses = Counter(row for each in strongest for row in each["images"].ravel().tolist() if row >= 0)
     pictured = set([row for row, _ in uses.most_common() if row in icons][:_MOST_PICTURES])
     return np.array(sorted(uses), int), [
         (stimuli.ids[row], icons[row] if row in pictured else None) for row in sorted(uses)
@@ -113,7 +111,8 @@ def _profile(layer: LayerChannels, transform: str) -> Lines:
     """Chart the layer's median tolerance over a transform's levels, with an empty curve for the chosen channel."""
     own: dict[View, int] = {view: column for column, view in enumerate(layer.views) if view.transform == transform}
     axis, views = level_axis(list(own))
-    columns, x = [own.get(view, -1) for view in views], np.arange(len(views), dtype=float)
+    columns = [own.get(view, -1) for view in views]
+    x = np.arange(len(views), dtype=float)
     with_neutral = np.c_[layer.tolerance, np.ones(len(layer.rows))][:, columns]
     medians = np.array([np.median(r[np.isfinite(r)]) if np.isfinite(r).any() else np.nan for r in with_neutral.T])
     curves = [

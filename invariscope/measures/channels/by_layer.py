@@ -69,7 +69,9 @@ class LayerChannels:
 
 def channels_of(table: pd.DataFrame, models: Sequence[MeasuredModel]) -> list[LayerChannels]:
     """Split the numeric table `channels` by model, layer and response, and add each channel's tolerances."""
-    by_label, names, found = {model.label: model for model in models}, ["model", "layer", "response"], []
+    by_label = {model.label: model for model in models}
+    names = ["model", "layer", "response"]
+    found = []
     of_views = joined_table(models, "channel_tolerance")
     if "gain" not in of_views:
         of_views["gain"] = np.nan

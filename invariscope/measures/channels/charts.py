@@ -23,7 +23,8 @@ from invariscope.report.curves import variant_of
 from invariscope.report.styles import GREY, model_style, short, with_caveats
 from invariscope.stats.arrays import Floats, mean_of_present
 
-VIEW_MENU, RESPONSE_MENU = "View", "Response"
+VIEW_MENU = "View"
+RESPONSE_MENU = "Response"
 TOLERANCE_AXIS = Axis("Tolerance (by r and gain)", high=1.03)
 _POORLY_FITTED = f"held-out score below {LEAST_FIT_SCORE}"
 _MOST_PANELS = 12
@@ -79,7 +80,8 @@ def distribution_topics(layers: Layers) -> list[Topic]:
 
 def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
     """Chart the distributions of tolerance. In print, each transform is shown at its middle level."""
-    variants, figures = [], []
+    variants = []
+    figures = []
 
     def charts(shown: Layers, views: Sequence[View]) -> list[Lines]:
         """Make a chart of these layers for each view."""
@@ -90,7 +92,9 @@ def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
         ]
 
     for group in (group for group in groups if group[0].views):
-        model, response, views = group[0].model, group[0].response, group[0].views
+        model = group[0].model
+        response = group[0].response
+        views = group[0].views
         variants += [_variant(chart, group[0], view) for chart, view in zip(charts(group, views), views, strict=True)]
         if not model.is_control and (printed := summary_views(group)):
             title = with_caveats(f"Tolerance of single channels: {model.label}, {response} responses", [model])
@@ -119,7 +123,8 @@ def _has_centre(layer: LayerChannels, layers: Layers) -> bool:
 
 def _property_topic(shown: _Property, groups: Sequence[Layers], layers: Layers) -> Topic:
     """Chart the distributions of one property, with a figure for each model and a panel for each response."""
-    variants, printed = [], dict[str, list[Lines]]()
+    variants = []
+    printed = dict[str, list[Lines]]()
     for group in (group for group in groups if any(np.isfinite(shown.values(layer)).any() for layer in group)):
         chart = _distributions(group, layers, shown.values, shown.axis, f"{group[0].response.capitalize()} responses")
         variants.append(_variant(chart, group[0]))
@@ -147,7 +152,9 @@ def _distributions(shown: Layers, layers: Layers, values: Values, axis: Axis, ti
     shapes: list[Curve] = []
     medians: list[Curve] = []
     for position, layer in enumerate(shown):
-        own, is_poor, label = values(layer), layer.is_poorly_fitted, layer.model.label
+        own = values(layer)
+        is_poor = layer.is_poorly_fitted
+        label = layer.model.label
         halves = [(label, model_style(layer.model).colour, own[~is_poor])]
         twins = (each for each in layers if each.model.info.untrained and layer.model.is_compared_with(each.model))
         if twin := next((each for each in twins if (each.layer, each.response) == (layer.layer, layer.response)), None):
@@ -157,7 +164,8 @@ def _distributions(shown: Layers, layers: Layers, values: Values, axis: Axis, ti
         for side, (name, colour, numbers) in zip((1, -1), halves, strict=False):
             if len(numbers := numbers[np.isfinite(numbers)]):
                 x, y = _outline(numbers, is_whole=len(halves) == 1)
-                style, is_new = Style(colour, width=0.6, marker="none", fill=0.3), name not in [s.label for s in shapes]
+                style = Style(colour, width=0.6, marker="none", fill=0.3)
+                is_new = name not in [s.label for s in shapes]
                 shapes.append(Curve(name, style, (position + side * x).round(2), y.round(3), is_in_legend=is_new))
                 x, y = np.array([position + side * 0.06 * (len(halves) - 1)]), np.median(numbers, keepdims=True)
                 medians.append(
@@ -192,7 +200,8 @@ def scatter_chart(layer: LayerChannels, tolerance: Floats | None) -> Lines:
     ]
     axis, x = next((choice for choice in choices if np.isfinite(choice[1]).any()), choices[-1])
     style = Style(model_style(layer.model).colour, "none", width=1, opacity=0.6 if len(x) < 600 else 0.35)
-    is_poor, is_sparse = layer.is_poorly_fitted, layer.is_sparse & ~layer.is_poorly_fitted
+    is_poor = layer.is_poorly_fitted
+    is_sparse = layer.is_sparse & ~layer.is_poorly_fitted
     parts = [
         ("a channel", style, ~is_poor & ~is_sparse),
         (f"kurtosis above {MOST_KURTOSIS}", style._replace(marker="open", opacity=0.8), is_sparse),

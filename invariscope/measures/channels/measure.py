@@ -70,9 +70,13 @@ class Channels(Measure):
     @np.errstate(invalid="ignore", divide="ignore")
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:
         """Turn the sums into a row for each response and channel, and a further one for each view."""
-        n_images, n_channels, responses = len(design.ids), layer.widths["pooled"], _responses_of(layer)
-        mean, (squares, fourths) = states["mean"].ravel(), states["powers"].reshape(2, -1)
-        sd, squares = np.sqrt(squares.clip(0) / (n_images - 1)), _if_varying(squares, mean, n_images)
+        n_images = len(design.ids)
+        n_channels = layer.widths["pooled"]
+        responses = _responses_of(layer)
+        mean = states["mean"].ravel()
+        (squares, fourths) = states["powers"].reshape(2, -1)
+        sd = np.sqrt(squares.clip(0) / (n_images - 1))
+        squares = _if_varying(squares, mean, n_images)
         channels = np.array(layer.channels.names, object) if layer.channels else np.arange(n_channels)
         naming = {"response": np.repeat(responses, n_channels), "channel": np.tile(channels, len(responses))}
         empty = np.full(len(mean), None)
@@ -160,7 +164,8 @@ def _selectivity(squares: Floats, category_sums: Floats, sizes: Floats) -> Float
 
     It is None unless there are two categories, and some category has two images.
     """
-    present, n_images = sizes > 0, sizes.sum()
+    present = sizes > 0
+    n_images = sizes.sum()
     if not 1 < present.sum() < n_images:
         return None
     within = squares - (category_sums[present] ** 2 / sizes[present, None]).sum(0)
@@ -200,7 +205,9 @@ class _ChannelSums(Accumulator):
 
     def __init__(self, n_images: int, n_categories: int, n_views: int, group_size: int) -> None:
         super().__init__(n_images)
-        self.n_categories, self.n_views, self.group_size = n_categories, n_views, group_size
+        self.n_categories = n_categories
+        self.n_views = n_views
+        self.group_size = group_size
         self._begun_views: set[int] = set()
         for name in ("origins", "powers", "by_category", "by_view", "group", "strongest_values", "strongest_rows"):
             self.add_state(name, torch.empty(0), dist_reduce_fx=None)
@@ -236,8 +243,11 @@ class _ChannelSums(Accumulator):
             """Make float64 zeros with these axes before the responses and channels."""
             return first.new_zeros(*leading, *first.shape, dtype=torch.float64)
 
-        self.origins, self.powers, self.by_category = zeros(1 + self.n_views), zeros(4), zeros(self.n_categories)
-        self.by_view, self.group = zeros(self.n_views, 3), zeros(self.group_size)
+        self.origins = zeros(1 + self.n_views)
+        self.powers = zeros(4)
+        self.by_category = zeros(self.n_categories)
+        self.by_view = zeros(self.n_views, 3)
+        self.group = zeros(self.group_size)
         self.origins[0] = first.nan_to_num(0, 0, 0)
         self.strongest_values = first.new_full((_N_STRONGEST, *first.shape), -math.inf)
         self.strongest_rows = torch.zeros_like(self.strongest_values, dtype=torch.int32)
@@ -248,7 +258,8 @@ class _ChannelSums(Accumulator):
         if view not in self._begun_views:
             self._begun_views.add(view)
             self.origins[1 + view] = responses[0].nan_to_num(0, 0, 0)
-        distances, originals = responses - self.origins[1 + view], self.group[start : start + len(responses)]
+        distances = responses - self.origins[1 + view]
+        originals = self.group[start : start + len(responses)]
         self.by_view[view] += torch.stack([distances, distances.square(), distances * originals]).sum(1)
 
     def _keep_strongest(self, responses: torch.Tensor, rows: torch.Tensor) -> None:
@@ -267,10 +278,13 @@ class _ChannelSums(Accumulator):
 
     def states(self) -> dict[str, State]:
         """Give this rank's sums, moved from its own origins to the means over all ranks, so that they add up."""
-        sizes, (counts, codes) = self.compute(), self.table[:-1].unbind(1)
-        count, firsts = counts.sum(), torch.cat([self.powers[:1], self.by_view[:, 0]])
+        sizes = self.compute()
+        (counts, codes) = self.table[:-1].unbind(1)
+        count = counts.sum()
+        firsts = torch.cat([self.powers[:1], self.by_view[:, 0]])
         means = collectives.all_reduce(count * self.origins + firsts) / self.n_images
-        shift, view_shifts = (self.origins - means)[0], (self.origins - means)[1:]
+        shift = (self.origins - means)[0]
+        view_shifts = (self.origins - means)[1:]
         sums = [count, *self.powers]
         powers = [sum((math.comb(p, k) * sums[k] * shift ** (p - k) for k in range(p)), sums[p]) for p in (2, 4)]
         own_sizes = counts.new_zeros(max(1, self.n_categories)).index_add_(0, codes.long(), counts)[: self.n_categories]

@@ -68,7 +68,8 @@ def _in_words(layer: LayerChannels) -> str:
     medians = {"category selectivity": layer.rows["selectivity"].dropna(), "kurtosis": layer.rows["kurtosis"].dropna()}
     if parts := [f"{name} {number(values.median())}" for name, values in medians.items() if len(values)]:
         sentences.append(f"Their pooled responses have a median {series(parts)}.")
-    counts, ranges = ~layer.is_sparse & ~layer.is_poorly_fitted, []
+    counts = ~layer.is_sparse & ~layer.is_poorly_fitted
+    ranges = []
     for view in summary_views([layer])[:_MOST_NAMED_VIEWS]:
         is_counted = counts & np.isfinite(layer.tolerance_to(view))
         if len(values := layer.tolerance_to(view)[is_counted]):

@@ -43,7 +43,8 @@ class Correlation(Measure):
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:
         """Turn the summed inner products into the (N, N) correlations, and their (K, K) means by category."""
-        valid, matrix = np.isfinite(states["norm"]), invariance.to_correlation(states["products"])
+        valid = np.isfinite(states["norm"])
+        matrix = invariance.to_correlation(states["products"])
         arrays = {"correlation": matrix, "image_mean": states["mean"], "image_norm": states["norm"]}
         if design.categories:
             blocks = invariance.block_sums(matrix, np.where(valid, design.codes, -1), len(design.categories))

@@ -94,7 +94,8 @@ def _from_table(path: Path) -> dict[str, list[int]]:
     spellings = Counter(map(without_slips, set(names)))
     if twins := sorted(name for name in set(names) if len(name) > 1 and spellings[without_slips(name)] > 1):
         raise InputError(f"--classes: {path} has classes that differ only in their typing: {some(twins)}. Use one.")
-    outputs, owners = defaultdict(list), dict[int, str]()
+    outputs = defaultdict(list)
+    owners = dict[int, str]()
     for name, row in zip(names, body, strict=True):
         cell = as_name(cell_of(path, row, index_column, header)).removesuffix(".0")
         if not (cell.isascii() and cell.isdecimal()):

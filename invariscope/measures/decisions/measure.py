@@ -85,8 +85,10 @@ class Decisions(Measure):
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:
         """List each decision, and score those of each view against the categories and against the original's."""
-        names, views = list(self._classes(layer.widths["raw"]).outputs), [View(ORIGINAL, None), *design.views]
-        chosen, probabilities = states["choices"][..., 0].astype(int), states["choices"][..., 1]
+        names = list(self._classes(layer.widths["raw"]).outputs)
+        views = [View(ORIGINAL, None), *design.views]
+        chosen = states["choices"][..., 0].astype(int)
+        probabilities = states["choices"][..., 1]
         chosen[np.isnan(probabilities)] = -1
         right = self._right_classes(names, states["categories"].astype(int), design)
         rows = [
@@ -169,7 +171,9 @@ class _Choices(Accumulator):
 
     def __init__(self, n_images: int, n_views: int, classes: Classes | None, aggregate: str) -> None:
         super().__init__(n_images)
-        self.n_views, self.classes, self.reduction = n_views, classes, _REDUCTIONS[aggregate]
+        self.n_views = n_views
+        self.classes = classes
+        self.reduction = _REDUCTIONS[aggregate]
         self._members: torch.Tensor | None = None
         self.add_state("choices", torch.empty(0), dist_reduce_fx=None)
 
@@ -192,12 +196,14 @@ class _Choices(Accumulator):
 
         The classes are compared before the softmax's division, so that they stay apart when all are very improbable.
         """
-        listed, groups = logits, None
+        listed = logits
+        groups = None
         if self.classes:
             if self._members is None:
                 members = [(output, n) for n, outputs in enumerate(self.classes.outputs.values()) for output in outputs]
                 self._members = on_device_of(logits, np.array(members, np.int64))
-            listed, groups = logits.index_select(1, self._members[:, 0]), self._members[:, 1]
+            listed = logits.index_select(1, self._members[:, 0])
+            groups = self._members[:, 1]
         highest = listed.amax(1, keepdim=True)
         odds = (listed - highest).exp()
         if self.classes and groups is not None:

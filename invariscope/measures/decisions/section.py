@@ -67,7 +67,8 @@ class DecisionsSection(Section):
 
 def _in_words(model: MeasuredModel, rows: pd.DataFrame) -> str:
     """Say how often one model decides right, and how often its decisions survive some views."""
-    original, sentences = rows[rows["transform"] == ORIGINAL].iloc[0], []
+    original = rows[rows["transform"] == ORIGINAL].iloc[0]
+    sentences = []
     if pd.notna(original["accuracy"]):
         sentences.append(
             f"{model.label} decides with an accuracy of {number(original['accuracy'])}, {_INTERVAL} "
@@ -82,7 +83,8 @@ def _in_words(model: MeasuredModel, rows: pd.DataFrame) -> str:
 
 def _of_originals(table: pd.DataFrame, models: Models, note: str) -> Topic:
     """Chart each model's accuracy on the images as they are."""
-    curves, labels = [], [model.label for model in models]
+    curves = []
+    labels = [model.label for model in models]
     for position, model in enumerate(models):
         row = table[(table["model"] == model.label) & (table["transform"] == ORIGINAL)]
         y, low, high = (row[name].to_numpy(float) for name in ("accuracy", "ci_low", "ci_high"))
@@ -96,7 +98,9 @@ def _of_originals(table: pd.DataFrame, models: Models, note: str) -> Topic:
 
 def _over_levels(table: pd.DataFrame, models: Models, column: str, note: str) -> Topic:
     """Chart accuracy or consistency over the levels of each transform, with a curve for each model."""
-    variants, charts, title = [], [], f"{column.capitalize()} over the levels"
+    variants = []
+    charts = []
+    title = f"{column.capitalize()} over the levels"
     for transform, of_transform in table[table["transform"] != ORIGINAL].groupby("transform", sort=False):
         views = [view_of(str(transform), level) for level in of_transform["level"].unique()]
         axis, ticks = level_axis(views)

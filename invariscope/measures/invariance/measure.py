@@ -48,8 +48,11 @@ class Invariance(Measure):
 
     def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
         """State the memory for one sum of features for each category."""
-        count, images, width = len(design.categories), len(design.ids), layer.widths[features]
-        column, finishing = (count + 1) * _dtype(design, width).itemsize, product_bytes(count, width, design.on_gpu)
+        count = len(design.categories)
+        images = len(design.ids)
+        width = layer.widths[features]
+        column = (count + 1) * _dtype(design, width).itemsize
+        finishing = product_bytes(count, width, design.on_gpu)
         return Footprint(column, 8 * 6 * images, finishing, 8 * (count**2 + 3 * images), "optional")
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
@@ -63,7 +66,9 @@ class Invariance(Measure):
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:
         """Compute a layer's mean pair invariance and its interval, from the category sums or the correlations."""
-        arrays, notice, codes = {}, "", states.get("category", design.codes)
+        arrays = {}
+        notice = ""
+        codes = states.get("category", design.codes)
         if not self.derived_from(design):
             valid = np.isfinite(states["norm"])
             states = arrays = category_arrays(states["products"], codes, valid, design)

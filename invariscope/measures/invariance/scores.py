@@ -75,7 +75,9 @@ def ranked_invariance(
         codes: each image's category, or −1 for none.
         seed: splits the categories.
     """
-    estimates, relative, on_halves = {}, {}, {}
+    estimates = {}
+    relative = {}
+    on_halves = {}
     for layer, means, sizes in blocks:
         counted = np.bincount(codes[codes >= 0], minlength=len(sizes)) > 1
         masks = np.zeros((2 * N_HALVINGS, len(sizes)), bool)
@@ -133,7 +135,8 @@ def by_grouped_jackknife(
             subsets = [np.full(len(counted), True), *stays]
             labels = None
         else:
-            matrix, labels = layer.correlation(measured), codes[measured]
+            matrix = layer.correlation(measured)
+            labels = codes[measured]
             subsets = [np.full(len(labels), True), *(stay[measured] for stay in stays)]
         if np.isnan(matrix).any() and not layer.omits:
             estimates[layer.key] = Estimate(np.nan, np.full(len(stays), np.nan))

@@ -53,9 +53,11 @@ def _by_transform(views: Sequence[View]) -> dict[str, list[View]]:
 
 def _maps(table: pd.DataFrame, models: Models) -> Topic:
     """Chart each model's tolerance as a map, with a row for each view and a column for each layer."""
-    variants, figures = [], []
+    variants = []
+    figures = []
     for model, kind, rows in _parts(table, models):
-        views, layers = rows.drop_duplicates("view"), rows["layer"].unique().tolist()
+        views = rows.drop_duplicates("view")
+        layers = rows["layer"].unique().tolist()
         values = rows.pivot(index="view", columns="layer", values="tolerance").loc[views["view"], layers]
         edges = [*np.flatnonzero(~views["transform"].duplicated()).tolist(), len(views)]
         axes = MapAxis(views["view"].tolist(), edges=edges), MapAxis(layers, "Layer")
@@ -86,7 +88,8 @@ def _over_depth(by_view: dict[View, pd.DataFrame], models: Models) -> Topic:
 
 def _geometry(by_view: dict[View, pd.DataFrame], models: Models) -> Topic:
     """Chart, for each view, how well the layers keep the relations between images."""
-    quantity, variants = Quantity("tolerance", "geometry", Axis("Geometry (Pearson r)")), []
+    quantity = Quantity("tolerance", "geometry", Axis("Geometry (Pearson r)"))
+    variants = []
     for view, rows in by_view.items():
         variants += LayerCurves(quantity, rows, models).variants({VIEW_MENU: [view.label]}, view.label)
     note = (
@@ -98,7 +101,8 @@ def _geometry(by_view: dict[View, pd.DataFrame], models: Models) -> Topic:
 
 def _over_levels(table: pd.DataFrame, models: Models) -> Topic:
     """Chart each transform over its levels, with a curve for each layer."""
-    variants, figures = [], []
+    variants = []
+    figures = []
     for model, kind, rows in _parts(table, models):
         charts = []
         for transform, of_transform in rows.groupby("transform", sort=False):
@@ -120,10 +124,13 @@ def level_axis(views: Sequence[View]) -> tuple[Axis, list[View]]:
     """
     transform = views[0].transform
     if views[0].level is None:
-        title, ticks, labels = "", [View("", None), views[0]], ["original", transform]
+        title = ""
+        ticks = [View("", None), views[0]]
+        labels = ["original", transform]
     else:
         levels = sorted({TRANSFORMS[transform].neutral, *(view.level or 0 for view in views)})
-        title, ticks = TRANSFORMS[transform].unit, [View(transform, level) for level in levels]
+        title = TRANSFORMS[transform].unit
+        ticks = [View(transform, level) for level in levels]
         labels = [view.level_label for view in ticks]
     title = title[:1].upper() + title[1:] if title.isascii() else title
     return Axis(title, -0.3, len(ticks) - 0.7, range(len(ticks)), labels), ticks
@@ -137,18 +144,23 @@ def _level_chart(transform: str, rows: pd.DataFrame) -> Lines:
         measured = {
             view_of(transform, level): r for level, r in zip(of_layer["level"], of_layer["tolerance"], strict=True)
         }
-        values, depth = [measured.get(view, 1) for view in views], of_layer["depth"].iloc[0]
+        values = [measured.get(view, 1) for view in views]
+        depth = of_layer["depth"].iloc[0]
         curves.append(layer_curve(str(layer), depth, axis.ticks, values, axis.labels, of_layer.index.tolist()))
     return Lines(short(transform), axis, Axis("Tolerance"), curves, "tolerance", key=DEPTH_KEY)
 
 
 def _views(models: Models) -> Topic:
     """Show the first image under each view, a transform to a row. A sheet that models share is printed once."""
-    variants, figures, sheets, printed = [], [], {}, set()
+    variants = []
+    figures = []
+    sheets = {}
+    printed = set()
     for model in models:
         pictures = model.measurements.view_pictures()
         if (content := pictures.tobytes()) not in sheets:
-            original, rows = Picture("original", pictures[0]), dict[str, list[Picture]]()
+            original = Picture("original", pictures[0])
+            rows = dict[str, list[Picture]]()
             for view, pixels in zip(model.measurements.views, pictures[1:], strict=True):
                 row = rows.setdefault("" if view.level is None else view.transform, [original])
                 row.append(Picture(view.level_label or view.transform, pixels))
@@ -166,18 +178,18 @@ def _extreme_images(models: Models) -> Topic:
     """Show the images whose tolerance to each transform is least and greatest, at each model's last layer."""
     variants = []
     for model in (model for model in models if model.stimuli.has_pictures):
-        icons, ids = icons_of(model.stimuli), model.stimuli.ids
-        views, changing = model.measurements.views, changing_views(model.measurements)
+        icons = icons_of(model.stimuli)
+        ids = model.stimuli.ids
+        views = model.measurements.views
+        changing = changing_views(model.measurements)
         for kind in model.info.kinds:
             layer = model.info.layers_with(kind)[-1].name
             values = per_image(model, Key(model.label, kind, layer))
             for transform, transform_views in _by_transform(views).items():
                 if not (counted := [views.index(view) for view in transform_views if view in changing]):
                     continue
-                tolerance, ends = (
-                    values.per_image(counted),
-                    values.extremes([views.index(view) for view in transform_views]),
-                )
+                tolerance = values.per_image(counted)
+                ends = values.extremes([views.index(view) for view in transform_views])
                 rows = [
                     (f"{word} tolerant", [Picture(f"{ids[row]}\n{tolerance[row]:.2f}", icons[row]) for row in end])
                     for word, end in zip(("Least", "Most"), ends, strict=True)

@@ -49,7 +49,8 @@ class Tolerance(Measure):
     def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
         """State the memory for one group's features, as originals and under one view, and for all groups' products."""
         shape = _shape(design)
-        size, rows = 8 * int(np.prod(shape)), 2 * shape[-1]
+        size = 8 * int(np.prod(shape))
+        rows = 2 * shape[-1]
         copy = 8 * rows * min(layer.widths[features], _depth(design.on_gpu))
         return Footprint(4 * rows, size + 8 * len(design.ids), 2 * copy, size, views=len(design.views))
 
@@ -63,11 +64,14 @@ class Tolerance(Measure):
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:
         """Turn the groups' inner products into a row for each view, and arrays of each image's own values."""
-        products, groups = states["products"], design.groups
+        products = states["products"]
+        groups = design.groups
         order = np.argsort(groups, kind="stable")
         rows = np.full((len(products), products.shape[-1]), -1)
         rows[np.arange(products.shape[-1]) < np.bincount(groups)[:, None]] = order
-        each, table, defined = [], [], np.full(len(groups), True)
+        each = []
+        table = []
+        defined = np.full(len(groups), True)
         with np.errstate(invalid="ignore", divide="ignore"):
             lengths = np.sqrt(np.diagonal(products, axis1=2, axis2=3))
             originals = _correlation(products[:, 0], lengths[:, 0], lengths[:, 0])
@@ -143,7 +147,8 @@ def _compare(
         rows: (groups, size), the image's row in the run at each place, or −1.
     """
     pairs = valid[:, :, None] & valid[:, None] & ~np.eye(valid.shape[1], dtype=bool)
-    others, same = pairs.sum(2), np.diagonal(across, axis1=1, axis2=2)
+    others = pairs.sum(2)
+    same = np.diagonal(across, axis1=1, axis2=2)
     lead = same[:, :, None] - across
     won = (lead > _TIE) + (abs(lead) <= _TIE) / 2
     means = [across.sum(2, where=pairs) / others, across.sum(1, where=pairs) / others, won.sum(2, where=pairs) / others]
@@ -184,7 +189,8 @@ class _GroupProducts(Accumulator):
 
     def __init__(self, n_images: int, shape: tuple[int, ...], span: tuple[int, int]) -> None:
         super().__init__(n_images)
-        self.products_shape, self.span = shape, span
+        self.products_shape = shape
+        self.span = span
         for name in ("store", "products", "corrections"):
             self.add_state(name, torch.empty(0), dist_reduce_fx=None)
 
@@ -192,7 +198,9 @@ class _GroupProducts(Accumulator):
     def update(self, features: torch.Tensor, index: torch.Tensor, part: Part | None) -> None:
         """Store a batch's features, and multiply them with those of their group that have already come."""
         features, rows = self._taken(features, index)
-        (left, right), slots, device = self.span, 2 * self.products_shape[-1], features.device
+        (left, right) = self.span
+        slots = 2 * self.products_shape[-1]
+        device = features.device
         if not self.store.numel():
             self.store = self._zeros(slots * (right - left), torch.float32, device).view(slots, -1)
             self.products = kernels.zeros(self.products_shape, torch.float64, device)
@@ -210,7 +218,8 @@ class _GroupProducts(Accumulator):
 
     def _multiply(self, part: Part) -> None:
         """Multiply the newest rows with the group's originals and with each other, and store the result."""
-        size, count = part.size, part.size * (1 if part.view is None else 2)
+        size = part.size
+        count = part.size * (1 if part.view is None else 2)
         total = self.products.new_zeros(size, count)
         for columns in self.store[:count].split(_depth(self.store.is_cuda), 1):
             exact = columns.double()

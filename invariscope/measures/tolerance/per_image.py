@@ -52,8 +52,10 @@ class PerImage(NamedTuple):
         same, different, reverse, _, others = (values[has] for values in self)
         # Entry 0 of each array below leaves nothing out, and entry i + 1 leaves out image i. An image takes with it
         # its own pair with its view, and both of its pairs with each other image of its group.
-        lost_same, lost_images = np.r_[0, same], np.r_[0, np.ones(len(same))]
-        lost_different, lost_pairs = np.r_[0, others * (different + reverse)], np.r_[0, 2 * others]
+        lost_same = np.r_[0, same]
+        lost_images = np.r_[0, np.ones(len(same))]
+        lost_different = np.r_[0, others * (different + reverse)]
+        lost_pairs = np.r_[0, 2 * others]
         with np.errstate(invalid="ignore", divide="ignore"):
             sames = (same.sum() - lost_same) / (len(same) - lost_images)
             differents = (others @ different - lost_different) / (others.sum() - lost_pairs)

@@ -97,7 +97,8 @@ def with_one_axis_of_units(file: BrainFile, given: Axes | None) -> tuple[BrainFi
     if not given or given.names.count("unit") < 2 or not (names := _laid_over(file.values.shape, given.names)):
         return file, given
     order = sorted(range(len(names)), key=lambda axis: names[axis] == "unit")
-    others, values = [name for name in names if name != "unit"], file.values.transpose(order)
+    others = [name for name in names if name != "unit"]
+    values = file.values.transpose(order)
     volume = values.shape[len(others) :]
     labels = [
         old_label._replace(values=old_label.values.ravel()) if old_label.values.shape == volume else old_label
@@ -117,7 +118,8 @@ def name_axes(file: BrainFile, kind: str, given: Axes | None, counts: Collection
         counts: the numbers of stimuli that the file could be about, by its ids or else by the run.
         has_ids: whether those counts come from ids.
     """
-    shape, named = file.values.shape, given.names if given else []
+    shape = file.values.shape
+    named = given.names if given else []
     if set(named) & set(_DATA):
         data = sorted(name for name in named if name in _DATA)
         if data not in ([["stimulus", "unit"]] if kind == "responses" else [["stimulus"] * 2, ["stimulus"], ["pair"]]):
@@ -197,8 +199,10 @@ def _matrices_at(file: BrainFile, given: Axes | None, counts: Collection[int]) -
 
     A reading whose number of stimuli fits the run comes before any other.
     """
-    values, last = file.values, file.values.ndim - 1
-    square, pairs = dict.fromkeys((last - 1, last), "stimulus"), {last: "pair"}
+    values = file.values
+    last = file.values.ndim - 1
+    square = dict.fromkeys((last - 1, last), "stimulus")
+    pairs = {last: "pair"}
     if file.leading is not None:
         return square if values.ndim - file.leading == 2 else pairs
     is_square = last > 0 and values.shape[-1] == values.shape[-2] and not (given and len(given.names) == last)

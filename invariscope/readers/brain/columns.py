@@ -87,7 +87,8 @@ def _check_ends(path: Path, values: NDArray[Any]) -> None:
     """Refuse a bare array whose first or last column looks like the rows' ids."""
     last = values.shape[1] - 1
     for end, beside, rest in ((0, slice(1, 9), f"1:{last}"), (last, slice(-9, -1), f"0:{last - 1}")):
-        column, others = values[:, end].astype(float), values[:, beside].astype(float)
+        column = values[:, end].astype(float)
+        others = values[:, beside].astype(float)
         is_order = len(column) > 3 and (np.diff(np.sort(column)) == 1).all()
         if (column % 1 == 0).all() and np.ptp(column) > 0 and (is_order or (others % 1 != 0).any(0).all()):
             raise InputError(
@@ -99,7 +100,8 @@ def _check_ends(path: Path, values: NDArray[Any]) -> None:
 
 def _picked(path: Path, names: Sequence[str], patterns: Sequence[str]) -> list[int]:
     """List the positions of the units that `--units` picks, by name, by wildcard or as `FIRST:LAST`."""
-    places, chosen = {name: position for position, name in enumerate(names)}, set[int]()
+    places = {name: position for position, name in enumerate(names)}
+    chosen = set[int]()
     for pattern in patterns:
         first, _, last = pattern.partition(":")
         if pattern not in places and first in places and last in places:

@@ -39,7 +39,8 @@ def _from_variables(path: Path, variables: list[Variable], key: str | None, kind
 
     def is_data(variable: Variable) -> bool:
         """Say whether a variable could be the data, as opposed to a label or a description of them."""
-        name, values = variable.name, variable.values
+        name = variable.name
+        values = variable.values
         if not is_numeric(values) or values.size < 2:
             return False
         if name == key or len(variables) == 1 or name.endswith(".RDM"):
@@ -63,10 +64,8 @@ def _from_variables(path: Path, variables: list[Variable], key: str | None, kind
         for other in others
         if other.values.size < _MOST_LABELS and (not is_data(other) or other.n_axes < 2 or role_of(other.name))
     ]
-    name, kind = (
-        "" if path.suffix.lower() == ".npy" else chosen.name,
-        "distance" if chosen.name.endswith(".RDM") else None,
-    )
+    name = "" if path.suffix.lower() == ".npy" else chosen.name
+    kind = "distance" if chosen.name.endswith(".RDM") else None
     readable = [label for label in labels if label is not None]
     return BrainFile(path, values, name, kind, chosen.stacked or None, readable, chosen.dimensions)
 

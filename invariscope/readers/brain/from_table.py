@@ -38,7 +38,8 @@ def from_table(path: Path, sheet: str | None, kind: str | None) -> BrainFile:
         raise InputError(f"{path} has a header and no numbers.")
     columns = list(zip(*_even(path, rows, header, kind), strict=True))
     names = [as_name(name) or f"column{n}" for n, name in enumerate(header or [""] * len(columns), 1)]
-    labels, numbers = [], []
+    labels = []
+    numbers = []
     for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
         if _is_label(position, header[position] if header else None, cells, kind, columns[0]):
             unnamed = "counter" if header and not header[position] else ""
@@ -80,7 +81,8 @@ def _without_titles(rows: list[Row]) -> list[Row]:
 
 def _has_header(rows: list[Row], kind: str | None) -> bool:
     """Say whether the first row names the columns, as opposed to holding data."""
-    first, body = rows[0].cells, [row.cells for row in rows[1:]]
+    first = rows[0].cells
+    body = [row.cells for row in rows[1:]]
     if not body or any(role_of(cell) for cell in first if not _is_number(cell)):
         return not all(map(_is_number, first))
     if any(
@@ -138,7 +140,8 @@ def _numbers(
             f"{path}, line {commas[0][0]}: the comma in {commas[0][1]} may be a decimal mark or separate thousands.\n"
             "Save numbers with a decimal point and no other separator."
         )
-    values, faults = np.full((len(lines), len(columns)), np.nan), {}
+    values = np.full((len(lines), len(columns)), np.nan)
+    faults = {}
     for position, cells in enumerate(columns):
         try:
             values[:, position] = [

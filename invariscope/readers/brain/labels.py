@@ -83,9 +83,11 @@ def _one_order(file: BrainFile, label: Label, count: int) -> Label:
 
 def owners_along(file: BrainFile, axes: Axes, axis: int, labels: Sequence[Label], is_one_of_several: bool) -> Owners:
     """Work out whose each entry along one axis is, from the axis's name and from the labels that lie along it."""
-    name, count = axes.names[axis], file.values.shape[axis]
+    name = axes.names[axis]
+    count = file.values.shape[axis]
     varying = [label for label in labels if label.varies and not label.closed]
-    none, numbers = [""] * count, [str(n + 1) if count > 1 else "" for n in range(count)]
+    none = [""] * count
+    numbers = [str(n + 1) if count > 1 else "" for n in range(count)]
 
     def named(*roles: str) -> list[str]:
         """Join the labels with any of these roles into one name for each entry."""

@@ -124,7 +124,9 @@ class _Reader:
             unit_labels = data.labels[data.axes.names.index("unit")]
             units, columns = name_units(self.file, data.values, unit_labels, self.options.units)
         else:
-            data, units, columns = self._without_skipped_rows(data), [], np.arange(0)
+            data = self._without_skipped_rows(data)
+            units = []
+            columns = np.arange(0)
         recordings = self._recordings(data, kind, units, columns)
         axes_in_words = data.axes.words(self.file.values.shape)
         if UNNAMED in data.axes.names and any(any(owners.groups) for owners in self._leading_owners(data)):
@@ -148,7 +150,8 @@ class _Reader:
 
     def _kind(self) -> str:
         """Find whether the file holds responses, similarities or distances, from `--kind` or from the file itself."""
-        file, kind = self.file, self.options.kind or self.file.kind
+        file = self.file
+        kind = self.options.kind or self.file.kind
         if kind is None and (given := self._given_axes()) and "unit" in given.names:
             return "responses"
         if kind is None:
@@ -171,7 +174,8 @@ class _Reader:
         ids = self._ids()
         counts, has_ids = self._possible_counts(ids)
         axes = name_axes(file, kind, given, counts, has_ids)
-        labels, values = placed_labels(file, axes), axes.arranged(file.values)
+        labels = placed_labels(file, axes)
+        values = axes.arranged(file.values)
         if kind != "responses":
             values = as_squares(file, values, axes, labels)
             if self.options.ignore_diagonal:
@@ -199,7 +203,8 @@ class _Reader:
 
     def _data_columns(self, kind: str, given: Axes | None) -> BrainFile:
         """Keep those of a table's columns that are data. Refuse responses whose table seems to lie on its side."""
-        file, names_stimuli = self.file, False
+        file = self.file
+        names_stimuli = False
         are_units = kind == "responses" and not (given and given.names[-1:] == ["stimulus"])
         if are_units and (by_unit := [label.name for label in file.labels if label.role == "unit" and label.varies]):
             raise InputError(
@@ -225,11 +230,13 @@ class _Reader:
 
     def _rows(self, labels: Sequence[Label], count: int, ids: Sequence[str]) -> tuple[MatchedRows, str]:
         """Match the `count` rows to the run, by `--ids` or else by the file's labels, and say what named them."""
-        source, path = self.options.ids, self.file.path
+        source = self.options.ids
+        path = self.file.path
         if source and len(ids) != count:
             raise InputError(f"{source} has {len(ids):,} ids, and {path} has {count:,} rows. Give one id a row.")
         if source:
-            rows, named_by = self.matcher.by_name(ids, source), str(source)
+            rows = self.matcher.by_name(ids, source)
+            named_by = str(source)
         else:
             rows, named_by = match_rows(self.file, labels, count, self.matcher)
         notify_of_skipped(rows, path)
@@ -249,7 +256,8 @@ class _Reader:
         by_row = by_unit = Owners([""] * len(kept), [""] * len(kept))
         if kind == "responses":
             by_row, by_unit = (self._owners(data, data.axes.names.index(name)) for name in ("stimulus", "unit"))
-        leading, repeats_by_owner = self._leading_owners(data), defaultdict(list)
+        leading = self._leading_owners(data)
+        repeats_by_owner = defaultdict(list)
         for index in np.ndindex(data.values.shape[:-2]):
             owner = _joined(owners.at(position) for owners, position in zip(leading, index, strict=True))
             repeats_by_owner[owner].append(data.values[index])
@@ -257,7 +265,8 @@ class _Reader:
         parts = repeats_by_owner.items(), by_row.parts(kept).items(), by_unit.parts(columns).items()
         for (of_repeats, repeats), (of_rows, rows), (of_units, chosen) in itertools.product(*parts):
             group, subject = _joined([of_repeats, of_rows, of_units])
-            names, positions = [units[column] for column in chosen], data.rows.positions[rows]
+            names = [units[column] for column in chosen]
+            positions = data.rows.positions[rows]
             recording = Recording(self.file.path, group, subject, repeats, rows, positions, chosen, names)
             if kind == "responses":
                 on_rows = data.labels[data.axes.names.index("stimulus")]

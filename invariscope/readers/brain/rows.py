@@ -27,7 +27,8 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
     )
     labels = [label for label in labels if label.stated == "stimulus"] or [label for label in labels if label.varies]
     numberings = [label for label in labels if label.role in ("counter", "repeat", "") and label.numbers is not None]
-    matched, failed = {}, []
+    matched = {}
+    failed = []
     for label in (
         label for label in labels if label.role in _NAMING and not any(label is numbering for numbering in numberings)
     ):
@@ -70,7 +71,8 @@ def _by_numbering(file: BrainFile, label: Label, matcher: Matcher) -> MatchedRow
     The index of a table is taken for the images. Numbers that plainly count something else give None. Any that could be
     either are refused.
     """
-    numbers, named = label.values.astype(float), None
+    numbers = label.values.astype(float)
+    named = None
     with suppress(InputError):
         named = matcher.by_name(label.values.tolist(), file.path)
     are_places = named is not None and np.ptp(named.positions - numbers) == 0

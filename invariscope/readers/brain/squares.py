@@ -16,7 +16,9 @@ from invariscope.stats.arrays import Floats, mean_of_present
 
 def as_squares(file: BrainFile, values: NDArray[Any], axes: Axes, labels: dict[int, list[Label]]) -> Floats:
     """Turn square or condensed matrices into symmetric square ones. NaN in one triangle takes the other's value."""
-    path, shape, values = file.path, file.values.shape, values.astype(float)
+    path = file.path
+    shape = file.values.shape
+    values = values.astype(float)
     if np.isinf(values).any():
         raise InputError(f"{path} holds infinite values. Write NaN where there is no value.")
     if "pair" in axes.names:
@@ -49,10 +51,12 @@ def as_squares(file: BrainFile, values: NDArray[Any], axes: Axes, labels: dict[i
 
 def check_diagonal(path: Path, matrices: Floats, kind: str) -> None:
     """Refuse matrices in which the stimuli are least like themselves, since the other kind would flip the sign."""
-    side, is_distance = matrices.shape[-1], kind == "distance"
+    side = matrices.shape[-1]
+    is_distance = kind == "distance"
     diagonal = np.diagonal(matrices, axis1=-1, axis2=-2)
     beyond = (diagonal[..., None] - matrices)[..., ~np.eye(side, dtype=bool)] * (1 if is_distance else -1)
-    known, beyond = diagonal[~np.isnan(diagonal)], beyond[~np.isnan(beyond)]
+    known = diagonal[~np.isnan(diagonal)]
+    beyond = beyond[~np.isnan(beyond)]
     if len(beyond) and (np.allclose(known, is_distance, atol=1e-6) or (side > 4 and np.mean(beyond > 0) > 0.95)):
         other = "similarity" if is_distance else "distance"
         raise InputError(

@@ -17,7 +17,8 @@ def name_subjects(
     """Name the subject of each file's recordings. Each file is one, unless `--subjects` or the files say otherwise."""
     if given and len(given) != len(files):
         raise InputError(f"--subjects gives {len(given)} names for {len(files)} files. Give one a file.")
-    subjects, groups = given or _said(files, "subject"), _said(files, "group")
+    subjects = given or _said(files, "subject")
+    groups = _said(files, "group")
     groups = groups if len(set(groups)) > 1 else [""] * len(files)
     if not given and all(subjects) and len(set(zip(subjects, groups, strict=True))) < len(files):
         numbered = " ".join(f"s{list(dict.fromkeys(subjects)).index(name) + 1}" for name in subjects)

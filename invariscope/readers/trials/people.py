@@ -66,7 +66,8 @@ def read_trials(options: TrialOptions, matcher: Matcher, classes: Sequence[str],
     tables = [table for table in tables if len(table)]
     trial_checks.check_no_shared_trials(tables)
     trial_checks.check_one_subject_is_meant(tables)
-    responses, found = Responses(options, tables, classes), list[_Trial]()
+    responses = Responses(options, tables, classes)
+    found = list[_Trial]()
     responses.check_subjects({subject for subjects in subjects_of.values() for subject in subjects})
     for table in tables:
         trial_checks.check_no_practice(table)
@@ -99,7 +100,9 @@ def _keep_only(tables: Sequence[TrialTable], options: TrialOptions) -> None:
 
 def _keep_rows_with_images(tables: Sequence[TrialTable], matcher: Matcher) -> None:
     """Keep the rows that show an image of the run, and find the columns' roles in them."""
-    finder, n_unknown, n_elsewhere = ImageFinder(matcher), 0, 0
+    finder = ImageFinder(matcher)
+    n_unknown = 0
+    n_elsewhere = 0
     for table in tables:
         table.find_role("stimulus")
         table.keep([cell.lower() not in MISSING for cell in table.cells("stimulus")])

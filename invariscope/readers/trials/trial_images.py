@@ -56,8 +56,10 @@ class ImageFinder:
         published = {name: key for name, parts in trials.items() if (key := _condition_and_ending(parts[-1]))}
         if not published:
             return {}
-        by_key, by_stem = self._by_published_key, self._by_stem
-        conditions, renamed = {condition for condition, _ in published.values()} - {"0"}, dict[str, str]()
+        by_key = self._by_published_key
+        by_stem = self._by_stem
+        conditions = {condition for condition, _ in published.values()} - {"0"}
+        renamed = dict[str, str]()
         for name, (condition, ending) in published.items():
             fitting = by_stem.get(trials[name][-1]) or by_key.get((condition, ending)) or by_stem.get(ending, [])
             fitting = [each for each in fitting if not (conditions - {condition}) & set(_parts(each)[:-1])]
@@ -71,8 +73,12 @@ class ImageFinder:
 
         A path that ends in no whole id is matched by its file's name, unless its folder is another one of the run's.
         """
-        by_parts, by_stem, folders, known = self._by_parts, self._by_stem, self._folders, self._ids
-        whole, by_file = dict[str, str](), dict[str, str]()
+        by_parts = self._by_parts
+        by_stem = self._by_stem
+        folders = self._folders
+        known = self._ids
+        whole = dict[str, str]()
+        by_file = dict[str, str]()
         for name, parts in trials.items():
             tails = (by_parts[parts[start:]] for start in range(len(parts)) if parts[start:] in by_parts)
             if name in known or name.isdecimal():  # a bare number may count from 0 or from 1, which the matcher settles
@@ -82,7 +88,8 @@ class ImageFinder:
             elif len(fitting := by_stem.get(parts[-1], [])) == 1 and parts[-2:-1] not in folders:
                 by_file[name] = fitting[0]
         taken = set(whole.values())
-        renamed, first = whole | {name: each for name, each in by_file.items() if each not in taken}, dict[str, str]()
+        renamed = whole | {name: each for name, each in by_file.items() if each not in taken}
+        first = dict[str, str]()
         for name, each in renamed.items():
             if trials[first.setdefault(each, name)] != trials[name]:
                 raise InputError(

@@ -14,7 +14,8 @@ from invariscope.readers.trials import trial_checks
 from invariscope.readers.trials.trial_table import TrialTable
 
 _NO_RESPONSE = MISSING | {"none", "[]"}
-_MISSED, _STRANGE = -1, -2
+_MISSED = -1
+_STRANGE = -2
 """The codes of no response, and of one that is no class."""
 
 

@@ -44,7 +44,8 @@ class TrialTable:
     """
 
     def __init__(self, part: Part, options: TrialOptions) -> None:
-        self.source, self._given = str(part), {heading(name): role for name, role in (options.roles or {}).items()}
+        self.source = str(part)
+        self._given = {heading(name): role for name, role in (options.roles or {}).items()}
         self.columns = columns_of(
             part,
             lambda name: bool(self._candidates("stimulus", [name])),

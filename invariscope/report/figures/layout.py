@@ -18,7 +18,8 @@ from matplotlib.textpath import text_to_path
 from invariscope.report.charts import ColourScale
 from invariscope.report.figures.saving import print_style
 
-_TITLE_POINTS, _LEGEND_POINTS = 9.5, 7.5
+_TITLE_POINTS = 9.5
+_LEGEND_POINTS = 7.5
 _HANDLE_INCHES = 0.58
 """What an entry of the legend takes besides its text: the sample of its line, and the gaps around that."""
 _LINE_INCHES = 0.17
@@ -29,7 +30,10 @@ class _Refitting(ConstrainedLayoutEngine):
 
     def __init__(self, title: str, legend: Mapping[str, Artist], notes: Sequence[str]) -> None:
         super().__init__()
-        self._title, self._legend, self._notes, self._width = title, legend, notes, 0.0
+        self._title = title
+        self._legend = legend
+        self._notes = notes
+        self._width = 0.0
 
     def execute(self, fig: Figure) -> Any:
         """Wrap the title and the legend for the figure's width, and then lay it out as usual."""

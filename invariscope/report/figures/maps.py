@@ -37,7 +37,8 @@ def draw_map(chart: HeatMap, title: str) -> matplotlib.figure.Figure:
         axis.set_ticks(range(0, len(names), every), [short(name, 24) for name in names[::every]])
     panel.tick_params("x", labelrotation=90)
     if chart.down.groups:
-        right, top = panel.secondary_yaxis("right"), panel.secondary_xaxis("top")
+        right = panel.secondary_yaxis("right")
+        top = panel.secondary_xaxis("top")
         right.set_yticks(_centres(chart.down), [short(name, 40) for name in chart.down.groups])
         top.set_xticks(_centres(chart.across), [short(name, 40) for name in chart.across.groups], rotation=90)
         for far_side in (right, top):
@@ -54,11 +55,14 @@ def draw_map(chart: HeatMap, title: str) -> matplotlib.figure.Figure:
 def draw_map_grid(charts: Sequence[HeatMap | None], record: Figure) -> matplotlib.figure.Figure:
     """Draw square maps of the same images in a grid. Where their scales differ, each panel gives its own ends."""
     drawn = [chart for chart in charts if chart]
-    groups, scale = drawn[0].down.groups, drawn[0].scale
+    groups = drawn[0].down.groups
+    scale = drawn[0].scale
     names = [short(name, 20) for name in groups] if len(groups) <= _MOST_NAMED_GROUPS else []
     has_one_scale = all(chart.scale == scale for chart in drawn)
     side = 2.8 if len(charts) == 1 else max(1.25, 0.11 * len(names))
-    margin, gap, head = 0.3 + _widest(names, 20), 0.1, 0.26 if has_one_scale else 0.38
+    margin = 0.3 + _widest(names, 20)
+    gap = 0.1
+    head = 0.26 if has_one_scale else 0.38
     rows = math.ceil(len(charts) / record.columns)
     width = max(4.6, margin + record.columns * (side + gap) + 0.95)
     title = wrapped(record.title, width - 0.2, 9)
@@ -83,7 +87,8 @@ def draw_map_grid(charts: Sequence[HeatMap | None], record: Figure) -> matplotli
 
 def _draw_cells(panel: Axes, chart: HeatMap) -> None:
     """Colour the cells, and rule the boundaries between groups of them."""
-    colours, (n_rows, n_columns) = colours_of(chart.scale), chart.values.shape
+    colours = colours_of(chart.scale)
+    (n_rows, n_columns) = chart.values.shape
     panel.imshow(
         chart.values, colours.cmap, vmin=chart.scale.low, vmax=chart.scale.high, interpolation="nearest", aspect="auto"
     )

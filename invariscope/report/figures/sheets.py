@@ -12,7 +12,9 @@ from invariscope.report.figures.layout import inches, wrapped
 from invariscope.report.figures.saving import DPI
 from invariscope.report.styles import WARNING, short
 
-_SIDE, _GAP, _CAPTION_LINE = 0.85, 0.05, 0.14
+_SIDE = 0.85
+_GAP = 0.05
+_CAPTION_LINE = 0.14
 """The side of a square picture, the gap between two, and the height of a line of a caption, in inches."""
 
 
@@ -23,7 +25,8 @@ def draw_sheet(sheet: Sheet, title: str) -> Figure:
     aspect = float(np.clip(np.median([image.width / image.height for _, image in pictures]), 0.25, 4))
     height, width = _SIDE / aspect**0.5, _SIDE * aspect**0.5
     n_lines = max(len(each.caption.splitlines()) for each, _ in pictures) if sheet.shows_captions else 0
-    left, step = 0.25 + max(inches(name, 8) for name, _ in rows), height + _GAP + _CAPTION_LINE * n_lines
+    left = 0.25 + max(inches(name, 8) for name, _ in rows)
+    step = height + _GAP + _CAPTION_LINE * n_lines
     across = max(3.6, left + max(len(row) for _, row in rows) * (width + _GAP) + 0.1)
     title = wrapped(title, across - 0.2, 10)
     top = 0.25 + 0.17 * len(title.splitlines())

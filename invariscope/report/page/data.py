@@ -89,7 +89,8 @@ class _Encoder:
 
     def __init__(self, private: Private) -> None:
         self.pool: list[Any] = []
-        self._private, self._by_text = private, dict[str, int]()
+        self._private = private
+        self._by_text = dict[str, int]()
         self._by_identity: dict[int, tuple[Any, Any]] = {}  # holds each object too, so that its id is not used again
 
     def plain(self, value: Any, may_share: bool = True) -> Any:
