@@ -232,8 +232,9 @@ class MeasureCallback(StreamCallback):
                 f"{n}. {type(each).__name__}": each.pieces(loop) for n, (each, loop) in enumerate(loops.items(), 1)
             }
             sliced = must_slice(trainer, pieces, max(map(_batch_bytes, loops.values())))
-            for callback, loop in loops.items() if not trainer.sanity_checking else ():
-                callback.start_stream(loop, sliced)
+            if not trainer.sanity_checking:
+                for callback, loop in loops.items():
+                    callback.start_stream(loop, sliced)
 
     @errors_for_python()
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

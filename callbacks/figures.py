@@ -155,8 +155,9 @@ def _metric_topic(name: str, model: MeasuredModel) -> Topic:
 def _over_steps(callback: MeasureCallback, model: MeasuredModel) -> Topic:
     """Chart, for each kind of features, the numbers that a callback has logged in the validation loops of a fit."""
     loops: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
-    for row in (row for row in callback.history if row.get("stage") == "validate"):
-        loops[row.get("features", ""), row["step"], row["layer"], row["depth"]].append(row)
+    for row in callback.history:
+        if row.get("stage") == "validate":
+            loops[row.get("features", ""), row["step"], row["layer"], row["depth"]].append(row)
     points = [
         (*key, panel, value) for key, rows in loops.items() for panel, value in callback.measure.logged(rows).items()
     ]

@@ -66,16 +66,17 @@ def log_numbers(
     loggers: Sequence[Logger], numbers: Mapping[str, float], step: int, labels: Mapping[str, str] | None = None
 ) -> None:
     """Log one step's numbers. `labels` say what the step is, to the loggers that can hold text beside numbers."""
-    for logger in loggers if numbers else ():
-        values: dict[str, Any] = dict(numbers)
-        if isinstance(logger, MLFlowLogger):
-            values = {mlflow_name(name): value for name, value in values.items()}
-        elif isinstance(logger, CSVLogger):
-            values = {cell(name): value for name, value in values.items()}
-            values |= {key: cell(text) for key, text in (labels or {}).items()}
-        elif isinstance(logger, WandbLogger):
-            values |= labels or {}
-        logger.log_metrics(values, step)
+    if numbers:
+        for logger in loggers:
+            values: dict[str, Any] = dict(numbers)
+            if isinstance(logger, MLFlowLogger):
+                values = {mlflow_name(name): value for name, value in values.items()}
+            elif isinstance(logger, CSVLogger):
+                values = {cell(name): value for name, value in values.items()}
+                values |= {key: cell(text) for key, text in (labels or {}).items()}
+            elif isinstance(logger, WandbLogger):
+                values |= labels or {}
+            logger.log_metrics(values, step)
 
 
 def log_from_callback(module: LightningModule, numbers: Mapping[str, float]) -> None:
@@ -89,13 +90,14 @@ def log_from_callback(module: LightningModule, numbers: Mapping[str, float]) -> 
 
 def log_options(loggers: Sequence[Logger], options: Mapping[str, Any]) -> None:
     """Log options as hyperparameters. MLflow refuses to change one within a run, which must not stop the measuring."""
-    for logger in loggers if options else ():
-        try:
-            logger.log_hyperparams(dict(options))
-        except Exception as error:
-            if not isinstance(logger, MLFlowLogger):
-                raise
-            notify(f"MLflow did not take the options ({brief(error)}). Give each run a logger of its own.")
+    if options:
+        for logger in loggers:
+            try:
+                logger.log_hyperparams(dict(options))
+            except Exception as error:
+                if not isinstance(logger, MLFlowLogger):
+                    raise
+                notify(f"MLflow did not take the options ({brief(error)}). Give each run a logger of its own.")
 
 
 def log_figures(loggers: Sequence[Logger], figures: Iterable[tuple[str, Figure]], step: int | None = None) -> None:
@@ -103,14 +105,16 @@ def log_figures(loggers: Sequence[Logger], figures: Iterable[tuple[str, Figure]]
     loggers = [logger for logger in loggers if not isinstance(logger, DummyLogger)]
     files = [logger for logger in loggers if isinstance(logger, FigureLogger)]
     trackers = [logger for logger in loggers if isinstance(logger, TensorBoardLogger | WandbLogger | MLFlowLogger)]
-    for logger in (logger for logger in loggers if logger not in (*files, *trackers)):
-        notify(f"{type(logger).__name__} takes no figures. TensorBoard, W&B, MLflow and FigureLogger(folder) do.")
-    for name, figure in figures if files or trackers else ():
-        saved = [logger.log_figure(name, figure) for logger in files]
-        if trackers:
-            picture = Image.open(io.BytesIO(next(iter(saved), None) or render(figure, "png"))).convert("RGB")
-            for tracker in trackers:
-                _log_picture(tracker, name, picture, step)
+    for logger in loggers:
+        if logger not in (*files, *trackers):
+            notify(f"{type(logger).__name__} takes no figures. TensorBoard, W&B, MLflow and FigureLogger(folder) do.")
+    if files or trackers:
+        for name, figure in figures:
+            saved = [logger.log_figure(name, figure) for logger in files]
+            if trackers:
+                picture = Image.open(io.BytesIO(next(iter(saved), None) or render(figure, "png"))).convert("RGB")
+                for tracker in trackers:
+                    _log_picture(tracker, name, picture, step)
 
 
 def _log_picture(

@@ -50,18 +50,19 @@ def _slurm_megabytes(environment: Mapping[str, str]) -> int:
 def _free_in_cgroups(root: Path) -> Iterator[int]:
     """Yield the free bytes under each Linux control group with a limit, from this process's own group upwards."""
     listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        limit, use, prefix = _CGROUP_V1 if controllers else _CGROUP_V2
-        mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
-        relative = Path(group.lstrip("/"))
-        for folder in (mount / part for part in (relative, *relative.parents)):
-            if (folder / limit).exists() and (most := (folder / limit).read_text().strip()).isdigit():
-                counts = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
-                cache = sum(int(counts.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
-                yield int(most) - int((folder / use).read_text()) + cache
+    if listing.exists():
+        for line in listing.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            limit, use, prefix = _CGROUP_V1 if controllers else _CGROUP_V2
+            mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+            relative = Path(group.lstrip("/"))
+            for folder in (mount / part for part in (relative, *relative.parents)):
+                if (folder / limit).exists() and (most := (folder / limit).read_text().strip()).isdigit():
+                    counts = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                    cache = sum(int(counts.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
+                    yield int(most) - int((folder / use).read_text()) + cache
 
 
 def has_gpu(device: torch.device) -> bool:

@@ -76,10 +76,11 @@ class Fusion:
         paths = {module: path for path, module in network.named_modules() if allowed is None or path in allowed}
         self.used: list[str] = []
         self._forwards: dict[nn.Module, _FusedBlock] = {}
-        for block in network.modules() if paths and can_fuse(network) else ():
-            steps = list(_steps(_parts_of(block), paths))
-            if any(isinstance(step, _FusedStep) for step in steps) and "forward" not in vars(block):
-                self._forwards[block] = _FusedBlock(steps, self.used)
+        if paths and can_fuse(network):
+            for block in network.modules():
+                steps = list(_steps(_parts_of(block), paths))
+                if any(isinstance(step, _FusedStep) for step in steps) and "forward" not in vars(block):
+                    self._forwards[block] = _FusedBlock(steps, self.used)
 
     @property
     def weight_bytes(self) -> int:

@@ -76,10 +76,14 @@ def partners(
     if against is not None and against not in by_label:
         raise InputError(f"--against: these runs have no model {against!r}. {nearest(against, by_label)}")
     found = {}
-    for label in (label for label in by_label if layer or (against and label != against)):
+    for label in by_label:
+        if not (layer or (against and label != against)):
+            continue
         candidates = _candidates(signed_scores, against or label, layer)
         is_one_layer = bool(layer) or len(by_label[against or label].info.layers) == 1
-        for key in (key for key in signed_scores if key.model == label):
+        for key in signed_scores:
+            if not (key.model == label):
+                continue
             named = [other for other in candidates if is_one_layer or other.layer == key.layer]
             if not (is_one_layer and len(named) == 1):
                 named = [other for other in named if other.features == key.features]

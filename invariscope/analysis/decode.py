@@ -123,7 +123,9 @@ def _confusions(tasks: Sequence[_Task], models: Sequence[MeasuredModel]) -> list
     """Chart the confusions of the best layer of each model and kind of features."""
     variants = []
     figures = []
-    for task in (task for task in tasks if len(task.names) <= _MOST_MAPPED_CLASSES):
+    for task in tasks:
+        if not (len(task.names) <= _MOST_MAPPED_CLASSES):
+            continue
         when = {LABELLING.title: [task.by]} if len(tasks) > 1 else {}
         for model, kind in [(each, kind) for each in models for kind in each.info.kinds]:
             signed_scores: Mapping[Key, float] = {

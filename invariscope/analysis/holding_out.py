@@ -229,16 +229,19 @@ def _names_sources(cells: NDArray[np.object_], labels: Integers) -> bool:
 
 def _check_sources(split: Split, columns: list[str], fold_names: list[str]) -> None:
     """Refuse groups that leave a fold too little to train on. Tell of images that they keep from training."""
-    for fold in split.fold_numbers() if columns else ():
-        held_out, trains = split.sides(fold)
-        if not trains.any() or not can_leave_out_sources(split.sources[trains]):
-            raise InputError(
-                f"--groups: without the fold {fold_names[fold]}, too few values of {series(columns)} are left to train "
-                "on, and to choose the penalty by leaving one out.\n"
-                "Name a column with more values, or pass more --folds."
-            )
-        if split.crossed_folds is None and (~held_out & ~trains).any():
-            notify(f"Images that share their {' or '.join(columns)} with a held-out image did not train its read-out.")
+    if columns:
+        for fold in split.fold_numbers():
+            held_out, trains = split.sides(fold)
+            if not trains.any() or not can_leave_out_sources(split.sources[trains]):
+                raise InputError(
+                    f"--groups: without the fold {fold_names[fold]}, too few values of {series(columns)} are left to "
+                    "train on, and to choose the penalty by leaving one out.\nName a column with more values, or pass "
+                    "more --folds."
+                )
+            if split.crossed_folds is None and (~held_out & ~trains).any():
+                notify(
+                    f"Images that share their {' or '.join(columns)} with a held-out image did not train its read-out."
+                )
 
 
 def methods_sentences(held: HoldOut, options: ReadoutOptions, is_stratified: bool) -> list[str]:

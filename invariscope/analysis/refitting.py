@@ -128,7 +128,9 @@ def _refit(
     first = 0
     has_test_set = bool((held.split.folds < 0).any())
     for subject in subjects:
-        for cohort in (cohort for cohort in subject.cohorts if is_wanted[first + cohort.units].any()):
+        for cohort in subject.cohorts:
+            if not is_wanted[first + cohort.units].any():
+                continue
             split = held.split.among(np.searchsorted(held.images, cohort.images))
             shown = np.ix_(*[cohort.images] * 2)
             trains = split.sides(0)[1] if has_test_set else np.full(len(cohort.images), True)

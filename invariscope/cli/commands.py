@@ -70,7 +70,9 @@ def layers(values: dict[str, Any]) -> None:
     from invariscope.models.backbone import examine, load_backbone, spec_of
     from invariscope.models.discovery.layers import no_such_layer
 
-    for entry in (entry for entry in settings.entries if not entry.control_for):
+    for entry in settings.entries:
+        if entry.control_for:
+            continue
         downloads = entry.weights == "pretrained" and ".py:" not in entry.model
         wanted = replace(spec_of(entry, 0), weights="random" if downloads else entry.weights)
         profile = examine(load_backbone(wanted), wanted)

@@ -58,9 +58,10 @@ def _with_twins(settings: Settings, twins: Mapping[str, str]) -> Settings:
     main = [entry for entry in settings.entries if not entry.control_for]
     made = {entry.control_for[0]: entry for entry in settings.entries if entry.control_for and entry.untrained}
     controls = []
-    for entry in (entry for entry in main if entry.label in made or entry.label in twins):
-        twin = made.get(entry.label) or replace(entry, weights="random", control_for=(entry.label,))
-        controls.append(replace(twin, label=twins.get(entry.label, twin.label)))
+    for entry in main:
+        if entry.label in made or entry.label in twins:
+            twin = made.get(entry.label) or replace(entry, weights="random", control_for=(entry.label,))
+            controls.append(replace(twin, label=twins.get(entry.label, twin.label)))
     pixels = [entry for entry in settings.entries if entry.control_for and not entry.untrained]
     return replace(settings, entries=(*main, *controls, *pixels))
 
@@ -84,7 +85,9 @@ def _models(
         if "weights" in asked.entries[0].options.model_fields_set or asked.entries[0].label != asked.entries[0].model:
             raise InputError("--extend: name the model that these --weights or this --label are for, with --model.")
         return [widened(label, asked.shared_options) for label in by_label]
-    for entry in (entry for entry in asked.entries if not entry.control_for):
+    for entry in asked.entries:
+        if entry.control_for:
+            continue
         options = given(entry.options, ModelOptions) | {"model": entry.model, "label": entry.label}
         options = as_saved(options | {"weights": entry.weights}, asked.typed_relative, Path.cwd())
         relative = next((each for each in by_label.values() if _is_same_network(entry, each)), None)

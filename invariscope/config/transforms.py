@@ -120,18 +120,21 @@ def _parse(spec: Any, size: tuple[int, int] | None) -> Iterator[View]:
     if not colon:
         most = side if name == "scramble" else side / 2
         yield from (View(name, float(level)) for level in transform.levels if level < most)
-    for text in listed.split(",") if colon else ():
-        try:
-            level = float(text) + 0.0
-        except ValueError:
-            raise InputError(
-                f"--transforms: in {spec}, {text!r} is no number. Write "
-                f"{name}:{transform.levels[0]:g},{transform.levels[1]:g}."
-            ) from None
-        if not transform.allows(level) or abs(level) >= side:
-            allowed = f"less than {side}, for this --size" if transform.allows(level) else transform.allowed
-            raise InputError(f"--transforms: {name}:{text} is out of range. Its level ({transform.unit}) is {allowed}.")
-        yield View(name, level)
+    if colon:
+        for text in listed.split(","):
+            try:
+                level = float(text) + 0.0
+            except ValueError:
+                raise InputError(
+                    f"--transforms: in {spec}, {text!r} is no number. Write "
+                    f"{name}:{transform.levels[0]:g},{transform.levels[1]:g}."
+                ) from None
+            if not transform.allows(level) or abs(level) >= side:
+                allowed = f"less than {side}, for this --size" if transform.allows(level) else transform.allowed
+                raise InputError(
+                    f"--transforms: {name}:{text} is out of range. Its level ({transform.unit}) is {allowed}."
+                )
+            yield View(name, level)
 
 
 def view_of(transform: str, level: float | None) -> View:

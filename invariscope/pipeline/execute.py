@@ -54,8 +54,9 @@ def execute(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder | Non
         total=total * (1 + 1e-9), bar_format=progress.SHARE, smoothing=0, disable=world.rank > 0 or not total
     ) as bar:
         passes = _Passes(plan, inputs, world, pixels, memory.Arena(world.device), bar)
-        for model in (model for model in plan.models if model.plan.passes):
-            passes.run(model, plan.passes(model, folder) if folder else None)
+        for model in plan.models:
+            if model.plan.passes:
+                passes.run(model, plan.passes(model, folder) if folder else None)
         del passes
         bar.n = bar.total
     inputs.loaded.clear()
@@ -70,7 +71,9 @@ def _shown_to_models(plan: RunPlan, pixels: Pixels, fill: str) -> dict[str, Arra
     """Make, for each model that saw views, a picture of the first image and of each view of it."""
     sheets = {}
     by_model = {}
-    for model in (model for model in plan.models if model.design.views):
+    for model in plan.models:
+        if not model.design.views:
+            continue
         if model.fit not in sheets:
             first = torch.tensor(pixels.get(0, model.fit)).permute(2, 0, 1)
             sheets[model.fit] = Viewer([*model.earlier_views, *model.design.views], fill, model.design.seed).sheet(

@@ -233,6 +233,7 @@ def _left_out(model: Model, config: ModelConfig, uses_features: bool) -> list[st
         for own in (layer for layer in choice.tapped if layer.name in measure.own_layers):
             if reason := measure.layer_skip_reason(own):
                 reasons.append(f"{config.label} {reason}, which {name} needs.")
-        for layer in () if measure.own_layers else choice.layers:
-            skipped[measure.layer_skip_reason(layer)].append(layer.name)
+        if not (measure.own_layers):
+            for layer in choice.layers:
+                skipped[measure.layer_skip_reason(layer)].append(layer.name)
     return reasons + [f"{config.label}: {reason}: {some(names)}." for reason, names in skipped.items() if reason]

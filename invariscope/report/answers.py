@@ -204,7 +204,9 @@ def _verdicts(
     if clear := [gap_in_words(gap, models) for gap in gaps if gap.verdict != "depends"]:
         sentences.append(f"{lead}{label} {series(clear)}.")
     relative = {each.best.model: scores.cross_check.get(each.best, math.nan) for each in ranking.standings}
-    for gap in (gap for gap in gaps if gap.verdict == "depends"):
+    for gap in gaps:
+        if not (gap.verdict == "depends"):
+            continue
         sentences.append(
             f"Whether {label} is above {_name_of(gap.other, models)} depends on the measure: its "
             f"{scores.statistic.name} is {'higher' if gap.value > 0 else 'lower'} "

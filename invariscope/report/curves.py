@@ -149,9 +149,10 @@ class LayerCurves:
                 for name, value, row in zip(points.layers, points.y, points.rows, strict=True):
                     by_layer[name].append((epoch, value, row))
         curves = []
-        for layer in (layer for layer in family[-1].info.layers if layer.name in by_layer):
-            epochs, values, rows = zip(*by_layer[layer.name], strict=True)
-            curves.append(layer_curve(layer.name, layer.depth, epochs, values, list(map(str, epochs)), rows))
+        for layer in family[-1].info.layers:
+            if layer.name in by_layer:
+                epochs, values, rows = zip(*by_layer[layer.name], strict=True)
+                curves.append(layer_curve(layer.name, layer.depth, epochs, values, list(map(str, epochs)), rows))
         axis = Axis(epoch_title(family), is_whole=True)
         return Lines(_kind_title(kind), axis, self.quantity.axis, curves, self.quantity.table, key=DEPTH_KEY)
 

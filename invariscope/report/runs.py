@@ -131,7 +131,8 @@ def write_report(runs: Sequence[SavedRun], options: ReportOptions) -> tuple[Repo
         write_page(report.page(", ".join(run.path.name for run in runs)), staging)
     with atomic_directory(folder, lambda path: "keep") as staging:
         report.write_text(staging)
-        for path in list(staging.iterdir()) if is_own_folder else ():
-            if (folder / path.name).exists():  # the run's own, which its record vouches for
-                path.unlink()
+        if is_own_folder:
+            for path in list(staging.iterdir()):
+                if (folder / path.name).exists():  # the run's own, which its record vouches for
+                    path.unlink()
     return report, folder

@@ -153,12 +153,13 @@ def _fits(gram: Floats, subjects: Sequence[Subject], images: Integers, split: Sp
         shown_split = split.among(rows)
         shown_gram = gram[np.ix_(shown, shown)]
         folds = [fold for fold in shown_split.fold_numbers() if can_score(shown_split, fold)]
-        for fold in folds if np.ptp(shown_gram) > 0 else ():
-            solver = Ridge.for_fold(shown_gram, shown_split, fold)
-            for position, cohort in cohorts:
-                for units, responses in cohort.blocks():
-                    readout = solver.fit(responses)
-                    yield _Fit(position, fold, len(folds), units, solver, readout, responses, rows[solver.held_out])
+        if np.ptp(shown_gram) > 0:
+            for fold in folds:
+                solver = Ridge.for_fold(shown_gram, shown_split, fold)
+                for position, cohort in cohorts:
+                    for units, responses in cohort.blocks():
+                        readout = solver.fit(responses)
+                        yield _Fit(position, fold, len(folds), units, solver, readout, responses, rows[solver.held_out])
 
 
 def can_score(split: Split, fold: int) -> bool:

@@ -59,8 +59,9 @@ def differences(stored: Identity, wanted: Identity) -> list[str]:
 def conflicts(stored: Identity, wanted: Identity) -> list[str]:
     """Say in words what both runs have but define differently, so that their results cannot stand together."""
     found = changed_stimuli(stored, wanted)
-    for label in (label for label in wanted["models"] if label in stored["models"]):
-        found += conflicts_of_model(stored, wanted, label)
+    for label in wanted["models"]:
+        if label in stored["models"]:
+            found += conflicts_of_model(stored, wanted, label)
     # A new size or new weights change the response too, so it is named only where it is the one sign.
     return list(dict.fromkeys([change for change in found if KEY_WORDS["fingerprint"] not in change] or found))
 
@@ -78,9 +79,10 @@ def conflicts_of_model(stored: Identity, wanted: Identity, label: str) -> list[s
     """
     there, here = stored["models"][label], wanted["models"][label]
     found = changed_values(_without(there, "layers"), _without(here, "layers"), f"{label}'s ")
-    for name in (name for name in here["layers"] if name in there["layers"]):
-        theirs, ours = (_without(side["layers"][name], "depth") for side in (there, here))
-        found += changed_values(theirs, ours, f"{label}'s layer {name}: ")
+    for name in here["layers"]:
+        if name in there["layers"]:
+            theirs, ours = (_without(side["layers"][name], "depth") for side in (there, here))
+            found += changed_values(theirs, ours, f"{label}'s layer {name}: ")
     for measure in (name for name in wanted["results"][label] if name in stored["results"][label]):
         entries = [side["results"][label][measure] for side in (stored, wanted)]
         ignored = () if all(entry["views"] for entry in entries) else _OF_VIEWS
@@ -98,10 +100,11 @@ def _other_details(stored: Identity, wanted: Identity) -> list[str]:
     """Say how two runs with the same results would still be saved differently: in columns, depths or the seed."""
     found = changed_values(stored["stimuli"], wanted["stimuli"])
     for label, model in wanted["models"].items():
-        for name in (name for name in model["layers"] if name in stored["models"][label]["layers"]):
-            found += changed_values(
-                stored["models"][label]["layers"][name], model["layers"][name], f"{label}'s layer {name}: "
-            )
+        for name in model["layers"]:
+            if name in stored["models"][label]["layers"]:
+                found += changed_values(
+                    stored["models"][label]["layers"][name], model["layers"][name], f"{label}'s layer {name}: "
+                )
         for measure, entry in wanted["results"][label].items():
             found += changed_values(stored["results"][label][measure]["settings"], entry["settings"])
     return list(dict.fromkeys(found))

@@ -159,9 +159,12 @@ class SavedRun:
             return saved
         depths = {(model.label, layer.name): layer.depth for model in self.models for layer in model.layers}
         rows = []
-        for key in self._groups if self.has_matrices else ():
-            plain, corrected = dimension(self.geometry(key), self.config["nan"] == "omit")
-            rows.append(key._asdict() | {"depth": depths[key.model, key.layer], "plain": plain, "corrected": corrected})
+        if self.has_matrices:
+            for key in self._groups:
+                plain, corrected = dimension(self.geometry(key), self.config["nan"] == "omit")
+                rows.append(
+                    key._asdict() | {"depth": depths[key.model, key.layer], "plain": plain, "corrected": corrected}
+                )
         return numeric(table_of_rows(rows, [*Key._fields, "depth", *DIMENSION_COLUMNS]))
 
     @property

@@ -70,11 +70,12 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
         total = sum(_work_of(series, world) for series in plan.series)
         how: dict[str, Any] = {"bar_format": progress.SHARE, "smoothing": 0, "disable": world.rank > 0 or not total}
         with progress.bar(total=total * plan.search.steps * (1 + 1e-9), **how) as bar:
-            for series in (series for series in plan.series if series.to_grow):
-                bar.set_description_str(f"{series.model.info.label}, {series.layer.name}", refresh=False)
-                end = bar.n + _work_of(series, world) * plan.search.steps
-                self._grow(plan, series, pixels, world, plan.store(series, folder) if folder else None, bar)
-                bar.update(max(0, end - bar.n))  # for the steps that pictures did not need
+            for series in plan.series:
+                if series.to_grow:
+                    bar.set_description_str(f"{series.model.info.label}, {series.layer.name}", refresh=False)
+                    end = bar.n + _work_of(series, world) * plan.search.steps
+                    self._grow(plan, series, pixels, world, plan.store(series, folder) if folder else None, bar)
+                    bar.update(max(0, end - bar.n))  # for the steps that pictures did not need
             bar.n = bar.total
         return pixels
 

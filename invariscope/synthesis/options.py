@@ -45,8 +45,9 @@ class SearchOptions(Checked):
 def resolve_metamers(values: Mapping[str, Any]) -> tuple[Settings, SearchOptions]:
     """Check the options, and merge those that `run` has too as it does. Of a config, its controls are left out."""
     known = (*SHARED_WITH_RUN, "models", *SearchOptions.model_fields)
-    for name in (name for name in values if name not in known):
-        raise InputError(f"metamers has no option {name!r}. {nearest(name, known)}")
+    for name in values:
+        if name not in known:
+            raise InputError(f"metamers has no option {name!r}. {nearest(name, known)}")
     own = {name: value for name, value in values.items() if name in SearchOptions.model_fields}
     settings = resolve({name: value for name, value in values.items() if name not in own})
     run = settings.run.model_copy(update={"precision": "32", "transforms": None, "nan": "propagate"})

@@ -181,8 +181,9 @@ def _judge(
             if metamers.labels is not None and originals.labels is not None:
                 is_same = metamers.labels == originals.labels[of_picture]
                 same_label = float(is_same[is_matched].mean()) if is_matched.any() else None
-                for row, value in zip(own, is_same.tolist(), strict=True) if maker == judge.label else ():
-                    row["same_label"] = value
+                if maker == judge.label:
+                    for row, value in zip(own, is_same.tolist(), strict=True):
+                        row["same_label"] = value
             values = _mean_over_images(identified(metamers, originals, of_picture)[is_matched], of_picture[is_matched])
             values |= {"same_label": same_label, "n_matched": int(is_matched.sum())}
             rows[position, number] = _names_of(series) | {"judge": judge.label} | values

@@ -65,7 +65,9 @@ def disagreement_topic(
     variants = []
     figures = []
     can_show = np.isfinite(people) & np.isin(images, list(icons))
-    for model in (model for model in layers.models if model.label in answers and not model.is_control):
+    for model in layers.models:
+        if not (model.label in answers and not model.is_control):
+            continue
         said = answers[model.label]
         rows = []
         for name, gap in (

@@ -91,7 +91,9 @@ def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
             for each, view in zip(values, views, strict=True)
         ]
 
-    for group in (group for group in groups if group[0].views):
+    for group in groups:
+        if not group[0].views:
+            continue
         model = group[0].model
         response = group[0].response
         views = group[0].views
@@ -125,11 +127,14 @@ def _property_topic(shown: _Property, groups: Sequence[Layers], layers: Layers) 
     """Chart the distributions of one property, with a figure for each model and a panel for each response."""
     variants = []
     printed = dict[str, list[Lines]]()
-    for group in (group for group in groups if any(np.isfinite(shown.values(layer)).any() for layer in group)):
-        chart = _distributions(group, layers, shown.values, shown.axis, f"{group[0].response.capitalize()} responses")
-        variants.append(_variant(chart, group[0]))
-        if not group[0].model.is_control:
-            printed.setdefault(group[0].model.label, []).append(chart)
+    for group in groups:
+        if any(np.isfinite(shown.values(layer)).any() for layer in group):
+            chart = _distributions(
+                group, layers, shown.values, shown.axis, f"{group[0].response.capitalize()} responses"
+            )
+            variants.append(_variant(chart, group[0]))
+            if not group[0].model.is_control:
+                printed.setdefault(group[0].model.label, []).append(chart)
     models = {layer.model.label: layer.model for layer in layers}
     figures = [
         Figure(f"channel-{shown.name}-{label}", with_caveats(f"{shown.title}: {label}", [models[label]]), charts)

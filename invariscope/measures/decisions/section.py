@@ -105,7 +105,9 @@ def _over_levels(table: pd.DataFrame, models: Models, column: str, note: str) ->
         views = [view_of(str(transform), level) for level in of_transform["level"].unique()]
         axis, ticks = level_axis(views)
         curves = []
-        for model in (model for model in models if (of_transform["model"] == model.label).any()):
+        for model in models:
+            if not (of_transform["model"] == model.label).any():
+                continue
             own = table[(table["model"] == model.label) & table["transform"].isin([ORIGINAL, transform])]
             by_view = dict(zip(map(view_of, own["transform"], own["level"]), own.index, strict=True))
             # A tick that no model was shown is the level that leaves the image as it is.

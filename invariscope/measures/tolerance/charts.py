@@ -177,7 +177,9 @@ def _views(models: Models) -> Topic:
 def _extreme_images(models: Models) -> Topic:
     """Show the images whose tolerance to each transform is least and greatest, at each model's last layer."""
     variants = []
-    for model in (model for model in models if model.stimuli.has_pictures):
+    for model in models:
+        if not model.stimuli.has_pictures:
+            continue
         icons = icons_of(model.stimuli)
         ids = model.stimuli.ids
         views = model.measurements.views

@@ -184,10 +184,11 @@ def readings(shape: Sequence[int], counts: Collection[int]) -> str:
     found = []
     for stimuli in [axis for axis in long if shape[axis] in counts] or long:
         others = sorted((axis for axis in long if axis != stimuli), key=lambda axis: -shape[axis])
-        for units in others if len(others) < 4 else ():
-            for words in itertools.permutations(["repeat", "subject"], len(others) - 1):
-                rest = [axis for axis in others if axis != units]
-                found.append({stimuli: "stimulus", units: "unit"} | dict(zip(rest, words, strict=True)))
+        if len(others) < 4:
+            for units in others:
+                for words in itertools.permutations(["repeat", "subject"], len(others) - 1):
+                    rest = [axis for axis in others if axis != units]
+                    found.append({stimuli: "stimulus", units: "unit"} | dict(zip(rest, words, strict=True)))
         if len(others) > 1:  # all other axes together may be a volume of units
             found.append({stimuli: "stimulus"} | dict.fromkeys(others, "unit"))
     lines = [f"  --axes {' '.join(names[axis] for axis in long)}" for names in found]

@@ -33,8 +33,9 @@ def data_columns(file: BrainFile, options: BrainOptions, are_units: bool) -> Bra
         _check_alike(file.path, [names[n] for n in kept])
         if describing:
             notify(f"{file.path}: left out the columns {some(names[n] for n in describing)}, as no units.")
-    for position in (position for position in kept if position in file.faults):
-        raise InputError(file.faults[position])
+    for position in kept:
+        if position in file.faults:
+            raise InputError(file.faults[position])
     others = sorted(n for n in {*range(len(names))} - {*kept} if _stem(names[n]) != _stem(names[kept[0]]))
     labels = [label for n in others if (label := label_of(names[n], file.values[:, n], 0))]
     header = [names[n] for n in kept] if file.header or options.units else None

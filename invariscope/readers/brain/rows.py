@@ -29,9 +29,9 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
     numberings = [label for label in labels if label.role in ("counter", "repeat", "") and label.numbers is not None]
     matched = {}
     failed = []
-    for label in (
-        label for label in labels if label.role in _NAMING and not any(label is numbering for numbering in numberings)
-    ):
+    for label in labels:
+        if not (label.role in _NAMING and not any(label is numbering for numbering in numberings)):
+            continue
         try:
             if label.closed:
                 raise InputError(f"{file.path}: {label.name} may name the rows, and cannot be read {label.closed}.")
@@ -98,7 +98,9 @@ def _by_numbering(file: BrainFile, label: Label, matcher: Matcher) -> MatchedRow
 def check_repeats(file: BrainFile, labels: Sequence[Label], rows: MatchedRows) -> None:
     """Refuse to average rows that a label of unknown meaning sets apart, as it would subjects."""
     places = np.unique(rows.positions, return_inverse=True)[1]
-    for label in (label for label in labels if not label.role and not label.closed and label.varies):
+    for label in labels:
+        if not (not label.role and not label.closed and label.varies):
+            continue
         names, codes = np.unique(label.values.astype(str), return_inverse=True)
         cells = np.unique(places * len(names) + codes, return_counts=True)[1]
         is_designed = np.ptp(cells) == 0 or np.count_nonzero(np.diff(codes)) < len(names)

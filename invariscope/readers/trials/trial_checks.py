@@ -126,17 +126,18 @@ def _sets_apart(table: TrialTable, is_missed: Mask) -> tuple[str, list[str], lis
         Its name, the values that never have a response, and the other values.
     """
     found = []
-    for name, cells in table.free_columns().items() if is_missed.any() else ():
-        values = set(cells)
-        kept = {cell for cell, missed in zip(cells, is_missed, strict=True) if not missed}
-        if not 0 < len(kept) <= min(_MOST_KINDS, len(values) - 1, (~is_missed).sum() / 2) or _is_correctness(
-            table, name
-        ):
-            continue
-        is_kept = np.array([cell in kept for cell in cells])
-        if is_missed[is_kept].mean() <= _MOST_MISSES and not re.search("[,'=\n]", "".join(kept)):
-            merit = not _KINDS_OF_ROW.fullmatch(heading(name)), len(values), "" in values, -int(is_kept.sum())
-            found.append((merit, name, sorted(values - kept), sorted(kept)))
+    if is_missed.any():
+        for name, cells in table.free_columns().items():
+            values = set(cells)
+            kept = {cell for cell, missed in zip(cells, is_missed, strict=True) if not missed}
+            if not 0 < len(kept) <= min(_MOST_KINDS, len(values) - 1, (~is_missed).sum() / 2) or _is_correctness(
+                table, name
+            ):
+                continue
+            is_kept = np.array([cell in kept for cell in cells])
+            if is_missed[is_kept].mean() <= _MOST_MISSES and not re.search("[,'=\n]", "".join(kept)):
+                merit = not _KINDS_OF_ROW.fullmatch(heading(name)), len(values), "" in values, -int(is_kept.sum())
+                found.append((merit, name, sorted(values - kept), sorted(kept)))
     return min(found)[1:] if found else None
 
 
@@ -155,14 +156,17 @@ def check_own_scoring(
 
     Each sequence has an entry for each row. `right` names the right class, and is empty where nothing was scored.
     """
-    for name in (name for name in table.free_columns() if _is_correctness(table, name)):
+    for name in table.free_columns():
+        if not _is_correctness(table, name):
+            continue
         marks = [_TRUTH_VALUES.get(one_spelling(cell).lower()) for cell in table.columns[name]]
         rows = [row for row, mark in enumerate(marks) if mark is not None and right[row] and mark != were_right[row]]
         if not rows:
             continue
         meanings = defaultdict(set)
-        for row in (row for row in rows if marks[row]):
-            meanings[f"{subjects[row]}:{keys[row]}"].add(right[row])
+        for row in rows:
+            if marks[row]:
+                meanings[f"{subjects[row]}:{keys[row]}"].add(right[row])
         own_keys = [f"'{key}={min(classes)}'" for key, classes in meanings.items() if len(classes) == 1]
         example = " ".join(own_keys[:40]) if 0 < len(own_keys) == len(meanings) else "'SUBJECT:KEY=CLASS'"
         raise InputError(

@@ -55,9 +55,10 @@ def draw_lines(charts: Sequence[Lines], record: Figure) -> matplotlib.figure.Fig
             panel.tick_params(labelbottom=False)
     for chart, panel in zip(charts, grid.flat, strict=False):  # only now, since panels that share it must all be drawn
         panel.set_ylim(chart.y.low, chart.y.high, auto=None)
-    for chart in (chart for chart in charts if chart.interval):
-        bar = Line2D([], [], color=GREY, marker="|", markersize=9, linestyle="none")
-        legend[chart.interval] = bar if chart.has_bars else Patch(color=GREY, alpha=0.2, linewidth=0)
+    for chart in charts:
+        if chart.interval:
+            bar = Line2D([], [], color=GREY, marker="|", markersize=9, linestyle="none")
+            legend[chart.interval] = bar if chart.has_bars else Patch(color=GREY, alpha=0.2, linewidth=0)
     if key := charts[0].key:
         figure.colorbar(colours_of(key), ax=figure.axes, label=key.title, shrink=min(1, 2.4 / size[1]))
     return finish(figure, record.title, legend, list(dict.fromkeys(chart.caption for chart in charts if chart.caption)))
