@@ -20,7 +20,8 @@ def users_function(flag: str, name: str, advice: str) -> Iterator[Callable[..., 
     if not path.is_file():
         raise InputError(f"{flag}: there is no file {file}.")
     found = importlib.util.spec_from_file_location(f"_invariscope_user_{path.stem}", path)
-    assert found and found.loader
+    assert found
+    assert found.loader
     code = sys.modules[found.name] = importlib.util.module_from_spec(found)
     with _importing_from(path.parent), as_input_error(f"{name} failed", advice):
         found.loader.exec_module(code)

@@ -102,7 +102,8 @@ def _in_workers(make_job: MakeJob, options: JobOptions) -> Path:
         with subprocess.Popen(
             command, stdin=pipe, stdout=pipe, env=environment, encoding="utf-8", errors="replace"
         ) as first:
-            assert first.stdin and first.stdout
+            assert first.stdin
+            assert first.stdout
             dismiss = first.stdin.close
             threading.Thread(target=lambda: (first.wait(), dismiss()), daemon=True).start()
             for line in first.stdout:  # until the last worker has gone

@@ -307,7 +307,8 @@ def _a_kind(kind: str) -> str:
 
 def _dodge(position: int, count: int, axis: Axis) -> float:
     """Find how far to move one of several curves sideways, so that their bars do not cover each other."""
-    assert axis.low is not None and axis.high is not None
+    assert axis.low is not None
+    assert axis.high is not None
     return (position - (count - 1) / 2) * min(0.008, 0.03 / count) * (axis.high - axis.low)
 
 

@@ -153,7 +153,8 @@ def _families(ranked: Sequence[MeasuredModel], models: Sequence[MeasuredModel]) 
 def _gap(scores: Scores, best: Key, other_best: Key, size_of_family: int) -> Gap:
     """Subtract one model's held-out score from another's, and give the verdict. Each is named by its best layer."""
     ours, theirs = (scores.held_out[key.model] for key in (best, other_best))
-    assert ours is not None and theirs is not None
+    assert ours is not None
+    assert theirs is not None
     limits = scores.statistic.of_difference()
     value, low, high = ours.minus(theirs).with_interval(limits.low, limits.high, size_of_family)
     verdict: Verdict = "unclear"

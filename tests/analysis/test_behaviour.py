@@ -110,7 +110,8 @@ def test_every_statistic_of_networks_layers_and_people(study, behaviour, tmp_pat
         for statistic, value in by_definition(decisions, stimuli, trials).items():
             if statistic != "bias" or key[1] == "decisions":
                 row = rows.loc[*key, statistic]
-                assert row["score"] == pytest.approx(value) and row["ci_low"] < value < row["ci_high"]
+                assert row["score"] == pytest.approx(value)
+                assert row["ci_low"] < value < row["ci_high"]
     assert len(rows) == 2 * len(decided) + 2
     assert (found.path / "behaviour.csv").read_text().split("\n")[0] == (
         "model,features,layer,depth,statistic,score,ci_low,ci_high,people,kappa_max"
@@ -129,7 +130,8 @@ def test_every_statistic_of_networks_layers_and_people(study, behaviour, tmp_pat
     close(found.subjects["accuracy"], trials.groupby("subject")["right"].mean(), 1e-12)
     close(people[["accuracy", "kappa", "bias"]], found.subjects[["accuracy", "kappa", "bias"]].mean(), 1e-12)
     kappas = found.behaviour.query("statistic == 'kappa'")
-    assert (kappas["score"] <= kappas["kappa_max"]).all() and found.behaviour["kappa_max"].count() == len(kappas)
+    assert (kappas["score"] <= kappas["kappa_max"]).all()
+    assert found.behaviour["kappa_max"].count() == len(kappas)
 
 
 def test_pooling_the_conditions_would_give_another_kappa(study, behaviour):
@@ -156,7 +158,8 @@ def test_kappa_at_its_edges():
 @pytest.mark.parametrize("design", [{}, {"n_subjects": 4, "n_images": 400, "n_conditions": 4}])
 def test_an_independent_observer_has_a_kappa_of_zero_and_an_honest_interval(design):
     mean, error, covers = observers.coverage(400, 0, **design)
-    assert abs(mean) < 3 * error and 0.92 <= covers <= 0.98
+    assert abs(mean) < 3 * error
+    assert 0.92 <= covers <= 0.98
 
 
 def test_the_interval_counts_the_subject_by_image_noise_once():
@@ -224,7 +227,8 @@ def test_the_ranking_the_differences_and_the_figures(study, behaviour, cli):
         own.xs("good", level=1).sort_index() - own.xs("poor", level=1).sort_index(),
         1e-12,
     )
-    assert "new values of source in these 3 subjects" in found.answer[0] and "at most" in found.answer[0]
+    assert "new values of source in these 3 subjects" in found.answer[0]
+    assert "at most" in found.answer[0]
     assert {"bias-by-class", "disagreements-good", "ranking-kappa"} <= {
         path.stem for path in found.path.glob("figures/*")
     }

@@ -96,7 +96,8 @@ def test_the_92_images(compare, run, shared, request, model):
     struct = compare("--brain", shared / "it92/92_brainRDMs.mat", "--axes", "subject", "repeat", runs=runs)[
         "comparison"
     ]
-    assert struct.pop("ceiling_repeats").between(0.4, 0.7).all() and found.pop("ceiling_repeats").isna().all()
+    assert struct.pop("ceiling_repeats").between(0.4, 0.7).all()
+    assert found.pop("ceiling_repeats").isna().all()
     pd.testing.assert_frame_equal(struct, found, atol=1e-6)
 
 
@@ -170,9 +171,8 @@ def test_invariance_tests_and_differences(compare, saved):
     expected = reference.invariance(gap, labels)
     close(row(tables["differences"])[["difference", "ci_low", "ci_high"]], [expected[0], *expected[2:]], 1e-8)
     by_image = row(compare("--against", "net+random", "--leave-out", "images")["differences"])
-    assert (
-        by_image["ci_low"] < by_image["difference"] == pytest.approx(expected[0]) and by_image["ci_high"] > expected[0]
-    )
+    assert by_image["ci_low"] < by_image["difference"] == pytest.approx(expected[0])
+    assert by_image["ci_high"] > expected[0]
 
 
 def test_the_invariance_tests_p_is_the_share_of_labellings_that_reach_it(compare, pixels, s4):
@@ -199,7 +199,8 @@ def test_the_score_tests_p_against_every_shuffle(method, gaps):
 def test_holm_and_groups():
     close(resampling.holm(np.array([0.04, 0.01, np.nan, 0.03, 0.5])), [0.09, 0.04, np.nan, 0.09, 0.5])
     stays = resampling.leave_out_groups(np.arange(250), 0)
-    assert len(stays) == 100 and ((~np.array(stays)).sum(0) == 1).all()
+    assert len(stays) == 100
+    assert ((~np.array(stays)).sum(0) == 1).all()
 
 
 def test_cka_within_and_between_runs_in_another_order(compare, run, saved):
@@ -252,9 +253,11 @@ def test_subjects_with_nan_in_different_places(compare, saved, rdms):
 def test_91_rows(compare, saved, rdms, tmp_path):
     brain = squares(rdms)[0, 1:, 1:]
     printed = compare("--kind", "distance", brain=brain, status=2)["printed"]
-    assert "91" in printed and "92" in printed
+    assert "91" in printed
+    assert "92" in printed
     tables = compare("--kind", "distance", "--ids", lines(tmp_path / "ids.txt", saved.ids[1:]), brain=brain)
-    assert "91 of 92" in tables["printed"] and tables["comparison"]["ceiling_low"].isna().all()
+    assert "91 of 92" in tables["printed"]
+    assert tables["comparison"]["ceiling_low"].isna().all()
     expected = scipy.stats.spearmanr(squareform(brain), similarity.upper(1 - saved.correlation(*RAW)[1:, 1:])).statistic
     close(row(tables["comparison"])["score"], expected, 1e-9)
 
@@ -284,7 +287,8 @@ def test_images_are_averaged_into_categories(compare, saved):
 def test_repeats_never_pass_for_subjects(compare, rdms):
     brain = squares(np.stack([rdms + 0.1, rdms * 0 - 0.1], 1))
     printed = compare("--kind", "distance", brain=brain, status=2)["printed"]
-    assert "(3, 2, 92, 92)" in printed and "--axes subject repeat" in printed
+    assert "(3, 2, 92, 92)" in printed
+    assert "--axes subject repeat" in printed
     assert "--kind" in compare(brain=rdms, status=2)["printed"]
     options = ("--kind", "distance", "--method", "pearson")
     expected = compare(*options, brain=rdms)
@@ -402,10 +406,11 @@ def test_differences_from_one_layer_and_the_floor_of_p(compare, rdms):
     tables = compare("--kind", "distance", "--against", "net", "--against-layer", "best", brain=rdms)
     scored, best = tables["comparison"], row(tables["comparison"])["score"]
     close(tables["differences"]["difference"], scored["score"][scored["score"] != best] - best, 1e-9)
-    assert set(tables["differences"]["against_layer"]) == {"relu2"} and "biases it upward" in tables["printed"]
-    assert (
-        row(scored)["p_family"] == 1 / 20 and "floor" in tables["printed"] and "noise ceiling is" in tables["printed"]
-    )
+    assert set(tables["differences"]["against_layer"]) == {"relu2"}
+    assert "biases it upward" in tables["printed"]
+    assert row(scored)["p_family"] == 1 / 20
+    assert "floor" in tables["printed"]
+    assert "noise ceiling is" in tables["printed"]
     named = compare("--kind", "distance", "--against", "net", "--against-layer", "pool", brain=rdms)["differences"]
     close(row(named)["difference"], best - row(scored, ("net", "raw", "pool"))["score"], 1e-9)
     assert "Nearest: pool" in compare("--against", "net", "--against-layer", "poool", status=2)["printed"]

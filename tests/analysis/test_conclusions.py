@@ -96,7 +96,8 @@ def test_encoding_and_its_choice_of_layer_equal_scikit_learns(analyse, results, 
     close(tables.encoding["score"], scores, 0.002)
     (row,) = tables.ranking.to_dict("records")
     close([row["score"], row["held_out"]], [max(scores), held_out], 0.002)
-    assert row["ci_low"] < row["held_out"] < row["ci_high"] and f"{row['held_out']:.3f}" in tables.answer[0]
+    assert row["ci_low"] < row["held_out"] < row["ci_high"]
+    assert f"{row['held_out']:.3f}" in tables.answer[0]
     assert re.search(
         "held-out data: (the 36 images whose view is 1 or 3|all images with the same source)", str(tables.answer)
     )
@@ -117,13 +118,15 @@ def test_decoding_and_its_choice_of_layer_equal_scikit_learns(analyse, results, 
     tested = np.any(sides, 0)
     expected = [np.mean([(row == k)[tested & (k == LABEL)].mean() for k in range(3)]) for row in (*predicted, chosen)]
     close([*tables.decoding["accuracy"], *tables.ranking["held_out"]], expected, 0.002)
-    assert set(tables.decoding["n_images"]) == {tested.sum()} and len(tables.predictions) == 3 * tested.sum()
+    assert set(tables.decoding["n_images"]) == {tested.sum()}
+    assert len(tables.predictions) == 3 * tested.sum()
 
 
 def test_with_two_columns_a_fold_trains_on_neither_of_its_sources(analyse, results, responses):
     tables = analyse("encode", brain=responses, model="net", layers="pool", groups=["source", "surface"], folds=3)
     first, second = tables.folds["fold"].str.split("-", expand=True).to_numpy().T
-    assert len(set(zip(SOURCE, first, strict=True))) == 18 and len(set(zip(SURFACE, second, strict=True))) == 9
+    assert len(set(zip(SOURCE, first, strict=True))) == 18
+    assert len(set(zip(SURFACE, second, strict=True))) == 9
     x, predicted = results.features("net", "pooled", "pool").astype(float), np.empty(responses.shape)
     with h5py.File(tables.path / "encoding.h5") as file:
         for held, penalties in zip(sides_of(tables), file["penalties/0/0"], strict=True):
@@ -131,10 +134,8 @@ def test_with_two_columns_a_fold_trains_on_neither_of_its_sources(analyse, resul
             fit = Ridge(penalties.astype(float), solver="svd").fit(x[trains], responses[trains])
             predicted[held] = standardised(fit.predict(x[trains | held]), responses[trains])[held[trains | held]]
     close(tables.encoding["score"], scipy.stats.pearsonr(predicted, responses).statistic.mean(), 0.002)
-    assert (
-        tables.encoding["ci_low"][0] < tables.encoding["score"][0]
-        and "Cameron" in (tables.path / "references.bib").read_text()
-    )
+    assert tables.encoding["ci_low"][0] < tables.encoding["score"][0]
+    assert "Cameron" in (tables.path / "references.bib").read_text()
 
 
 @pytest.mark.parametrize(
@@ -190,17 +191,17 @@ def test_compare_chooses_on_one_half_and_scores_on_the_other(analyse, results, r
             f"beats [^;]*?difference {pair.difference:.3f}", " ".join(tables.answer).replace("does not", ";")
         )
         assert bool(said) == (pair.ci_low > 0) == (pair.verdict == "higher")
-    assert len(tables.ranking_pairs) == 4 and all("depth" in table for table in tables.values() if "layer" in table)
+    assert len(tables.ranking_pairs) == 4
+    assert all("depth" in table for table in tables.values() if "layer" in table)
 
 
 def test_too_few_categories_leave_the_held_out_scores_empty(analyse):
     tables = analyse("compare", labels=None, permutations=9)
-    assert (
-        tables.ranking["held_out"].isna().tolist() == [False, True, True]
-        and tables.ranking["score"].notna().all()
-        and tables.ranking_pairs.empty
-    )
-    assert "too few to choose a layer" in " ".join(tables.answer) and "beats" not in " ".join(tables.answer)
+    assert tables.ranking["held_out"].isna().tolist() == [False, True, True]
+    assert tables.ranking["score"].notna().all()
+    assert tables.ranking_pairs.empty
+    assert "too few to choose a layer" in " ".join(tables.answer)
+    assert "beats" not in " ".join(tables.answer)
 
 
 def test_a_selection_narrows_an_analysis_and_a_report(analyse, results, cli, tmp_path):
@@ -220,25 +221,25 @@ def test_an_analysis_opens_and_is_drawn_again_without_its_run(results, cli, tmp_
     made = invariscope.decode(run, by="=$x<b>$", labels=labels, layers="pool", no_figures=True, out="made")
     shutil.rmtree(run)
     opened = invariscope.load(shutil.move(made.path, "moved"))
-    assert opened.answer == made.answer and opened.keys() == made.keys()
+    assert opened.answer == made.answer
+    assert opened.keys() == made.keys()
     for name, table in made.items():
         pd.testing.assert_frame_equal(opened[name], table)
-    assert opened.methods in (opened.path / "methods.txt").read_text() and "ridge regression" in opened.methods
+    assert opened.methods in (opened.path / "methods.txt").read_text()
+    assert "ridge regression" in opened.methods
     assert made.answer[0] in cli("report", "moved")
     assert {path.stem for path in (opened.path / "figures").iterdir()} == set(opened.figures())
     points = [line.get_ydata()[0] for line in opened.figure("ranking").axes[0].lines]
     close(points, [*made.ranking["held_out"], 0.25])
-    assert "<b>$" not in opened._repr_html_() and "held_out" in opened._repr_html_()
-    assert "holds an analysis" in cli("decode", "moved", status=2) and "own command" in cli(
-        "report", "moved", "--model", "net", status=2
-    )
+    assert "<b>$" not in opened._repr_html_()
+    assert "held_out" in opened._repr_html_()
+    assert "holds an analysis" in cli("decode", "moved", status=2)
+    assert "own command" in cli("report", "moved", "--model", "net", status=2)
 
 
 def test_a_run_has_its_methods_its_references_and_single_figures(results):
-    assert (
-        results.methods in (results.path / "methods.txt").read_text()
-        and str(results.path.parent) not in results.methods
-    )
+    assert results.methods in (results.path / "methods.txt").read_text()
+    assert str(results.path.parent) not in results.methods
     keys = re.findall(r"^@\w+\{(\w+),", (results.path / "references.bib").read_text(), re.M)
     assert keys == ["du_invariance", "park2022vision", "chun2026estimating", "invariscope"]
     assert results.figure("invariance-net")._repr_png_()[0].startswith(b"\x89PNG")
@@ -284,7 +285,8 @@ def test_a_column_that_two_runs_fill_in_differently_is_refused(run, photos, tmp_
         found = invariscope.decode(*runs, by=by, folds=2, no_figures=True, out=tmp_path / by, **options)
         return found.predictions.drop_duplicates("id")["label"].tolist()
 
-    assert labels_of("size") == first["size"].tolist() and labels_of("view") == second["view"].tolist()
+    assert labels_of("size") == first["size"].tolist()
+    assert labels_of("view") == second["view"].tolist()
     with pytest.raises(InputError, match=r"(?s)'shape' of .* differs.*--labels"):
         labels_of("shape")
     assert labels_of("shape", labels=runs[1].path / "stimuli.csv") == second["shape"].tolist()

@@ -77,7 +77,8 @@ def test_a_moved_model_predicts_new_images_as_ridge_cv_does(run, tmp_path, layer
     for unit, y in enumerate(responses.to_numpy().T):
         seen = np.isfinite(y)
         close(predicted[:, [unit]], ridge_cv(x[seen], y[seen], new_x, x[seen]), 0.002 * y[seen].std())
-    assert found.channels["channel"].tolist() == NAMES and set(found.channels["response"]) == {"pooled"}
+    assert found.channels["channel"].tolist() == NAMES
+    assert set(found.channels["response"]) == {"pooled"}
     close(found.channels["fit_score"], fitted.units["score"], 1e-6)
     assert "model of 6 recorded units" in found.methods
 
@@ -85,7 +86,8 @@ def test_a_moved_model_predicts_new_images_as_ridge_cv_does(run, tmp_path, layer
     images = next(iter(StimulusModule(new, network.preprocessing).test_dataloader())).images.requires_grad_()
     outputs = network(images)
     close(outputs["units"].detach(), predicted, 1e-4)
-    assert list(outputs) == ["units"] and torch.autograd.grad(outputs["units"].sum(), images)[0].abs().sum() > 0
+    assert list(outputs) == ["units"]
+    assert torch.autograd.grad(outputs["units"].sum(), images)[0].abs().sum() > 0
 
 
 def test_a_test_set_does_not_train_the_saved_model_and_a_checkpoint_goes_with_it(run, tmp_path):
@@ -109,7 +111,9 @@ def test_the_page_says_that_it_is_a_model_and_sets_poor_fits_apart(run, tmp_path
     assert "its invariances are the model's" in page.warnings[0]
     browser = next(topic for topic in page.topics if topic.title == "One channel at a time").variants[0].chart
     poor = np.flatnonzero(fitted.units["score"] < 0.3).tolist()
-    assert 5 in poor and browser.scatter.curves[-1].rows == poor and not set(poor) & set(browser.lists[0][1])
+    assert 5 in poor
+    assert browser.scatter.curves[-1].rows == poor
+    assert not set(poor) & set(browser.lists[0][1])
     repeated = run(config=found.path / "config.yaml")
     pd.testing.assert_frame_equal(repeated.channels, found.channels)
 

@@ -145,7 +145,8 @@ def test_responses_without_signal_have_no_relative_invariance_and_without_repeat
 def test_pure_noise_has_no_corrected_invariance(layer):
     rng = np.random.default_rng(2)
     rows = pd.DataFrame([brain_invariance(layer[0], rng.normal(size=(4, 80, 64))) for _ in range(6)])
-    assert rows[["mean", "relative"]].isna().all(axis=None) and (rows["uncorrected"].abs() < 0.02).all()
+    assert rows[["mean", "relative"]].isna().all(axis=None)
+    assert (rows["uncorrected"].abs() < 0.02).all()
 
 
 def test_sessions_that_each_hold_some_categories_do_not_pass_for_invariance(layer):

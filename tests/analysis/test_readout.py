@@ -105,7 +105,8 @@ def test_encoding_equals_ridge_cv(saved, responses):
     with h5py.File(tables.path / "encoding.h5") as file:
         close(pooled[["ceiling", "best_score"]], np.c_[ceilings, file["scores"][:2].max(0)], 1e-9)
     close(tables.differences["difference"], tables.encoding["score"][:-1] - tables.encoding["score"].iloc[-1], 1e-9)
-    assert "predicts the responses best" in tables.answer[0] and "pixels" in tables.answer[0]
+    assert "predicts the responses best" in tables.answer[0]
+    assert "pixels" in tables.answer[0]
 
 
 def test_subjects_with_other_units_and_images_in_blocks(saved, responses, monkeypatch):
@@ -121,7 +122,8 @@ def test_subjects_with_other_units_and_images_in_blocks(saved, responses, monkey
     with pytest.warns(Notice, match="1 unit whose response is constant: n9"):
         both = invariscope.encode(saved[0], brain=["a.csv", "b.csv"], **options).encoding
     close(both["score"], (apart[0]["score"] + apart[1]["score"]) / 2, 1e-9)
-    assert set(both["n_units"]) == {7} and both["ceiling"].isna().all()
+    assert set(both["n_units"]) == {7}
+    assert both["ceiling"].isna().all()
 
 
 def test_a_held_out_response_changes_neither_its_folds_penalty_nor_its_prediction(saved, responses):
@@ -144,7 +146,8 @@ def test_decoding_equals_ridge_cv(saved, folds):
             one(tables.decoding, kind, layer)[["accuracy", "chance"]],
             [[np.mean([(predicted[k == SHAPE] == k).mean() for k in range(3)]), 1 / 3]],
         )
-    assert (tables.decoding["ci_low"] < tables.decoding["ci_high"]).all() and tables.decoding["ci_high"].max() <= 1
+    assert (tables.decoding["ci_low"] < tables.decoding["ci_high"]).all()
+    assert tables.decoding["ci_high"].max() <= 1
 
 
 def test_shuffled_responses_and_labels_are_at_chance(saved):
@@ -162,7 +165,8 @@ def test_coordinates_features_dimension_and_their_exports(saved, cli):
     for (kind, layer), x in features.items():
         scores, gram = results.coordinates("net", kind, layer), (x - x.mean(0)) @ (x - x.mean(0)).T
         close(scores @ scores.T / gram.max(), gram / gram.max())
-        assert scores.shape[1] <= min(COUNT - 1, x.shape[1]) and (np.diff(scores.var(0)) <= 0).all()
+        assert scores.shape[1] <= min(COUNT - 1, x.shape[1])
+        assert (np.diff(scores.var(0)) <= 0).all()
         close(one(results.dimension, kind, layer)["plain"], np.trace(gram) ** 2 / (gram**2).sum(), 1e-4)
     close(results.features("net", "pooled", "relu2"), features["pooled", "relu2"])
     for what, suffix in itertools.product(("features", "coordinates"), ("npz", "mat", "h5")):

@@ -158,13 +158,15 @@ def test_gradients_reach_the_images_and_not_the_weights(photos, name, layer, kin
 
     assert torch.autograd.gradcheck(everything, images, fast_mode=True)
     sum(output.square().sum() for output in everything(images)).backward()
-    assert images.grad.abs().max() > 0 and all(weight.grad is None for weight in model.parameters())
+    assert images.grad.abs().max() > 0
+    assert all(weight.grad is None for weight in model.parameters())
 
 
 def test_the_users_module_stays_trainable():
     network = nets.cnn()
     FrozenBackbone(network, size=16)
-    assert network.training and all(weight.requires_grad for weight in network.parameters())
+    assert network.training
+    assert all(weight.requires_grad for weight in network.parameters())
 
 
 @pytest.mark.parametrize(("precision", "error"), [("64-true", 5e-6), ("bf16-mixed", 0.05), ("bf16-true", 0.05)])
@@ -235,7 +237,8 @@ def test_messages_speak_the_callers_language(cli, run, tmp_path):
         lightning.Trainer(callbacks=[propagating, omitting], **QUIET).test(model, data, verbose=False)
         results = run(model="pixels", size=4, stimuli=pictures, labels=labels)
     said = [str(notice.message) for notice in heard if notice.category is Notice]
-    assert sum('nan="omit"' in text for text in said) == 2 and not any("--" in text for text in said)
+    assert sum('nan="omit"' in text for text in said) == 2
+    assert not any("--" in text for text in said)
     assert np.isnan([propagating.history[0]["mean"], results.invariance["mean"][0]]).all()
     close(
         omitting.history[0]["mean"],

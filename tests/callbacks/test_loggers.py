@@ -128,7 +128,8 @@ def test_from_a_users_trainer(photos, tmp_path):
             "matrices-net-raw",
             "mean+-net",
         }
-        assert all(map(is_a_picture, store.figures.values())) and store.options["size"] == "16x16"
+        assert all(map(is_a_picture, store.figures.values()))
+        assert store.options["size"] == "16x16"
     table = pd.read_csv(next(tmp_path.glob("lightning_logs/*/metrics.csv")))
     close(table["invariance/pooled/relu2"].dropna(), [invariance.history[1]["mean"]], 1e-6)
 
@@ -138,7 +139,8 @@ def check_run(results, store, label):
         numbers_of(store, f"invariance/{label}/pooled"), results.invariance.query(f"model == '{label}'")["mean"], 1e-6
     )
     assert store.figures.keys() == {path.stem for path in (results.path / "figures").glob("*.png")}
-    assert all(map(is_a_picture, store.figures.values())) and store.options["nan"] == "propagate"
+    assert all(map(is_a_picture, store.figures.values()))
+    assert store.options["nan"] == "propagate"
 
 
 TINY = {"size": 16, "layers": ["conv1", "relu2"], "features": "pooled", "measures": "invariance", "accelerator": "cpu"}
@@ -223,4 +225,5 @@ def test_mlflow_takes_our_names_as_they_are(name):
     from mlflow.utils.validation import _validate_metric
 
     _validate_metric(mlflow_name(name), 0.0, 0, 0)
-    assert mlflow_name(name) != mlflow_name(name + "+") and mlflow_name(name).isascii()
+    assert mlflow_name(name) != mlflow_name(name + "+")
+    assert mlflow_name(name).isascii()

@@ -26,7 +26,8 @@ def test_the_example_in_the_docs(tmp_path, monkeypatch):
     example = {"__name__": "example"}
     exec(code, example)
     history = [row for row in example["invariance"].history if (row["features"], row["layer"]) == ("pooled", "3")]
-    assert [row["epoch"] for row in history] == [0, 1, 2] and history[0]["mean"] != history[2]["mean"]
+    assert [row["epoch"] for row in history] == [0, 1, 2]
+    assert history[0]["mean"] != history[2]["mean"]
     with torch.no_grad():
         last = example["network"][:4].double()(example["probe_images"].double())
     expected = reference.invariance(np.corrcoef(reference.features(last, "pooled")), example["probe_labels"].tolist())
@@ -193,7 +194,8 @@ def test_a_metric_after_loading_its_state_and_after_to_float16(width):
 def test_categories_on_another_device_and_a_device_without_float64(monkeypatch):
     metric = PairInvariance(4, 2)
     metric.update(torch.randn(4, 5, device="meta"), torch.arange(4) % 2, torch.arange(4))
-    assert metric.store.is_meta and with_float64(torch.device("mps")) == torch.device("cpu")
+    assert metric.store.is_meta
+    assert with_float64(torch.device("mps")) == torch.device("cpu")
 
     class OnMps(torch.Tensor):
         """Stands in for a tensor on Apple's GPU, which can only be looked at or moved."""
@@ -302,4 +304,5 @@ def test_no_accumulator_adds_into_a_strided_view(run, photos):
     with Watch():
         PearsonMatrix(8).update(torch.rand(4, 2**14))
         run(model=nets.cnn(), size=48, stimuli=photos, layers="relu1", measures=named_measures(), no_figures=True)
-    assert len(targets) > 10 and all(targets)
+    assert len(targets) > 10
+    assert all(targets)

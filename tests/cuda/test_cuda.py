@@ -47,7 +47,8 @@ def no_waits():
 
 
 def same_everything(found, expected, error):
-    assert found.info["accelerator"] == "cuda" and not any(model["fused"] for model in found.info["models"])
+    assert found.info["accelerator"] == "cuda"
+    assert not any(model["fused"] for model in found.info["models"])
     same_results(found, expected, error)
     close(found.tolerance[["same", "different"]], expected.tolerance[["same", "different"]], error)
     close(found.spectrum["log_amplitude"], expected.spectrum["log_amplitude"], 20 * error)

@@ -31,7 +31,9 @@ def toy(tmp_path, monkeypatch):
 
 def test_the_listing_and_a_wrong_name(cli):
     printed = cli("data")
-    assert all(f"{name}: " in printed for name in SETS) and "137.7 MB" in printed and "GPL-3.0" in printed
+    assert all(f"{name}: " in printed for name in SETS)
+    assert "137.7 MB" in printed
+    assert "GPL-3.0" in printed
     assert "Nearest: it92" in cli("data", "it29", status=2)
     assert "Name the set" in cli("data", "--to", "here", status=2)
 
@@ -39,7 +41,8 @@ def test_the_listing_and_a_wrong_name(cli):
 def test_the_last_line_is_the_folder_and_nothing_comes_twice(toy, cli, tmp_path):
     assert cli("data", "Silhouettes").splitlines()[-1] == str(tmp_path / "cache/silhouettes")
     folder = Path(cli("data", "silhouettes", "--to", "mine").splitlines()[-1])
-    assert folder == tmp_path / "mine" and len(toy.asked) == 3
+    assert folder == tmp_path / "mine"
+    assert len(toy.asked) == 3
     assert pd.read_csv(folder / "stimuli.csv").values.tolist() == [
         ["images/cat/cat2.png", "cat"],
         ["images/cat/cat10.png", "cat"],
@@ -52,8 +55,11 @@ def test_the_last_line_is_the_folder_and_nothing_comes_twice(toy, cli, tmp_path)
 def test_a_bad_download_is_refused_and_the_command_goes_on_later(toy, cli, tmp_path, served, cause):
     toy.files["a/raw/subject-01.csv"] = served
     printed = cli("data", "silhouettes", "--to", "mine", status=2)
-    assert cause in printed and "a/raw/subject-01.csv" in printed and "INVARISCOPE_MIRROR" in printed
-    assert "secret" not in printed and not (tmp_path / "mine").exists()
+    assert cause in printed
+    assert "a/raw/subject-01.csv" in printed
+    assert "INVARISCOPE_MIRROR" in printed
+    assert "secret" not in printed
+    assert not (tmp_path / "mine").exists()
     assert served not in contents(tmp_path).values()
     toy.files["a/raw/subject-01.csv"] = b"trials"
     cli("data", "silhouettes", "--to", "mine")
@@ -108,7 +114,9 @@ def test_cue_conflict_has_the_columns_of_the_published_subset(shared, tmp_path):
     Image.new("RGB", (2, 2)).save(tmp_path / "one.png")
     SETS["cue-conflict"].unpack({file.path: tmp_path / "one.png" for file in files_of("cue-conflict")}, tmp_path)
     found, subset = pd.read_csv(tmp_path / "stimuli.csv"), pd.read_csv(shared / "behaviour/conflict.csv")
-    assert list(found) == list(subset) and len(found) == 1280 and len(list((tmp_path / "trials").iterdir())) == 10
+    assert list(found) == list(subset)
+    assert len(found) == 1280
+    assert len(list((tmp_path / "trials").iterdir())) == 10
     assert len(found.merge(subset, on=list(subset)[1:])) == len(subset)
 
 

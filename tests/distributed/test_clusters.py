@@ -42,10 +42,8 @@ def test_each_task_takes_its_own_gpu_also_where_it_sees_only_that(monkeypatch, v
     found = world.find_world(RunOptions())
     hardware = found._hardware()
     assert (found.world_size, found.rank, found.device) == (4, 1, torch.device("cuda", index))
-    assert (
-        len(hardware["devices"]) * hardware["num_nodes"] == 4
-        and hardware["devices"][found.environment.local_rank()] == index
-    )
+    assert len(hardware["devices"]) * hardware["num_nodes"] == 4
+    assert hardware["devices"][found.environment.local_rank()] == index
 
 
 def test_a_wait_for_other_ranks_says_so(monkeypatch):

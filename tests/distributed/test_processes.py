@@ -48,7 +48,8 @@ def test_three_processes_with_uneven_shards(run, photos):
     options = {"model": CNN, "weights": ["pretrained", "random"], "stimuli": photos, "size": 200, "layers": ["relu*"]}
     options |= {"features": "raw", "categories": ["a", "b"]}
     results = run(ranks=3, memory="14MB", **options)
-    assert (results.info["world_size"], len(results.ids)) == (3, 5) and results.info["plan"][CNN]["passes"] > 1
+    assert (results.info["world_size"], len(results.ids)) == (3, 5)
+    assert results.info["plan"][CNN]["passes"] > 1
     same_results(results, run(**options))
 
 
@@ -76,7 +77,8 @@ invariscope.run(model=net, **{options}, **options)
 """
     where = {"devices": 2, "accelerator": "cpu", "no_figures": True, "out": str(tmp_path / "two")}
     (printed,) = finish([start([sys.executable, "-c", f"options = {where}\n{script}"], **SLURM)])
-    assert printed.count("side effect") == 1 and printed.count("Invariance needs") == 1
+    assert printed.count("side effect") == 1
+    assert printed.count("Invariance needs") == 1
     exec(script, {"options": {"out": tmp_path / "one"}, "__name__": "script"})
     results = invariscope.load(tmp_path / "two")
     assert (results.info["world_size"], len(results.ids)) == (2, 2)
@@ -108,7 +110,8 @@ def test_two_tasks_under_srun_slice_their_category_sums(run, photos, tmp_path):
     task = command(*flags(**options, memory="14MB", out=tmp_path / "out"), "--no-figures")
     values_of([Forked(task, **job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank}) for rank in "01"])
     results = invariscope.load(tmp_path / "out")
-    assert results.info["world_size"] == 2 and results.info["plan"][CNN]["passes"] > 1
+    assert results.info["world_size"] == 2
+    assert results.info["plan"][CNN]["passes"] > 1
     same_results(results, run(**options))
 
 
@@ -153,7 +156,9 @@ def test_a_disk_that_fills_inside_hdf5_gives_a_message_and_the_run_goes_on(run, 
         command(*flags(**options))()
 
     ended = Forked(on_a_full_disk).end()
-    assert ended.status == 2 and "Cannot write" in ended.printed and "Traceback" not in ended.printed
+    assert ended.status == 2
+    assert "Cannot write" in ended.printed
+    assert "Traceback" not in ended.printed
     assert [path.name for path in options["out"].iterdir()] == ["unfinished"]
     resumed = run(**options)
     assert resumed.info["plan"]["pixels"]["passes"] == 0
@@ -171,7 +176,9 @@ def test_bad_input_in_the_second_rank_ends_all_with_status_2(photos, tmp_path):
     (stimuli / "d/19.jpg").write_bytes((stimuli / "d/19.jpg").read_bytes()[:-200])
     for task in under_srun(command(*flags(model=CNN, stimuli=stimuli, size=16, out=tmp_path / "out"))):
         ended = task.end()
-        assert ended.status == 2 and "19.jpg" in ended.printed and "Traceback" not in ended.printed
+        assert ended.status == 2
+        assert "19.jpg" in ended.printed
+        assert "Traceback" not in ended.printed
 
 
 def test_in_a_notebook_on_one_device_and_on_two(tmp_path):
@@ -213,7 +220,8 @@ def test_a_failure_on_one_rank_under_srun_ends_all_with_the_cause(photos, tmp_pa
     ended = [process.end(100) for process in under_srun(command(*options), FAULT=fault)]
     printed = [each.printed for each in ended]
     assert [each.status for each in ended] == statuses, printed
-    assert cause in printed[0] and not any("Traceback" in text for text in printed)
+    assert cause in printed[0]
+    assert not any("Traceback" in text for text in printed)
 
 
 def test_a_disk_that_fills_while_drawing_gives_status_2_and_a_finished_run(s4, tmp_path):
@@ -223,5 +231,7 @@ def test_a_disk_that_fills_while_drawing_gives_status_2_and_a_finished_run(s4, t
         command(*flags(model="pixels", size=2, stimuli=s4, out=tmp_path / "out"))()
 
     ended = Forked(filling_up).end()
-    assert ended.status == 2 and "numbers are saved" in ended.printed and "Traceback" not in ended.printed
+    assert ended.status == 2
+    assert "numbers are saved" in ended.printed
+    assert "Traceback" not in ended.printed
     assert len(invariscope.load(tmp_path / "out").invariance) == 1

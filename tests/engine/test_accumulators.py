@@ -123,9 +123,9 @@ def test_an_undefined_row_spoils_only_itself(value, width):
     sums.update(rows, labels)
     good = [0, 2, 3, 4, 5]
     assert matrix.undefined() == sums.undefined() == [1]
-    assert (
-        matrix.compute()[1].isnan().all() and matrix.compute()[:, 1].isnan().all() and sums.compute()[0].isnan().all()
-    )
+    assert matrix.compute()[1].isnan().all()
+    assert matrix.compute()[:, 1].isnan().all()
+    assert sums.compute()[0].isnan().all()
     close(matrix.compute()[good][:, good], np.corrcoef(rows[good].double()))
     close(sums.compute()[1, 2], expected_pairs(rows[2:], labels[2:])[0])
 

@@ -43,14 +43,17 @@ def test_a_plan_fits_and_covers_every_feature_once(work, generosity, batch_size)
     assert make_plan(work, smallest - 1, batch_size) is None
     budget = int(smallest * generosity)
     plan = make_plan(work, budget, batch_size)
-    assert plan.peak_bytes <= budget and 1 <= len(plan.passes) <= MAX_PASSES and plan.batch_size >= 1
+    assert plan.peak_bytes <= budget
+    assert 1 <= len(plan.passes) <= MAX_PASSES
+    assert plan.batch_size >= 1
     for pieces in plan.passes:
         kept = sum(state_bytes(work, piece, plan.sliced) for piece in pieces)
         assert kept >= sum(p.footprint.column * (p.stop - p.start) / slices(work, p, plan.sliced) for p in pieces)
         assert kept + plan.batch_size * work.image_bytes <= plan.peak_bytes
     for whole in work.pieces:
         spans = sorted((p.start, p.stop) for pieces in plan.passes for p in pieces if p.layer == whole.layer)
-        assert spans and [0, *(stop for _, stop in spans)] == [*(start for start, _ in spans), whole.width]
+        assert spans
+        assert [0, *(stop for _, stop in spans)] == [*(start for start, _ in spans), whole.width]
     reaches = [max(piece.reach for piece in pieces) for pieces in plan.passes]
     assert reaches == sorted(reaches, reverse=True)
 

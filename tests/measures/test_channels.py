@@ -73,7 +73,8 @@ def check_run(results, photos, label, build, size):
         for position, (response, values) in enumerate(originals.items()):
             own = rows[rows["response"] == response]
             agree(own[COLUMNS], described(values, LABELS))
-            assert own["channel"].tolist() == list(range(values.shape[1])) and own["fit_score"].isna().all()
+            assert own["channel"].tolist() == list(range(values.shape[1]))
+            assert own["fit_score"].isna().all()
             strongest = results.arrays_of(label, "", layer)["strongest_images"][position, :, 0]
             assert strongest.tolist() == np.where(values.std(0) > 0, values.argmax(0), -1).tolist()
             for number, view in enumerate(viewer.views):
@@ -185,13 +186,15 @@ def test_constant_channels_are_nan_and_counted_in_one_notice(run, photos):
     (notice,) = [str(each.message) for each in notices if "constant" in str(each.message)]
     assert "conv1 (2 pooled, 2 centre), norm (2 pooled, 2 centre)" in notice
     dead = results.channels["channel"] < 2
-    assert (results.channels["sd"][dead] == 0).all() and results.channels[dead][COLUMNS[2:]].isna().all(axis=None)
+    assert (results.channels["sd"][dead] == 0).all()
+    assert results.channels[dead][COLUMNS[2:]].isna().all(axis=None)
     assert results.channel_tolerance["r"].isna().equals(results.channel_tolerance["channel"] < 2)
 
 
 def test_selectivity_is_empty_without_categories_and_tolerance_without_views(run):
     results = run(model=CNN, size=8, stimuli=np.random.default_rng(0).random((5, 8, 8, 3)), measures="channels")
-    assert results.channel_tolerance.empty and not (results.path / "channel_tolerance.csv").exists()
+    assert results.channel_tolerance.empty
+    assert not (results.path / "channel_tolerance.csv").exists()
     assert {line.split(",")[7] for line in (results.path / "channels.csv").read_text().splitlines()[1:]} == {""}
     assert "channel-sparseness" in " ".join(results.figures())
 
@@ -238,7 +241,9 @@ def test_a_view_that_changes_no_image_is_in_no_figure_of_channels_and_not_in_the
         return curves, [sentence for sentence in report.answer.sentences if "channels" in sentence]
 
     curves, sentences = summaries("flip")
-    assert curves and "to flip" in sentences[0] and summaries("grey", "flip") == (curves, sentences)
+    assert curves
+    assert "to flip" in sentences[0]
+    assert summaries("grey", "flip") == (curves, sentences)
     assert not summaries("grey")[0]
 
 

@@ -50,13 +50,15 @@ def expected(photos, aggregate, transforms=TRANSFORMS):
 
 def check(decisions, accuracy, probabilities):
     chosen = np.array(list(CLASSES))[probabilities.argmax(-1)]
-    assert len(set(chosen.ravel())) > 2 and decisions["decision"].tolist() == chosen.ravel().tolist()
+    assert len(set(chosen.ravel())) > 2
+    assert decisions["decision"].tolist() == chosen.ravel().tolist()
     close(decisions["probability"], probabilities.max(-1).ravel())
     hits = (chosen == LABELS).sum(1)
     close(accuracy["accuracy"], hits / 11, 1e-12)
     close(accuracy[["ci_low", "ci_high"]], [binomtest(k, 11).proportion_ci(method="wilson") for k in hits], 1e-9)
     close(accuracy["consistency"], (chosen == chosen[0]).mean(1), 1e-12)
-    assert accuracy["consistency"].min() < 1 and accuracy["transform"].tolist()[:2] == ["none", "shift"]
+    assert accuracy["consistency"].min() < 1
+    assert accuracy["transform"].tolist()[:2] == ["none", "shift"]
 
 
 @pytest.mark.parametrize(
@@ -95,13 +97,15 @@ def test_classes_stay_apart_when_an_unlisted_output_takes_all_the_probability(ru
     network[-1].bias.data[5] = 5000
     results = run(model=network, size=16, stimuli=photos, measures="decisions", classes=table)
     chosen = np.array(list(CLASSES))[expected(photos, "mean")[0].argmax(-1)]
-    assert results.decisions["decision"].tolist() == chosen.tolist() and not results.decisions["probability"].any()
+    assert results.decisions["decision"].tolist() == chosen.tolist()
+    assert not results.decisions["probability"].any()
 
 
 def test_without_classes_outputs_are_called_by_their_indices(run, photos):
     with pytest.warns(Notice, match="no accuracy.*Name the outputs"):
         results = run(model=classifier(), size=16, stimuli=photos, measures="decisions")
-    assert results.accuracy["accuracy"].isna().all() and "decisions.csv" in results.answer[0]
+    assert results.accuracy["accuracy"].isna().all()
+    assert "decisions.csv" in results.answer[0]
     images = np.random.default_rng(0).integers(0, 256, (13, 16, 16, 3), np.uint8)
     chosen = run(model=classifier(), size=16, stimuli=images, measures="decisions").decisions["decision"].tolist()
     labels = [*chosen[:4], *range(9)]  # every output's number is a category
@@ -142,7 +146,8 @@ def test_a_network_without_logits_is_skipped_or_refused(run, photos):
         run(**headless, **how)
     with pytest.warns(Notice, match="headless has no layer logits"):
         results = run(models=[headless, {"model": CNN, "label": "whole"}], **how)
-    assert set(results.decisions["model"]) == {"whole"} and len(set(results.invariance["model"])) == 2
+    assert set(results.decisions["model"]) == {"whole"}
+    assert len(set(results.invariance["model"])) == 2
 
 
 @pytest.mark.parametrize(

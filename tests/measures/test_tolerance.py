@@ -44,7 +44,8 @@ def test_every_column_of_a_cnn(run):
     table = pd.read_csv(results.path / "tolerance.csv")
     assert list(table) == ["model", "features", "layer", "depth", "transform", "level", *NUMBERS, "n_images"]
     groups = pd.read_csv(results.path / "stimuli.csv")["tolerance_group"].to_numpy()
-    assert len(table) == 24 and np.bincount(groups).tolist() == [18, 17]
+    assert len(table) == 24
+    assert np.bincount(groups).tolist() == [18, 17]
     close(table[NUMBERS], expected(table, through_cnn, groups))
 
 
@@ -129,7 +130,8 @@ def test_circular_convolutions_are_equivariant_to_shifts_of_their_stride(run, st
         exact = [
             abs(value - 1) < 1e-5 for value in (table["tolerance"]["pooled", level], table["geometry"]["raw", level])
         ]
-        assert exact == [level % stride == 0] * 2 and table["tolerance"]["raw", level] < 0.9
+        assert exact == [level % stride == 0] * 2
+        assert table["tolerance"]["raw", level] < 0.9
 
 
 def test_ties_count_half_and_undefined_images_spoil_or_are_omitted(pixels):
@@ -187,7 +189,9 @@ def test_paired_differences_also_between_runs_and_from_the_best_layer(run):
     row = table.query("layer == 'relu2' and transform == 'flip'")
     close(row[["difference", "ci_low", "ci_high"]], [gap(slice(None)) + np.array([0, -half, half])])
     best = invariscope.compare(net, own, against="net", against_layer="best", no_figures=True).tolerance_differences
-    assert (best.query("model == 'net'")["difference"] < 0).all() and len(best) == 4 and PIXELS[0] in set(best["model"])
+    assert (best.query("model == 'net'")["difference"] < 0).all()
+    assert len(best) == 4
+    assert PIXELS[0] in set(best["model"])
 
 
 def test_the_callback_equals_the_command(run):

@@ -35,7 +35,8 @@ def test_debug_shows_the_line_of_the_network_that_failed(photos, tmp_path, capsy
     for flags in ([], ["--debug"]):
         assert main([*words, *flags]) == 2
         printed = capsys.readouterr().err
-        assert "fails in its module 'conv2'" in printed and ("_conv_forward" in printed) == bool(flags)
+        assert "fails in its module 'conv2'" in printed
+        assert ("_conv_forward" in printed) == bool(flags)
 
 
 @pytest.mark.slow
@@ -46,5 +47,7 @@ def test_debug_shows_the_line_from_rank_1(photos, tmp_path, culprit, status):
     done = subprocess.run(
         [*COMMAND, "--model", model, *flags], cwd=tmp_path, capture_output=True, text=True, timeout=240
     )
-    assert done.returncode == status and "rank 1" in done.stderr and 'raise OverflowError("planted")' in done.stderr
+    assert done.returncode == status
+    assert "rank 1" in done.stderr
+    assert 'raise OverflowError("planted")' in done.stderr
     assert ("The network fails" in done.stderr) == (culprit == "network")

@@ -198,7 +198,8 @@ def test_a_timm_models_own_mean_and_std(run, monkeypatch):
     monkeypatch.setattr(PatchEmbed, "forward", lambda self, images: seen.append(images) or forward(self, images))
     white = np.full((2, 8, 8), 255, np.uint8)
     run(model="timm/vit_tiny_patch16_224", args={"depth": 1}, weights="random", stimuli=white, size="32x48")
-    assert seen[-1].shape == (2, 3, 32, 48) and (seen[-1] == 1).all()
+    assert seen[-1].shape == (2, 3, 32, 48)
+    assert (seen[-1] == 1).all()
 
 
 @pytest.fixture
@@ -226,7 +227,9 @@ def test_weights_that_cannot_be_had_stop_the_run_before_its_first_model(cli, loc
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
     gated = cli("run", "--model", "pixels", "dinov3", "--out", "out", status=2)
-    assert "gated repo" in gated and "hf auth login" in gated and "--weights" in gated
+    assert "gated repo" in gated
+    assert "hf auth login" in gated
+    assert "--weights" in gated
     assert "401" in cli("run", "--model", CNN, "--weights", f"{locked_door}/x.pth", "--out", "out", status=2)
     assert not (tmp_path / "out").exists()
 

@@ -217,7 +217,8 @@ def test_every_config_is_understood(path):
     from invariscope.models.presets import PRESETS
 
     entries = resolve({"config": path.stem, "stimuli": "textures"}).entries
-    assert entries and all(entry.model in PRESETS for entry in entries)
+    assert entries
+    assert all(entry.model in PRESETS for entry in entries)
 
 
 def test_the_imagenet_config_asks_for_a_folder():

@@ -69,7 +69,8 @@ def test_a_timm_network_from_a_file_keeps_its_recipe(tmp_path, wrapper):
     found, right = (
         load_backbone(ModelSpec(name, "random")) for name in (f"{tmp_path}/own.py:build", "timm/test_efficientnet_gn")
     )
-    assert found.preprocessing == right.preprocessing and right.preprocessing.mean == (0.5, 0.5, 0.5)
+    assert found.preprocessing == right.preprocessing
+    assert right.preprocessing.mean == (0.5, 0.5, 0.5)
 
 
 def test_recipes_that_cannot_be_followed():
@@ -165,4 +166,5 @@ def test_a_wide_layer_whose_images_are_nearly_alike(run, tmp_path):
     assert invariscope.decode(results, folds=4, no_figures=True, out=tmp_path / "d").decoding["accuracy"][0] == 1
     rows = results.geometry(results.keys()[0])
     noise = np.triu(RNG.normal(0, 1e-7, (24, 24)), 1)
-    assert not rows.is_blurred() and rows._replace(correlation=rows.correlation + noise + noise.T).is_blurred()
+    assert not rows.is_blurred()
+    assert rows._replace(correlation=rows.correlation + noise + noise.T).is_blurred()

@@ -23,7 +23,8 @@ MORE = {"model": VIT, "label": "vit", "measures": ["correlation", "variance"], "
 
 
 def assert_same(found, expected):
-    assert found.models == expected.models and found.answer[0][:40] == expected.answer[0][:40]
+    assert found.models == expected.models
+    assert found.answer[0][:40] == expected.answer[0][:40]
     for path in expected.path.glob("*.csv"):
         tables = pd.read_csv(found.path / path.name), pd.read_csv(path)
         # Relative invariance divides by 1 − R, which magnifies the rounding where R is nearly 1.
@@ -65,7 +66,8 @@ def test_an_extended_run_equals_one_run_of_everything(run, photos, fed):
     whole = {"model": [CNN, VIT], "label": ["cnn", "vit"], "transforms": ["shift:1", "flip", "shift:2"]}
     everything = FIRST | whole | {"measures": ["invariance", "correlation", "variance"], "stimuli": photos}
     assert_same(grown, run(**everything))
-    assert not list(grown.path.glob("*.bak")) and not (grown.path / "unfinished").exists()
+    assert not list(grown.path.glob("*.bak"))
+    assert not (grown.path / "unfinished").exists()
 
     fed.clear()
     run(**MORE, extend=True, out=first.path), run(**everything, out=first.path)
@@ -77,7 +79,8 @@ def test_layers_features_and_a_measure_that_needs_no_pass(run, photos, fed):
     given = {"model": CNN, "size": 16, "stimuli": photos}
     first = run(**given, features="raw", layers="pool", measures="correlation")
     fed.clear()
-    assert len(run(measures="invariance", extend=True, out=first.path).invariance) == 1 and not fed
+    assert len(run(measures="invariance", extend=True, out=first.path).invariance) == 1
+    assert not fed
     grown = run(features="pooled", layers="relu2", save_features="pooled", extend=True, out=first.path)
     assert_same(
         grown, run(**given, layers=["pool", "relu2"], measures=["correlation", "invariance"], save_features="pooled")
@@ -127,9 +130,11 @@ def test_a_kill_at_any_point_leaves_the_old_results_whole(run, photos, tmp_path,
 def test_the_figures_are_drawn_again(cli, tmp_path):
     cli("run", "--model", "pixels", "--size", 8, "--per-category", 2, "--measures", "invariance", "--out", "a")
     cli("run", "--extend", "--out", "a", "--measures", "variance", "--no-figures")
-    assert not (tmp_path / "a/report.html").exists() and not list(tmp_path.glob("a/figures/*"))
+    assert not (tmp_path / "a/report.html").exists()
+    assert not list(tmp_path.glob("a/figures/*"))
     cli("run", "--extend", "--out", "a")
-    assert (tmp_path / "a/figures/variance.png").exists() and len(list(tmp_path.glob("a/logs/events*"))) == 1
+    assert (tmp_path / "a/figures/variance.png").exists()
+    assert len(list(tmp_path.glob("a/logs/events*"))) == 1
 
 
 def test_runs_of_one_model_count_as_one(run, photos, tmp_path):
@@ -138,7 +143,8 @@ def test_runs_of_one_model_count_as_one(run, photos, tmp_path):
     whole = run(**given, transforms=["shift:1", "flip"])
     merged, expected = Report.of_runs(parts), Report.of_runs([whole])
     assert [model.label for model in merged.models] == ["cnn", "cnn+random", "pixels"]
-    assert merged.answer.sentences == expected.answer.sentences and merged.methods == expected.methods
+    assert merged.answer.sentences == expected.answer.sentences
+    assert merged.methods == expected.methods
     lengths = [{name: len(table) for name, table in each.page("").tables.items()} for each in (merged, expected)]
     assert lengths[0] == lengths[1]
     found, wanted = (

@@ -22,7 +22,8 @@ def test_a_figure_that_fails_leaves_a_finished_run(s4, tmp_path, monkeypatch, cl
         patch.setattr("invariscope.report.runs.matrix_topic", lambda *arguments: 1 / 0)
         invariscope.run(model="pixels", size=2, stimuli=s4, out=tmp_path / "out")
     close(invariscope.load(tmp_path / "out").correlation(*PIXELS), S4_R)
-    assert not (tmp_path / "out/unfinished").exists() and (tmp_path / "out/invariance.csv").exists()
+    assert not (tmp_path / "out/unfinished").exists()
+    assert (tmp_path / "out/invariance.csv").exists()
     cli("report", "out")
     assert (tmp_path / "out/report.html").exists()
 
@@ -61,12 +62,14 @@ def test_a_network_may_use_cudnns_flags_and_no_operation_is_left_in_tf32(run, s4
                 return super().forward(images)
 
     assert len(run(model=Network(3, 4, 1), stimuli=s4, size=2).invariance) == 2
-    assert "tf32" not in seen and torch.backends.cudnn.allow_tf32
+    assert "tf32" not in seen
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_a_missing_key_is_a_difference(pixels, s4):
     identity = pixels(s4).info["identity"]
-    assert list(identity) == ["stimuli", "models", "results"] and not differences(identity, identity)
+    assert list(identity) == ["stimuli", "models", "results"]
+    assert not differences(identity, identity)
     for path in (
         ["stimuli"],
         ["models", "pixels"],
@@ -76,7 +79,8 @@ def test_a_missing_key_is_a_difference(pixels, s4):
         for key in functools.reduce(dict.get, path, identity).keys() - {"layers"}:
             lacking = copy.deepcopy(identity)
             del functools.reduce(dict.get, path, lacking)[key]
-            assert differences(lacking, identity) and differences(identity, lacking)
+            assert differences(lacking, identity)
+            assert differences(identity, lacking)
 
 
 def test_a_models_key_has_all_its_weights_and_each_result_has_a_key(run, s4):
@@ -88,7 +92,8 @@ def test_a_models_key_has_all_its_weights_and_each_result_has_a_key(run, s4):
         ]
         for model, layer in ((nets.cnn(), "conv1"), (nets.cnn(), "conv2"), (other_head, "conv1"))
     )
-    assert not conflicts(early, late) and differences(early, late) == ["net's layers (['conv1'] there, ['conv2'] here)"]
+    assert not conflicts(early, late)
+    assert differences(early, late) == ["net's layers (['conv1'] there, ['conv2'] here)"]
     assert conflicts(early, other) == ["net's weights"]
     assert [key[3:] for key in results_in(early) if key[:3] == ("net", "conv1", "raw")] == [
         ("invariance", None),

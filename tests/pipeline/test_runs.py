@@ -27,7 +27,9 @@ def test_the_command_writes_the_whole_folder(cli, photos, tmp_path):
 
     printed = cli("run", "--model", CNN, "--label", "net", "--size", "16x20", "--stimuli", photos)
     (folder,) = (tmp_path / "runs").iterdir()
-    assert "100%" in printed and "ci_high" in printed and str(folder) in printed
+    assert "100%" in printed
+    assert "ci_high" in printed
+    assert str(folder) in printed
     headers = {
         "invariance": "model,features,layer,depth,mean,sem,ci_low,ci_high,n_images,n_categories,within,between,auc,"
         "relative,relative_low,relative_high",
@@ -146,7 +148,8 @@ def test_flags_override_a_config_and_pick_its_entries(tmp_path):
 def test_a_bad_config(cli, tmp_path, text, cause):
     (tmp_path / "my.yaml").write_text(text)
     printed = cli("run", "--config", "my.yaml", status=2)
-    assert cause in printed and len(printed.splitlines()) <= 3
+    assert cause in printed
+    assert len(printed.splitlines()) <= 3
 
 
 @pytest.mark.parametrize(
@@ -165,7 +168,8 @@ def test_checkpoints_of_one_network_share_a_figure_and_a_control(run, photos, tm
     figure = results.figures()["invariance-Sequential"]
     assert set(labels) < {text.get_text() for text in figure.legends[0].texts}
     controls, trained = ([line for line in figure.axes[0].lines if (line.get_alpha() == 1) == on] for on in (0, 1))
-    assert len(controls) == len(trained) == 2 and all(line.get_zorder() < trained[0].get_zorder() for line in controls)
+    assert len(controls) == len(trained) == 2
+    assert all(line.get_zorder() < trained[0].get_zorder() for line in controls)
     close(trained[1].get_ydata(), results.invariance.query("model == 'Sequential+e2' and features == 'pooled'")["mean"])
 
 
@@ -271,15 +275,19 @@ def test_many_images_and_categories(pixels):
     with pytest.warns(Notice) as notices:
         results = pixels(images, labels=np.arange(2100) % 210, size=4)
     said = " ".join(str(notice.message) for notice in notices)
-    assert "Past 2,000 images" in said and "past 200 categories" in said
-    assert not (results.path / "pairs.csv").exists() and len(results.pairs(*PIXELS)) == 210 * 209 // 2
+    assert "Past 2,000 images" in said
+    assert "past 200 categories" in said
+    assert not (results.path / "pairs.csv").exists()
+    assert len(results.pairs(*PIXELS)) == 210 * 209 // 2
     close(results.category_correlation(*PIXELS)[0, 1], np.corrcoef(images.reshape(2100, -1))[::210, 1::210].mean())
 
 
 def test_a_run_of_format_1_opens_whole(cli, tmp_path):
     folder = shutil.copytree(TESTS / "fixtures/run-format-1", tmp_path / "run")
     results = invariscope.load(folder)
-    assert results.info["format_version"] == 1 and len(results.ids) == 8 and len(results.keys()) == 9
+    assert results.info["format_version"] == 1
+    assert len(results.ids) == 8
+    assert len(results.keys()) == 9
     for name in ("invariance", "variance", "stimuli"):
         saved = pd.read_csv(folder / f"{name}.csv", dtype={"id": str})
         pd.testing.assert_frame_equal(getattr(results, name)[list(saved)], saved, check_dtype=False, atol=1e-9)
@@ -288,7 +296,8 @@ def test_a_run_of_format_1_opens_whole(cli, tmp_path):
         close(results.correlation(*key)[:2, 2:4].mean(), results.category_correlation(*key)[0, 1], 1e-9)
         assert np.linalg.eigvalsh(results.gram(*key)).min() > -1e-6
     cli("report", folder)
-    assert (folder / "figures/variance.pdf").exists() and (folder / "report.html").exists()
+    assert (folder / "figures/variance.pdf").exists()
+    assert (folder / "report.html").exists()
     (folder / "run.json").write_text(json.dumps(results.info | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         invariscope.load(folder)
@@ -298,7 +307,8 @@ def test_a_run_of_format_1_opens_whole(cli, tmp_path):
 def test_a_run_of_a_later_format_opens_whole(cli, tmp_path, version):
     folder = shutil.copytree(TESTS / f"fixtures/run-format-{version}", tmp_path / "run")
     results = invariscope.load(folder)
-    assert results.info["format_version"] == version and len(results.ids) == len(results.icons()) == 6
+    assert results.info["format_version"] == version
+    assert len(results.ids) == len(results.icons()) == 6
     for name in ("invariance", "variance", "spectrum", "tolerance", "dimension", "stimuli"):
         saved = pd.read_csv(folder / f"{name}.csv", dtype={"id": str})
         pd.testing.assert_frame_equal(getattr(results, name)[list(saved)], saved, check_dtype=False, atol=1e-9)
@@ -307,4 +317,5 @@ def test_a_run_of_a_later_format_opens_whole(cli, tmp_path, version):
     close(results.gram(*key), results.features(*key) @ results.features(*key).T)
     assert results.views("tiny-vit").shape == (3, 16, 16, 3)
     cli("report", folder)
-    assert (folder / "figures/views-tiny-vit.pdf").exists() and (folder / "report.html").exists()
+    assert (folder / "figures/views-tiny-vit.pdf").exists()
+    assert (folder / "report.html").exists()

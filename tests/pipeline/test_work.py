@@ -36,7 +36,8 @@ def test_kept_pixels_do_not_multiply_the_passes(pixels, photos, capsys):
     for kilobytes in range(5800, 6600, 100):
         pixels(photos, size=160, measures="correlation", memory=f"{kilobytes}kB", dry_run=True)
     passes = [int(count) for count in re.findall(r"passes +(\d+)", capsys.readouterr().out)]
-    assert len(passes) == 8 and 2 < max(passes) <= 1.5 * passes[0]
+    assert len(passes) == 8
+    assert 2 < max(passes) <= 1.5 * passes[0]
 
 
 def test_products_by_blas_across_tiles_and_runs():
@@ -62,5 +63,7 @@ def test_a_log_gets_few_whole_lines_with_the_time_left(capsys, monkeypatch):
             bar.update()
             bar.refresh()
     printed = capsys.readouterr().err
-    assert "\r" not in printed and 3 <= len(lines := printed.splitlines()) <= 8 and "100%" in lines[-1]
+    assert "\r" not in printed
+    assert 3 <= len(lines := printed.splitlines()) <= 8
+    assert "100%" in lines[-1]
     assert all(line.endswith(" left") for line in lines)

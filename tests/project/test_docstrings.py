@@ -23,7 +23,8 @@ def test_the_examples_run(tmp_path, monkeypatch):
                 (tmp_path / test.name).mkdir()
                 monkeypatch.chdir(tmp_path / test.name)
                 runner.run(test)
-    assert runner.tries >= 50 and not runner.failures
+    assert runner.tries >= 50
+    assert not runner.failures
 
 
 def test_every_function_and_class_has_a_docstring():

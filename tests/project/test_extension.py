@@ -40,7 +40,8 @@ def test_an_analysis_is_one_file_and_one_line(monkeypatch, run, photos, cli, tmp
     results = run(model=CNN, label="net", stimuli=photos, size=16, layers=["conv1", "relu2"], controls=True)
     printed = cli("spread", results.path, "--power", 3, "--against", "pixels", "--out", "out")
     tables = invariscope.spread(results, power=3, against="pixels", no_figures=True)
-    assert set(tables) == {"spread", "differences"} and tables.path.parent.name == "spreads"
+    assert set(tables) == {"spread", "differences"}
+    assert tables.path.parent.name == "spreads"
     for name, table in tables.items():
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / f"out/{name}.csv"), table, check_dtype=False)
 
@@ -54,7 +55,8 @@ def test_an_analysis_is_one_file_and_one_line(monkeypatch, run, photos, cli, tmp
 
     lowest = tables.spread.query("model == 'net'").nsmallest(1, "score").squeeze()
     assert tables.answer[0].startswith(f"net spreads the images most at {lowest['layer']} ({lowest['features']}")
-    assert all(sentence in printed for sentence in tables.answer) and "Spread: " in printed
+    assert all(sentence in printed for sentence in tables.answer)
+    assert "Spread: " in printed
     assert {path.stem for path in tmp_path.glob("out/figures/*.png")} == {"spread-net", "differences-net"}
     assert "How far the images spread" in (tmp_path / "out/report.html").read_text()
     assert "--power" in cli("spread", results.path, "--against", "pixels", "--out", "out", status=2)
@@ -134,7 +136,8 @@ def test_a_measure_has_tables_an_option_and_a_layer_of_its_own(toy, cli, run, ph
     assert "--gain (3.0 there, 1.0 here)" in cli("run", *flags, "--measures", "invariance", "variance", "toy", status=2)
 
     plain = run(model=CNN, stimuli=photos, size=16, layers=["conv1", "pool"], measures=["invariance", "variance"])
-    assert plain.keys() == results.keys() and plain.models[0].layers == results.models[0].layers
+    assert plain.keys() == results.keys()
+    assert plain.models[0].layers == results.models[0].layers
     for table in ("invariance", "variance"):
         pd.testing.assert_frame_equal(plain.table(table), results.table(table), atol=1e-6)
 
@@ -166,7 +169,8 @@ def test_a_concatenated_state_over_several_passes_and_two_processes(photos, tmp_
 
     on_ranks(2, with_toy)
     results = invariscope.load(tmp_path / "out")
-    assert results.info["world_size"] == 2 and results.info["plan"][CNN]["passes"] == 3
+    assert results.info["world_size"] == 2
+    assert results.info["plan"][CNN]["passes"] == 3
     check_logits(results, photos, 2)
 
 
@@ -180,7 +184,8 @@ def test_a_job_is_locked_resumed_and_kept_apart_from_others(tmp_path, capsys, pi
         launch(partial(Squares, 5), options)
     for _ in range(2):
         record = record_in(launch(partial(Squares, 4), options))
-        assert record["computed"] == [2, 3] and [square for square, _ in record["results"]] == [0, 1, 4, 9]
+        assert record["computed"] == [2, 3]
+        assert [square for square, _ in record["results"]] == [0, 1, 4, 9]
     assert [path.name for path in options.out.iterdir()] == ["squares.json"]
     with pytest.raises(InputError, match="another --out"):
         pixels(s4, out=options.out)

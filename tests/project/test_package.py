@@ -77,4 +77,5 @@ def test_commands_load_no_more_than_they_need(tmp_path, arguments, heavy):
     code = f"import atexit, sys; atexit.register(lambda: print({heavy!r} in sys.modules))"
     code += "; import invariscope.cli as c; print(c.main())"
     printed = python("-c", code, *arguments, cwd=tmp_path).splitlines()
-    assert printed[-1] == "False" and (heavy == "numpy" or printed[-2] == "0")
+    assert printed[-1] == "False"
+    assert heavy == "numpy" or printed[-2] == "0"

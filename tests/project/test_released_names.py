@@ -99,7 +99,8 @@ def equal_the_command(found, run, paths, labels):
     invariance, matrices, variance = found
     numbers = ["mean", "sem", "ci_low", "ci_high", "n_images", "n_categories"]
     expected = results.invariance.set_index(["features", "layer"])
-    assert len(invariance) == len(matrices) == 4 and expected[numbers].notna().all(axis=None)
+    assert len(invariance) == len(matrices) == 4
+    assert expected[numbers].notna().all(axis=None)
     for row in invariance:
         close([row[name] for name in numbers], expected.loc[(row["features"], row["layer"]), numbers], 5e-6)
     for key in results.keys():  # noqa: SIM118

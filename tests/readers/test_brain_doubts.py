@@ -183,5 +183,6 @@ def test_copies_of_a_picture_share_a_fold(pixels):
     results = pixels(IMAGES.repeat(2, 0), size=4, labels=(np.arange(12) % 3).repeat(2))
     tables = invariscope.decode(results, folds=4, no_figures=True, out=results.path.parent / "decoded")
     folds = tables.folds["fold"].to_numpy()
-    assert (folds[::2] == folds[1::2]).all() and tables.decoding["accuracy"][0] < 0.6
+    assert (folds[::2] == folds[1::2]).all()
+    assert tables.decoding["accuracy"][0] < 0.6
     close(squareform(pdist(results.coordinates(*PIXELS)))[0, 1], 0, 1e-6)

@@ -141,7 +141,8 @@ def test_other_columns_are_left_out_or_refused_and_units_are_listed(compare, sav
     table = pd.DataFrame(X).add_prefix("u").assign(stim_id=NAMES, trial=range(12), RT=0.5).iloc[ORDER]
     table.to_csv("a.csv")
     printed, tables = found = compare("a.csv", "--kind", "responses")
-    assert "7 units (u0, u1" in is_clean(found, saved) and "left out the columns RT" in printed
+    assert "7 units (u0, u1" in is_clean(found, saved)
+    assert "left out the columns RT" in printed
     assert json.loads((tables["out"] / "compare.json").read_text())["brain"][0]["units"] == [f"u{n}" for n in range(7)]
     table.assign(pupil2=RNG.random(12), wibble=RNG.random(12)).to_csv("b.csv")
     assert "wibble" in is_clean(compare("b.csv", "--kind", "responses", follow="--units"), saved)
@@ -192,10 +193,8 @@ def test_array_files_name_their_rows_and_variables(compare, saved):
     scipy.io.savemat("f.mat", {"v1": D, "leftover": {"RDM": SCRAMBLED, "name": "x"}})
     assert "--key" in compare("f.mat", "--kind", "distance", status=2)[0]
     _, tables = found = compare("f.mat", "--kind", "distance", "--key", "v1")
-    assert (
-        "distance in v1" in is_clean(found, saved)
-        and '"variable": "v1"' in (tables["out"] / "compare.json").read_text()
-    )
+    assert "distance in v1" in is_clean(found, saved)
+    assert '"variable": "v1"' in (tables["out"] / "compare.json").read_text()
     with h5py.File("g.h5", "w") as file:
         file.update(x=X[ORDER], stimulus=NAMES[ORDER].astype("S"))
     is_clean(compare("g.h5", "--kind", "responses"), saved)
@@ -250,7 +249,8 @@ def test_subjects_with_other_pairs_get_no_ceiling(compare):
     brain[0, 8:] = brain[0, :, 8:] = brain[1, :4] = brain[1, :, :4] = np.nan
     np.save("a.npy", brain)
     printed, tables = compare("a.npy", "--kind", "distance")
-    assert tables["comparison"]["ceiling_high"].isna().all() and "too few of the same pairs" in printed
+    assert tables["comparison"]["ceiling_high"].isna().all()
+    assert "too few of the same pairs" in printed
 
 
 def test_zscore_repeats_and_subjects_only(compare, saved):
@@ -266,4 +266,6 @@ def test_zscore_repeats_and_subjects_only(compare, saved):
         [np.mean(each), *scipy.stats.ttest_1samp(each, 0).confidence_interval()],
         1e-8,
     )
-    assert 0.8 < row["ceiling_repeats"] < 1 and "interval for new subjects" in printed and "from the repeats" in printed
+    assert 0.8 < row["ceiling_repeats"] < 1
+    assert "interval for new subjects" in printed
+    assert "from the repeats" in printed

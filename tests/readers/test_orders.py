@@ -80,7 +80,8 @@ def test_an_area_in_which_no_unit_varies_is_left_out(pixels, encode, tmp_path):
     how = {"key": "betas", "axes": ["stimulus", "unit"]}
     with pytest.warns(Notice, match="Left out these areas.*: 0"):
         found = encode(run, tmp_path / "volume.npz", **how).encoding
-    assert list(found["group"]) == ["1", "2"] and (found["score"] > 0.99).all()
+    assert list(found["group"]) == ["1", "2"]
+    assert (found["score"] > 0.99).all()
     compared = invariscope.compare(
         run, brain=tmp_path / "volume.npz", **how, permutations=1, no_figures=True, out=tmp_path / "c"
     )

@@ -98,7 +98,8 @@ def test_psychopy_with_instructions_practice_and_keys(read):
         read(table, roles="key_resp.keys=response")
     with pytest.warns(Notice, match="left out 1 row with a response in another column"):
         people = read(table, roles="key_resp.keys=response", responses=["left=cat", "right=dog"])
-    assert is_clean(people) and people.subjects == ["007"]
+    assert is_clean(people)
+    assert people.subjects == ["007"]
 
 
 def test_jspsych_with_fixations_feedback_and_buttons(read):
@@ -127,7 +128,8 @@ def test_distortion_sets_match_by_the_condition_and_the_ending(read, tmp_path):
     for ids in ([f"cat/{name}" for name in names("dnn", 1)], in_folders):
         run = run_of(ids, tmp_path / ids[0][:3])
         people = read(table, run=run)
-        assert [run.ids[row] for row in people.trials.image] == ids[::-1] and len(people.conditions) == 2
+        assert [run.ids[row] for row in people.trials.image] == ids[::-1]
+        assert len(people.conditions) == 2
 
 
 @pytest.mark.parametrize("is_marked", [True, False])
@@ -301,7 +303,8 @@ def test_the_space_bar_is_a_key(read, name):
 def test_each_line_of_json_lists_is_a_subject(read, name):
     lines = [CLEAN.drop(columns="subject").assign(rt=n).to_json(orient="records") for n in range(2)]
     people = read("\n\n".join(lines), names=[name])
-    assert people.subjects == ["jatos line 1", "jatos line 3"] and people.trials.response.tolist() == RESPONSES * 2
+    assert people.subjects == ["jatos line 1", "jatos line 3"]
+    assert people.trials.response.tolist() == RESPONSES * 2
 
 
 def test_only_may_empty_a_file_and_refuses_a_value_that_no_file_has(read):

@@ -76,16 +76,16 @@ def test_a_class_token_that_wins_is_in_the_picture(results, report, analyse):
     assert "On all the data, vit matches the brain best at B2 (class token)" in tables.answer[0]
     for charts in (figure(page.topics, "brain").charts, figure(report.topics, "all-models").charts):
         assert [chart.title for chart in charts] == ["Pooled features", "Raw features", "Class token"]
-        assert (
-            "vit" in [curve.label for curve in charts[2].curves] and "lack of a class token: cnn" in charts[2].caption
-        )
+        assert "vit" in [curve.label for curve in charts[2].curves]
+        assert "lack of a class token: cnn" in charts[2].caption
     close(figure(page.topics, "brain").charts[2].curves[0].y[-1], 1)
 
 
 def test_the_intervals_of_four_models_are_bars_that_do_not_cover_each_other(report):
     chart = figure(report.topics, "all-models").charts[0]
     with_intervals = [curve for curve in chart.curves if curve.low is not None]
-    assert chart.has_bars and [curve.label for curve in with_intervals] == ["vit", "cnn", "wide", LONG]
+    assert chart.has_bars
+    assert [curve.label for curve in with_intervals] == ["vit", "cnn", "wide", LONG]
     places = np.concatenate([curve.x for curve in with_intervals])
     assert len(set(places)) == len(places)
     assert not figure(report.topics, "invariance-vit").charts[0].has_bars
@@ -107,7 +107,8 @@ def test_curves_hold_their_tables_values(results, report):
 
 def test_levels_have_their_units_and_curves_pass_through_1_where_nothing_changes(results, report):
     scale, rotate, phase, flip = figure(report.topics, "tolerance-curves-vit-raw").charts
-    assert scale.x.labels == ["×0.5", "×0.71", "×1", "×1.41", "×2"] and scale.x.title == "Factor"
+    assert scale.x.labels == ["×0.5", "×0.71", "×1", "×1.41", "×2"]
+    assert scale.x.title == "Factor"
     assert (rotate.x.labels, phase.x.labels) == (["0°", "90°"], ["0% random", "50% random"])
     measured = results.tolerance.query("model == 'vit' and features == 'raw' and transform == 'scale'")
     close([curve.y for curve in scale.curves], np.insert(measured["tolerance"].to_numpy().reshape(2, 4), 2, 1, 1), 0)
@@ -123,7 +124,8 @@ def test_the_legend_and_the_title_fit_a_figure_of_three_and_a_half_inches(report
     FigureCanvasAgg(drawn).draw()
     for artist in (*drawn.legends, *drawn.texts):
         box = artist.get_window_extent()
-        assert 0 <= box.x0 < box.x1 <= drawn.bbox.width and 0 <= box.y0 < box.y1 <= drawn.bbox.height
+        assert 0 <= box.x0 < box.x1 <= drawn.bbox.width
+        assert 0 <= box.y0 < box.y1 <= drawn.bbox.height
     assert LONG in "".join(text.get_text() for text in drawn.legends[0].texts).replace("\n", "")
 
 
@@ -143,14 +145,16 @@ def test_confusions_have_their_counts(analyse):
 
 def test_a_comparison_by_cka_opens_on_cka_between_two_models(analyse):
     tables, page = analyse("compare", method="cka", permutations=19)
-    assert page.topics[0].title == "Layer against layer" and tables.answer[0].startswith("Between the models")
+    assert page.topics[0].title == "Layer against layer"
+    assert tables.answer[0].startswith("Between the models")
     opening = next(each for each in page.topics[0].variants if each.is_preferred)
     assert opening.shows == "vit, pooled features, against cnn, pooled features"
 
 
 def test_tolerances_answer_is_of_the_last_layer_and_of_training(results, report):
     text = " ".join(report.answer.sentences)
-    assert "most tolerant at" not in text and "The last layer of vit, B2 (class token), is " in text
+    assert "most tolerant at" not in text
+    assert "The last layer of vit, B2 (class token), is " in text
     assert "Against an untrained copy (cnn+random), the highest tolerance of cnn is " in text
     graded = next(each for each in report.answer.sentences if each.startswith("The last layer of cnn"))
     flip = results.tolerance.query("model == 'cnn' and layer == 'relu2' and transform == 'flip'")["tolerance"].iloc[0]
@@ -169,7 +173,8 @@ def check_sentences(sentences, tables):
     assert not re.search(r"\b(It|They|There it)\b", text)
     cells = {f"{abs(value):.3f}" for table in tables for value in table.select_dtypes("number").to_numpy().ravel()}
     numbers = re.findall(r"−?\d+\.\d{3}\b", text)
-    assert len(numbers) > 5 and {number.removeprefix("−") for number in numbers} <= cells
+    assert len(numbers) > 5
+    assert {number.removeprefix("−") for number in numbers} <= cells
 
 
 def test_each_sentence_names_its_subject_and_each_number_is_in_a_table(results, report, analyse):

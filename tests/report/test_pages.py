@@ -150,7 +150,8 @@ def check_charts(page, folder, run):
 
 
 def check_chart(part, rows, choices, run):
-    assert choices["model"] in ("", *rows["model"]) and (not choices["model"] or choices["model"] in part["shows"])
+    assert choices["model"] in ("", *rows["model"])
+    assert not choices["model"] or choices["model"] in part["shows"]
     if "features" in rows:
         assert set(rows.query("model != 'pixels'")["features"]) <= {choices["features"]}
     if choices["model"] and "training" not in part["title"]:
@@ -268,7 +269,8 @@ def test_a_reader_picks_a_channel(browser, photos, tmp_path):
         part.locator("[name=channel]").press("Enter")
         for move in (lambda: None, page.reload):
             move()
-            assert part.locator(".facts").inner_text().startswith("Channel 3:") and part.locator(".sheet img").count()
+            assert part.locator(".facts").inner_text().startswith("Channel 3:")
+            assert part.locator(".sheet img").count()
             drawn = part.locator(".js-plotly-plot").first.evaluate("plot => plot.data.at(-1).y")
             close(drawn, [1, *results.channel_tolerance.query("channel == 3 and response == 'pooled'")["r"]], 1e-3)
 
@@ -317,7 +319,8 @@ def test_a_model_without_a_class_token_is_named_and_the_view_is_chosen_once(brow
         page.select_option("[name=model]", "cnn")
         section = part(page, "Invariance")
         assert section.locator(".shows").inner_text().startswith("cnn has no class token")
-        assert not section.locator(".plot svg").count() and not section.locator("button:visible").count()
+        assert not section.locator(".plot svg").count()
+        assert not section.locator("button:visible").count()
 
 
 def test_a_downloaded_figure_is_the_chart_as_shown_and_nothing_in_it_collides(browser, mixed, tmp_path):
@@ -327,7 +330,8 @@ def test_a_downloaded_figure_is_the_chart_as_shown_and_nothing_in_it_collides(br
         page.wait_for_function("() => document.querySelector('.plot').data.some(t => t.visible === 'legendonly')")
         downloaded(page, section.locator("button.svg")).save_as(tmp_path / "hidden.svg")
         rows = pd.read_csv(io.StringIO(ElementTree.parse(tmp_path / "hidden.svg").getroot()[1].text))
-        assert set(rows["model"]) == {mixed.models[1].label} and ">cnn<" not in (tmp_path / "hidden.svg").read_text()
+        assert set(rows["model"]) == {mixed.models[1].label}
+        assert ">cnn<" not in (tmp_path / "hidden.svg").read_text()
         page.select_option("[name=model]", index=2)
         downloaded(page, section.locator("button.svg")).save_as(tmp_path / "long.svg")
     with browser.new_context() as context:
@@ -336,7 +340,8 @@ def test_a_downloaded_figure_is_the_chart_as_shown_and_nothing_in_it_collides(br
         boxes = "nodes => nodes.map(node => node.getBoundingClientRect().toJSON())"
         own = page.locator(":root > text")
         lines, (legend,) = own.evaluate_all(boxes), page.locator(".legend").evaluate_all(boxes)
-        assert mixed.models[1].label.strip() in "".join(own.all_text_contents()) and len(lines) > 2
+        assert mixed.models[1].label.strip() in "".join(own.all_text_contents())
+        assert len(lines) > 2
         assert all(line["right"] <= 800 for line in (*lines, legend))
         assert all(line["bottom"] <= legend["top"] or line["top"] >= legend["bottom"] for line in lines)
 
@@ -348,7 +353,8 @@ def test_a_table_is_filtered_on_whole_values_keeps_its_names_in_sight_and_prints
         name = details.locator("tbody .joined").first
         name.wait_for()
         details.locator(".scroll").evaluate("box => box.scrollLeft = 1000")
-        assert name.inner_text().startswith("cnn, pooled") and 0 <= name.bounding_box()["x"] < 30
+        assert name.inner_text().startswith("cnn, pooled")
+        assert 0 <= name.bounding_box()["x"] < 30
         assert details.locator("tbody tr").count() == 200 < len(mixed.tolerance)
         page.emulate_media(media="print")
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
@@ -374,7 +380,8 @@ def test_a_cells_pictures_are_beside_the_matrix_and_a_click_holds_them(browser, 
         area.hover(position={"x": 1.5 * side, "y": 9.5 * side}, force=True)
         assert section.locator(".cell figcaption").all_inner_texts() == ["2", "7"]
         boxes = [each.bounding_box() for each in (area, *section.locator(".cell img").all())]
-        assert len(boxes) == 3 and max(box["y"] + box["height"] for box in boxes) - min(box["y"] for box in boxes) < 700
+        assert len(boxes) == 3
+        assert max(box["y"] + box["height"] for box in boxes) - min(box["y"] for box in boxes) < 700
         text = downloaded(page, section.locator("button.csv")).path().read_text()
         assert 3 <= max(map(len, re.findall(r"\.(\d+)", text))) <= 7
 
@@ -382,13 +389,16 @@ def test_a_cells_pictures_are_beside_the_matrix_and_a_click_holds_them(browser, 
 def test_the_page_opens_on_the_answer_and_text_stays_text(browser, awkward):
     with opened(browser, awkward.path) as page:
         header, methods = page.inner_text("header"), page.inner_text("#methods")
-        assert page.inner_text("#answer").startswith(f"{LABEL} is most invariant at") and "pixels (difference" in header
+        assert page.inner_text("#answer").startswith(f"{LABEL} is most invariant at")
+        assert "pixels (difference" in header
         assert all(
             word in header
             for word in ("Untrained weights", "nets.py:cnn", "16 × 16", "12 images", awkward.info["finished"][:10])
         )
         sentences = methods.split(". ")
-        assert "Park" in methods and "(s)" not in methods and len(set(sentences)) == len(sentences)
+        assert "Park" in methods
+        assert "(s)" not in methods
+        assert len(set(sentences)) == len(sentences)
         matrix, curves = part(page, "Correlation matrix"), part(page, "Invariance")
         assert (
             page.locator(".gallery h3").all_inner_texts() == NAMES == matrix.locator(".ytick text").all_text_contents()
@@ -397,7 +407,8 @@ def test_the_page_opens_on_the_answer_and_text_stays_text(browser, awkward):
         files = {kind: downloaded(page, curves.locator(f"button.{kind}")) for kind in ("svg", "csv")}
         assert all(re.match("invariance-.*features", file.suggested_filename) for file in files.values())
         svg = ElementTree.parse(files["svg"].path()).getroot()
-        assert svg[0].text.startswith(f"Invariance: {LABEL}, ") and svg[1].text == files["csv"].path().read_text()
+        assert svg[0].text.startswith(f"Invariance: {LABEL}, ")
+        assert svg[1].text == files["csv"].path().read_text()
 
 
 def test_a_swipe_over_a_chart_scrolls(browser, awkward):
@@ -421,7 +432,8 @@ def test_figures_keep_text_as_text_and_stay_in_their_folder(awkward):
     figures = awkward.figures()
     for name, wanted in (("stimuli", NAMES), ("all-models", [LABEL])):
         texts = [text for text in figures[name].findobj(Text) if text.get_text() in wanted]
-        assert len(texts) == len(wanted) and not any(text.get_parse_math() for text in texts)
+        assert len(texts) == len(wanted)
+        assert not any(text.get_parse_math() for text in texts)
     untrained = {name for name, figure in figures.items() if "untrained" in figure.get_suptitle()}
     assert untrained == {name for name in figures if "+random" in name} != set()
     assert {path.stem for path in awkward.path.rglob("*.png")} == set(figures)
@@ -454,5 +466,6 @@ def test_each_kind_of_page_has_its_figures_and_only_its_own_methods(browser, pag
         assert all(list(folder.glob(f"figures/{name}*.pdf")) for name in figures), folder
         with opened(browser, folder) as page:
             text = page.text_content("header") + page.text_content("main")
-            assert [word for word in words if word not in text] == [] and absent not in page.inner_text("#methods")
+            assert [word for word in words if word not in text] == []
+            assert absent not in page.inner_text("#methods")
     assert "holds a run" in cli("report", awkward.path, "--out", pages / "brain", status=2)

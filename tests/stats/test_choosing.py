@@ -17,7 +17,8 @@ def test_with_nothing_to_find_the_held_out_score_is_at_chance_and_the_best_is_no
     rng = np.random.default_rng(0)
     values = np.array([rankings.with_nothing_to_find(study, rng, n_layers=6) for _ in range(30)]) - chance
     best, held_out = values.mean(0) / (values.std(0, ddof=1) / np.sqrt(len(values)))
-    assert best > 5 and abs(held_out) < 3
+    assert best > 5
+    assert abs(held_out) < 3
 
 
 def test_each_half_has_half_of_each_category():
@@ -68,7 +69,8 @@ def test_sources_are_dealt_whole_with_each_class_spread():
     classes = sources // 3
     folds = deal_sources(3, sources, 0, classes)
     assert all(len(set(folds[sources == source])) == 1 for source in range(24))
-    assert all(len(set(folds[classes == k])) == 3 for k in range(8)) and np.ptp(np.bincount(folds)) <= 3
+    assert all(len(set(folds[classes == k])) == 3 for k in range(8))
+    assert np.ptp(np.bincount(folds)) <= 3
 
 
 def test_a_choice_among_close_layers_widens_the_interval_and_a_clear_one_does_not():

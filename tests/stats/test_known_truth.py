@@ -24,14 +24,17 @@ def test_noise_is_decoded_at_chance(sizes, copies):
     rng = np.random.default_rng(0)
     found = [studies.decoding(rng, sizes, 0, copies=copies) for _ in range(300)]
     mean, coverage = studies.mean_and_coverage(found, 1 / len(sizes))
-    assert abs(mean - 1 / len(sizes)) < 0.02 and coverage >= 0.92 and studies.relative_width(found) < 1.3
+    assert abs(mean - 1 / len(sizes)) < 0.02
+    assert coverage >= 0.92
+    assert studies.relative_width(found) < 1.3
 
 
 @pytest.mark.slow
 def test_decoding_intervals_cover_a_weak_effect_in_unequal_classes():
     rng = np.random.default_rng(0)
     mean, coverage = studies.mean_and_coverage([studies.decoding(rng, [30, 20, 10], 0.3) for _ in range(300)])
-    assert 0.4 < mean < 0.8 and 0.91 <= coverage <= 0.99
+    assert 0.4 < mean < 0.8
+    assert 0.91 <= coverage <= 0.99
 
 
 @pytest.mark.slow
@@ -40,7 +43,8 @@ def test_encoding_intervals_cover(effect, missing):
     rng = np.random.default_rng(0)
     found = [studies.encoding(rng, 40, effect, missing=missing) for _ in range(300)]
     mean, coverage = studies.mean_and_coverage(found, None if effect else 0)
-    assert (mean > 0.1 if effect else abs(mean) < 0.02) and 0.91 <= coverage <= 0.99
+    assert mean > 0.1 if effect else abs(mean) < 0.02
+    assert 0.91 <= coverage <= 0.99
 
 
 @pytest.mark.parametrize("method", ["spearman", "pearson", "kendall"])

@@ -54,10 +54,8 @@ def test_intervals_of_few_images_stay_within_one_and_still_cover():
         layer, subjects = Pairs(own[None], "spearman"), Pairs(own + rng.normal(0, 0.12, (2, 10)), "spearman")
         whole, left_out, _ = subsets.subset_scores(layer, subjects, np.arange(5), [])
         estimates.append(Estimate.of_subjects(whole[0], left_out[0]))
-    assert (
-        max(estimate.with_interval(-1, 1)[2] for estimate in estimates) == 1
-        and coverage(estimates, None, (-1, 1)) >= 0.9
-    )
+    assert max(estimate.with_interval(-1, 1)[2] for estimate in estimates) == 1
+    assert coverage(estimates, None, (-1, 1)) >= 0.9
 
 
 @pytest.mark.slow

@@ -78,7 +78,8 @@ def test_a_zip_is_read_as_its_folder(pixels, s4, tmp_path, inside):
         for litter in (f"__MACOSX/{inside}A/._a1.png", f"{inside}.DS_Store", "../outside.png"):
             archive.writestr(litter, "no image")
     packed, plain = pixels(tmp_path / "x.zip"), pixels(s4)
-    assert packed.ids == plain.ids and packed.info["stimuli"] == plain.info["stimuli"]
+    assert packed.ids == plain.ids
+    assert packed.info["stimuli"] == plain.info["stimuli"]
     close(packed.correlation(*PIXELS), S4_R)
 
 
@@ -103,7 +104,8 @@ def test_workbooks_titles_and_further_columns(pixels, s4):
     with pytest.raises(InputError, match=r"(?s)main, notes.*--key"):
         pixels(s4 / "x.xlsx")
     results = pixels(s4 / "x.xlsx", key="main")
-    assert results.categories == ["1", "2"] and results.stimuli["view"].tolist() == ["a", "b", "", "b"]
+    assert results.categories == ["1", "2"]
+    assert results.stimuli["view"].tolist() == ["a", "b", "", "b"]
     (s4 / "x.csv").write_text("Stimulus,\n\n" + table.to_csv(index=False))
     assert "A/a1.png,1.0,'=1\n" in (pixels(s4 / "x.csv").path / "stimuli.csv").read_text()
 

@@ -60,7 +60,8 @@ def test_a_flat_folder(pixels, s4):
     with pytest.warns(Notice, match="Invariance needs .* categories"):
         results = pixels(s4 / "A")
     close(results.correlation(*PIXELS), S4_R[:2, :2])
-    assert len(results.variance) == 1 and not (results.path / "invariance.csv").exists()
+    assert len(results.variance) == 1
+    assert not (results.path / "invariance.csv").exists()
     with pytest.raises(InputError, match="categories"):
         pixels(s4 / "A", measures="invariance")
 
@@ -196,7 +197,8 @@ def test_a_large_npy_is_mapped(tmp_path):
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (400, 512, 512)).flush()
     before = psutil.Process().memory_info().rss
     stimuli = open_stimuli(tmp_path / "x.npy")
-    assert stimuli.digests() and all(stimuli.picture(name).size == (512, 512) for name in stimuli.ids[::2])
+    assert stimuli.digests()
+    assert all(stimuli.picture(name).size == (512, 512) for name in stimuli.ids[::2])
     assert psutil.Process().memory_info().rss - before < 100e6
 
 
@@ -272,7 +274,8 @@ def test_a_category_of_one_image(pixels, s4, measures):
     with pytest.warns(Notice, match="one image.*: C"):
         results = pixels(s4, measures=measures)
     close(results.invariance[["mean", "n_images", "n_categories"]], [[S4_INVARIANCE, 4, 2]])
-    assert len(results.ids) == 5 and len(pd.read_csv(results.path / "pairs.csv")) == 1
+    assert len(results.ids) == 5
+    assert len(pd.read_csv(results.path / "pairs.csv")) == 1
     assert np.isfinite(results.category_correlation(*PIXELS)[2, :2]).all()
 
 
@@ -328,7 +331,9 @@ def test_other_limits_and_refusals(s4, tmp_path):
 def test_textures_are_seeded_distinct_and_matched():
     first, again, other = (open_stimuli("textures", seed=seed) for seed in (0, 0, 1))
     images = np.array([np.asarray(first.picture(name))[:, :, 0].ravel() for name in first.ids], float)
-    assert len(images) == 32 and len(first.categories) == 8 and first.synthetic
+    assert len(images) == 32
+    assert len(first.categories) == 8
+    assert first.synthetic
     assert first.digests() == again.digests() != other.digests()
     close(images.mean(1), 128, 1)
     close(images.std(1), 40, 1)

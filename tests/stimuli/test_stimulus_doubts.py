@@ -141,7 +141,8 @@ def test_a_view_that_changes_no_image_is_in_no_summary(cli):
     np.save("grey.npy", BRIGHT)
     words = ["run", "--model", "pixels", "--size", "8", "--stimuli", "grey.npy", "--no-figures", "--transforms"]
     printed, alone = cli(*words, "grey", "flip", "--out", "a"), cli(*words, "flip", "--out", "b")
-    assert "change no image, and stay out of every summary: grey." in printed and "change no" not in alone
+    assert "change no image, and stay out of every summary: grey." in printed
+    assert "change no" not in alone
     assert next(line for line in alone.splitlines() if "is sensitive to" in line or "is tolerant" in line) in printed
     assert "No view changes any image" in cli(*words[:-2], "--transforms", "grey", "--out", "c")
     assert invariscope.load("a").tolerance["transform"].tolist() == ["grey", "flip"]

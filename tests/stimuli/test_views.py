@@ -47,9 +47,8 @@ def test_what_is_random_depends_on_the_seed_and_the_row_alone(name, level):
     batch = images(16, 16)[[0, 0, 0]]
     whole = made(batch, name, level, rows=(5, 6, 7))
     close(made(batch[:1], name, level, rows=(6,))[0], whole[1], 1e-6)
-    assert not torch.allclose(whole[0], whole[1]) and not torch.allclose(
-        made(batch, name, level, rows=(5, 6, 7), seed=1), whole
-    )
+    assert not torch.allclose(whole[0], whole[1])
+    assert not torch.allclose(made(batch, name, level, rows=(5, 6, 7), seed=1), whole)
 
 
 def test_noise_tiles_and_phase_are_what_they_say():
@@ -59,7 +58,8 @@ def test_noise_tiles_and_phase_are_what_they_say():
         torch.nn.functional.unfold(batch[:, :, :32], (8, 10), stride=(8, 10))
         for batch in (faint, made(faint, "scramble", 4))
     )
-    assert sorted(before[0].T.tolist()) == sorted(after[0].T.tolist()) and not torch.equal(before, after)
+    assert sorted(before[0].T.tolist()) == sorted(after[0].T.tolist())
+    assert not torch.equal(before, after)
     turn = {
         share: torch.fft.fft2(made(faint, "phase", share).double()) / torch.fft.fft2(faint.double())
         for share in (0.5, 1)

@@ -91,7 +91,8 @@ def test_each_file_of_a_finished_run_harmed_in_turn(cli, s4, tmp_path, monkeypat
         same_results(invariscope.load(copy), invariscope.load(whole), 0)
         if name.suffix in (".csv", ".yaml", ".png"):
             assert (copy / name).read_bytes() == (whole / name).read_bytes()
-        assert len(contents(copy)) == len(contents(whole)) and all(contents(copy).values())
+        assert len(contents(copy)) == len(contents(whole))
+        assert all(contents(copy).values())
 
 
 def test_an_edited_table_is_noticed_and_kept(pixels, s4):
@@ -186,7 +187,9 @@ def test_checkpoints_with_other_objects_load_or_say_why_not(run, photos, tmp_pat
     assert "relu2" in cli("layers", "--model", CNN, "--size", 16, "--weights", "array.pt")
     for name, cause in (("object.pt", "holds test_damage.Odd"), ("page.pt", "<!DOCTYPE html>")):
         printed = cli("layers", "--model", CNN, "--size", 16, "--weights", name, status=2)
-        assert cause in printed and "torch.save(model.state_dict()" in printed and "\x1b" not in printed
+        assert cause in printed
+        assert "torch.save(model.state_dict()" in printed
+        assert "\x1b" not in printed
 
 
 def test_a_long_plain_cnn_lists_every_block_and_crossvit_says_what_to_do():

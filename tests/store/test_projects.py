@@ -53,7 +53,8 @@ def test_a_project_names_no_folder_of_this_machine_and_can_be_moved(project, tmp
     )
     assert len(invariscope.run(model="moved/fit", stimuli="moved/images", **QUIET, out="units").invariance) == 1
     grown = invariscope.run(extend=True, transforms="flip", **QUIET, out="moved/runs/a")
-    assert len(grown.tolerance) == 1 and grown.config["stimuli"] == "../../images"
+    assert len(grown.tolerance) == 1
+    assert grown.config["stimuli"] == "../../images"
 
 
 def test_a_path_that_was_typed_whole_stays_whole_and_a_linked_folder_is_followed(project, tmp_path):

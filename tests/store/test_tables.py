@@ -48,4 +48,5 @@ def test_a_long_table_is_read_only_when_it_is_asked_for(tmp_path, monkeypatch):
     )
     results = invariscope.load(folder)
     assert max(lengths) < 100
-    assert results.long["r"].iloc[-1] == 99_999 and lengths[-1] == 100_000
+    assert results.long["r"].iloc[-1] == 99_999
+    assert lengths[-1] == 100_000

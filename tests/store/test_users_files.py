@@ -39,13 +39,15 @@ def write_mine(*names):
 
 def test_a_report_replaces_only_its_own_files(cli, saved):
     is_kept = write_mine("paper/report.html", "paper/figures/stimuli.pdf")
-    assert "another --out" in cli("report", "run", "--out", "paper", status=2) and is_kept()
+    assert "another --out" in cli("report", "run", "--out", "paper", status=2)
+    assert is_kept()
     is_kept = write_mine("other/figures/mine.pdf")
     for _ in range(2):
         cli("report", "run", "--out", "other")
     is_also_kept = write_mine("other/figures/stimuli.png")
     assert "figures/stimuli.png" in cli("report", "run", "--out", "other", status=2)
-    assert is_kept() and is_also_kept()
+    assert is_kept()
+    assert is_also_kept()
 
 
 def test_a_repeated_run_keeps_the_users_logs_and_notes(saved, photos):
@@ -53,16 +55,17 @@ def test_a_repeated_run_keeps_the_users_logs_and_notes(saved, photos):
     for _ in range(2):
         Path("run/report.html").unlink(missing_ok=True)
         invariscope.run(**TINY | {"no_figures": False}, stimuli=photos, out="run")
-        assert is_kept() and Path("run/report.html").exists() and len(list(Path("run/logs").glob("events*"))) == 1
+        assert is_kept()
+        assert Path("run/report.html").exists()
+        assert len(list(Path("run/logs").glob("events*"))) == 1
 
 
 def test_a_repeated_analysis_keeps_an_edited_table(cli, saved):
     cli(*DECODE, "--out", "d")
     write_mine("d/decoding.csv")
     cli(*DECODE, "--out", "d")
-    assert [file.read_text() for file in Path("d").glob("*.bak")] == ["mine"] and len(
-        pd.read_csv("d/decoding.csv")
-    ) == 1
+    assert [file.read_text() for file in Path("d").glob("*.bak")] == ["mine"]
+    assert len(pd.read_csv("d/decoding.csv")) == 1
 
 
 def test_a_run_is_refused_in_the_folder_of_an_analysis(cli, saved, photos):
@@ -81,9 +84,9 @@ def test_one_analysis_at_a_time_and_what_a_killed_one_left(cli, saved, photos):
     is_kept = write_mine("d/.staging-notes/a.txt")
     cli(*DECODE, "--out", "d")
     cli(*DECODE)
-    assert (
-        [path.name for path in Path("d").glob(".*")] == [".staging-notes"] and is_kept() and not Path(killed).exists()
-    )
+    assert [path.name for path in Path("d").glob(".*")] == [".staging-notes"]
+    assert is_kept()
+    assert not Path(killed).exists()
 
 
 def test_results_are_saved_when_nobody_reads_the_output(saved):
@@ -92,7 +95,8 @@ def test_results_are_saved_when_nobody_reads_the_output(saved):
     words = [sys.executable, "-m", "invariscope", *map(str, DECODE), "--out", "d"]
     status = subprocess.run(words, stdout=writing, stderr=writing).returncode
     os.close(writing)
-    assert status == 0 and Path("d/decoding.csv").exists()
+    assert status == 0
+    assert Path("d/decoding.csv").exists()
 
 
 def test_a_page_names_no_folder_of_this_machine(cli, photos, tmp_path):
@@ -105,7 +109,10 @@ def test_a_page_names_no_folder_of_this_machine(cli, photos, tmp_path):
     results = invariscope.run(**how, stimuli=home / "list.csv", out=home / "run")
     invariscope.encode(results, brain=home / "brain.npy", folds=2, out=home / "encoded")
     for page in (Path(home, name, "report.html").read_text() for name in ("run", "encoded")):
-        assert "nets.py:cnn" in page and "a/0.png" in page and "some one" not in page and tmp_path.name not in page
+        assert "nets.py:cnn" in page
+        assert "a/0.png" in page
+        assert "some one" not in page
+        assert tmp_path.name not in page
 
 
 def test_every_column_is_exported(cli, photos):
@@ -152,7 +159,8 @@ def test_a_urls_secrets_are_saved_nowhere_and_a_changed_file_is_fetched(cli, ser
     torch.save(state, "last.pt")
     os.utime("last.pt", (1e9, 1e9))
     first = invariscope.run(**how, weights=url, out="first")
-    assert not any(b"SECRET" in data for data in contents(Path("first")).values()) and logins == ["Basic bWU6U0VDUkVU"]
+    assert not any(b"SECRET" in data for data in contents(Path("first")).values())
+    assert logins == ["Basic bWU6U0VDUkVU"]
     assert "Pass it in --weights" in cli("run", "--config", "first/config.yaml", status=2)
     with pytest.warns(Notice, match="holds this run, finished"):
         invariscope.run(config="first/config.yaml", weights=url, out="first")

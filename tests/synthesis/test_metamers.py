@@ -70,7 +70,8 @@ def test_every_number_is_that_of_the_saved_files(grown):
         others = np.linalg.norm(targets[:, None] - targets, axis=2) / np.linalg.norm(targets, axis=1)[:, None]
         nearest = np.sort(others)[which, 1]
         close(rows[["error", "nearest"]], np.c_[errors, nearest], 1e-4)
-        assert rows["matched"].tolist() == (errors < nearest / 2).tolist() and len(rows) == 8
+        assert rows["matched"].tolist() == (errors < nearest / 2).tolist()
+        assert len(rows) == 8
         close(rows["r"], [np.corrcoef(a, b)[0, 1] for a, b in zip(found, targets[which], strict=True)], 1e-4)
         close(
             rows["pixel_r"],
@@ -103,14 +104,16 @@ def test_each_model_judges_every_models_matched_pictures(grown):
         r = np.corrcoef(*features)[: len(rows), len(rows) :]
         assert row.identified == pytest.approx((r < r[range(len(rows)), which][:, None]).sum(1).mean() / 3)
         tops = [judge(x)["logits"].argmax(1) for x in (metamers, images[which])]
-        assert row.same_label == pytest.approx((tops[0] == tops[1]).double().mean()) and row.n_matched == len(rows)
+        assert row.same_label == pytest.approx((tops[0] == tops[1]).double().mean())
+        assert row.n_matched == len(rows)
 
 
 def test_the_sheets_the_methods_and_drawing_again(grown, cli):
     assert {"metamers-cnn-raw", "metamers-vit-pooled", "transfer-vit"} <= {
         path.stem for path in grown.path.glob("figures/*")
     }
-    assert "weaker test" in grown.methods and "feather2023" in (grown.path / "references.bib").read_text()
+    assert "weaker test" in grown.methods
+    assert "feather2023" in (grown.path / "references.bib").read_text()
     sheet = load_page(grown.path, {}).topics[0].variants[1].chart
     first = grown.metamers.query("model == 'cnn' and features == 'raw' and id == 'a/0.png' and start == 0")
     assert [each.pixels for each in sheet.rows[0][1][1:]] == [
@@ -123,7 +126,8 @@ def test_the_sheets_the_methods_and_drawing_again(grown, cli):
 def test_after_one_step_nothing_is_matched_or_judged(grow):
     with pytest.warns(Notice, match="not matched.*more steps"):
         found = grow(**ONE, steps=1, per_category=None)
-    assert not found.metamers["matched"].any() and found.transfer["identified"].isna().all()
+    assert not found.metamers["matched"].any()
+    assert found.transfer["identified"].isna().all()
     assert all(
         each.is_marked for _, row in load_page(found.path, {}).topics[0].variants[0].chart.rows for each in row[1:]
     )
@@ -132,7 +136,8 @@ def test_after_one_step_nothing_is_matched_or_judged(grow):
 def test_noise_that_the_search_has_hardly_moved_is_not_matched(grow):
     images = np.array([np.full((8, 8, 3), level) for level in (160, 0)], np.uint8)
     row = grow(model="pixels", size=8, stimuli=images, per_category=None, steps=1).metamers.iloc[0]
-    assert row["first_error"] / 2 < row["error"] < row["nearest"] / 2 and not row["matched"]
+    assert row["first_error"] / 2 < row["error"] < row["nearest"] / 2
+    assert not row["matched"]
 
 
 def test_no_picture_is_matched_if_no_other_stimulus_has_finite_features(grow):
@@ -144,7 +149,8 @@ def test_no_picture_is_matched_if_no_other_stimulus_has_finite_features(grow):
     network = torch.nn.Sequential(NotOfBlack(), torch.nn.Conv2d(3, 4, 3))
     with pytest.warns(Notice, match="2 pictures cannot be matched.*finite features"):
         found = grow(model=network, size=8, mean=0, std=1, layers="1", stimuli=images, per_category=None, steps=1)
-    assert not found.metamers["matched"].any() and found.metamers["nearest"].isna().all()
+    assert not found.metamers["matched"].any()
+    assert found.metamers["nearest"].isna().all()
 
 
 def test_metamers_of_fitted_neurons(grow, run, photos, tmp_path):
@@ -154,15 +160,14 @@ def test_metamers_of_fitted_neurons(grow, run, photos, tmp_path):
         results, brain=neurons, ids="run", folds=2, save_model=True, no_figures=True, out=tmp_path / "fit"
     )
     found = grow(model=fitted.path, steps=100)
-    assert set(found.metamers["layer"]) == {"units"} and found.metamers["matched"].all()
+    assert set(found.metamers["layer"]) == {"units"}
+    assert found.metamers["matched"].all()
 
 
 def test_with_one_stimulus_and_no_logits_those_cells_are_empty(grow):
     found = grow(model=nets.cnn()[:-3], size=16, categories="a", no_figures=False)
-    assert (
-        found.metamers[["nearest", "matched", "same_label"]].isna().all(axis=None)
-        and found.metamers["error"].notna().all()
-    )
+    assert found.metamers[["nearest", "matched", "same_label"]].isna().all(axis=None)
+    assert found.metamers["error"].notna().all()
     assert (found.path / "report.html").exists()
 
 
@@ -172,7 +177,8 @@ def test_with_one_stimulus_and_no_logits_those_cells_are_empty(grow):
 )
 def test_batches_and_devices_change_nothing(grow, other):
     usual, found = (grow(**ONE, categories=list("abc"), starts=3, **how) for how in ({}, other))
-    assert found.metamers["path"].tolist() == usual.metamers["path"].tolist() and len(found.metamers) == 18
+    assert found.metamers["path"].tolist() == usual.metamers["path"].tolist()
+    assert len(found.metamers) == 18
     close(found.metamers[["error", "nearest"]], usual.metamers[["error", "nearest"]], 1e-3)
 
 
@@ -182,12 +188,14 @@ def test_the_noise_depends_only_on_the_seed_the_image_and_the_start(grow):
         return {(row.id, row.start): (found.path / row.path).read_bytes() for row in found.metamers.itertuples()}
 
     usual, fewer, other_seed = first_step(starts=2), first_step(categories=["c", "b"]), first_step(seed=1)
-    assert fewer.items() < usual.items() and len({*usual.values(), *other_seed.values()}) == 12
+    assert fewer.items() < usual.items()
+    assert len({*usual.values(), *other_seed.values()}) == 12
 
 
 def test_a_picture_stops_when_its_error_stops_falling(grow):
     found = grow(model="pixels", size=8, steps=2000).metamers
-    assert (found["steps"] <= 300).all() and not found["error"].any()
+    assert (found["steps"] <= 300).all()
+    assert not found["error"].any()
 
 
 class Silent(torch.nn.Module):
@@ -261,7 +269,9 @@ def test_a_killed_command_keeps_its_finished_pictures_and_the_weights(grow, tmp_
         grow(**how, steps=6, out=tmp_path / "resumed")
     resumed = grow(**how, out=tmp_path / "resumed")
     pd.testing.assert_frame_equal(resumed.metamers, whole.metamers)
-    assert len(batches) == 4 and network.training and not (resumed.path / "unfinished").exists()
+    assert len(batches) == 4
+    assert network.training
+    assert not (resumed.path / "unfinished").exists()
 
     files = contents(resumed.path)
     with pytest.warns(Notice, match="Nothing was computed again"):
@@ -325,9 +335,11 @@ def test_refusals(grow, options, message):
 def test_the_command_says_its_work_first_and_keeps_users_text_out_of_paths(cli, photos, tmp_path):
     flags = ["--model", CNN, "--size", 16, "--stimuli", photos, "--per-category", 1, "--layers", "relu1", "--steps", 2]
     dry = cli("metamers", *flags, "--dry-run")
-    assert dry.startswith("4 metamers to grow") and not list(tmp_path.iterdir())
+    assert dry.startswith("4 metamers to grow")
+    assert not list(tmp_path.iterdir())
     printed = cli("metamers", *flags, "--label", "../<b>", "--no-figures", "--out", "m")
-    assert f"{dry.splitlines()[0]}\nRunning on" in printed and [path.name for path in tmp_path.iterdir()] == ["m"]
+    assert f"{dry.splitlines()[0]}\nRunning on" in printed
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
     assert all(".." not in name for name in json.loads((tmp_path / "m/metamers.json").read_text())["files"])
     assert "holds an analysis or metamers" in cli("decode", "m", status=2)
     assert "whose report this would replace" in cli("run", "--model", "pixels", "--out", "m", status=2)
