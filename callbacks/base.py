@@ -251,15 +251,12 @@ class MeasureCallback(StreamCallback):
         self._end_stream()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Treat the start of a validation loop as that of a test loop."""
         self.on_test_start(trainer, pl_module)
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Treat the start of a validation epoch as that of a test epoch."""
         self.on_test_epoch_start(trainer, pl_module)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Treat the end of a validation epoch as that of a test epoch."""
         self.on_test_epoch_end(trainer, pl_module)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

@@ -102,5 +102,4 @@ class DecisionsCallback(ViewsCallback):
 
     @property
     def decisions(self) -> pd.DataFrame:
-        """The latest loop's decision on each image and view, with the columns of decisions.csv."""
         return self.further_table("decisions")

@@ -42,7 +42,6 @@ class FigureLogger(Logger):
 
     @property
     def name(self) -> str:
-        """The name that Lightning shows for this logger."""
         return "figures"
 
     @property

@@ -15,7 +15,6 @@ class Progress(Callback):
         self.work = work
 
     def on_test_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        """Advance the bar by one batch's work."""
         self.bar.update(self.work)
 
 

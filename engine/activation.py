@@ -22,7 +22,6 @@ class Activation:
         self._values = values if values.dtype in (torch.float32, torch.float64) else values.float()
 
     def __len__(self) -> int:
-        """Count the images of the batch."""
         return len(self._values)
 
     def patches(self) -> torch.Tensor:
@@ -48,7 +47,6 @@ class Activation:
 
     @cached_property
     def _pooled(self) -> torch.Tensor:
-        """Each channel's mean over the positions, which several measures may ask for."""
         return self._patches(self._standardised).mean(1)
 
     def _patches(self, values: torch.Tensor) -> torch.Tensor:

@@ -52,7 +52,6 @@ class _CentredRows(Accumulator):
 
     @property
     def width(self) -> int:
-        """The number of features that one image has."""
         return math.prod(self.shape)
 
     def partial(self) -> Partial:

@@ -114,7 +114,6 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> t
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """Allocate a tensor of zeros for a state."""
     return empty(shape, dtype, device).zero_()
 
 

@@ -155,22 +155,18 @@ class FrozenBackbone(LightningModule):
         self.stream(images, self.last_layer)
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        """Do the same as `test_step`."""
         self.test_step(batch, batch_idx, dataloader_idx)
 
     def on_test_start(self) -> None:
-        """Prepare the fused convolutions, which serve only on a CPU."""
         self._fusion = Fusion(self.network, self.profile.trial.fused) if self.device.type == "cpu" else None
 
     def on_test_end(self) -> None:
-        """Free the fused convolutions' copies of the weights."""
         self._fusion = None
 
     on_validation_start = on_test_start
     on_validation_end = on_test_end
 
     def train(self, mode: bool = True) -> Self:
-        """Stay in evaluation mode, so that dropout stays off and batch norm keeps its statistics."""
         return super().train(False)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:

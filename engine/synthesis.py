@@ -217,7 +217,6 @@ class Synthesis(LightningModule):
 
 
 def _in_8_bits(pictures: torch.Tensor) -> torch.Tensor:
-    """Round pictures in 0…1 to the bytes that are saved."""
     return (255 * pictures).round().to(torch.uint8)
 
 

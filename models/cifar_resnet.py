@@ -23,7 +23,6 @@ class Bottleneck(nn.Module):
         self.conv3 = _unit(width, 4 * width, 1, relu=False)
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        """Add the convolutions' result to the shortcut, for feature maps of shape (B, C, H, W)."""
         return torch.relu(self.conv3(self.conv2(self.conv1(maps))) + self.shortcut(maps))
 
 

@@ -20,7 +20,6 @@ _TIMEOUT_SECONDS = 60
 
 
 def is_url(weights: str) -> bool:
-    """Say whether the value of `--weights` is an address to download from."""
     return weights.startswith(("http://", "https://", "file://"))
 
 

@@ -82,7 +82,7 @@ def partners(
         candidates = _candidates(signed_scores, against or label, layer)
         is_one_layer = bool(layer) or len(by_label[against or label].info.layers) == 1
         for key in signed_scores:
-            if not (key.model == label):
+            if key.model != label:
                 continue
             named = [other for other in candidates if is_one_layer or other.layer == key.layer]
             if not (is_one_layer and len(named) == 1):

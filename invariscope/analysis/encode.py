@@ -157,7 +157,6 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
         areas[subject.recording.group].append(position)
 
     def scored(position: int, folds: Folds) -> SubjectScores:
-        """Combine the folds of the subject at that position."""
         return subject_scores(folds, subjects[position], held.images, held.split)
 
     with progress.bar(desc="Encoding", total=n_units * len(layers.with_matrices), bar_format=progress.SHARE) as bar:

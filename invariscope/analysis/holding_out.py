@@ -30,7 +30,6 @@ class HoldOut(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        """The sentence for the answer."""
         return f"The scores are of held-out data: {self.what}."
 
     def scoring_only(self, is_scored: Mask, seed: int, labels: Integers) -> "HoldOut":

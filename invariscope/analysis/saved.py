@@ -76,7 +76,6 @@ class Tables(dict[str, pd.DataFrame]):
 
     @cached_property
     def _page(self) -> Page:
-        """The saved charts and texts."""
         return load_page(self.path, self._shown)
 
     @property
@@ -113,7 +112,6 @@ class Tables(dict[str, pd.DataFrame]):
         return folder
 
     def __repr__(self) -> str:
-        """Name the folder and the tables."""
         return f"<Analysis in {self.path}, with the tables {', '.join(self)}>"
 
     def _repr_html_(self) -> str:

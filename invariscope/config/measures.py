@@ -71,5 +71,4 @@ MEASURES = {
 
 
 def named_measures() -> list[str]:
-    """List the names that `--measures` takes."""
     return [name for name, listing in MEASURES.items() if listing.is_named]

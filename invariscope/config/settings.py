@@ -47,7 +47,6 @@ class ModelConfig:
 
     @property
     def untrained(self) -> bool:
-        """Whether this is a network with random weights."""
         return self.weights == "random" and self.source.has_untrained_twin
 
     @property

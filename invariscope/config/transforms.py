@@ -93,7 +93,6 @@ def without_all(transforms: Sequence[Any]) -> list[Any]:
 
 
 def _is_all(spec: Any) -> bool:
-    """Say whether one item of `--transforms` is the word `all`."""
     return isinstance(spec, str) and spec.strip().lower() == "all"
 
 

@@ -5,7 +5,6 @@ import torch.distributed as dist
 
 
 def rank() -> int:
-    """Give this process's number among the ranks. It is 0 where there is only one process."""
     return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
 
 

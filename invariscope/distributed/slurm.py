@@ -41,11 +41,9 @@ class Tasks(ClusterEnvironment):
         return False
 
     def world_size(self) -> int:
-        """Give the number of tasks."""
         return self.size
 
     def global_rank(self) -> int:
-        """Give this task's number among all."""
         return self.rank
 
     def local_rank(self) -> int:
@@ -53,7 +51,6 @@ class Tasks(ClusterEnvironment):
         return self.device
 
     def node_rank(self) -> int:
-        """Give the number of this task's node."""
         return int(os.environ.get("SLURM_NODEID", 0))
 
     def set_world_size(self, size: int) -> None:

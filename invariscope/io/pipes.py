@@ -31,7 +31,6 @@ class _Forgiving:
             self._stream.flush()
 
     def __getattr__(self, name: str) -> Any:
-        """Pass on any other attribute of the wrapped stream."""
         return getattr(self._stream, name)
 
     @contextmanager

@@ -20,7 +20,6 @@ class Inputs:
 
     @cached_property
     def stimuli(self) -> Stimuli:
-        """The run's images."""
         return open_stimuli_of(self.settings.run, self.settings.run.seed, self._norms)
 
     def _norms(self) -> set[Norm]:

@@ -29,11 +29,9 @@ class RunJob(Job[RunPlan, Executed]):
         return prepare(self._inputs, world, free_bytes, folder)
 
     def describe(self, plan: RunPlan) -> str:
-        """Put each model's plan into words, for `--dry-run`."""
         return "\n".join(budget.in_words(model.info.label, model.work, model.plan) for model in plan.models)
 
     def is_finished(self, plan: RunPlan) -> bool:
-        """Say whether the folder already holds the whole run."""
         return not plan.models
 
     def execute(self, plan: RunPlan, world: World, folder: JobFolder | None) -> Executed:
@@ -48,7 +46,6 @@ class RunJob(Job[RunPlan, Executed]):
         publish(plan, self._inputs, world, folder, done, notices)
 
     def repair(self, plan: RunPlan, path: Path) -> None:
-        """Write again any table or config of the finished run that is damaged."""
         repair(path, plan.config)
 
     def present(self, plan: RunPlan, path: Path) -> None:

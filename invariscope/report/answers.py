@@ -205,7 +205,7 @@ def _verdicts(
         sentences.append(f"{lead}{label} {series(clear)}.")
     relative = {each.best.model: scores.cross_check.get(each.best, math.nan) for each in ranking.standings}
     for gap in gaps:
-        if not (gap.verdict == "depends"):
+        if gap.verdict != "depends":
             continue
         sentences.append(
             f"Whether {label} is above {_name_of(gap.other, models)} depends on the measure: its "

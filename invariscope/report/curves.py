@@ -296,7 +296,6 @@ def described(whose: str, kind: str, entry: str = "") -> str:
 
 
 def _kind_title(kind: str) -> str:
-    """Give the title of the panel for one kind of features."""
     return KIND_NAMES.get(kind, "").capitalize()
 
 

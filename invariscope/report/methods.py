@@ -53,7 +53,6 @@ class Methods(NamedTuple):
     """The keys of those works in `references.py`."""
 
     def references(self) -> list[str]:
-        """Write the list of references as text."""
         return [WORKS[key].as_text() for key in self.citations]
 
     def write(self, folder: Path) -> None:

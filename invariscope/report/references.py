@@ -256,5 +256,4 @@ def works_of_networks(names: Iterable[str]) -> list[str]:
 
 
 def as_bibtex(keys: Iterable[str]) -> str:
-    """Write the content of references.bib for these keys."""
     return "\n".join(WORKS[key].as_bibtex(key) for key in keys)

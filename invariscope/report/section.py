@@ -82,5 +82,4 @@ def peak_answer(table: pd.DataFrame, column: str, name: str, models: Models) -> 
 
 
 def all_sections() -> list[Section]:
-    """Make the section of every listed measure that has one, in the order of the list."""
     return [pkgutil.resolve_name(listing.section)() for listing in MEASURES.values() if listing.section]

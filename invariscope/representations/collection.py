@@ -95,7 +95,6 @@ class Representations(Sequence[Representation]):
             yield self.select(self.labels[start : start + batch_size])
 
     def model_of(self, key: Key) -> MeasuredModel:
-        """Look up the model that a layer belongs to."""
         return next(model for model in self.models if model.label == key.model)
 
     @cached_property
@@ -110,7 +109,6 @@ class Representations(Sequence[Representation]):
 
     @property
     def have_image_matrices(self) -> bool:
-        """Whether every model has N×N matrices."""
         return not self._without_image_matrices()
 
     def require_image_matrices(self, needed_by: str, most_images: int = MAX_COMPARED) -> None:

@@ -79,7 +79,6 @@ class SavedMeasurements(Measurements):
         self.has_category_matrices = run.has_category_matrices
 
     def has_layer(self, features: str, layer: str) -> bool:
-        """Say whether the run measured that kind of features in that layer."""
         return Key(self._label, features, layer) in self._run.keys()  # noqa: SIM118
 
     def table(self, name: str) -> pd.DataFrame:

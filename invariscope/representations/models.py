@@ -79,7 +79,6 @@ class MeasuredModel:
 
 
 def origins_of(models: Iterable[MeasuredModel]) -> list[Origin]:
-    """List the origins of these models, each once."""
     return list(dict.fromkeys(model.origin for model in models))
 
 

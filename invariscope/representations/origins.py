@@ -47,7 +47,6 @@ class StimulusSet:
         return cls(ids, categories, codes, pd.DataFrame({"id": ids, "category": labels}), is_synthetic=is_synthetic)
 
     def category_by_id(self) -> dict[str, str]:
-        """Give each image's category by its id. Without categories, each is an empty text."""
         return dict(zip(map(composed, self.ids), self.table["category"].fillna(""), strict=True))
 
 

@@ -100,7 +100,6 @@ class Ranking(NamedTuple):
         return cls(scores.caption.ranked_as or scores.group, scores.statistic.name, standings, gaps)
 
     def best_layer(self, model: str) -> Key | None:
-        """Look up a model's best layer on all the data."""
         return next((each.best for each in self.standings if each.best.model == model), None)
 
     def gap(self, model: str, other: str) -> Gap | None:

@@ -202,7 +202,6 @@ class Scores:
         return self.estimates[key].with_interval(self.statistic.low, self.statistic.high)
 
     def _by_key(self, name: str) -> dict[Key, Any]:
-        """Give the values of a variable over the entries, by their keys."""
         return dict(zip(self.keys, self.data[name].to_numpy().tolist(), strict=True))
 
 

@@ -85,7 +85,6 @@ def share(images: Integers, counts: Mask, hits: Mask, subjects: Integers | None 
 
 @np.errstate(invalid="ignore")
 def _ratio(sums: Floats) -> Floats:
-    """Divide the hits by the rows that count."""
     return sums[..., 1] / sums[..., 0]
 
 

@@ -196,7 +196,6 @@ class JobFolder:
         self._refuse_changes(changes, "another, unfinished")
 
     def _has_parts(self) -> bool:
-        """Say whether some job has begun to save parts here."""
         return any(self._work.glob(f"{_PARTS}*"))
 
     def _remove_work(self) -> None:

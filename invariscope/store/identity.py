@@ -92,7 +92,6 @@ def conflicts_of_model(stored: Identity, wanted: Identity, label: str) -> list[s
 
 
 def _without(values: Identity, *keys: str) -> dict[str, Any]:
-    """Copy some values without these keys."""
     return {key: value for key, value in values.items() if key not in keys}
 
 

@@ -55,5 +55,4 @@ class PassStore(PartStore):
         }
 
     def _repeats(self, label: Any, other: Any) -> bool:
-        """Say whether two saved ranges overlap, so that some features would count twice."""
         return Range(*label["range"]).overlaps(Range(*other["range"]))

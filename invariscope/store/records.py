@@ -57,7 +57,6 @@ class ModelInfo:
         return [kind for kind in KINDS if any(kind in layer.widths for layer in self.layers)]
 
     def layers_with(self, kind: str) -> list[LayerInfo]:
-        """List the layers in which that kind of features was measured."""
         return [layer for layer in self.layers if kind in layer.widths]
 
 

@@ -307,5 +307,4 @@ def _model(text: bytes) -> ModelInfo:
 
 
 def _read_table(name: str, node: Any) -> pd.DataFrame:
-    """Read a table from its place in results.h5, in whichever format the run has."""
     return read_table(node) if isinstance(node, h5py.Group) else older.json_table(name, node)

@@ -52,11 +52,9 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
         return make_plan(self._inputs, self._search, world, free_bytes, folder)
 
     def describe(self, plan: MetamersPlan) -> str:
-        """Say how much work there is, and in which batches."""
         return plan.in_words()
 
     def is_finished(self, plan: MetamersPlan) -> bool:
-        """Say whether the folder already holds every picture and table."""
         return plan.is_finished
 
     def execute(self, plan: MetamersPlan, world: World, folder: JobFolder | None) -> Pixels:
@@ -133,7 +131,6 @@ def _work_of(series: Series, world: World) -> float:
 
 
 def _advance(bar: Any, flops: float, n_pictures: int) -> None:
-    """Move the bar on by one step of so many pictures."""
     bar.update(n_pictures * flops)
 
 

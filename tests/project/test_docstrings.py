@@ -27,14 +27,18 @@ def test_the_examples_run(tmp_path, monkeypatch):
     assert not runner.failures
 
 
-def test_every_function_and_class_has_a_docstring():
-    """Special methods, overloads and setters mean what Python says they do."""
-    lacking = [
-        f"{module.__name__}.{node.name}"
-        for module in MODULES
-        for node in ast.walk(ast.parse(inspect.getsource(module)))
-        if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("__")
-        if not ast.get_docstring(node)
-        and not any(ast.unparse(each).endswith(("overload", ".setter")) for each in node.decorator_list)
-    ]
+def test_every_class_and_every_longer_function_has_a_docstring():
+    """A function of one statement needs none where its name says it all. An override means what its base says."""
+    lacking = []
+    for module in MODULES:
+        for parent in ast.walk(ast.parse(inspect.getsource(module))):
+            bases = getattr(module, parent.name, object).__mro__[1:] if isinstance(parent, ast.ClassDef) else ()
+            for node in ast.iter_child_nodes(parent):
+                if not isinstance(node, ast.FunctionDef | ast.ClassDef) or ast.get_docstring(node):
+                    continue
+                is_short = isinstance(node, ast.FunctionDef) and len(node.body) == 1
+                is_inherited = node.name.startswith("__") or any(hasattr(base, node.name) for base in bases)
+                is_setter = any(ast.unparse(each).endswith(".setter") for each in node.decorator_list)
+                if not (is_short or is_inherited or is_setter):
+                    lacking.append(f"{module.__name__}.{node.name}")
     assert not lacking

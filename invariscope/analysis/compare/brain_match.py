@@ -232,7 +232,6 @@ def _ceilings_shown(low: float | None, high: float | None, repeats: float | None
 
 
 def _any_has(scores: Sequence[Scores], column: str) -> bool:
-    """Say whether any row of these slices has a value in that column."""
     return any(row[column] is not None for each in scores for row in each.cells.values())
 
 

@@ -12,7 +12,6 @@ from invariscope.scores.scores import Scores
 
 
 def sections_with_scores(layers: Representations) -> list[Section]:
-    """List the sections that have estimates for these layers."""
     return [section for section in all_sections() if section.can_score(layers)]
 
 

@@ -46,7 +46,6 @@ class Channels(Measure):
     pictures_every_layer = True
 
     def stimuli_error(self, design: Design, was_asked: bool) -> str:
-        """Say why too few images cannot describe a channel, or else return an empty text."""
         return f"Describing channels needs at least three images, not {len(design.ids)}." if len(design.ids) < 3 else ""
 
     def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
@@ -57,7 +56,6 @@ class Channels(Measure):
         return Footprint(column=8, table=kept, finishing=2 * sums, sums=sums, views=len(design.views))
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
-        """Make an accumulator of each channel's sums."""
         return _ChannelSums(len(design.ids), len(design.categories), len(design.views), _group_size(design))
 
     def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:

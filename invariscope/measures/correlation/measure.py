@@ -38,7 +38,6 @@ class Correlation(Measure):
         return Footprint(4 * (count + 1), 8 * 5 * count, finishing, 8 * count * (count + 2), "always", count**2)
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
-        """Make a PearsonMatrix for this range of features."""
         return PearsonMatrix(len(design.ids), span=span)
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:

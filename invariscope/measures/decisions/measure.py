@@ -76,11 +76,9 @@ class Decisions(Measure):
         return Footprint(column=8, table=kept, finishing=kept, sums=kept, views=len(design.views))
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
-        """Make an accumulator of each image's decisions."""
         return _Choices(len(design.ids), len(design.views), self._named_classes, self.options.aggregate or "mean")
 
     def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
-        """Hand a batch's logits to the accumulator."""
         accumulator.update(activation.patches().flatten(1), batch.row, batch.category, batch.part)
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:

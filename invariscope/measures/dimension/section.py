@@ -24,7 +24,6 @@ class DimensionSection(Section):
         return [Topic("Dimension", note, curves.variants(), [curves.joint_figure("dimension", "Dimension")])]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
-        """Say at which layer each model's corrected dimension peaks."""
         return peak_answer(table, "corrected", "corrected dimension", models)
 
     def methods(self, models: Models, look: Look) -> list[str]:

@@ -21,7 +21,6 @@ class Features(Measure):
     options: FeaturesOptions
 
     def is_implied(self, design: Design) -> bool:
-        """Say whether `--save-features` was given."""
         return bool(self.options.save_features)
 
     def settings(self) -> dict[str, Any]:
@@ -48,11 +47,9 @@ class Features(Measure):
         return Footprint(column=size, table=8 * len(design.ids), sums=size)
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
-        """Make an accumulator that keeps each image's features."""
         return _Kept(len(design.ids))
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:
-        """Return the (N, C) features as an array to save."""
         return Finished(arrays={"features": states["features"]})
 
 

@@ -61,7 +61,6 @@ class Invariance(Measure):
         return PairInvariance(len(design.ids), len(design.categories), span=span, sliced=sliced, dtype=dtype)
 
     def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
-        """Add a batch's features to the sums of their categories."""
         accumulator.update(activation.features(features), batch.category, batch.row)
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:

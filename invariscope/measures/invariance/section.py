@@ -55,11 +55,9 @@ class InvarianceSection(Section):
         return [invariance.DEFINITION, sem if look.band == "sem" else invariance.JACKKNIFE]
 
     def peaks(self, table: pd.DataFrame) -> Peaks:
-        """Say how to find each model's most invariant layer, which the command prints."""
         return Peaks("Invariance at each model's peak", table, ["model", "features"], "mean")
 
     def can_score(self, layers: Representations) -> bool:
-        """Say whether the runs have the categories and the matrices that paired differences need."""
         return bool(layers.with_matrices) and invariance.has_invariance(layers.stimuli)
 
     def scores(self, layers: Representations, leave_out: str, seed: int) -> list[Scores]:

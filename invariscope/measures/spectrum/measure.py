@@ -32,11 +32,9 @@ class Spectrum(Measure):
         return Footprint(column=8, table=8 * (1 + max(layer.layout.grid or ())) * (len(design.ids) + 1))
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
-        """Make an accumulator of the maps' log amplitudes."""
         return _LogAmplitude(len(design.ids))
 
     def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
-        """Hand a batch's feature maps to the accumulator."""
         accumulator.update(activation.maps(), batch.row)
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:

@@ -43,7 +43,6 @@ class Tolerance(Measure):
         return bool(design.views)
 
     def stimuli_error(self, design: Design, was_asked: bool) -> str:
-        """Say why too few images have no tolerance, or else return an empty text."""
         return f"Tolerance needs at least three images, not {len(design.ids)}." if len(design.ids) < 3 else ""
 
     def footprint(self, layer: Layer, features: str, design: Design) -> Footprint:
@@ -55,11 +54,9 @@ class Tolerance(Measure):
         return Footprint(4 * rows, size + 8 * len(design.ids), 2 * copy, size, views=len(design.views))
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
-        """Make an accumulator of the inner products within each group of images."""
         return _GroupProducts(len(design.ids), _shape(design), span)
 
     def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:
-        """Hand a batch's features to the accumulator, with the group and the view that they belong to."""
         accumulator.update(activation.features(features), batch.row, batch.part)
 
     def finish(self, states: Arrays, layer: Layer, features: str, design: Design) -> Finished:

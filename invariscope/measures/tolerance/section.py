@@ -30,7 +30,6 @@ class ToleranceSection(Section):
     axis = VIEW
 
     def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
-        """Make the charts of tolerance, for the models that have it."""
         return tolerance_topics(table, [model for model in models if (table["model"] == model.label).any()])
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
@@ -49,7 +48,6 @@ class ToleranceSection(Section):
         ]
 
     def can_score(self, layers: Representations) -> bool:
-        """Say whether any of the runs measured tolerance."""
         return any(model.measurements.views for model in layers.models)
 
     def scores(self, layers: Representations, leave_out: str, seed: int) -> list[Scores]:

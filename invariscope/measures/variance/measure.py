@@ -29,7 +29,6 @@ class Variance(Measure):
         return Footprint(column=8, table=8 * 2 * len(design.ids))
 
     def accumulator(self, design: Design, width: int, span: tuple[int, int], sliced: bool) -> Accumulator:
-        """Make an accumulator of the variance of each image's feature maps."""
         return FeatureMapVariance(len(design.ids))
 
     def update(self, accumulator: Accumulator, activation: Activation, features: str, batch: Batch) -> None:

@@ -21,7 +21,6 @@ class VarianceSection(Section):
         return [curves.step_topic("Feature-map variance", "How much a channel varies over positions.", "variance")]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
-        """Say at which layer each model's feature-map variance peaks."""
         return peak_answer(table, "variance", "feature-map variance", models)
 
     def methods(self, models: Models, look: Look) -> list[str]:
@@ -32,5 +31,4 @@ class VarianceSection(Section):
         ]
 
     def peaks(self, table: pd.DataFrame) -> Peaks:
-        """Say how to find each model's layer of greatest variance, which the command prints."""
         return Peaks("Variance at each model's peak", table, ["model"], "variance")

@@ -279,7 +279,6 @@ class _Reader:
         return [self._owners(data, axis) for axis, name in enumerate(data.axes.names) if name in LEADING]
 
     def _owners(self, data: _Arranged, axis: int) -> Owners:
-        """Find the group and the subject of each entry along one of the file's axes."""
         return owners_along(self.file, data.axes, axis, data.labels[axis], len(self.options.brain or ()) > 1)
 
 

@@ -20,7 +20,6 @@ class Part(NamedTuple):
     rows: list[Row]
 
     def __str__(self) -> str:
-        """Name it for a message."""
         return str(self.path) if self.line is None else f"{self.path}, line {self.line}"
 
 

@@ -61,7 +61,6 @@ class TrialTable:
             self.columns[name] = [meant if cell == LONE_SPACE else cell for cell in cells]
 
     def __len__(self) -> int:
-        """Count the rows that are left."""
         return len(next(iter(self.columns.values())))
 
     def cells(self, role: str) -> list[str]:

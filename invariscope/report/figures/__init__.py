@@ -26,7 +26,6 @@ def named_figures(topics: Iterable[Topic]) -> Iterator[Figure]:
 
 
 def draw_topics(topics: Iterable[Topic]) -> Drawn:
-    """Draw every figure of these topics."""
     return ((figure.name, draw(figure)) for figure in named_figures(topics))
 
 
