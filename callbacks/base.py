@@ -27,8 +27,8 @@ from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.datamodule import Loader, StimulusModule
 
-Row = dict[str, Any]
-Layers = Sequence[Layer | str] | None
+HistoryRow = dict[str, Any]
+LayerChoice = Sequence[Layer | str] | None
 
 
 class LoopOptions(TypedDict, total=False):
@@ -40,10 +40,10 @@ class LoopOptions(TypedDict, total=False):
 
 
 @dataclass
-class Kept:
+class CallbackResults:
     """A callback's results. They are what comes back from a forked or spawned process."""
 
-    history: list[Row] = field(default_factory=list)
+    history: list[HistoryRow] = field(default_factory=list)
     arrays: dict[tuple[str, str], Arrays] = field(default_factory=dict)
     """The arrays of the latest loop, by kind of features and layer."""
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class Loop:
     targets: list[tuple[Layer, str]]
     """The pairs of a layer and a kind of features that are measured. For a measure of the maps, the kind is ""."""
     loader: Any
-    rows: list[Row] | None = None
+    rows: list[HistoryRow] | None = None
     """What the loop added to the history. It stays None if the loop gave no values."""
 
 
@@ -99,7 +99,7 @@ class MeasureCallback(StreamCallback):
         self,
         measure_name: str,
         network: torch.nn.Module | None,
-        layers: Layers,
+        layers: LayerChoice,
         n_images: int | None,
         features: Sequence[str] | None,
         token_norm: bool | None,
@@ -123,8 +123,8 @@ class MeasureCallback(StreamCallback):
         self._category: loaders.Category = None
         self._n_categories: int | None = None
         self._counted_categories: dict[tuple[int, int], int] = {}
-        self._kept = Handover(Kept())
-        self._checkpointed = list[Row]()
+        self._kept = Handover(CallbackResults())
+        self._checkpointed = list[HistoryRow]()
         # A key must not change once the Trainer has it, so it holds only what is known now.
         known: Any = [layers, self._features]
         if network is not None:
@@ -137,12 +137,12 @@ class MeasureCallback(StreamCallback):
         return make_measure(self.measure_name)
 
     @property
-    def history(self) -> list[Row]:
+    def history(self) -> list[HistoryRow]:
         """A row for each loop, kind of features and layer so far, with the columns of the measure's table."""
         return self._kept.value.history
 
     @history.setter
-    def history(self, rows: list[Row]) -> None:
+    def history(self, rows: list[HistoryRow]) -> None:
         self._kept.value.history[:] = rows
 
     @property

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from invariscope.callbacks.base import Layers, Loop, LoopOptions
+from invariscope.callbacks.base import LayerChoice, Loop, LoopOptions
 from invariscope.callbacks.loaders import Category
 from invariscope.callbacks.stream import Feed
 from invariscope.callbacks.views import ViewsCallback
@@ -38,7 +38,7 @@ class ChannelsCallback(ViewsCallback):
     def __init__(
         self,
         network: torch.nn.Module | None = None,
-        layers: Layers = None,
+        layers: LayerChoice = None,
         images: torch.Tensor | None = None,
         *,
         transforms: Sequence[Any] | None = None,

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import pandas as pd
 import torch
 
-from invariscope.callbacks.base import Layers, LoopOptions
+from invariscope.callbacks.base import LayerChoice, LoopOptions
 from invariscope.callbacks.loaders import Category, class_names, renumbers
 from invariscope.callbacks.views import ViewsCallback
 from invariscope.config.fields import check
@@ -52,7 +52,7 @@ class DecisionsCallback(ViewsCallback):
     def __init__(
         self,
         network: torch.nn.Module | None = None,
-        layers: Layers = ("logits",),
+        layers: LayerChoice = ("logits",),
         images: torch.Tensor | None = None,
         *,
         classes: str | os.PathLike[str] | None = None,

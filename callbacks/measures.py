@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from invariscope.callbacks.base import Layers, LoopOptions, MeasureCallback
+from invariscope.callbacks.base import LayerChoice, LoopOptions, MeasureCallback
 from invariscope.callbacks.loaders import Category
 from invariscope.callbacks.watched import Watched
 from invariscope.errors import InputError
@@ -38,7 +38,7 @@ class InvarianceCallback(MeasureCallback):
     def __init__(
         self,
         network: torch.nn.Module | None = None,
-        layers: Layers = None,
+        layers: LayerChoice = None,
         *,
         n_images: int | None = None,
         n_categories: int | None = None,
@@ -59,7 +59,7 @@ class _OfFeatures(MeasureCallback):
     def __init__(
         self,
         network: torch.nn.Module | None = None,
-        layers: Layers = None,
+        layers: LayerChoice = None,
         *,
         n_images: int | None = None,
         features: Sequence[str] | None = None,
@@ -137,7 +137,7 @@ class _OfMaps(MeasureCallback):
     def __init__(
         self,
         network: torch.nn.Module | None = None,
-        layers: Layers = None,
+        layers: LayerChoice = None,
         *,
         n_images: int | None = None,
         **options: Unpack[LoopOptions],

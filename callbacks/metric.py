@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torchmetrics import Metric
 
-from invariscope.callbacks.base import Layers, MeasureCallback
+from invariscope.callbacks.base import LayerChoice, MeasureCallback
 from invariscope.callbacks.loaders import Category
 from invariscope.distributed import collectives
 from invariscope.engine.accumulators import Accumulator
@@ -58,7 +58,7 @@ class MetricCallback(MeasureCallback):
         with_categories: bool = False,
         *,
         network: torch.nn.Module | None = None,
-        layers: Layers = None,
+        layers: LayerChoice = None,
         n_images: int | None = None,
         token_norm: bool | None = None,
         category: Category = None,

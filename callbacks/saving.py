@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from lightning.pytorch import LightningModule, Trainer
 
 from invariscope.callbacks.stream import Stream, StreamCallback
-from invariscope.store.passes import PassStore, Range
+from invariscope.store.passes import FeatureRange, PassStore
 
 
 class SavePass(StreamCallback):
@@ -21,7 +21,11 @@ class SavePass(StreamCallback):
     """
 
     def __init__(
-        self, stream: Stream, ranges: Sequence[Range], store: PassStore | None, saved: Callable[[Range], object]
+        self,
+        stream: Stream,
+        ranges: Sequence[FeatureRange],
+        store: PassStore | None,
+        saved: Callable[[FeatureRange], object],
     ) -> None:
         super().__init__(stream)
         self.ranges = ranges

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import torch
 
-from invariscope.callbacks.base import Layers, LoopOptions
+from invariscope.callbacks.base import LayerChoice, LoopOptions
 from invariscope.callbacks.views import ViewsCallback
 from invariscope.config.transforms import DEFAULT_TRANSFORMS
 from invariscope.errors import errors_for_python
@@ -39,7 +39,7 @@ class ToleranceCallback(ViewsCallback):
     def __init__(
         self,
         network: torch.nn.Module | None = None,
-        layers: Layers = None,
+        layers: LayerChoice = None,
         images: torch.Tensor | None = None,
         *,
         transforms: Sequence[Any] = DEFAULT_TRANSFORMS,

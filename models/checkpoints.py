@@ -19,7 +19,7 @@ from invariscope.io.privacy import without_secrets
 from invariscope.models.descriptions import Backbone
 from invariscope.models.downloads import download, is_url
 
-State = dict[str, torch.Tensor]
+StateDict = dict[str, torch.Tensor]
 
 _SAVE_ADVICE = "Where it was made, save the weights alone: torch.save(model.state_dict(), FILE)."
 # Inert things that training scripts save beside the weights.
@@ -75,7 +75,7 @@ def check_fit(backbone: Backbone, weights: str, used: Collection[str]) -> None:
         )
 
 
-def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) -> State:
+def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) -> StateDict:
     """Find the part of a checkpoint that best matches a network's keys, and return it without its nesting and prefix.
 
     `state_key` chooses among several parts that match. It may be any stretch of the prefix, or a dot for no prefix.
@@ -88,7 +88,7 @@ def find_state(weights: str, state_key: str | None, *key_sets: Collection[str]) 
         raise InputError(f"--state-key: {weights} holds no {state_key!r}. {nearest(state_key, parts)}")
     for keys in key_sets:
         votes: Counter[str] = Counter()
-        spelled: defaultdict[str, State] = defaultdict(dict)
+        spelled: defaultdict[str, StateDict] = defaultdict(dict)
         for key, value in flat.items():
             path = key.split(".")
             for cut in range(len(path)):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from invariscope.errors import InputError
 from invariscope.io.arrays import is_numeric, pick_variable, read_variables
 from invariscope.io.digests import digest, file_digest
-from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits
+from invariscope.stimuli.pixels import DecodedImage, Deep, check_size, checked_range, from_array, has_8_bits
 from invariscope.stimuli.stimulus_list import Stimuli, Survey, check_count
 
 CHANNELS = (1, 3, 4)
@@ -71,7 +71,7 @@ def read_array(
         survey.seal(image, zlib.crc32(pixels.data).to_bytes(4), f"Image {image} of {name}")
         return pixels
 
-    def picture(image: str) -> Picture:
+    def picture(image: str) -> DecodedImage:
         """Read one image by its id, with the array's black and white."""
         return from_array(sealed(image), black, white)
 

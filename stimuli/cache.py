@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from invariscope.stimuli.pixels import Deep, Fit, Picture, as_8_bits, fit
+from invariscope.stimuli.pixels import DecodedImage, Deep, Fit, as_8_bits, fit
 from invariscope.stimuli.stimulus_list import Stimuli
 
 MAX_ICONS = 5_000
@@ -70,7 +70,7 @@ class Pixels:
             self._preview(row, self.stimuli.picture(self.stimuli.ids[row]))
         return self.previews
 
-    def _preview(self, row: int, picture: Picture) -> None:
+    def _preview(self, row: int, picture: DecodedImage) -> None:
         """Make an image's thumbnail and its icon, if it is to have them and has none yet."""
         if row in self.thumbnail_rows and row not in self.previews.thumbnails:
             self.previews.thumbnails[row] = np.asarray(_small(picture, _THUMBNAIL))
@@ -79,7 +79,7 @@ class Pixels:
             self.previews.icons[row] = file.getvalue()
 
 
-def _small(picture: Picture, side: int) -> Image.Image:
+def _small(picture: DecodedImage, side: int) -> Image.Image:
     """Shrink a picture to fit a square of that side. A very wide one may be twice as wide."""
     width, height = picture.size
     scale = min(1, side / height, side * (2 if width > 2 * height else 1) / width)

@@ -19,8 +19,8 @@ from invariscope.io.digests import digest
 from invariscope.io.tables import as_name
 from invariscope.io.threads import in_parallel
 from invariscope.stimuli.arrays import CHANNELS, read_array
-from invariscope.stimuli.images import Range
-from invariscope.stimuli.pixels import Deep, Picture, check_size, checked_range, from_array, has_8_bits, to_rgb
+from invariscope.stimuli.images import PixelRange
+from invariscope.stimuli.pixels import DecodedImage, Deep, check_size, checked_range, from_array, has_8_bits, to_rgb
 from invariscope.stimuli.stimulus_list import Stimuli, Survey, check_count
 
 Norm = tuple[tuple[float, ...], tuple[float, ...]]
@@ -39,7 +39,7 @@ def read_cifar(name: str) -> Stimuli:
 
 
 def read_dataset(
-    dataset: Any, axes: str | None, pixel_range: Range, normalised: bool = False, norms: Norms = lambda: ()
+    dataset: Any, axes: str | None, pixel_range: PixelRange, normalised: bool = False, norms: Norms = lambda: ()
 ) -> Stimuli:
     """Open a map-style Dataset as stimuli. Its items are images or (image, label) pairs.
 
@@ -81,7 +81,7 @@ def read_dataset(
         ends = _before_normalising(item(0)[0], low[:3], high[:3], norms(), normalised)
     black, white = ends or checked_range("The Dataset", dtypes[0], low.min(), high.max(), pixel_range)
 
-    def picture(name: str) -> Picture:
+    def picture(name: str) -> DecodedImage:
         """Read one image by its id, and refuse it if it differs from the first reading."""
         pixels, _ = item(int(name))
         if digest([pixels.data]) != digests[int(name)]:

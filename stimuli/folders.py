@@ -9,7 +9,7 @@ from invariscope.errors import InputError, as_input_error, check_text, counted, 
 from invariscope.io.names import composed
 from invariscope.io.order import natural_order
 from invariscope.io.tables import as_text
-from invariscope.stimuli.images import SUFFIXES, Range, from_files
+from invariscope.stimuli.images import SUFFIXES, PixelRange, from_files
 from invariscope.stimuli.stimulus_list import Stimuli, check_count
 
 MAX_UNPACKED_BYTES = 700_000_000
@@ -18,7 +18,7 @@ _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__"}
 _UTF8_NAME = 0x800
 
 
-def read_folder(folder: Path, categories: Sequence[str] | None, pixel_range: Range) -> Stimuli:
+def read_folder(folder: Path, categories: Sequence[str] | None, pixel_range: PixelRange) -> Stimuli:
     """Open a folder's images as stimuli, whose categories are its subfolders if it has any."""
     with as_input_error(f"Cannot list {folder}", "Check that you may read it and the folders in it."):
         entries = _visible(folder)
@@ -31,7 +31,7 @@ def read_folder(folder: Path, categories: Sequence[str] | None, pixel_range: Ran
         return from_files(folder, *_labelled(folder, groups, loose, categories), pixel_range)
 
 
-def read_zip(path: Path, categories: Sequence[str] | None, pixel_range: Range) -> Stimuli:
+def read_zip(path: Path, categories: Sequence[str] | None, pixel_range: PixelRange) -> Stimuli:
     """Open a .zip's images as stimuli, without unpacking it. A single folder that holds everything is skipped over."""
     with as_input_error(f"Cannot read {path}", "It must be a whole .zip."):
         archive = zipfile.ZipFile(path)

@@ -19,7 +19,7 @@ from invariscope.errors import InputError, as_input_error
 from invariscope.io.digests import digest
 from invariscope.io.threads import in_parallel
 from invariscope.stimuli import pixels
-from invariscope.stimuli.pixels import Picture
+from invariscope.stimuli.pixels import DecodedImage
 from invariscope.stimuli.stimulus_list import Stimuli, Survey
 
 SUFFIXES = frozenset(
@@ -32,7 +32,7 @@ _PHOTOMETRIC = 262
 _WHITE_IS_ZERO = 0
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
-Range = tuple[float, float] | None
+PixelRange = tuple[float, float] | None
 Ends = Callable[[], tuple[float, float]]
 
 
@@ -40,7 +40,7 @@ def from_files(
     place: Path,
     ids: Sequence[str],
     labels: Sequence[str],
-    pixel_range: Range,
+    pixel_range: PixelRange,
     opener: Callable[[str], IO[bytes]] | None = None,
 ) -> Stimuli:
     """Open image files as stimuli.
@@ -75,7 +75,7 @@ def from_files(
         with lock:
             return ends_of_set()
 
-    def picture(name: str) -> Picture:
+    def picture(name: str) -> DecodedImage:
         """Decode the image with this id."""
         with as_input_error(f"Cannot read the image {place / name}", _ADVICE), opened(name) as file:
             data = file.read()  # in one piece, so that the bytes that are checked are those that are decoded
@@ -105,8 +105,8 @@ def from_files(
 
 
 def decode(
-    opened: Callable[[], Image.Image], name: object, pixel_range: Range = None, ends_of_set: Ends | None = None
-) -> Picture:
+    opened: Callable[[], Image.Image], name: object, pixel_range: PixelRange = None, ends_of_set: Ends | None = None
+) -> DecodedImage:
     """Decode an image file, upright and at its full depth. `opened` opens the file, and may be called twice.
 
     Pillow alone would lose levels: its `convert` clips 16-bit grey to white, and its decoders keep only 8 bits of
@@ -151,7 +151,7 @@ def _white_of(name: object, values: NDArray[Any], ends_of_set: Ends | None) -> i
     return int(pixels.value_range(name, values.dtype, low, high)[1])
 
 
-def _range(name: object, values: NDArray[Any], top: int, given: Range) -> tuple[float, float]:
+def _range(name: object, values: NDArray[Any], top: int, given: PixelRange) -> tuple[float, float]:
     """Find a deep image's black and white: as `given`, else 0 and the format's `top`, else from its values."""
     colours = values[:, :, :3] if values.ndim == 3 else values
     if top and not given:
@@ -216,12 +216,12 @@ def _deep_colour(image: Any, opened: Callable[[], Any]) -> tuple[NDArray[Any], i
     return values, 65535
 
 
-def _highest(picture: Picture) -> float:
+def _highest(picture: DecodedImage) -> float:
     """Find the greatest value in any colour channel of a picture."""
     return float(np.max(picture.getextrema() if isinstance(picture, Image.Image) else picture.values[:, :, :3]))
 
 
-def _brightest_of_16_bits(pictures: Iterable[Picture]) -> float:
+def _brightest_of_16_bits(pictures: Iterable[DecodedImage]) -> float:
     """Find the greatest value among 16-bit pictures, but stop decoding as soon as one is bright.
 
     A picture of another depth counts as bright, unless it is all black.
@@ -238,7 +238,7 @@ def _brightest_of_16_bits(pictures: Iterable[Picture]) -> float:
     return brightest
 
 
-def _check_8_bits(place: Path, pictures: Iterable[Picture], pixel_range: Range) -> None:
+def _check_8_bits(place: Path, pictures: Iterable[DecodedImage], pixel_range: PixelRange) -> None:
     """Refuse 8-bit files that hold only 0 and 1, as a saved mask does, and a `--pixel-range` that cannot apply."""
     levels = set()
     for picture in pictures:

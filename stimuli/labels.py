@@ -7,7 +7,7 @@ from pathlib import Path
 
 from invariscope.errors import InputError
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
-from invariscope.io.tables import ID_COLUMNS, Row, as_name, find_header, heading, list_in, other_columns, read_table
+from invariscope.io.tables import ID_COLUMNS, TextRow, as_name, find_header, heading, list_in, other_columns, read_table
 from invariscope.stimuli.stimulus_list import Stimuli
 from invariscope.stimuli.stimulus_table import CATEGORY_NAMES, OWN_COLUMNS
 
@@ -51,7 +51,7 @@ def _read(path: Path, count: int) -> tuple[list[str], dict[str, list[str]]]:
     return [labels[row] for row in order], other_columns(header, [body[row] for row in order], used, OWN_COLUMNS)
 
 
-def _rows_by_image(path: Path, header: Row, of_labels: int, rows: list[Row]) -> list[int]:
+def _rows_by_image(path: Path, header: TextRow, of_labels: int, rows: list[TextRow]) -> list[int]:
     """Find each image's row in a table of labels, which may number the images and be sorted by something else."""
     orders: dict[str, list[int]] = {}
     is_settled = True

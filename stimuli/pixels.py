@@ -38,7 +38,7 @@ class Deep(NamedTuple):
         return np.asarray((self.values[rows].astype(np.float64) - self.black) / (self.white - self.black))
 
 
-Picture = Image.Image | Deep
+DecodedImage = Image.Image | Deep
 """A decoded image. It is a Pillow image in 8-bit RGB wherever that loses nothing."""
 
 
@@ -113,7 +113,7 @@ def check_not_dark(name: object, high: float) -> None:
         )
 
 
-def from_array(pixels: NDArray[Any], black: Any, white: Any) -> Picture:
+def from_array(pixels: NDArray[Any], black: Any, white: Any) -> DecodedImage:
     """Turn (H, W) or (H, W, C) values into a picture. Values on the 256 levels give the same as an 8-bit file would."""
     deep = Deep(pixels.reshape(*pixels.shape[:2], -1), black, white)
     plain = pixels.dtype == np.uint8 and np.array_equal((black, white), (0, 255))
@@ -148,7 +148,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return result
 
 
-def fit(picture: Picture, how: Fit) -> NDArray[Any]:
+def fit(picture: DecodedImage, how: Fit) -> NDArray[Any]:
     """Resize a picture for a model, and return it as (H, W, 3).
 
     An 8-bit picture is resized in 8 bits, as it is when models are trained. A deeper one becomes float32 in 0…1.

@@ -13,7 +13,7 @@ from invariscope.io.tables import TABLE_SUFFIXES, check_no_failed_formulas
 from invariscope.stimuli.arrays import read_array
 from invariscope.stimuli.datasets import Norms, as_array, read_cifar, read_dataset
 from invariscope.stimuli.folders import read_folder, read_zip
-from invariscope.stimuli.images import Range
+from invariscope.stimuli.images import PixelRange
 from invariscope.stimuli.labels import with_labels
 from invariscope.stimuli.stimulus_list import Stimuli, select
 from invariscope.stimuli.stimulus_table import read_stimulus_table
@@ -79,7 +79,7 @@ def open_stimuli_of(options: StimulusOptions, seed: int, norms: Norms) -> Stimul
     return open_stimuli(options.stimuli, **others, seed=seed, norms=norms)
 
 
-def _open_listed(source: Path, categories: Sequence[str] | None, key: str | None, pixel_range: Range) -> Stimuli:
+def _open_listed(source: Path, categories: Sequence[str] | None, key: str | None, pixel_range: PixelRange) -> Stimuli:
     """Open image files that are listed by a folder, a .zip or a table."""
     if source.is_dir():
         return read_folder(source, categories, pixel_range)

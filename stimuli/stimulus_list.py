@@ -11,7 +11,7 @@ from invariscope.errors import InputError, check_text, nearest
 from invariscope.io.digests import digest
 from invariscope.io.names import composed
 from invariscope.io.order import natural_order
-from invariscope.stimuli.pixels import Picture
+from invariscope.stimuli.pixels import DecodedImage
 
 MAX_IMAGES = 2_000_000
 MAX_CATEGORIES = 5_000
@@ -53,7 +53,7 @@ class Stimuli:
     ids: Sequence[str]
     labels: Sequence[str]
     """Each image's category. The list is empty if the stimuli have no categories."""
-    picture: Callable[[str], Picture]
+    picture: Callable[[str], DecodedImage]
     """A function that decodes an image by its id. It is called from several threads."""
     content: Callable[[Sequence[str]], str]
     """A function that checks the images with these ids, as far as that is quick, and returns their digest."""

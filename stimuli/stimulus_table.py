@@ -8,7 +8,7 @@ from pathlib import Path
 from invariscope.errors import InputError, notify, some
 from invariscope.io.tables import (
     IMAGE_NAMES,
-    Row,
+    TextRow,
     as_name,
     cell_of,
     find_any_header,
@@ -16,7 +16,7 @@ from invariscope.io.tables import (
     other_columns,
     read_table,
 )
-from invariscope.stimuli.images import Range, from_files
+from invariscope.stimuli.images import PixelRange, from_files
 from invariscope.stimuli.stimulus_list import Stimuli, check_count
 
 PATH_NAMES = ("path", "paths", "file", "filename", "filepath", "image", "imagepath", "imagefile", "stimulus")
@@ -25,7 +25,7 @@ OWN_COLUMNS = ("id", "category", "tolerance_group")
 """The columns that stimuli.csv has of itself. A user's column of such a name gets a number."""
 
 
-def read_stimulus_table(path: Path, sheet: str | None = None, pixel_range: Range = None) -> Stimuli:
+def read_stimulus_table(path: Path, sheet: str | None = None, pixel_range: PixelRange = None) -> Stimuli:
     """Open the images that a table lists as stimuli, in its order and with its categories and further columns."""
     header, files, rows = _split_header(path, read_table(path, sheet))
     check_count(len(rows))
@@ -58,7 +58,7 @@ def _as_on_disk(folder: Path, name: str) -> str:
     return next((each for each in spellings if name.isascii() or os.path.isfile(folder / each)), name)  # noqa: PTH113
 
 
-def _split_header(path: Path, rows: list[Row]) -> tuple[Row, int, list[Row]]:
+def _split_header(path: Path, rows: list[TextRow]) -> tuple[TextRow, int, list[TextRow]]:
     """Find a table's header, below any title. Return it, the position of its column of paths, and the rows under it."""
     if found := find_any_header(path, rows, [PATH_NAMES[:1], PATH_NAMES, ("path", f"{IMAGE_NAMES}(name)?"), ("id",)]):
         return found

@@ -12,7 +12,7 @@ from invariscope.representations.collection import Representations
 from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Arrays
 
-Options = TypeVar("Options", bound=AnalysisOptions)
+OptionsT = TypeVar("OptionsT", bound=AnalysisOptions)
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,14 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Analysis(Generic[Options]):
+class Analysis(Generic[OptionsT]):
     """A question that is put to the layers of saved runs. List it in `ANALYSES` to get its command and its function."""
 
     noun: str
     """What its result is called, such as `decoding`. Without `--out`, results go into a folder `decodings/`."""
-    options: type[Options]
+    options: type[OptionsT]
     """Its options. Each field that `option` declares is also a flag."""
-    run: Callable[[Representations, Options], Findings]
+    run: Callable[[Representations, OptionsT], Findings]
     """Computes the findings. It neither draws nor writes."""
     files: Sequence[str] = ()
     """The files that it writes. A folder that holds one of them is refused before the work, and not only after it."""

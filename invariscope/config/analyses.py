@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from invariscope.config.fields import Checked, option
 from invariscope.config.options import LABEL_CASE_HELP, SelectionOptions
-from invariscope.config.values import Distinct, LabelCase, Name, Pairs, Roles, Seed, Several, Text, Word
+from invariscope.config.values import Distinct, LabelCase, Name, NamedValues, Roles, Seed, Several, Text, Word
 
 
 def _is_table(path: Path) -> bool:
@@ -103,13 +103,13 @@ class TrialOptions(Checked):
     trials: Annotated[Several[Text], AfterValidator(_tables_in)] | None = option(
         None, "FILE", "tables with a row for each trial, or a folder of them", "+"
     )
-    roles: Pairs[Word[Literal["stimulus", "response", "subject", "condition", "other"]]] | None = option(
+    roles: NamedValues[Word[Literal["stimulus", "response", "subject", "condition", "other"]]] | None = option(
         None, "COLUMN=ROLE", "what a column of the trials holds: stimulus, response, subject, condition or other", "+"
     )
-    responses: Pairs[Name] | None = option(
+    responses: NamedValues[Name] | None = option(
         None, "KEY=CLASS", "the class that each key or button stands for. SUBJECT:KEY is one subject's key", "+"
     )
-    only: Pairs[str] | None = option(None, "COLUMN=VALUE", "only the rows with these values are trials", "+")
+    only: NamedValues[str] | None = option(None, "COLUMN=VALUE", "only the rows with these values are trials", "+")
     misses: Word[Literal["wrong", "drop"]] | None = option(
         None, "HOW", "rows without a response that is a class are real misses (wrong), or no trials (drop)"
     )

@@ -19,10 +19,10 @@ class Checked(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-Model = TypeVar("Model", bound=Checked)
+CheckedT = TypeVar("CheckedT", bound=Checked)
 
 
-def check(kind: type[Model], values: Mapping[str, Any], where: str = "") -> Model:
+def check(kind: type[CheckedT], values: Mapping[str, Any], where: str = "") -> CheckedT:
     """Validate values against an options class, and raise an InputError that names the first bad one.
 
     A value of None counts as not given. `where` names the file that they came from; without it, messages name flags.

@@ -16,6 +16,7 @@ from invariscope.config.values import (
     Devices,
     Distinct,
     Fill,
+    Interval,
     LabelCase,
     LoggerChoice,
     Memory,
@@ -23,9 +24,8 @@ from invariscope.config.values import (
     Seed,
     Several,
     Size,
-    Span,
     Text,
-    Triple,
+    ThreeOf,
     Word,
 )
 from invariscope.errors import series
@@ -67,10 +67,10 @@ class ModelOptions(Checked):
     layout: str | dict[str, str] | None = option(None, "AXES", "where they are in doubt: NHWC, NTC, NTC+cls, NTC+cls+4")
     state_key: Text | None = option(None, "KEY", "the part of a checkpoint that holds the weights")
     args: dict[str, Any] = Field(default_factory=dict)
-    mean: Triple[float] | None = option(
+    mean: ThreeOf[float] | None = option(
         None, "VALUE", "of each channel, or one for all (default: the model's own)", "+"
     )
-    std: Triple[Annotated[float, Field(gt=0)]] | None = option(None, "VALUE", "as for --mean", "+")
+    std: ThreeOf[Annotated[float, Field(gt=0)]] | None = option(None, "VALUE", "as for --mean", "+")
 
 
 class StimulusOptions(Checked):
@@ -88,7 +88,9 @@ class StimulusOptions(Checked):
     label_case: LabelCase | None = option(None, "HOW", LABEL_CASE_HELP)
     key: Name | None = option(None, "NAME", "the variable of an array file, or the sheet of a workbook")
     image_axes: Annotated[str, AfterValidator(str.upper)] | None = option(None, "NHWC", "the order of an array's axes")
-    pixel_range: Span | None = option(None, "VALUE", "black and white, in an array or in files of more than 8 bits", 2)
+    pixel_range: Interval | None = option(
+        None, "VALUE", "black and white, in an array or in files of more than 8 bits", 2
+    )
     normalised: bool = option(False, "", "a Dataset from Python is already normalised for its model")
     per_category: Count | None = option(None, "N", "images per category (default: 4 textures; otherwise all)")
 
@@ -137,7 +139,7 @@ class RunOptions(JobOptions, StimulusOptions):
     )
     controls: bool = option(False, "", "also run each model untrained, and pixels")
     band: Band = option("ci", "B", "what figures shade: ci (default) or sem")
-    matrix_range: Span | None = option(None, "R", MATRIX_RANGE_HELP, 2)
+    matrix_range: Interval | None = option(None, "R", MATRIX_RANGE_HELP, 2)
     no_figures: bool = option(False, "", "skip the figures and the page; `invariscope report` makes them later")
     logger: Several[LoggerChoice] | None = option(
         None, "NAME", "also send the numbers and figures to wandb or mlflow", "+"
@@ -188,4 +190,4 @@ class ReportOptions(SelectionOptions):
         None, "DIR", "default: the run's folder; for several or a selection, a new one in reports/"
     )
     band: Band | None = option(None, "B", "what figures shade: ci or sem (default: as in the run)")
-    matrix_range: Span | None = option(None, "R", MATRIX_RANGE_HELP, 2)
+    matrix_range: Interval | None = option(None, "R", MATRIX_RANGE_HELP, 2)

@@ -26,8 +26,8 @@ _LONGEST_NAME = 255
 RANDOM = "+random"
 _OF_ONE_MODEL = ("model", "weights", "label", "args", "state_key", "layout")
 FROM_PYTHON = " from Python>"
-Part = TypeVar("Part", bound=Checked)
-Stimuli = TypeVar("Stimuli", bound=StimulusOptions)
+PartT = TypeVar("PartT", bound=Checked)
+StimulusOptionsT = TypeVar("StimulusOptionsT", bound=StimulusOptions)
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def resolve(values: Mapping[str, Any], shared_options: Mapping[str, Any] | None 
     here = _Base(Path.cwd())
     beside = _Base(path.parent.absolute() if path else Path.cwd())
 
-    def merged(kind: type[Part]) -> Part:
+    def merged(kind: type[PartT]) -> PartT:
         """Take one class of options from the file and then from the flags."""
         return kind().model_copy(update=_anchored(given(file, kind), beside) | _anchored(given(flags, kind), here))
 
@@ -255,7 +255,7 @@ def _check_entries(entries: list[ModelConfig], run: RunOptions) -> None:
         views_of(run.transforms)
 
 
-def with_absolute_paths(options: Stimuli) -> Stimuli:
+def with_absolute_paths(options: StimulusOptionsT) -> StimulusOptionsT:
     """Make the paths of the stimuli and their labels absolute, as a run's are."""
     return options.model_copy(update=_anchored(given(options, StimulusOptions), _Base(Path.cwd())))
 

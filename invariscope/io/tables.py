@@ -39,7 +39,7 @@ _SEPARATORS = ",;\t|"
 _SAVETXT = re.compile(r"-?\d\.\d{6,}e[-+]\d\d")
 
 
-class Row(NamedTuple):
+class TextRow(NamedTuple):
     """One row of a user's table: the number of its line in the file, and its cells as text."""
 
     line: int
@@ -86,7 +86,9 @@ def table_text(path: Path) -> str:
     return text
 
 
-def read_table(path: Path, sheet: str | None = None, numbers: bool = False, keeps_spaces: bool = False) -> list[Row]:
+def read_table(
+    path: Path, sheet: str | None = None, numbers: bool = False, keeps_spaces: bool = False
+) -> list[TextRow]:
     """Read a text table or a workbook's sheet as rows of trimmed cells, without its empty rows and columns.
 
     The rows may differ in length. If the table holds `numbers`, spaces may separate its cells too. With
@@ -103,7 +105,7 @@ def read_table(path: Path, sheet: str | None = None, numbers: bool = False, keep
     if not rows:
         raise InputError(f"{path} is empty.")
     filled = {i for row in rows for i, cell in enumerate(row.cells) if cell}
-    return [Row(line, [cell for i, cell in enumerate(cells) if i in filled]) for line, cells in rows]
+    return [TextRow(line, [cell for i, cell in enumerate(cells) if i in filled]) for line, cells in rows]
 
 
 def heading(cell: str) -> str:
@@ -111,7 +113,7 @@ def heading(cell: str) -> str:
     return re.sub(r"[\W_]+", "", composed(cell).casefold())
 
 
-def find_column(path: Path, header: Row, names: Collection[str]) -> int | None:
+def find_column(path: Path, header: TextRow, names: Collection[str]) -> int | None:
     """Find the column that is called by the first of `names`, or else the only one that matches any of them.
 
     The names are regular expressions. If no column matches, give None. If several do, refuse the table.
@@ -128,7 +130,7 @@ def find_column(path: Path, header: Row, names: Collection[str]) -> int | None:
     return found[0] if found else None
 
 
-def find_header(path: Path, rows: list[Row], names: Collection[str]) -> tuple[Row, int, list[Row]] | None:
+def find_header(path: Path, rows: list[TextRow], names: Collection[str]) -> tuple[TextRow, int, list[TextRow]] | None:
     """Find the header row: the first that has a column called by one of `names`.
 
     A single word above a wider header, or straight above another such word, is taken for a title.
@@ -136,7 +138,7 @@ def find_header(path: Path, rows: list[Row], names: Collection[str]) -> tuple[Ro
     Returns:
         The header, the position of that column, and the rows under the header; or None if there is no such row.
     """
-    found: tuple[Row, int, list[Row]] | None = None
+    found: tuple[TextRow, int, list[TextRow]] | None = None
     for position, row in enumerate(rows[:50]):
         wide = sum(map(bool, row.cells)) > 1
         may_be = found is None or wide or (found[0] is rows[position - 1] and row.cells != found[0].cells)
@@ -148,14 +150,14 @@ def find_header(path: Path, rows: list[Row], names: Collection[str]) -> tuple[Ro
 
 
 def find_any_header(
-    path: Path, rows: list[Row], choices: Iterable[Collection[str]]
-) -> tuple[Row, int, list[Row]] | None:
+    path: Path, rows: list[TextRow], choices: Iterable[Collection[str]]
+) -> tuple[TextRow, int, list[TextRow]] | None:
     """Find the header as `find_header` does, trying each set of names in turn."""
     return next(filter(None, (find_header(path, rows, names) for names in choices)), None)
 
 
 def other_columns(
-    header: Row, rows: list[Row], used: Collection[int | None], taken: Collection[str]
+    header: TextRow, rows: list[TextRow], used: Collection[int | None], taken: Collection[str]
 ) -> dict[str, list[str]]:
     """Give the cells of each headed column that is not among the `used`, by its name.
 
@@ -169,12 +171,12 @@ def other_columns(
     return columns
 
 
-def list_in(path: Path, rows: list[Row], *choices: Collection[str]) -> list[str]:
+def list_in(path: Path, rows: list[TextRow], *choices: Collection[str]) -> list[str]:
     """Take from a file's rows one value a line, or the column that is called by one of these names."""
     return [as_name(value) for value in _listed(path, rows, choices)]
 
 
-def _listed(path: Path, rows: list[Row], choices: Sequence[Collection[str]]) -> list[str]:
+def _listed(path: Path, rows: list[TextRow], choices: Sequence[Collection[str]]) -> list[str]:
     """Take a list of values from a table: its column of one of these names, its only row, or its only column."""
     if found := find_any_header(path, rows, choices):
         header, column, body = found
@@ -186,7 +188,7 @@ def _listed(path: Path, rows: list[Row], choices: Sequence[Collection[str]]) -> 
     return [row.cells[0] for row in rows]
 
 
-def cell_of(path: Path, row: Row, column: int, header: Row) -> str:
+def cell_of(path: Path, row: TextRow, column: int, header: TextRow) -> str:
     """Give one cell of a row. Refuse it if it is empty or spans lines, or if the row is longer than its header."""
     if any(row.cells[len(header.cells) :]):
         raise InputError(
@@ -205,14 +207,14 @@ def _check_bytes(path: Path, size: int, limit: int) -> None:
         raise InputError(f"{path} passes the limit of {limit / 1e6:g} MB for such a file.")
 
 
-def _sheet(path: Path, name: str | None, keeps_spaces: bool) -> list[Row]:
+def _sheet(path: Path, name: str | None, keeps_spaces: bool) -> list[TextRow]:
     """Read the rows of a workbook's named sheet, or else of its only sheet that is not empty."""
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
         _check_bytes(path, sum(entry.file_size for entry in archive.infolist()), MAX_BYTES)
 
-    def rows_of(sheet: Any) -> Iterator[Row]:
+    def rows_of(sheet: Any) -> Iterator[TextRow]:
         """Yield the rows of one sheet that are not empty."""
         sheet.reset_dimensions()  # some programs state them wrongly
         for line, values in enumerate(sheet.values, 1):
@@ -222,7 +224,7 @@ def _sheet(path: Path, name: str | None, keeps_spaces: bool) -> list[Row]:
                     LONE_SPACE if keeps_spaces and value == " " else cell
                     for value, cell in zip(values, cells, strict=True)
                 ]
-                yield Row(line, cells)
+                yield TextRow(line, cells)
 
     with (
         warnings.catch_warnings(action="ignore"),  # of styles and extensions, which are not read
@@ -247,7 +249,7 @@ def _with_lone_spaces(text: str, separator: str) -> str:
     return re.sub(rf"(?<={edge})(?:{cell})(?={edge}|\r?$)|^(?:{cell})(?={edge})", LONE_SPACE, text, flags=re.MULTILINE)
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
+def _rows(text: str, separator: str) -> Iterator[TextRow]:
     """Yield the rows of a text table that are not empty. Excel's first line `sep=;` is skipped."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     for cells in reader:
@@ -255,7 +257,7 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
         if separator == " " and trimmed[-1:] == [""]:
             trimmed.pop()
         if any(trimmed) and not (reader.line_num == 1 and trimmed[0].lower().startswith("sep=")):
-            yield Row(reader.line_num, trimmed)
+            yield TextRow(reader.line_num, trimmed)
 
 
 def _separator(text: str, separators: str) -> str:

@@ -24,7 +24,7 @@ from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.datamodule import StimulusModule
 from invariscope.stimuli.views import Viewer
 from invariscope.store.folder import JobFolder
-from invariscope.store.passes import PassStore, Range
+from invariscope.store.passes import FeatureRange, PassStore
 
 _LEAST_FLOPS = 1e8
 """The arithmetic that decoding one image counts as, when the remaining time is estimated."""
@@ -131,7 +131,9 @@ class _Passes:
     ) -> None:
         """Run one `Trainer.test` that feeds these pieces, and saves their states."""
         run = self.inputs.settings.run
-        ranges = {Range(piece.measure, piece.layer, piece.features, piece.start, piece.stop): piece for piece in pieces}
+        ranges = {
+            FeatureRange(piece.measure, piece.layer, piece.features, piece.start, piece.stop): piece for piece in pieces
+        }
         has_views = any(piece.footprint.views for piece in pieces)
         viewer = Viewer(model.design.views, run.fill, run.seed) if has_views else None
         stream = Stream(Watched.of(module), self._feeds(model, pieces), viewer)
@@ -144,7 +146,7 @@ class _Passes:
         with cpu.reusing_memory():
             self.world.trainer(callbacks, run.precision).test(module, datamodule=data, verbose=False)
 
-    def _saved(self, ranges: dict[Range, Piece]) -> Callable[[Range], object]:
+    def _saved(self, ranges: dict[FeatureRange, Piece]) -> Callable[[FeatureRange], object]:
         """Make the function that advances the bar when a range is saved.
 
         It must not refer to `self`, or the Trainer's reference cycles would keep the buffer alive.

@@ -21,11 +21,11 @@ from invariscope.io.seeds import seeded
 from invariscope.pipeline import budget
 from invariscope.store.folder import JobFolder
 
-Plan = TypeVar("Plan")
+PlanT = TypeVar("PlanT")
 Done = TypeVar("Done")
 
 
-class Job(ABC, Generic[Plan, Done]):
+class Job(ABC, Generic[PlanT, Done]):
     """Work on networks that is planned on rank 0, shared between the ranks, and saved in parts as it goes.
 
     `run_job` gives it the devices, the lock on its folder, and an end for all ranks when one fails. Each rank has an
@@ -38,7 +38,7 @@ class Job(ABC, Generic[Plan, Done]):
     """Without `--out`, it gets a new folder in this one."""
 
     @abstractmethod
-    def prepare(self, world: World, free_bytes: int | None, folder: JobFolder | None) -> Plan:
+    def prepare(self, world: World, free_bytes: int | None, folder: JobFolder | None) -> PlanT:
         """Check the input, claim the folder, and plan what is still to do. Only rank 0 calls this.
 
         Args:
@@ -51,38 +51,38 @@ class Job(ABC, Generic[Plan, Done]):
         """
 
     @abstractmethod
-    def describe(self, plan: Plan) -> str:
+    def describe(self, plan: PlanT) -> str:
         """Put the plan into words, for a dry run."""
 
     @abstractmethod
-    def is_finished(self, plan: Plan) -> bool:
+    def is_finished(self, plan: PlanT) -> bool:
         """Say whether the folder already holds the finished job, so that nothing is to be executed or published."""
 
     @abstractmethod
-    def execute(self, plan: Plan, world: World, folder: JobFolder | None) -> Done:
+    def execute(self, plan: PlanT, world: World, folder: JobFolder | None) -> Done:
         """Do this rank's share of the work. Only rank 0 has the folder, and saves each finished part in it."""
 
     @abstractmethod
-    def publish(self, plan: Plan, done: Done, world: World, folder: JobFolder, notices: list[str]) -> None:
+    def publish(self, plan: PlanT, done: Done, world: World, folder: JobFolder, notices: list[str]) -> None:
         """Write the results and the record through `folder.publishing()`. Only rank 0 calls this."""
 
-    def repair(self, plan: Plan, path: Path) -> None:
+    def repair(self, plan: PlanT, path: Path) -> None:
         """Write again what is damaged in a folder that already held the finished job."""
         return
 
-    def present(self, plan: Plan, path: Path) -> None:
+    def present(self, plan: PlanT, path: Path) -> None:
         """Draw the figures and the page. By now the numbers are safe, and the folder is no longer locked."""
         return
 
 
-class _Outcome(NamedTuple, Generic[Plan]):
+class _Outcome(NamedTuple, Generic[PlanT]):
     """What rank 0 tells the others after preparing: the plan, or why the job was refused."""
 
-    plan: Plan | None = None
+    plan: PlanT | None = None
     refusal: str = ""
 
 
-def run_job(job: Job[Plan, Done], options: JobOptions) -> Path | None:
+def run_job(job: Job[PlanT, Done], options: JobOptions) -> Path | None:
     """Take this rank through a job. Return the finished job's folder, or None for a dry run."""
     with _undisturbed(options.debug), keeping_notices() as notices:
         world = find_world(options)
@@ -99,7 +99,7 @@ def run_job(job: Job[Plan, Done], options: JobOptions) -> Path | None:
         return end
 
 
-def _lead(job: Job[Plan, Done], options: JobOptions, world: World, free: int, notices: list[str]) -> Path | InputError:
+def _lead(job: Job[PlanT, Done], options: JobOptions, world: World, free: int, notices: list[str]) -> Path | InputError:
     """Do rank 0's part. A refusal before the work is returned, and sent to the others, so that every rank raises it."""
     with JobFolder(options.out or new_folder(job.parent_folder), job.name) as folder:
         try:
@@ -117,10 +117,10 @@ def _lead(job: Job[Plan, Done], options: JobOptions, world: World, free: int, no
     return world.broadcast(folder.path)
 
 
-def _follow(job: Job[Plan, Done], world: World) -> Path | InputError:
+def _follow(job: Job[PlanT, Done], world: World) -> Path | InputError:
     """Do the part of any rank but 0: wait for the plan, work, and wait for the folder. Rank 0 gives all notices."""
     warnings.simplefilter("ignore", Notice)
-    outcome: _Outcome[Plan] = world.broadcast(None)
+    outcome: _Outcome[PlanT] = world.broadcast(None)
     if outcome.plan is None:
         return InputError(outcome.refusal)
     if not job.is_finished(outcome.plan):

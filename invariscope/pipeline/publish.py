@@ -43,7 +43,7 @@ from invariscope.store.passes import PassStore
 from invariscope.store.records import FORMAT_VERSION
 from invariscope.store.saved import SavedRun
 
-Tables = dict[str, list[pd.DataFrame]]
+TableParts = dict[str, list[pd.DataFrame]]
 """The parts of each table, by its name."""
 
 
@@ -134,7 +134,7 @@ def _write_config(folder: Path, config: Mapping[str, Any]) -> None:
 
 def _write_h5(path: Path, plan: RunPlan, folder: JobFolder, done: Executed, earlier: SavedRun | None) -> None:
     """Finish every measure, and write results.h5. Each listed measure gets its tables, empty if it was not taken."""
-    tables: Tables = {
+    tables: TableParts = {
         name: [table_of_rows([], columns)]
         for measure in map(make_measure, MEASURES)
         for name, columns in measure.tables.items()
@@ -179,7 +179,7 @@ def _write_previews(file: Any, previews: Previews) -> None:
 
 
 def _finish(
-    model: ModelPlan, store: PassStore, model_group: Any, tables: Tables, earlier: SavedRun | None
+    model: ModelPlan, store: PassStore, model_group: Any, tables: TableParts, earlier: SavedRun | None
 ) -> list[int]:
     """Finish every measure of one model, a layer at a time, and add its rows to the tables.
 

@@ -20,7 +20,7 @@ ALL_MODELS = ""
 """The entry of the menu of models that shows them together. No model has this label."""
 
 Dash = Literal["solid", "dashed", "dotted", "long-dashed", "dash-dotted", "none"]
-Pixels = NDArray[np.uint8] | bytes
+PictureData = NDArray[np.uint8] | bytes
 """A picture, as an (H, W, 3) array or as a JPEG or PNG file."""
 
 
@@ -122,7 +122,7 @@ class MapAxis(NamedTuple):
     """The boundaries of groups of cells, counted in cells, from 0 to the number of cells."""
     groups: Sequence[str] = ()
     """The name of each group, if they are to be written."""
-    pictures: Sequence[Pixels | None] = ()
+    pictures: Sequence[PictureData | None] = ()
     """The image that each cell stands for."""
 
 
@@ -150,7 +150,7 @@ class Picture(NamedTuple):
     """One picture of a sheet."""
 
     caption: str
-    pixels: Pixels
+    pixels: PictureData
     is_marked: bool = False
     """Whether it gets a frame, which warns a reader."""
 
@@ -180,7 +180,7 @@ class Browser:
     """Each channel's numbers, by what they are called."""
     lists: Sequence[tuple[str, Sequence[int]]]
     """Named lists of channels to pick from. The page opens on the first channel of the first."""
-    pictures: Sequence[tuple[str, Pixels | None]]
+    pictures: Sequence[tuple[str, PictureData | None]]
     strongest: Floats
     """The positions in `pictures` of the images that drive each channel most, as (channels, 8). It is NaN for none."""
     strengths: Floats

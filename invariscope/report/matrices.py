@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from invariscope.report.charts import Figure, HeatMap, MapAxis, Picture, Pixels, Sheet, Topic, Variant
+from invariscope.report.charts import Figure, HeatMap, MapAxis, Picture, PictureData, Sheet, Topic, Variant
 from invariscope.report.curves import variant_of
 from invariscope.report.styles import KIND_NAMES, Look, fixed_scale, own_scale, short, with_caveats
 from invariscope.representations.models import MeasuredModel
@@ -42,7 +42,7 @@ def stimuli_topics(models: Sequence[MeasuredModel]) -> list[Topic]:
     return list(map(stimuli_topic, by_digest.values()))
 
 
-def icons_of(stimuli: StimulusSet) -> Mapping[int, Pixels]:
+def icons_of(stimuli: StimulusSet) -> Mapping[int, PictureData]:
     """Give a small picture of each image that has one, by its row. Format 1 has only the thumbnails."""
     return stimuli.icons() or stimuli.gallery()
 

@@ -2,7 +2,6 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import ClassVar
 
 import pandas as pd
@@ -10,13 +9,11 @@ import pandas as pd
 from invariscope.config.measures import MEASURES
 from invariscope.report.answers import Answer, Peaks, number
 from invariscope.report.charts import Topic
+from invariscope.report.curves import Models
 from invariscope.report.styles import Look
 from invariscope.representations.collection import Representations
-from invariscope.representations.models import MeasuredModel
 from invariscope.scores.descriptions import ScoreAxis
 from invariscope.scores.scores import Scores
-
-Models = Sequence[MeasuredModel]
 
 
 class Section(ABC):

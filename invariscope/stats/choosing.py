@@ -17,17 +17,17 @@ _N_DRAWS = 1000
 _N_PARTS = 5
 _STEADINESS = 0.5
 """A choice by leave-one-out error varies less than one by score. In simulations it adds about this share as much."""
-Fit = TypeVar("Fit")
+FitT = TypeVar("FitT")
 
 
-class BestInEachFold(dict[int, Fit]):
+class BestInEachFold(dict[int, FitT]):
     """Keeps, for each fold, the fit with the least error on its training images, as the layers come one by one."""
 
     def __init__(self) -> None:
         super().__init__()
         self._errors: dict[int, float] = {}
 
-    def offer(self, fold: int, fit: Fit, error: float) -> None:
+    def offer(self, fold: int, fit: FitT, error: float) -> None:
         """Keep this fit for the fold if it is the first, or better than the one that is kept."""
         error = np.inf if np.isnan(error) else error
         if fold not in self or error < self._errors[fold]:

@@ -18,7 +18,7 @@ LEAST_FOLD = 3
 """The pictures that a correlation needs."""
 
 
-class Cohort(Protocol):
+class CohortLike(Protocol):
     """Units that responded to the same images, and so can be fitted together."""
 
     @property
@@ -29,7 +29,7 @@ class Cohort(Protocol):
         """Yield the positions of a few units at a time, with their (images, units) mean responses."""
 
 
-class Subject(Protocol):
+class SubjectLike(Protocol):
     """One subject's recorded units, divided into cohorts."""
 
     @property
@@ -41,7 +41,7 @@ class Subject(Protocol):
         """The positions in the run of the images that any of the units responded to."""
 
     @property
-    def cohorts(self) -> Sequence[Cohort]:
+    def cohorts(self) -> Sequence[CohortLike]:
         """The units, grouped by the images that they responded to."""
 
 
@@ -108,7 +108,7 @@ class _Fit(NamedTuple):
 
 
 def encode_folds(
-    gram: Floats, subjects: Sequence[Subject], images: Integers, split: Split, done: Callable[[float], object] = str
+    gram: Floats, subjects: Sequence[SubjectLike], images: Integers, split: Split, done: Callable[[float], object] = str
 ) -> list[Folds]:
     """Fit every unit in every fold, on the images that it has. `done` hears how many units' worth each step was.
 
@@ -141,9 +141,9 @@ def encode_folds(
     return list(results)
 
 
-def _fits(gram: Floats, subjects: Sequence[Subject], images: Integers, split: Split) -> Iterator[_Fit]:
+def _fits(gram: Floats, subjects: Sequence[SubjectLike], images: Integers, split: Split) -> Iterator[_Fit]:
     """Yield the read-out of each block of units in each fold. Units with the same images share the costly part."""
-    alike: dict[bytes, list[tuple[int, Cohort]]] = defaultdict(list)
+    alike: dict[bytes, list[tuple[int, CohortLike]]] = defaultdict(list)
     for position, subject in enumerate(subjects):
         for cohort in subject.cohorts:
             alike[cohort.images.tobytes()].append((position, cohort))
@@ -192,7 +192,7 @@ def _with_changes(
     return r[0], correction * np.nan_to_num(r[1:] - r[0]).sum(1)
 
 
-def _pooled(folds: Folds, subject: Subject, images: Integers, split: Split) -> tuple[Floats, list[Floats], Floats]:
+def _pooled(folds: Folds, subject: SubjectLike, images: Integers, split: Split) -> tuple[Floats, list[Floats], Floats]:
     """Correlate the predictions of all folds together, as `--groups` needs.
 
     A fold may hold a single source, and within it a unit's responses would lack all that tells the sources apart.
@@ -221,7 +221,7 @@ def _pooled(folds: Folds, subject: Subject, images: Integers, split: Split) -> t
     return r, changes, slopes
 
 
-def subject_scores(folds: Folds, subject: Subject, images: Integers, split: Split) -> SubjectScores:
+def subject_scores(folds: Folds, subject: SubjectLike, images: Integers, split: Split) -> SubjectScores:
     """Combine one subject's folds, which may come from different layers, into each unit's score and their mean."""
     if not split.is_grouped:
         by_fold = np.array([fold.r for fold in folds.values()])
@@ -256,7 +256,7 @@ class BestForEachUnit:
             best.r[is_better] = fold.r[is_better]
             best.predictions[:, is_better] = fold.predictions[:, is_better]
 
-    def scores(self, subject: Subject, images: Integers, split: Split) -> Floats:
+    def scores(self, subject: SubjectLike, images: Integers, split: Split) -> Floats:
         """Give each unit's score with the layers that were chosen for it."""
         return subject_scores(self._folds, subject, images, split).units
 

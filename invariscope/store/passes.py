@@ -10,7 +10,7 @@ from invariscope.store.merging import Merge, PassState, merge_files
 from invariscope.store.parts import PartStore
 
 
-class Range(NamedTuple):
+class FeatureRange(NamedTuple):
     """The features from `start` up to `stop` of one measure of one layer."""
 
     measure: str
@@ -19,7 +19,7 @@ class Range(NamedTuple):
     start: int
     stop: int
 
-    def overlaps(self, other: "Range") -> bool:
+    def overlaps(self, other: "FeatureRange") -> bool:
         """Say whether the two ranges have a feature in common."""
         return self[:3] == other[:3] and self.start < other.stop and other.start < self.stop
 
@@ -28,10 +28,10 @@ class PassStore(PartStore):
     """The passes of one model. A pass is the run's unit of saved work."""
 
     @contextmanager
-    def new_pass(self) -> Iterator[Callable[[Range, Mapping[str, PassState]], None]]:
+    def new_pass(self) -> Iterator[Callable[[FeatureRange, Mapping[str, PassState]], None]]:
         """Yield a function that saves one range's states. The pass counts as done only once the block ends."""
 
-        def save_range(which: Range, states: Mapping[str, PassState]) -> None:
+        def save_range(which: FeatureRange, states: Mapping[str, PassState]) -> None:
             """Save one range's states, with the rule by which each merges over the passes."""
             merges = {name: state.over_passes for name, state in states.items()}
             save({"range": which, "merges": merges}, {name: state.values for name, state in states.items()})
@@ -39,9 +39,9 @@ class PassStore(PartStore):
         with self.new_part() as save:
             yield save_range
 
-    def done(self) -> list[Range]:
+    def done(self) -> list[FeatureRange]:
         """List the ranges of features whose sums the finished passes have saved."""
-        return [Range(*entry.label["range"]) for entry in self.entries()]
+        return [FeatureRange(*entry.label["range"]) for entry in self.entries()]
 
     def merged(self, measure: str, layer: str, features: str, width: int) -> Arrays:
         """Merge each state of one measure of one layer over the passes, which together must cover `width` features."""
@@ -55,4 +55,4 @@ class PassStore(PartStore):
         }
 
     def _repeats(self, label: Any, other: Any) -> bool:
-        return Range(*label["range"]).overlaps(Range(*other["range"]))
+        return FeatureRange(*label["range"]).overlaps(FeatureRange(*other["range"]))

@@ -30,7 +30,7 @@ from invariscope.store.analyses import load_tables, read_analysis_record
 from invariscope.store.folder import JobFolder
 from invariscope.store.parts import PartStore
 from invariscope.synthesis.options import SearchOptions
-from invariscope.synthesis.plan import MetamersPlan, Picture, Series, flops_of, make_plan
+from invariscope.synthesis.plan import Metamer, MetamersPlan, Series, flops_of, make_plan
 from invariscope.synthesis.publish import publish
 
 _MOST_KEPT_BYTES = 200_000_000
@@ -91,7 +91,7 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
         ids = pixels.stimuli.ids
         batches = [own[first : first + size] for first in range(0, len(series.to_grow[:: world.world_size]), size)]
 
-        def wanted(pictures: Sequence[Picture]) -> Wanted:
+        def wanted(pictures: Sequence[Metamer]) -> Wanted:
             """Gather the originals and the starting noise of one batch."""
             rows = [row for row, _ in pictures]
             noise = [starting_noise(model.fit.size, settings.run.seed, ids[row], start) for row, start in pictures]
@@ -143,7 +143,7 @@ def _originals(pixels: Pixels, how: Fit, rows: Sequence[int]) -> torch.Tensor:
 class _SaveBatches(Callback):
     """After each step of the loop, gathers every rank's finished pictures, which rank 0 then saves."""
 
-    def __init__(self, batches: Sequence[Sequence[Picture]], world: World, store: PartStore | None) -> None:
+    def __init__(self, batches: Sequence[Sequence[Metamer]], world: World, store: PartStore | None) -> None:
         self._batches = batches
         self._world = world
         self._store = store

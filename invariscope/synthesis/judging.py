@@ -21,7 +21,7 @@ from invariscope.synthesis.plan import LOGITS
 _TIE = 1e-9
 
 
-class Seen(NamedTuple):
+class Judgement(NamedTuple):
     """What a judge makes of some pictures."""
 
     features: Floats
@@ -45,7 +45,7 @@ class Judge:
         self._batch_size = batch_size
 
     @torch.no_grad()
-    def look_at(self, paths: Sequence[Path]) -> Seen:
+    def look_at(self, paths: Sequence[Path]) -> Judgement:
         """Run the network on some saved pictures. One of another size is resized whole."""
         features = []
         labels = []
@@ -59,7 +59,9 @@ class Judge:
         rows = np.concatenate(features)
         rows -= rows.mean(1, keepdims=True)
         with np.errstate(invalid="ignore"):
-            return Seen(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.concatenate(labels) if labels else None)
+            return Judgement(
+                rows / np.linalg.norm(rows, axis=1, keepdims=True), np.concatenate(labels) if labels else None
+            )
 
     def _read(self, path: Path) -> NDArray[np.uint8]:
         """Read a saved picture at this judge's size."""
@@ -67,7 +69,7 @@ class Judge:
             return fit(picture.convert("RGB"), self._fit)
 
 
-def identified(metamers: Seen, originals: Seen, rows: Integers) -> Floats:
+def identified(metamers: Judgement, originals: Judgement, rows: Integers) -> Floats:
     """Give each metamer's share of the other stimuli that are less like it than its original is. A tie counts half.
 
     `rows` has the position of each one's original. The share is NaN where the judge's features have no correlation.

@@ -36,7 +36,7 @@ _SEARCH = 2
 LOGITS = "logits"
 
 
-class Picture(NamedTuple):
+class Metamer(NamedTuple):
     """One metamer of a layer."""
 
     row: int
@@ -56,7 +56,7 @@ class Series:
     picture_bytes: int
     """The memory that growing one picture takes."""
     batch_size: int = 1
-    to_grow: Sequence[Picture] = ()
+    to_grow: Sequence[Metamer] = ()
     """The pictures that the folder does not yet hold."""
 
 
@@ -68,7 +68,7 @@ class MetamersPlan:
     whole: Mapping[str, BackboneProfile]
     """Each network's usual layers and its logits, by the model's label. The judges use them."""
     series: Sequence[Series]
-    pictures: Sequence[Picture]
+    pictures: Sequence[Metamer]
     """The pictures that each series has."""
     file_names: Sequence[str]
     """The stem of each stimulus's files."""
@@ -76,7 +76,7 @@ class MetamersPlan:
     identity: Identity
     is_finished: bool = False
 
-    def path_of(self, series: Series, picture: Picture) -> str:
+    def path_of(self, series: Series, picture: Metamer) -> str:
         """Give the path of a metamer's file, within the job's folder."""
         return f"{series.folder}/{self.file_names[picture.row]}-{picture.start}.png"
 
@@ -170,7 +170,7 @@ def make_plan(
         models,
         whole,
         every_series,
-        [Picture(row, start) for row in range(len(stimuli.ids)) for start in range(search.starts)],
+        [Metamer(row, start) for row in range(len(stimuli.ids)) for start in range(search.starts)],
         [name_of_image(name.removesuffix(PurePosixPath(name).suffix)) for name in stimuli.ids],
         search,
         identity,
@@ -181,7 +181,7 @@ def make_plan(
     planned = []
     for series in plan.series:
         entries = plan.store(series, folder).entries() if folder else []
-        done = {Picture(*picture) for entry in entries for picture in entry.label}
+        done = {Metamer(*picture) for entry in entries for picture in entry.label}
         to_grow = [picture for picture in plan.pictures if picture not in done]
         wanted = settings.run.batch_size or _LARGEST_BATCH[world.accelerator]
         wanted = min(wanted, max(1, math.ceil(len(to_grow) / world.world_size)))

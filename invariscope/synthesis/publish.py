@@ -36,7 +36,7 @@ from invariscope.store.folder import JobFolder, seal_of
 from invariscope.synthesis.judging import Judge, identified
 from invariscope.synthesis.options import MOST_STEPS
 from invariscope.synthesis.page import page_of
-from invariscope.synthesis.plan import MetamersPlan, Picture, Series
+from invariscope.synthesis.plan import Metamer, MetamersPlan, Series
 
 Grown = Mapping[Series, list[dict[str, Any]]]
 """Holds each series' rows of metamers.csv, in the order of the plan's pictures."""
@@ -133,7 +133,7 @@ def _write_series(
     rows = {}
     for entry in plan.store(series, folder).entries():
         arrays = {name: np.load(file) for name, file in entry.files.items()}
-        for place, picture in enumerate(Picture(*each) for each in entry.label):
+        for place, picture in enumerate(Metamer(*each) for each in entry.label):
             _save(arrays["pixels"][place], staging / (path := plan.path_of(series, picture)))
             error, nearest, r, pixel_r, steps = (
                 arrays[n][place].item() for n in ("error", "nearest", "r", "pixel_r", "steps")

@@ -5,6 +5,7 @@ import doctest
 import importlib
 import inspect
 import pkgutil
+from collections import Counter
 
 import invariscope
 from invariscope.callbacks import base
@@ -42,3 +43,9 @@ def test_every_class_and_every_longer_function_has_a_docstring():
                 if not (is_short or is_inherited or is_setter):
                     lacking.append(f"{module.__name__}.{node.name}")
     assert not lacking
+
+
+def test_no_two_public_classes_share_a_name():
+    sources = [ast.parse(inspect.getsource(module)) for module in MODULES]
+    names = Counter(node.name for source in sources for node in source.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []

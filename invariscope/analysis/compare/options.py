@@ -7,7 +7,7 @@ from pydantic import Field
 from invariscope.config.analyses import AnalysisOptions, BrainOptions
 from invariscope.config.fields import option
 from invariscope.config.options import MATRIX_RANGE_HELP
-from invariscope.config.values import Distinct, Name, Span, Word
+from invariscope.config.values import Distinct, Interval, Name, Word
 
 RSA_CITATION = "kriegeskorte2008representational"
 _METHODS = {"spearman": "Spearman's rho", "pearson": "Pearson's r", "kendall": "Kendall's tau-a", "cka": "linear CKA"}
@@ -26,7 +26,7 @@ class CompareOptions(AnalysisOptions, BrainOptions):
         None, "UNIT", "what intervals take to be new: images (default with --brain), categories, or only subjects"
     )
     permutations: Annotated[int, Field(ge=1, le=10**6)] = option(9999, "N", "shuffles in each test (default: 9999)")
-    matrix_range: Span | None = option(None, "R", MATRIX_RANGE_HELP, 2)
+    matrix_range: Interval | None = option(None, "R", MATRIX_RANGE_HELP, 2)
 
     @property
     def method_name(self) -> str:

@@ -11,7 +11,7 @@ from invariscope.errors import counted, series
 from invariscope.measures.channels.by_layer import LayerChannels, left_out_of_lists
 from invariscope.measures.channels.charts import RESPONSE_MENU, TOLERANCE_AXIS, VIEW_MENU, scatter_chart
 from invariscope.measures.tolerance.charts import level_axis
-from invariscope.report.charts import Browser, Curve, Lines, Pixels, Style, Topic, Variant
+from invariscope.report.charts import Browser, Curve, Lines, PictureData, Style, Topic, Variant
 from invariscope.report.curves import variant_of
 from invariscope.report.matrices import icons_of
 from invariscope.report.styles import GREY, PALETTE
@@ -29,7 +29,7 @@ _FACTS = {
     "kurtosis": "kurtosis",
     "fit_score": "held-out score",
 }
-Pictures = tuple[Integers, list[tuple[str, Pixels | None]]]
+Pictures = tuple[Integers, list[tuple[str, PictureData | None]]]
 """Some images' rows, in rising order, and each one's name and picture."""
 
 

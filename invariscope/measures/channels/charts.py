@@ -31,7 +31,7 @@ _MOST_PANELS = 12
 _HALF_WIDTH = 0.42
 _SHAPES = "A shape's width shows how many channels have that value, and a dot is their median."
 
-Layers = Sequence[LayerChannels]
+SomeLayers = Sequence[LayerChannels]
 Values = Callable[[LayerChannels], Floats]
 """Gives one number for each channel of a layer."""
 
@@ -62,14 +62,14 @@ _SPARSENESS = _Property(
 )
 
 
-def summary_views(layers: Layers) -> list[View]:
+def summary_views(layers: SomeLayers) -> list[View]:
     """Pick the middle level of each transform that these layers saw, among the views that change some image."""
     models = {layer.model.label: layer.model for layer in layers}
     unchanged = {label: unchanged_views(model.measurements) for label, model in models.items()}
     return middle_views(view for layer in layers for view in layer.views if view not in unchanged[layer.model.label])
 
 
-def distribution_topics(layers: Layers) -> list[Topic]:
+def distribution_topics(layers: SomeLayers) -> list[Topic]:
     """Chart how tolerance, selectivity and sparseness are distributed over each layer's channels."""
     groups: dict[tuple[str, str], list[LayerChannels]] = {}
     for layer in layers:
@@ -78,12 +78,12 @@ def distribution_topics(layers: Layers) -> list[Topic]:
     return [_tolerance_topic(list(groups.values()), layers), *properties]
 
 
-def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
+def _tolerance_topic(groups: Sequence[SomeLayers], layers: SomeLayers) -> Topic:
     """Chart the distributions of tolerance. In print, each transform is shown at its middle level."""
     variants = []
     figures = []
 
-    def charts(shown: Layers, views: Sequence[View]) -> list[Lines]:
+    def charts(shown: SomeLayers, views: Sequence[View]) -> list[Lines]:
         """Make a chart of these layers for each view."""
         values = (partial(LayerChannels.tolerance_to, view=view) for view in views)
         return [
@@ -118,12 +118,12 @@ def _tolerance_topic(groups: Sequence[Layers], layers: Layers) -> Topic:
     return Topic("Tolerance of single channels", note, variants, figures)
 
 
-def _has_centre(layer: LayerChannels, layers: Layers) -> bool:
+def _has_centre(layer: LayerChannels, layers: SomeLayers) -> bool:
     """Say whether this layer's channels also have a response at the centre."""
     return any((each.model, each.layer, each.response) == (layer.model, layer.layer, "centre") for each in layers)
 
 
-def _property_topic(shown: _Property, groups: Sequence[Layers], layers: Layers) -> Topic:
+def _property_topic(shown: _Property, groups: Sequence[SomeLayers], layers: SomeLayers) -> Topic:
     """Chart the distributions of one property, with a figure for each model and a panel for each response."""
     variants = []
     printed = dict[str, list[Lines]]()
@@ -149,7 +149,7 @@ def _variant(chart: Lines, layer: LayerChannels, view: View | None = None) -> Va
     return variant_of(chart, layer.model, "", when, f"{layer.response} responses" + (f", {view.label}" if view else ""))
 
 
-def _distributions(shown: Layers, layers: Layers, values: Values, axis: Axis, title: str) -> Lines:
+def _distributions(shown: SomeLayers, layers: SomeLayers, values: Values, axis: Axis, title: str) -> Lines:
     """Chart each shown layer's distribution as a shape around its place on the axis.
 
     The left half shows the same layer of the untrained twin, or else the poorly fitted channels, if there are any.
@@ -220,7 +220,7 @@ def scatter_chart(layer: LayerChannels, tolerance: Floats | None) -> Lines:
     return Lines(short(layer.layer), axis, TOLERANCE_AXIS, curves)
 
 
-def _scatter_figure(layers: Layers, views: Sequence[View]) -> Figure:
+def _scatter_figure(layers: SomeLayers, views: Sequence[View]) -> Figure:
     """Make the figure with a scatter chart for each layer, or for evenly spaced ones if there are many."""
     model = layers[0].model
     caption = f"Tolerance is each channel's mean over {series(view.label for view in views)}."

@@ -15,7 +15,8 @@ from invariscope.measures.channels.by_layer import (
 from invariscope.measures.channels.charts import distribution_topics, summary_views
 from invariscope.report.answers import MOST_MODELS, Answer, number
 from invariscope.report.charts import Topic
-from invariscope.report.section import Models, Section
+from invariscope.report.curves import Models
+from invariscope.report.section import Section
 from invariscope.report.styles import Look
 
 _MOST_NAMED_VIEWS = 4

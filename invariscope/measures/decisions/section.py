@@ -9,7 +9,8 @@ from invariscope.measures.tolerance.charts import VIEW_MENU, level_axis
 from invariscope.measures.tolerance.views import changing_views, middle_views
 from invariscope.report.answers import MOST_MODELS, Answer, number
 from invariscope.report.charts import Axis, Curve, Figure, Lines, Topic, Variant
-from invariscope.report.section import Models, Section
+from invariscope.report.curves import Models
+from invariscope.report.section import Section
 from invariscope.report.styles import Look, model_style, short, with_caveats
 from invariscope.representations.models import MeasuredModel
 

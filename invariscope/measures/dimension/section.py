@@ -4,8 +4,8 @@ import pandas as pd
 
 from invariscope.report.answers import Answer
 from invariscope.report.charts import Axis, Topic
-from invariscope.report.curves import LayerCurves, Quantity
-from invariscope.report.section import Models, Section, peak_answer
+from invariscope.report.curves import LayerCurves, Models, Quantity
+from invariscope.report.section import Section, peak_answer
 from invariscope.report.styles import Look
 
 

@@ -6,8 +6,8 @@ from invariscope.measures.invariance import scores as invariance
 from invariscope.measures.invariance.charts import relative_topic
 from invariscope.report.answers import CONTROLS_SEED, Answer, Peaks, answer_against_controls
 from invariscope.report.charts import Axis, Figure, Topic
-from invariscope.report.curves import LayerCurves, Quantity
-from invariscope.report.section import Models, Section
+from invariscope.report.curves import LayerCurves, Models, Quantity
+from invariscope.report.section import Section
 from invariscope.report.styles import Look, with_caveats
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Caption

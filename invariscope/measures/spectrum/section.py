@@ -4,8 +4,8 @@ import pandas as pd
 
 from invariscope.report.answers import Answer
 from invariscope.report.charts import Axis, Figure, Lines, Topic
-from invariscope.report.curves import LayerCurves, Quantity, layer_curve, variant_of
-from invariscope.report.section import Models, Section, peak_answer
+from invariscope.report.curves import LayerCurves, Models, Quantity, layer_curve, variant_of
+from invariscope.report.section import Section, peak_answer
 from invariscope.report.styles import DEPTH_KEY, Look, short, with_caveats
 
 

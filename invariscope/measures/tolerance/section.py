@@ -11,7 +11,8 @@ from invariscope.measures.tolerance.charts import tolerance_topics
 from invariscope.measures.tolerance.scores import VIEW, scores_by_view
 from invariscope.report.answers import Answer
 from invariscope.report.charts import Topic
-from invariscope.report.section import Models, Section
+from invariscope.report.curves import Models
+from invariscope.report.section import Section
 from invariscope.report.styles import Look
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import origins_of

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, some
-from invariscope.io.tables import MISSING, Row, as_name, read_table, table_text
+from invariscope.io.tables import MISSING, TextRow, as_name, read_table, table_text
 from invariscope.readers.brain.brain_file import BrainFile, Label, role_of
 
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d[.,]?(e[-+]?\d+)?|inf)", re.IGNORECASE)
@@ -30,9 +30,9 @@ def from_table(path: Path, sheet: str | None, kind: str | None) -> BrainFile:
             "Save numbers with a decimal point; for two columns, put semicolons between them."
         )
     if len(rows) > 1 and len(rows[0].cells) == width - 1 and {len(row.cells) for row in rows[1:]} == {width}:
-        rows[0] = Row(rows[0].line, ["", *rows[0].cells])  # R writes no heading over the row names
+        rows[0] = TextRow(rows[0].line, ["", *rows[0].cells])  # R writes no heading over the row names
         if not _has_header(rows, kind):
-            rows[0] = Row(rows[0].line, rows[0].cells[1:])
+            rows[0] = TextRow(rows[0].line, rows[0].cells[1:])
     header = rows.pop(0).cells if _has_header(rows, kind) else None
     if not rows:
         raise InputError(f"{path} has a header and no numbers.")
@@ -60,10 +60,10 @@ def _is_number(cell: str) -> bool:
     return cell.lower() in MISSING or bool(_NUMBER.fullmatch(cell))
 
 
-def _without_titles(rows: list[Row]) -> list[Row]:
+def _without_titles(rows: list[TextRow]) -> list[TextRow]:
     """Drop the lines of text that stand above a table's header or its first row of numbers."""
 
-    def is_title(row: Row, below: list[Row]) -> bool:
+    def is_title(row: TextRow, below: list[TextRow]) -> bool:
         """Say whether a row is text that is narrower than the rows below it."""
         filled = [cell for cell in row.cells if cell]
         narrow = len(row.cells) < len(below[0].cells) - 1 or (
@@ -73,13 +73,13 @@ def _without_titles(rows: list[Row]) -> list[Row]:
 
     if rows[0].cells[0].startswith("#"):  # numpy.savetxt's header
         first, *rest = rows[0].cells
-        rows[0] = Row(rows[0].line, [*filter(None, [first.lstrip("# ")]), *rest] or ["#"])
+        rows[0] = TextRow(rows[0].line, [*filter(None, [first.lstrip("# ")]), *rest] or ["#"])
     while len(rows) > 1 and is_title(rows[0], rows[1:6]):
         rows = rows[1:]
     return rows
 
 
-def _has_header(rows: list[Row], kind: str | None) -> bool:
+def _has_header(rows: list[TextRow], kind: str | None) -> bool:
     """Say whether the first row names the columns, as opposed to holding data."""
     first = rows[0].cells
     body = [row.cells for row in rows[1:]]
@@ -98,7 +98,7 @@ def _has_header(rows: list[Row], kind: str | None) -> bool:
     return counts and (kind == "responses" or len(rows) != len(first))
 
 
-def _even(path: Path, rows: list[Row], header: list[str] | None, kind: str | None) -> list[list[str]]:
+def _even(path: Path, rows: list[TextRow], header: list[str] | None, kind: str | None) -> list[list[str]]:
     """Pad all rows to one length. Only the rows of a lower triangle, or of a workbook, may be shorter than the rest."""
     width = max(len(header or ()), *(len(row.cells) for row in rows))
     steps = set(np.diff([len(row.cells) for row in rows]).tolist())

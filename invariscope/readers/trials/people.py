@@ -17,7 +17,7 @@ from invariscope.io.names import positions_among, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import MISSING, heading
 from invariscope.readers.trials import trial_checks
-from invariscope.readers.trials.trial_files import Part, parts_of
+from invariscope.readers.trials.trial_files import TrialRows, parts_of
 from invariscope.readers.trials.trial_images import ImageFinder
 from invariscope.readers.trials.trial_responses import Responses, subject_key
 from invariscope.readers.trials.trial_table import TrialTable, one_spelling
@@ -124,7 +124,7 @@ def _keep_rows_with_images(tables: Sequence[TrialTable], matcher: Matcher) -> No
         notify(f"--trials: left out {counted(n_elsewhere, 'row')} with a response in another column.")
 
 
-def _subject_names(parts: Sequence[Part]) -> Iterator[str]:
+def _subject_names(parts: Sequence[TrialRows]) -> Iterator[str]:
     """Name the subject of each file that names none: by the file's stem, or by its path if another has that stem."""
     stems = Counter(path.stem for path in {part.path for part in parts})
     for path, line, _ in parts:

@@ -9,7 +9,7 @@ import pandas as pd
 from invariscope.config.analyses import TrialOptions
 from invariscope.errors import InputError, nearest, some
 from invariscope.io.tables import IMAGE_NAMES, LONE_SPACE, MISSING, NAME_ENDINGS, heading
-from invariscope.readers.trials.trial_files import Part, columns_of
+from invariscope.readers.trials.trial_files import TrialRows, columns_of
 
 _SUBJECT_IDS = "prolificpid|workerid|pid|.*(participant|subject).*id"
 _HEADINGS = {
@@ -43,7 +43,7 @@ class TrialTable:
         images: the position in the run of each row's image, once those are found.
     """
 
-    def __init__(self, part: Part, options: TrialOptions) -> None:
+    def __init__(self, part: TrialRows, options: TrialOptions) -> None:
         self.source = str(part)
         self._given = {heading(name): role for name, role in (options.roles or {}).items()}
         self.columns = columns_of(

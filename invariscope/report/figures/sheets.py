@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from invariscope.report.charts import Pixels, Sheet
+from invariscope.report.charts import PictureData, Sheet
 from invariscope.report.figures.layout import inches, wrapped
 from invariscope.report.figures.saving import DPI
 from invariscope.report.styles import WARNING, short
@@ -54,6 +54,6 @@ def draw_sheet(sheet: Sheet, title: str) -> Figure:
     return figure
 
 
-def _image(pixels: Pixels) -> Image.Image:
+def _image(pixels: PictureData) -> Image.Image:
     """Open a picture, whether it is an array or a file's bytes."""
     return Image.open(io.BytesIO(pixels)) if isinstance(pixels, bytes) else Image.fromarray(pixels)

@@ -18,7 +18,7 @@ from PIL import Image
 
 from invariscope.io.frames import cell, numeric
 from invariscope.report.answers import Answer
-from invariscope.report.charts import ALL_MODELS, FEATURES_MENU, MODEL_MENU, HeatMap, Pixels, Topic
+from invariscope.report.charts import ALL_MODELS, FEATURES_MENU, MODEL_MENU, HeatMap, PictureData, Topic
 from invariscope.report.styles import KIND_NAMES, text_colour_on
 from invariscope.stats.arrays import Floats
 
@@ -132,13 +132,13 @@ class _Encoder:
         return {"@": self._by_text[text]}
 
 
-def _picture_url(pixels: Pixels) -> str:
+def _picture_url(pixels: PictureData) -> str:
     """Give a picture as a URL that holds its file."""
     file = as_file(pixels)
     return f"data:image/{'png' if file[1:4] == b'PNG' else 'jpeg'};base64,{base64.b64encode(file).decode()}"
 
 
-def as_file(pixels: Pixels) -> bytes:
+def as_file(pixels: PictureData) -> bytes:
     """Give a picture as the bytes of a file. An array becomes a JPEG."""
     if isinstance(pixels, bytes):
         return pixels
