@@ -17,12 +17,12 @@ from invariscope.config.fields import check
 from invariscope.config.options import ReportOptions
 from invariscope.errors import notify
 from invariscope.io.frames import numeric, table_of_rows
-from invariscope.report.charts import Axis, Figure, Lines, Topic
+from invariscope.report.charts import Axis, Figure, Lines, PageSection
 from invariscope.report.curves import LayerCurves, Quantity, described, layer_curve
-from invariscope.report.figures import draw_topics
-from invariscope.report.matrices import matrix_topic
+from invariscope.report.figures import draw_sections
+from invariscope.report.matrices import matrix_section
 from invariscope.report.runs import Report
-from invariscope.report.styles import DEPTH_KEY, Look, short, with_caveats
+from invariscope.report.styles import DEPTH_KEY, PlotOptions, short, with_caveats
 from invariscope.representations.from_runs import numbered
 from invariscope.representations.measurements import MeasurementsInMemory
 from invariscope.representations.models import MeasuredModel
@@ -58,7 +58,7 @@ class FigureCallback(Callback):
     ) -> None:
         options = check(ReportOptions, {"band": band, "matrix_range": matrix_range}, "FigureCallback")
         self._results = results
-        self._look = Look(options.band or "ci", options.matrix_range)
+        self._plot_options = PlotOptions(options.band or "ci", options.matrix_range)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Give a notice if there is no logger to take the figures, or nothing to draw."""
@@ -72,17 +72,17 @@ class FigureCallback(Callback):
         if self._results is None:
             self.on_validation_end(trainer, pl_module)
         elif trainer.is_global_zero:
-            log_figures(trainer.loggers, draw_topics(Report.of_runs([self._results], self._look).topics))
+            log_figures(trainer.loggers, draw_sections(Report.of_runs([self._results], self._plot_options).sections))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Draw what the other callbacks have just measured, and send the figures to the loggers."""
         loops = {each: each.loop for each in measuring(trainer) if each.loop and each.loop.rows is not None}
         if self._results is None and loops and trainer.is_global_zero:
             models = {callback: _as_measured(callback, loop) for callback, loop in loops.items()}
-            topics = _topics(models, self._look)
+            sections = _sections(models, self._plot_options)
             if trainer.state.fn == "fit":
-                topics = itertools.chain(topics, itertools.starmap(_over_steps, models.items()))
-            log_figures(trainer.loggers, draw_topics(topics), trainer.global_step)
+                sections = itertools.chain(sections, itertools.starmap(_over_steps, models.items()))
+            log_figures(trainer.loggers, draw_sections(sections), trainer.global_step)
 
 
 def _as_measured(callback: MeasureCallback, loop: Loop) -> MeasuredModel:
@@ -113,12 +113,12 @@ def _as_measured(callback: MeasureCallback, loop: Loop) -> MeasuredModel:
     return MeasuredModel(info, Origin(stimuli), MeasurementsInMemory(tables, callback.arrays, sheet))
 
 
-def _topics(models: dict[MeasureCallback, MeasuredModel], look: Look) -> Iterator[Topic]:
+def _sections(models: dict[MeasureCallback, MeasuredModel], plot_options: PlotOptions) -> Iterator[PageSection]:
     """Make the same charts as the command. Callbacks of one measure, as of a student and its teacher, share them."""
     by_measure: dict[str, list[MeasuredModel]] = defaultdict(list)
     for callback, model in models.items():
         if isinstance(callback, MetricCallback):
-            yield _metric_topic(callback.measure_name, model)
+            yield _metric_section(callback.measure_name, model)
         else:
             by_measure[callback.measure_name].append(model)
     with_image_matrices = {model.label for model in models.values() if model.measurements.has_image_matrices}
@@ -128,8 +128,8 @@ def _topics(models: dict[MeasureCallback, MeasuredModel], look: Look) -> Iterato
         mapped = [
             each for each in distinct if each.measurements.has_image_matrices or each.label not in with_image_matrices
         ]
-        yield matrix_topic(mapped, look, {})
-        yield from Report(distinct, look).measure_topics()
+        yield matrix_section(mapped, plot_options, {})
+        yield from Report(distinct, plot_options).measure_sections()
 
 
 def _with_distinct_labels(models: list[MeasuredModel]) -> list[MeasuredModel]:
@@ -143,16 +143,16 @@ def _with_distinct_labels(models: list[MeasuredModel]) -> list[MeasuredModel]:
     ]
 
 
-def _metric_topic(name: str, model: MeasuredModel) -> Topic:
+def _metric_section(name: str, model: MeasuredModel) -> PageSection:
     """Chart a user's metric over the layers. One that gives several numbers has no one curve, and gets no chart."""
     table = numeric(model.measurements.table("metric"))
     if not pd.api.types.is_numeric_dtype(table["value"]):
-        return Topic(name)
+        return PageSection(name)
     curves = LayerCurves(Quantity(name, "value", Axis(name)), table, [model])
-    return Topic(name, figures=curves.family_figures(name))
+    return PageSection(name, figures=curves.family_figures(name))
 
 
-def _over_steps(callback: MeasureCallback, model: MeasuredModel) -> Topic:
+def _over_steps(callback: MeasureCallback, model: MeasuredModel) -> PageSection:
     """Chart, for each kind of features, the numbers that a callback has logged in the validation loops of a fit."""
     loops: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for row in callback.history:
@@ -171,7 +171,7 @@ def _over_steps(callback: MeasureCallback, model: MeasuredModel) -> Topic:
             ]
             name = "-".join(filter(None, [callback.measure_name, "steps", model.label, str(kind)]))
             figures.append(Figure(name, with_caveats(described(model.label, str(kind)), [model]), charts, columns=4))
-    return Topic(callback.measure_name, figures=figures)
+    return PageSection(callback.measure_name, figures=figures)
 
 
 def _step_chart(title: str, rows: pd.DataFrame, measure: str) -> Lines:

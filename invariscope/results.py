@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from invariscope.report.notebook import as_html, one_figure
 from invariscope.report.runs import Report
-from invariscope.report.styles import Look
+from invariscope.report.styles import PlotOptions
 from invariscope.store.saved import SavedRun
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ class Results(SavedRun):
         self, band: Literal["ci", "sem"] = "ci", matrix_range: tuple[float, float] | None = None
     ) -> dict[str, "Figure"]:
         """Draw the run's figures anew, and return them by the names of their files."""
-        from invariscope.report.figures import draw_topics
+        from invariscope.report.figures import draw_sections
 
-        return dict(draw_topics(Report.of_runs([self], Look(band, matrix_range)).topics))
+        return dict(draw_sections(Report.of_runs([self], PlotOptions(band, matrix_range)).sections))
 
     def figure(
         self, name: str, band: Literal["ci", "sem"] = "ci", matrix_range: tuple[float, float] | None = None
@@ -46,7 +46,7 @@ class Results(SavedRun):
             band: what the curves' bands show.
             matrix_range: fixes the matrices' colours, such as (-1, 1).
         """
-        return one_figure(Report.of_runs([self], Look(band, matrix_range)).each_topic(), name)
+        return one_figure(Report.of_runs([self], PlotOptions(band, matrix_range)).each_section(), name)
 
     @property
     def answer(self) -> list[str]:
@@ -56,11 +56,11 @@ class Results(SavedRun):
     @property
     def methods(self) -> str:
         """A methods paragraph for a paper. references.bib has the works that it cites."""
-        return Report.of_runs([self], Look(self.config["band"])).methods.paragraph
+        return Report.of_runs([self], PlotOptions(self.config["band"])).methods.paragraph
 
     def _repr_html_(self) -> str:
         """Show the answer and the first table in a notebook."""
         report = Report.of_runs([self])
-        tables = {section.table: table for section, table in report.sections}
+        tables = {measure.table: table for measure, table in report.measures}
         first = dict(list(tables.items())[:1])
         return as_html(repr(self).strip("<>"), report.answer.sentences, first, {n: len(t) for n, t in tables.items()})

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.io.frames import Row
-from invariscope.report.charts import Topic
+from invariscope.report.charts import PageSection
 from invariscope.representations.collection import Representations
 from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Arrays
@@ -32,7 +32,7 @@ class Findings:
     """The datasets of each HDF5 file, by the file's name without its suffix."""
     files: Mapping[str, bytes | Path] = field(default_factory=dict)
     """Further files, by their paths within the folder. Each is given by its content, or by a file to copy."""
-    topics: Callable[[], Sequence[Topic]] = list
+    sections: Callable[[], Sequence[PageSection]] = list
     """Makes further charts. It is called only once the numbers are saved."""
     answer: Sequence[str] = ()
     """Further sentences for the answer."""

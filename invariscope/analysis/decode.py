@@ -22,8 +22,8 @@ from invariscope.config.values import Distinct, Name
 from invariscope.errors import InputError, notify, series, some
 from invariscope.io.frames import Row
 from invariscope.report.answers import number, place
-from invariscope.report.charts import ColourScale, Figure, HeatMap, MapAxis, Topic
-from invariscope.report.curves import variant_of
+from invariscope.report.charts import ColourScale, Figure, HeatMap, MapAxis, PageSection
+from invariscope.report.curves import chart_choice_of
 from invariscope.report.styles import SHARES, with_caveats
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import MeasuredModel
@@ -72,7 +72,7 @@ def decode(layers: Representations, options: DecodeOptions) -> Findings:
             "predictions": [row for task in tasks for row in _prediction_rows(task, layers.stimuli.ids)],
             "folds": [{**row, "by": task.by} for task in tasks for row in task.held.rows(layers)],
         },
-        topics=partial(_confusions, tasks, layers.models),
+        sections=partial(_confusions, tasks, layers.models),
         methods=_methods(tasks, options),
         citations=references_for(options),
     )
@@ -119,9 +119,9 @@ def _prediction_rows(task: _Task, ids: Sequence[str]) -> list[Row]:
     ]
 
 
-def _confusions(tasks: Sequence[_Task], models: Sequence[MeasuredModel]) -> list[Topic]:
+def _confusions(tasks: Sequence[_Task], models: Sequence[MeasuredModel]) -> list[PageSection]:
     """Chart the confusions of the best layer of each model and kind of features."""
-    variants = []
+    chart_choices = []
     figures = []
     for task in tasks:
         if not (len(task.names) <= _MOST_MAPPED_CLASSES):
@@ -133,12 +133,14 @@ def _confusions(tasks: Sequence[_Task], models: Sequence[MeasuredModel]) -> list
             }
             if key := best_key(signed_scores, model.label):
                 chart = _confusion_map(task, key)
-                variants.append(variant_of(chart, model, kind, when, f"{task.by}, at its best layer, {key.layer}"))
+                chart_choices.append(
+                    chart_choice_of(chart, model, kind, when, f"{task.by}, at its best layer, {key.layer}")
+                )
                 if not model.is_control:
                     title = with_caveats(f"Confusions of {task.by}: {model.label}, {place(key)}", [model])
                     figures.append(Figure(f"confusions-{task.by}-{model.label}-{kind}", title, [chart]))
     note = "What each label is taken for. A number counts the images, and a colour gives their share of the row."
-    return [Topic("Confusions", note, variants, figures)]
+    return [PageSection("Confusions", note, chart_choices, figures)]
 
 
 def _confusion_map(task: _Task, key: Key) -> HeatMap:

@@ -11,12 +11,12 @@ from invariscope.analysis.against import against_in_words, differences_of
 from invariscope.analysis.base import Findings
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.io.frames import Row, numeric, table_of_rows
-from invariscope.report.answers import Answer, Peaks, answer_of_table, closing
-from invariscope.report.charts import Topic
-from invariscope.report.matrices import matrix_topic, stimuli_topics
+from invariscope.report.answers import Answer, SummaryRows, answer_of_table, closing
+from invariscope.report.charts import PageSection
+from invariscope.report.matrices import matrix_section, stimuli_sections
 from invariscope.report.methods import Methods, methods_of
-from invariscope.report.score_charts import ranking_topic, score_topics
-from invariscope.report.styles import Look
+from invariscope.report.score_charts import ranking_section, score_sections
+from invariscope.report.styles import PlotOptions
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import with_depths
 from invariscope.scores.descriptions import ScoreTable
@@ -79,7 +79,7 @@ class Outcome:
         }
         return self._tables | numbered
 
-    def peaks(self) -> Peaks | None:
+    def summary_rows(self) -> SummaryRows | None:
         """Name the rows that the command prints: each model's best, if the answer begins with such scores."""
         leading = next((step.by_table for step in self._steps if step.by_table or step.findings.answer), {})
         for table, slices in leading.items():
@@ -89,7 +89,9 @@ class Outcome:
                 labels = [name for name in ("group", *(axis.name for axis in first.axes)) if name in rows]
                 is_one_statistic = all(each.scores.statistic == first.statistic for each in slices)
                 title = f"Each model's best {first.statistic.name if is_one_statistic else 'scores'}"
-                return Peaks(title, rows, [*labels, "model", "features"], table.value, first.statistic.higher_is_better)
+                return SummaryRows(
+                    title, rows, [*labels, "model", "features"], table.value, first.statistic.higher_is_better
+                )
         return None
 
     @cached_property
@@ -102,21 +104,21 @@ class Outcome:
             sentences.append(f"Differences from {subtracted} are paired.")
         return methods_of(self._layers.models, sentences, [key for each in self.findings for key in each.citations])
 
-    def topics(self) -> Iterator[Topic]:
+    def sections(self) -> Iterator[PageSection]:
         """Make the charts of each step of the analysis, then those of the stimuli, which only the page shows."""
         models = self._layers.models
         ranked = {position: self._ranked(step) for position, step in enumerate(self._steps)}
         first_ranked = next((position for position, slices in ranked.items() if slices), None)
         for position, step in enumerate(self._steps):
             if position == first_ranked:
-                yield ranking_topic([each for slices in ranked.values() for each in slices], models)
+                yield ranking_section([each for slices in ranked.values() for each in slices], models)
             for table, slices in step.by_table.items():
                 rows = numeric(self._tables[table.name])
-                yield from score_topics([(each.scores, rows.iloc[each.rows]) for each in slices], models)
-            yield from step.findings.topics()
-        look = Look(matrix_range=getattr(self._options, "matrix_range", None))
-        for topic in (matrix_topic(models, look, self.answer.layers), *stimuli_topics(models)):
-            yield Topic(topic.title, topic.note, topic.variants)
+                yield from score_sections([(each.scores, rows.iloc[each.rows]) for each in slices], models)
+            yield from step.findings.sections()
+        plot_options = PlotOptions(matrix_range=getattr(self._options, "matrix_range", None))
+        for section in (matrix_section(models, plot_options, self.answer.layers), *stimuli_sections(models)):
+            yield PageSection(section.title, section.note, section.chart_choices)
 
     def _add_step(self, findings: Findings) -> _Step:
         """Add the rows of one step: of its scores, of the differences that the options ask for, and of its tables."""

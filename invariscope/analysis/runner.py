@@ -69,7 +69,7 @@ def run_analysis(
         if page and not options.no_figures:
             write_figures_and_page(page, folder.path)
     tables = {name: numeric(table) for name, table in outcome.saved_tables().items()}
-    return Tables(tables, outcome.shown_tables, folder.path, outcome.answer.sentences, outcome.peaks())
+    return Tables(tables, outcome.shown_tables, folder.path, outcome.answer.sentences, outcome.summary_rows())
 
 
 def _save(outcome: Outcome, folder: AnalysisFolder, notices: Sequence[str], staging: Path) -> None:
@@ -105,7 +105,7 @@ def _saved_page(
             folder.path.name,
             layers.models,
             outcome.answer,
-            list(outcome.topics()),
+            list(outcome.sections()),
             outcome.shown_tables,
             outcome.methods,
             notices,

@@ -12,7 +12,7 @@ from invariscope.config.options import ReportOptions
 from invariscope.errors import InputError, as_input_error, some
 from invariscope.io.frames import numeric
 from invariscope.io.safe_writing import atomic_directory
-from invariscope.report.answers import Peaks
+from invariscope.report.answers import SummaryRows
 from invariscope.report.notebook import as_html, one_figure
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
@@ -46,12 +46,12 @@ class Tables(dict[str, pd.DataFrame]):
         shown: Mapping[str, pd.DataFrame],
         path: Path,
         answer: list[str],
-        peaks: Peaks | None = None,
+        summary_rows: SummaryRows | None = None,
     ) -> None:
         super().__init__(tables)
         self.path = path
         self.answer = answer
-        self.peaks = peaks
+        self.summary_rows = summary_rows
         self._shown = shown
 
     @classmethod
@@ -85,13 +85,13 @@ class Tables(dict[str, pd.DataFrame]):
 
     def figures(self) -> dict[str, "PrintFigure"]:
         """Draw the analysis's figures anew with matplotlib, and return them by the names of their files."""
-        from invariscope.report.figures import draw_topics
+        from invariscope.report.figures import draw_sections
 
-        return dict(draw_topics(self._page.topics))
+        return dict(draw_sections(self._page.sections))
 
     def figure(self, name: str) -> "PrintFigure":
         """Draw the one figure whose file in `figures/` has this name, such as `ranking`."""
-        return one_figure(self._page.topics, name)
+        return one_figure(self._page.sections, name)
 
     def draw_again(self, options: ReportOptions) -> Path:
         """Write the figures and the page, by default into the analysis's own folder, and return that folder."""
@@ -107,7 +107,7 @@ class Tables(dict[str, pd.DataFrame]):
                 raise InputError(
                     f"--out: {folder} holds a run or an analysis, whose report would be lost. Choose another."
                 )
-            write_figures(page.topics, staging)
+            write_figures(page.sections, staging)
             write_page(page, staging)
         return folder
 

@@ -14,7 +14,7 @@ from invariscope.config.options import ReportOptions
 from invariscope.errors import InputError
 
 if TYPE_CHECKING:
-    from invariscope.report.answers import Peaks
+    from invariscope.report.answers import SummaryRows
 
 _BESIDE = (
     "ci_low",
@@ -42,7 +42,7 @@ def run(values: dict[str, Any]) -> None:
         from invariscope.report.runs import Report
 
         report = Report.of_runs([open_run(folder)])
-        _finish(report.peaks, report.answer.sentences, f"Results: {folder}")
+        _finish(report.summary_rows, report.answer.sentences, f"Results: {folder}")
 
 
 def metamers(values: dict[str, Any]) -> None:
@@ -94,7 +94,7 @@ def layers(values: dict[str, Any]) -> None:
 def analyse(name: str, values: dict[str, Any]) -> None:
     """Run the analysis of that name, and print its best layers and its answer."""
     tables = api.analyse(name, **values)
-    _finish(tables.peaks, tables.answer, f"{load_analysis(name).noun.capitalize()}: {tables.path}")
+    _finish(tables.summary_rows, tables.answer, f"{load_analysis(name).noun.capitalize()}: {tables.path}")
 
 
 def report(values: dict[str, Any]) -> None:
@@ -133,13 +133,17 @@ def data(values: dict[str, Any]) -> None:
     print(listing() if values["name"] is None else api.data(values["name"], values["to"]))
 
 
-def _finish(peaks: "Peaks | None", answer: list[str], place: str) -> None:
+def _finish(summary_rows: "SummaryRows | None", answer: list[str], place: str) -> None:
     """Print what a command ends with: each model's best row, the answer, and where the results are."""
-    if peaks:
-        table = peaks.table
-        merits = (table[peaks.value] if peaks.higher_is_better else -table[peaks.value]).fillna(-float("inf"))
-        best = table.loc[merits.groupby([table[name] for name in peaks.by], sort=False).idxmax()]
+    if summary_rows:
+        table = summary_rows.table
+        merits = (table[summary_rows.value] if summary_rows.higher_is_better else -table[summary_rows.value]).fillna(
+            -float("inf")
+        )
+        best = table.loc[merits.groupby([table[name] for name in summary_rows.by], sort=False).idxmax()]
         beside = [name for name in _BESIDE if name in table and table[name].notna().any()]
-        text = best[[*peaks.by, "layer", peaks.value, *beside]].to_string(index=False, float_format="{:.4f}".format)
-        print(f"{peaks.title}:\n{text}")
+        text = best[[*summary_rows.by, "layer", summary_rows.value, *beside]].to_string(
+            index=False, float_format="{:.4f}".format
+        )
+        print(f"{summary_rows.title}:\n{text}")
     print("", *answer, "", place, sep="\n")

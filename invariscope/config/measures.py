@@ -15,8 +15,11 @@ class MeasureListing(NamedTuple):
 
     measure: str
     """The `MODULE:NAME` of its subclass of `Measure`, which computes it."""
-    section: str = ""
-    """The `MODULE:NAME` of its subclass of `Section`, which reports it. Without one, only its tables are shown."""
+    report: str = ""
+    """The `MODULE:NAME` of its subclass of `MeasureReport`, which reports it.
+
+    Without one, only its tables are shown.
+    """
     options: type[Checked] = Checked
     """Its own options. They become flags of `run`, and the measure gets their values."""
     is_named: bool = True
@@ -50,22 +53,22 @@ class DecisionsOptions(Checked):
     )
 
 
-def _code(name: str, has_section: bool = True) -> tuple[str, str]:
-    """Give the places of a built-in measure's code and of its section."""
-    section = f"invariscope.measures.{name}.section:{name.capitalize()}Section" if has_section else ""
-    return f"invariscope.measures.{name}.measure:{name.capitalize()}", section
+def _code(name: str, has_report: bool = True) -> tuple[str, str]:
+    """Give the places of a built-in measure's code and of its report."""
+    report = f"invariscope.measures.{name}.report:{name.capitalize()}Report" if has_report else ""
+    return f"invariscope.measures.{name}.measure:{name.capitalize()}", report
 
 
 MEASURES = {
     "invariance": MeasureListing(*_code("invariance")),
-    "correlation": MeasureListing(*_code("correlation", has_section=False)),
+    "correlation": MeasureListing(*_code("correlation", has_report=False)),
     "tolerance": MeasureListing(*_code("tolerance"), default_transforms=DEFAULT_TRANSFORMS),
     "decisions": MeasureListing(*_code("decisions"), DecisionsOptions),
     "channels": MeasureListing(*_code("channels")),
     "variance": MeasureListing(*_code("variance")),
     "spectrum": MeasureListing(*_code("spectrum")),
     "dimension": MeasureListing(*_code("dimension"), is_named=False),
-    "features": MeasureListing(*_code("features", has_section=False), FeaturesOptions, is_named=False),
+    "features": MeasureListing(*_code("features", has_report=False), FeaturesOptions, is_named=False),
 }
 """Every measure by its name, in the order in which a report shows them."""
 

@@ -13,28 +13,28 @@ from invariscope.callbacks.loggers import FigureLogger, log_figures
 from invariscope.errors import InputError, brief, notify, say
 from invariscope.io.safe_writing import atomic_directory, make_way, replacing, write_json
 from invariscope.pipeline.logs import log_curves
-from invariscope.report.figures import draw_topics
+from invariscope.report.figures import draw_sections
 from invariscope.report.ownership import is_whole, owner_of_drawings
 from invariscope.report.page import write_page
 from invariscope.report.runs import Report
-from invariscope.report.styles import Look
+from invariscope.report.styles import PlotOptions
 from invariscope.store.folder import drawn_logs, read_record
 from invariscope.store.saved import SavedRun
 
 
-def draw(path: Path, look: Look, debug: bool) -> None:
+def draw(path: Path, plot_options: PlotOptions, debug: bool) -> None:
     """Write a finished run's figures, logs and page. If drawing fails, give a notice, since the numbers stand."""
     again = f"To try again: invariscope report {path}"
     try:
         run = SavedRun(path)
-        report = Report.of_runs([run], look)
+        report = Report.of_runs([run], plot_options)
         owner = owner_of_drawings(path, ["run.json", *drawn_logs(run.info)])
         with atomic_directory(path, owner, last="run.json") as staging, _hearing_threads():
             where: dict[str, Any] = {"save_dir": staging / "logs", "name": "", "version": ""}
             board = TensorBoardLogger(**where, default_hp_metric=False)
             table = CSVLogger(**where)
             log_curves(run, [table, board])
-            log_figures([FigureLogger(staging / "figures"), board], draw_topics(report.topics))
+            log_figures([FigureLogger(staging / "figures"), board], draw_sections(report.sections))
             for logger in (board, table):
                 logger.finalize("success")
             write_page(report.page(path.name), staging)

@@ -17,9 +17,9 @@ from invariscope.errors import InputError, brief
 from invariscope.io.frames import rows_of
 from invariscope.io.privacy import without_secrets
 from invariscope.measures.base import make_measure
-from invariscope.report.figures import draw_topics
+from invariscope.report.figures import draw_sections
 from invariscope.report.runs import Report
-from invariscope.report.styles import Look
+from invariscope.report.styles import PlotOptions
 from invariscope.store.saved import SavedRun
 
 
@@ -52,7 +52,8 @@ def send_to_users_loggers(folder: Path, options: RunOptions) -> None:
             log_curves(run, loggers)
             if not options.no_figures:
                 log_figures(
-                    loggers, draw_topics(Report.of_runs([run], Look(options.band, options.matrix_range)).topics)
+                    loggers,
+                    draw_sections(Report.of_runs([run], PlotOptions(options.band, options.matrix_range)).sections),
                 )
     except Exception as error:
         raise InputError(

@@ -33,7 +33,7 @@ from invariscope.pipeline.extending import kept_tables
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.prepare import ModelPlan, RunPlan
 from invariscope.report.runs import Report
-from invariscope.report.styles import Look
+from invariscope.report.styles import PlotOptions
 from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.cache import Previews
 from invariscope.stimuli.pixels import BACKGROUND
@@ -65,7 +65,7 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder, done
             "devices": world.per_node,
             "num_nodes": world.nodes,
             "world_size": world.world_size,
-            "peak_memory_bytes": done.peaks,
+            "peak_memory_bytes": done.summary_rows,
             "stimuli": stimuli | {"deep": inputs.stimuli.survey.deep, "background": BACKGROUND},
             "models": saved_paths([provenance.record_of(model, inputs.settings, world) for model in plan.models]),
             "plan": {model.info.label: budget.plan_summary(model.work, model.plan) for model in plan.models},
@@ -118,7 +118,7 @@ def _write_text(run: SavedRun, folder: Path) -> None:
     for name in run.table_names:
         if len(table := run.exact_table(name)):
             write_csv(folder / f"{name}.csv", [table])
-    Report.of_runs([run], Look(run.config["band"])).write_text(folder)
+    Report.of_runs([run], PlotOptions(run.config["band"])).write_text(folder)
     for measure in map(make_measure, run.measures):
         for name in measure.derived_tables:
             if (parts := measure.derive_table(name, run)) is not None:

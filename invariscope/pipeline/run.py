@@ -11,7 +11,7 @@ from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.job import Job
 from invariscope.pipeline.prepare import RunPlan, prepare
 from invariscope.pipeline.publish import publish, repair
-from invariscope.report.styles import Look
+from invariscope.report.styles import PlotOptions
 from invariscope.store.folder import JobFolder
 
 
@@ -54,4 +54,4 @@ class RunJob(Job[RunPlan, Executed]):
         if options.no_figures:
             remove_outdated(path)
         elif plan.models or not is_drawn(path):
-            draw(path, Look(options.band, options.matrix_range), options.debug)
+            draw(path, PlotOptions(options.band, options.matrix_range), options.debug)

@@ -63,7 +63,7 @@ class Answer:
         return with_depths(table, models).assign(verdict=[row["verdict"] for row in self.controls])
 
 
-class Peaks(NamedTuple):
+class SummaryRows(NamedTuple):
     """Asks a command to print the row of a table in which each model's value is best."""
 
     title: str

@@ -1,8 +1,8 @@
 """What a chart shows, as plain records. `figures/` draws them for print, and `page/` hands them to the browser.
 
 A record settles every colour, dash, label and unit, so the two renderers decide nothing but the layout. There are
-three kinds of chart, `Lines`, `HeatMap` and `Sheet`, and the page also has a `Browser` of channels. A `Topic` gathers
-the charts that answer one question.
+three kinds of chart, `Lines`, `HeatMap` and `Sheet`, and the page also has a `Browser` of channels. A `PageSection`
+gathers the charts that answer one question.
 """
 
 from collections.abc import Mapping, Sequence
@@ -198,7 +198,7 @@ class Browser:
 Chart = Lines | HeatMap | Sheet | Browser
 
 
-class Variant(NamedTuple):
+class ChartChoice(NamedTuple):
     """A chart of the page, and the choices for which it is shown."""
 
     chart: Chart
@@ -207,7 +207,7 @@ class Variant(NamedTuple):
     when: Mapping[str, Sequence[str]]
     """The entries for which it is shown, by the name of each menu that matters to it."""
     is_preferred: bool = False
-    """Whether its entry is the one that its topic's own menu opens on."""
+    """Whether its entry is the one that its section's own menu opens on."""
 
 
 class Figure(NamedTuple):
@@ -223,10 +223,10 @@ class Figure(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Topic:
+class PageSection:
     """One section of the page, with a chart for each choice of its menus, and the same charts arranged for print."""
 
     title: str
     note: str = ""
-    variants: Sequence[Variant] = field(default_factory=list)
+    chart_choices: Sequence[ChartChoice] = field(default_factory=list)
     figures: Sequence[Figure] = field(default_factory=list)

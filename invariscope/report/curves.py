@@ -16,12 +16,12 @@ from invariscope.report.charts import (
     MODEL_MENU,
     Axis,
     Chart,
+    ChartChoice,
     Curve,
     Figure,
     Lines,
+    PageSection,
     Span,
-    Topic,
-    Variant,
 )
 from invariscope.report.styles import (
     DEPTH_KEY,
@@ -156,21 +156,23 @@ class LayerCurves:
         axis = Axis(epoch_title(family), is_whole=True)
         return Lines(_kind_title(kind), axis, self.quantity.axis, curves, self.quantity.table, key=DEPTH_KEY)
 
-    def variants(self, when: Mapping[str, Sequence[str]] | None = None, entry: str = "") -> list[Variant]:
+    def chart_choices(self, when: Mapping[str, Sequence[str]] | None = None, entry: str = "") -> list[ChartChoice]:
         """Make the page's charts: of all models together, and of each with its controls.
 
         `when` has the further choices that these rows belong to, and `entry` names them.
         """
-        variants = []
+        chart_choices = []
         for kind in self.kinds(self.models):
             choices = {MODEL_MENU: [ALL_MODELS], FEATURES_MENU: [kind] if kind else KINDS, **(when or {})}
-            variants.append(Variant(self.over_depth(self.models, kind), described("All models", kind, entry), choices))
+            chart_choices.append(
+                ChartChoice(self.over_depth(self.models, kind), described("All models", kind, entry), choices)
+            )
         for model in self.models:
             family = [*(other for other in self.models if model.label in other.info.control_for), model]
             for kind in self.kinds([model]):
                 chart = self.over_layers(family, kind)
-                variants.append(variant_of(chart, model, kind, when, entry))
-        return variants
+                chart_choices.append(chart_choice_of(chart, model, kind, when, entry))
+        return chart_choices
 
     def family_figures(self, stem: str, title: str = "") -> list[Figure]:
         """Make a figure for each network, with a panel for pooled and one for raw features."""
@@ -186,11 +188,11 @@ class LayerCurves:
         charts = [self.over_depth(self.models, kind) for kind in self.kinds(self.models)]
         return Figure(name, with_caveats(title, self.models), charts)
 
-    def training_topic(
+    def training_section(
         self, title: str, stem: str, when: Mapping[str, Sequence[str]] | None = None, entry: str = ""
-    ) -> Topic:
+    ) -> PageSection:
         """Make the charts over the epochs of each training. There are none unless some models are checkpoints."""
-        variants = []
+        chart_choices = []
         figures = []
         for name, family in self.families().items():
             if labels := list(checkpoints(family)):
@@ -198,17 +200,21 @@ class LayerCurves:
                 figures.append(Figure(f"{stem}-epochs-{name}", with_caveats(name, family), list(charts.values())))
                 for kind, chart in charts.items():
                     choices = {MODEL_MENU: labels, FEATURES_MENU: [kind], **(when or {})}
-                    variants.append(Variant(chart, described(f"{labels[0]} to {labels[-1]}", kind, entry), choices))
-        return Topic(f"{title} over training", "There is a curve for each layer.", variants, figures)
+                    chart_choices.append(
+                        ChartChoice(chart, described(f"{labels[0]} to {labels[-1]}", kind, entry), choices)
+                    )
+        return PageSection(f"{title} over training", "There is a curve for each layer.", chart_choices, figures)
 
-    def step_topic(self, title: str, note: str, name: str) -> Topic:
+    def step_section(self, title: str, note: str, name: str) -> PageSection:
         """Make the charts of a quantity of the feature maps, whose scale differs from network to network."""
-        variants = []
+        chart_choices = []
         for model in self.models:
             family = [*(other for other in self.models if model.label in other.info.control_for), model]
-            variants.append(variant_of(self.with_steps(family, model.label), model, ""))
+            chart_choices.append(chart_choice_of(self.with_steps(family, model.label), model, ""))
         charts = [self.with_steps(family, network) for network, family in self.families().items()]
-        return Topic(title, note, variants, [Figure(name, with_caveats(title, self.models), charts, shares_y=False)])
+        return PageSection(
+            title, note, chart_choices, [Figure(name, with_caveats(title, self.models), charts, shares_y=False)]
+        )
 
     def _points_of(self, model: MeasuredModel, kind: str) -> _Points | None:
         """Look up a model's values. Those of `pixels` stand for every kind of features."""
@@ -282,12 +288,12 @@ def reference_marks(references: Sequence[Reference], axis: Axis) -> tuple[list[C
     return lines, [Span(label, low, high, "#999999") for label, low, high in references if high is not None]
 
 
-def variant_of(
+def chart_choice_of(
     chart: Chart, model: MeasuredModel, kind: str, when: Mapping[str, Sequence[str]] | None = None, entry: str = ""
-) -> Variant:
+) -> ChartChoice:
     """Offer a chart of one model and one kind of features on the page. `entry` names the further choices in `when`."""
     choices = {MODEL_MENU: [model.label], FEATURES_MENU: entries_for(model, kind), **(when or {})}
-    return Variant(chart, described(model.label, kind, entry), choices)
+    return ChartChoice(chart, described(model.label, kind, entry), choices)
 
 
 def described(whose: str, kind: str, entry: str = "") -> str:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from invariscope.report.charts import Figure, HeatMap, MapAxis, Picture, PictureData, Sheet, Topic, Variant
-from invariscope.report.curves import variant_of
-from invariscope.report.styles import KIND_NAMES, Look, fixed_scale, own_scale, short, with_caveats
+from invariscope.report.charts import ChartChoice, Figure, HeatMap, MapAxis, PageSection, Picture, PictureData, Sheet
+from invariscope.report.curves import chart_choice_of
+from invariscope.report.styles import KIND_NAMES, PlotOptions, fixed_scale, own_scale, short, with_caveats
 from invariscope.representations.models import MeasuredModel
 from invariscope.representations.origins import StimulusSet
 from invariscope.stats.arrays import Floats, Integers
@@ -21,7 +21,7 @@ _MOST_COLUMNS = 7
 _ROWS_AT_ONCE = 256
 
 
-def stimuli_topic(stimuli: StimulusSet) -> Topic:
+def stimuli_section(stimuli: StimulusSet) -> PageSection:
     """Show the stimuli's thumbnails, a category to a row. Without categories there are eight to a row."""
     rows: dict[int, list[Picture]] = {}
     for position, (row, pixels) in enumerate(stimuli.gallery().items()):
@@ -33,13 +33,13 @@ def stimuli_topic(stimuli: StimulusSet) -> Topic:
     title = "Synthetic stimuli" if stimuli.is_synthetic else "Stimuli"
     named = [(stimuli.categories[line] if stimuli.categories else "", rows[line]) for line in sorted(rows)]
     sheet = Sheet("", named, shows_captions=False)
-    return Topic(title, "", [Variant(sheet, count, {})], [Figure("stimuli", f"{title} ({count})", [sheet])])
+    return PageSection(title, "", [ChartChoice(sheet, count, {})], [Figure("stimuli", f"{title} ({count})", [sheet])])
 
 
-def stimuli_topics(models: Sequence[MeasuredModel]) -> list[Topic]:
+def stimuli_sections(models: Sequence[MeasuredModel]) -> list[PageSection]:
     """Show each set of pictures that these models saw, once."""
     by_digest = {model.stimuli.digest: model.stimuli for model in models if model.stimuli.has_pictures}
-    return list(map(stimuli_topic, by_digest.values()))
+    return list(map(stimuli_section, by_digest.values()))
 
 
 def icons_of(stimuli: StimulusSet) -> Mapping[int, PictureData]:
@@ -47,14 +47,14 @@ def icons_of(stimuli: StimulusSet) -> Mapping[int, PictureData]:
     return stimuli.icons() or stimuli.gallery()
 
 
-def matrix_topic(models: Sequence[MeasuredModel], look: Look, best: Mapping[str, Key]) -> Topic:
+def matrix_section(models: Sequence[MeasuredModel], plot_options: PlotOptions, best: Mapping[str, Key]) -> PageSection:
     """Chart each layer's correlation matrix. The page opens on each model's `best` layer, or else on its last."""
     models = [model for model in models if model.matrix_keys()]
     n_matrices = sum(len(model.matrix_keys()) for model in models)
     side = max(32, min(512 if n_matrices < 4 else 256, math.isqrt(_MOST_CELLS // max(1, n_matrices))))
     grids = {model.origin: _Grid.of(model.stimuli, model.measurements.has_image_matrices, side) for model in models}
     axes = {origin: grid.axis() for origin, grid in grids.items()}
-    variants = []
+    chart_choices = []
     figures = []
     for model in models:
         grid = grids[model.origin]
@@ -63,15 +63,15 @@ def matrix_topic(models: Sequence[MeasuredModel], look: Look, best: Mapping[str,
         opening = best[model.label].layer if model.label in best else model.info.layers[-1].name
         for key in model.matrix_keys():
             matrix = grid.matrix(model, key)
-            scales = [own_scale("Pearson r", matrix), fixed_scale("Pearson r", look.matrix_range or (-1, 1))]
-            scale, other = reversed(scales) if look.matrix_range else scales
+            scales = [own_scale("Pearson r", matrix), fixed_scale("Pearson r", plot_options.matrix_range or (-1, 1))]
+            scale, other = reversed(scales) if plot_options.matrix_range else scales
             charts[key] = HeatMap(key.layer, matrix, axis, axis, scale, other, is_square=True, caption=grid.caption())
-            variant = variant_of(charts[key], model, key.features, {"Layer": [key.layer]}, key.layer)
-            variants.append(variant._replace(is_preferred=key.layer == opening))
+            chart_choice = chart_choice_of(charts[key], model, key.features, {"Layer": [key.layer]}, key.layer)
+            chart_choices.append(chart_choice._replace(is_preferred=key.layer == opening))
         for kind in [kind for kind in model.info.kinds if kind != "cls"] or model.info.kinds:
             figures.append(_matrix_figure(model, kind, charts, grid.caption()))
     note = "Point at a cell to see its two images. A click or a tap holds them."
-    return Topic("Correlation matrix", note, variants, figures)
+    return PageSection("Correlation matrix", note, chart_choices, figures)
 
 
 def _matrix_figure(model: MeasuredModel, kind: str, charts: Mapping[Key, HeatMap], caption: str) -> Figure:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from invariscope.errors import InputError, counted, nearest
-from invariscope.report.charts import Topic
+from invariscope.report.charts import PageSection
 
 if TYPE_CHECKING:
     from invariscope.report.figures import PrintFigure
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 _SHOWN_ROWS = 12
 
 
-def one_figure(topics: Iterable[Topic], name: str) -> "PrintFigure":
-    """Draw the figure with this name. Topics that come after it are not even made."""
+def one_figure(sections: Iterable[PageSection], name: str) -> "PrintFigure":
+    """Draw the figure with this name. Sections that come after it are not even made."""
     from invariscope.report.figures import draw, named_figures
 
     names = []
-    for figure in named_figures(topics):
+    for figure in named_figures(sections):
         if name in (figure.name, f"{figure.name}.png", f"{figure.name}.pdf"):
             return draw(figure)
         names.append(figure.name)

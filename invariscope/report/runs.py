@@ -11,14 +11,14 @@ from invariscope.config.options import ReportOptions, SelectionOptions
 from invariscope.errors import InputError
 from invariscope.io.frames import numeric, write_csv
 from invariscope.io.safe_writing import atomic_directory, new_folder
-from invariscope.report.answers import CONTROLS_TABLE, Answer, Peaks, closing
-from invariscope.report.charts import Topic
-from invariscope.report.matrices import matrix_topic, stimuli_topics
+from invariscope.report.answers import CONTROLS_TABLE, Answer, SummaryRows, closing
+from invariscope.report.charts import PageSection
+from invariscope.report.matrices import matrix_section, stimuli_sections
+from invariscope.report.measure_report import MeasureReport, all_measure_reports
 from invariscope.report.methods import CORRELATION, Methods, methods_of
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
-from invariscope.report.section import Section, all_sections
-from invariscope.report.styles import Look
+from invariscope.report.styles import PlotOptions
 from invariscope.report.writing import write_figures
 from invariscope.representations.from_runs import models_of
 from invariscope.representations.models import MeasuredModel, joined_table, origins_of
@@ -31,63 +31,65 @@ from invariscope.store.saved import SavedRun
 class Report:
     """All that can be said and shown of some models. Each part is worked out once, when it is first needed."""
 
-    def __init__(self, models: Sequence[MeasuredModel], look: Look | None = None) -> None:
+    def __init__(self, models: Sequence[MeasuredModel], plot_options: PlotOptions | None = None) -> None:
         self.models = models
-        self.look = look or Look()
+        self.plot_options = plot_options or PlotOptions()
         self._tables: dict[str, pd.DataFrame] = {}
 
     @classmethod
-    def of_runs(cls, runs: Sequence[SavedRun], look: Look | None = None, only: SelectionOptions | None = None) -> Self:
+    def of_runs(
+        cls, runs: Sequence[SavedRun], plot_options: PlotOptions | None = None, only: SelectionOptions | None = None
+    ) -> Self:
         """Report on the models of saved runs, or on the part of them that `only` chooses."""
-        return cls(selected(models_of(runs, side_by_side=True), only or SelectionOptions()), look)
+        return cls(selected(models_of(runs, side_by_side=True), only or SelectionOptions()), plot_options)
 
     @cached_property
-    def sections(self) -> list[tuple[Section, pd.DataFrame]]:
-        """The section of each measure that these runs took, with its numeric table."""
-        tables = [(section, self._table(section.table)) for section in all_sections()]
-        return [(section, numeric(table)) for section, table in tables if len(table)]
+    def measures(self) -> list[tuple[MeasureReport, pd.DataFrame]]:
+        """The report of each measure that these runs took, with its numeric table."""
+        tables = [(measure, self._table(measure.table)) for measure in all_measure_reports()]
+        return [(measure, numeric(table)) for measure, table in tables if len(table)]
 
     @cached_property
     def answer(self) -> Answer:
-        """What the leading sections say or, if there are none, what the others say."""
-        speaking = [each for each in self.sections if each[0].leads_answer] or self.sections
-        answer = Answer.joined(section.answer(table, self.models) for section, table in speaking)
+        """What the leading measures say or, if there are none, what the others say."""
+        speaking = [each for each in self.measures if each[0].leads_answer] or self.measures
+        answer = Answer.joined(measure.answer(table, self.models) for measure, table in speaking)
         answer.sentences += closing(answer, self.models)
         return answer
 
     @property
-    def peaks(self) -> Peaks | None:
+    def summary_rows(self) -> SummaryRows | None:
         """The rows that the command prints above its answer."""
-        return next((section.peaks(table) for section, table in self.sections), None)
+        return next((measure.summary_rows(table) for measure, table in self.measures), None)
 
     @cached_property
-    def topics(self) -> list[Topic]:
+    def sections(self) -> list[PageSection]:
         """Every chart, in the order of the page."""
-        return list(self.each_topic())
+        return list(self.each_section())
 
-    def each_topic(self) -> Iterator[Topic]:
-        """Make the topics one at a time. The matrices, which are slow to read, come after the measures."""
-        yield from self.measure_topics()
-        yield matrix_topic(self.models, self.look, self.answer.layers)
-        yield from stimuli_topics(self.models)
+    def each_section(self) -> Iterator[PageSection]:
+        """Make the sections one at a time. The matrices, which are slow to read, come after the measures."""
+        yield from self.measure_sections()
+        yield matrix_section(self.models, self.plot_options, self.answer.layers)
+        yield from stimuli_sections(self.models)
 
-    def measure_topics(self) -> Iterator[Topic]:
-        """Make the topics of each measure that has a section."""
-        for section, table in self.sections:
-            yield from section.topics(table, self.models, self.look)
+    def measure_sections(self) -> Iterator[PageSection]:
+        """Make the sections of each measure that has a report."""
+        for measure, table in self.measures:
+            yield from measure.sections(table, self.models, self.plot_options)
 
     @cached_property
     def methods(self) -> Methods:
         """The methods paragraph, and the works that it cites."""
-        sections = [section for section, _ in self.sections]
+        measures = [measure for measure, _ in self.measures]
         sentences = [CORRELATION] if any(model.info.kinds for model in self.models) else []
-        sentences += [sentence for section in sections for sentence in section.methods(self.models, self.look)]
+        sentences += [sentence for measure in measures for sentence in measure.methods(self.models, self.plot_options)]
         if self.answer.is_ranked:
             sentences.append(by_halves_in_words("categories or images that the interval speaks of"))
         if self.answer.controls:
             sentences.append(SIMULTANEOUS)
         return methods_of(
-            self.models, sentences, [key for section in sections for key in section.citations(self.models)]
+            self.models, sentences, [key for measure in measures for key in measure.citations(self.models)]
         )
 
     def write_text(self, folder: Path) -> None:
@@ -98,16 +100,16 @@ class Report:
 
     def page(self, title: str) -> Page:
         """Gather the answer, the charts, the tables and the methods into the record of a page."""
-        sections = [section for section, _ in self.sections]
+        measures = [measure for measure, _ in self.measures]
         origins = [part for origin in origins_of(self.models) for part in origin.all_parts]
         names = [
-            *(section.table for section in sections),
+            *(measure.table for measure in measures),
             *(name for each in self.models for name in each.measurements.table_names),
         ]
         tables = {name: self._table(name) for name in names} | {CONTROLS_TABLE: self.answer.controls_table(self.models)}
         tables = {name: table for name, table in tables.items() if len(table)} | {"stimuli": origins[0].stimuli.table}
         notices = list(dict.fromkeys(notice for origin in origins for notice in origin.record["notices"]))
-        return Page.of(title, self.models, self.answer, self.topics, tables, self.methods, notices)
+        return Page.of(title, self.models, self.answer, self.sections, tables, self.methods, notices)
 
     def _table(self, name: str) -> pd.DataFrame:
         """Join the runs' tables of that name, with None in their empty cells."""
@@ -121,13 +123,15 @@ def write_report(runs: Sequence[SavedRun], options: ReportOptions) -> tuple[Repo
     first = runs[0]
     is_whole_run = len(runs) == 1 and not options.narrows
     folder = options.out.expanduser() if options.out else first.path if is_whole_run else new_folder("reports")
-    look = Look(options.band or first.config["band"], options.matrix_range or first.config.get("matrix_range"))
-    report = Report.of_runs(runs, look, options)
+    plot_options = PlotOptions(
+        options.band or first.config["band"], options.matrix_range or first.config.get("matrix_range")
+    )
+    report = Report.of_runs(runs, plot_options, options)
     with atomic_directory(folder, owner_of_drawings(folder)) as staging:
         is_own_folder = is_whole_run and folder.resolve() == first.path.resolve()
         if not is_own_folder and signs_of_results(folder):
             raise InputError(f"--out: {folder} holds a run or an analysis, whose report would be lost. Choose another.")
-        write_figures(report.topics, staging)
+        write_figures(report.sections, staging)
         write_page(report.page(", ".join(run.path.name for run in runs)), staging)
     with atomic_directory(folder, lambda path: "keep") as staging:
         report.write_text(staging)

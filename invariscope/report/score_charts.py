@@ -7,8 +7,27 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from invariscope.report.charts import Axis, ColourScale, Curve, Figure, HeatMap, Lines, MapAxis, Style, Topic, Variant
-from invariscope.report.curves import CEILING, LayerCurves, Models, Quantity, described, reference_marks, variant_of
+from invariscope.report.charts import (
+    Axis,
+    ChartChoice,
+    ColourScale,
+    Curve,
+    Figure,
+    HeatMap,
+    Lines,
+    MapAxis,
+    PageSection,
+    Style,
+)
+from invariscope.report.curves import (
+    CEILING,
+    LayerCurves,
+    Models,
+    Quantity,
+    chart_choice_of,
+    described,
+    reference_marks,
+)
 from invariscope.report.styles import GREY, SEQUENTIAL, model_style, short, with_caveats
 from invariscope.scores.descriptions import ScoreAxis
 from invariscope.scores.ranking import RANKING
@@ -16,7 +35,7 @@ from invariscope.scores.scores import Scores, numbered_axis, shares_figure
 from invariscope.store.records import WHOLE, Key
 
 
-def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) -> list[Topic]:
+def score_sections(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) -> list[PageSection]:
     """Chart the scores that fill one table, over the layers and, for a training's checkpoints, over the epochs.
 
     Args:
@@ -25,9 +44,9 @@ def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) 
     """
     table = groups[0][0].table
     if axis := numbered_axis(groups[0][0]):
-        return [_map_topic(groups, axis, models)]
+        return [_map_section(groups, axis, models)]
     stem = table.figure or table.name
-    variants = []
+    chart_choices = []
     figures = []
     trainings = []
     printed = {}
@@ -41,23 +60,27 @@ def score_topics(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) 
         entry = "" if scores.group == WHOLE else scores.group
         when = {axis.title: [label] for axis, label in scores.labels.items()} if len(groups) > 1 else {}
         name, title = (f"{stem}-{entry}", f"{table.title} ({entry})") if entry else (stem, table.title)
-        variants += curves.variants(when, entry)
+        chart_choices += curves.chart_choices(when, entry)
         if not scores.statistic.difference_of:
-            trainings.append(curves.training_topic(table.title, name, when, entry))
+            trainings.append(curves.training_section(table.title, name, when, entry))
         if scores.caption.is_printed and shares_figure(scores):
             printed[scores.group] = curves
         elif scores.caption.is_printed:
             figures += curves.family_figures(name, title)
             if len(curves.families()) > 1:
                 figures.append(curves.joint_figure(name, title))
-    topics = [Topic(table.title, table.note, variants, [*figures, *panel_figures(printed, stem, table.title)])]
+    sections = [
+        PageSection(table.title, table.note, chart_choices, [*figures, *panel_figures(printed, stem, table.title)])
+    ]
     if trainings:
-        over_epochs = [variant for topic in trainings for variant in topic.variants]
-        topics.append(replace(trainings[0], variants=over_epochs, figures=[f for t in trainings for f in t.figures]))
-    return topics
+        over_epochs = [chart_choice for section in trainings for chart_choice in section.chart_choices]
+        sections.append(
+            replace(trainings[0], chart_choices=over_epochs, figures=[f for t in trainings for f in t.figures])
+        )
+    return sections
 
 
-def _map_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], along: ScoreAxis, models: Models) -> Topic:
+def _map_section(groups: Sequence[tuple[Scores, pd.DataFrame]], along: ScoreAxis, models: Models) -> PageSection:
     """Chart each model's scores as a map of its layers against a numbered axis. Each label on other axes has a map."""
     table = groups[0][0].table
     values = pd.concat([rows[table.value] for _, rows in groups]).dropna()
@@ -67,7 +90,7 @@ def _map_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], along: ScoreAxis, 
         others = tuple((axis.title, str(label)) for axis, label in scores.labels.items() if axis != along)
         by_other_labels[others].append(rows.assign(position=scores.labels[along]))
     by_label = {model.label: model for model in models}
-    variants = []
+    chart_choices = []
     figures = []
     for others, parts in by_other_labels.items():
         entry = ", ".join(label for _, label in others)
@@ -77,12 +100,14 @@ def _map_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], along: ScoreAxis, 
             grid = rows.pivot(index="layer", columns="position", values=table.value).loc[layers]
             axes = MapAxis(layers, "Layer"), MapAxis([f"{position:g}" for position in grid], along.title)
             chart = HeatMap("", grid.to_numpy(float), *axes, scale, table=table.name, rows=rows.index.tolist())
-            variants.append(variant_of(chart, model, str(kind), {title: [text] for title, text in others}, entry))
+            chart_choices.append(
+                chart_choice_of(chart, model, str(kind), {title: [text] for title, text in others}, entry)
+            )
             if not model.is_control:
                 name = "-".join(filter(None, [table.figure or table.name, entry, model.label, str(kind)]))
                 title = with_caveats(f"{table.title}: {described(model.label, str(kind), entry)}", [model])
                 figures.append(Figure(name, title, [chart]))
-    return Topic(table.title, table.note, variants, figures)
+    return PageSection(table.title, table.note, chart_choices, figures)
 
 
 def panel_figures(groups: dict[str, LayerCurves], stem: str, title: str) -> list[Figure]:
@@ -95,7 +120,7 @@ def panel_figures(groups: dict[str, LayerCurves], stem: str, title: str) -> list
     return figures
 
 
-def ranking_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) -> Topic:
+def ranking_section(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models) -> PageSection:
     """Chart the models in the order of their held-out scores, with the controls and with chance or the ceiling.
 
     Args:
@@ -103,7 +128,7 @@ def ranking_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models)
         models: all models of the analysis.
     """
     by_label = {model.label: model for model in models}
-    variants = []
+    chart_choices = []
     figures = []
     for scores, all_rows in groups:
         if (rows := all_rows.dropna(subset="held_out")).empty:
@@ -132,10 +157,12 @@ def ranking_topic(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models)
         )
         chart = Lines("", axis, y_axis, [*curves, *lines], RANKING, interval, True, ranges, caption=caption)
         entry = "" if group == WHOLE else group
-        variants.append(Variant(chart, entry or "All models", {"Ranked for": [group]} if len(groups) > 1 else {}))
+        chart_choices.append(
+            ChartChoice(chart, entry or "All models", {"Ranked for": [group]} if len(groups) > 1 else {})
+        )
         title = with_caveats(f"Models in order: {entry}" if entry else "Models in order", models)
         leads_alone = scores is groups[0][0] and sum(each.table == scores.table for each, _ in groups) == 1
         if scores.caption.is_printed and not numbered_axis(scores):
             figures.append(Figure("ranking" if leads_alone else f"ranking-{entry}", title, [chart]))
     note = "Any choice of a layer was made on other data than those that score it. ranking_pairs.csv says which differ."
-    return Topic("Models in order", note, variants, figures)
+    return PageSection("Models in order", note, chart_choices, figures)

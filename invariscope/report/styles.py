@@ -29,7 +29,7 @@ KIND_NAMES = {"pooled": "pooled features", "raw": "raw features", "cls": "class 
 _REFERENCE_DASHES: tuple[Dash, ...] = ("long-dashed", "dash-dotted")
 
 
-class Look(NamedTuple):
+class PlotOptions(NamedTuple):
     """The user's options for charts."""
 
     band: str = "ci"

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from invariscope.errors import InputError, brief, notify
 from invariscope.io.safe_writing import atomic_directory
-from invariscope.report.charts import Topic
+from invariscope.report.charts import PageSection
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
 
 
-def write_figures(topics: Iterable[Topic], folder: Path) -> None:
-    """Draw every figure of these topics into `figures/`, as PNG and PDF. matplotlib is imported only now."""
-    from invariscope.report.figures import draw_topics
+def write_figures(sections: Iterable[PageSection], folder: Path) -> None:
+    """Draw every figure of these sections into `figures/`, as PNG and PDF. matplotlib is imported only now."""
+    from invariscope.report.figures import draw_sections
     from invariscope.report.figures.saving import save
 
-    for name, figure in draw_topics(topics):
+    for name, figure in draw_sections(sections):
         save(figure, folder / "figures", name)
 
 
@@ -23,7 +23,7 @@ def write_figures_and_page(page: Page, folder: Path) -> None:
     """Write a page and its figures, all or none of them. A failure to draw gives a notice, since the numbers stand."""
     try:
         with atomic_directory(folder, owner_of_drawings(folder)) as staging:
-            write_figures(page.topics, staging)
+            write_figures(page.sections, staging)
             write_page(page, staging)
     except InputError:
         raise

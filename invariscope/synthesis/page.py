@@ -9,8 +9,8 @@ import pandas as pd
 from invariscope.errors import counted, series
 from invariscope.io.frames import numeric
 from invariscope.report.answers import MOST_MODELS, Answer, number
-from invariscope.report.charts import Axis, Figure, Picture, Sheet, Topic
-from invariscope.report.curves import LayerCurves, Models, Quantity, described, variant_of
+from invariscope.report.charts import Axis, Figure, PageSection, Picture, Sheet
+from invariscope.report.curves import LayerCurves, Models, Quantity, chart_choice_of, described
 from invariscope.report.methods import methods_of
 from invariscope.report.page import Page
 from invariscope.report.styles import with_caveats
@@ -56,8 +56,8 @@ def page_of(
         "with its original, with a 95% jackknife interval over the images."
     )
     methods = methods_of(models, [*how_grown, judging], ["feather2023model"])
-    topics = [_sheets(models, metamers, tables["originals"], folder), _transfer(models, transfer)]
-    return Page.of(models[0].stimuli.folder.name, models, answer, topics, tables, methods, notices)
+    sections = [_sheets(models, metamers, tables["originals"], folder), _transfer(models, transfer)]
+    return Page.of(models[0].stimuli.folder.name, models, answer, sections, tables, methods, notices)
 
 
 def _in_words(model: MeasuredModel, kind: str, metamers: pd.DataFrame, transfer: pd.DataFrame) -> str:
@@ -89,7 +89,7 @@ def _judgements(rows: pd.DataFrame) -> Iterator[str]:
         yield f"{number(value)} by {judge}{interval}"
 
 
-def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, folder: Path) -> Topic:
+def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, folder: Path) -> PageSection:
     """Make a sheet for each model and kind of features: a row for each image, with its metamers by depth."""
     every = metamers[["id", "start"]].drop_duplicates()
     shown = _rows_to_show(every, originals, sum((folder / path).stat().st_size for path in metamers["path"]))
@@ -97,7 +97,7 @@ def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, fol
     if len(shown) < len(every):
         caption = f"These are {len(shown)} of {len(every):,} rows. The folder has every picture."
     paths = originals.set_index(["model", "id"])["path"].to_dict()
-    variants = []
+    chart_choices = []
     figures = []
     for model, kind in [(each, kind) for each in models for kind in each.info.kinds]:
         own = metamers[(metamers["model"] == model.label) & (metamers["features"] == kind)]
@@ -110,14 +110,14 @@ def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, fol
                 pictures.append(Picture(text, (folder / cells["path"]).read_bytes(), has_failed))
             rows.append((f"{image}, start {start}" if every["start"].any() else image, pictures))
         sheet = Sheet("", rows, caption=caption, can_be_enlarged=True)
-        variants.append(variant_of(sheet, model, kind))
+        chart_choices.append(chart_choice_of(sheet, model, kind))
         title = with_caveats(f"Metamers of {described(model.label, kind)}", [model])
         figures.append(Figure(f"metamers-{model.label}-{kind}", title, [sheet]))
     note = (
         "A layer cannot tell a matched picture from the original, so it ignores what the picture has lost. Choose a "
         "picture to enlarge it beside its original, and to step through the layers."
     )
-    return Topic("Metamers", note, variants, figures)
+    return PageSection("Metamers", note, chart_choices, figures)
 
 
 def _rows_to_show(every: pd.DataFrame, originals: pd.DataFrame, all_bytes: int) -> list[tuple[str, int]]:
@@ -129,17 +129,17 @@ def _rows_to_show(every: pd.DataFrame, originals: pd.DataFrame, all_bytes: int) 
     return list(zip(chosen["id"], chosen["start"], strict=True))
 
 
-def _transfer(models: Models, transfer: pd.DataFrame) -> Topic:
+def _transfer(models: Models, transfer: pd.DataFrame) -> PageSection:
     """Chart, for each judge, how well it identifies each layer's metamers."""
     quantity = Quantity("transfer", "identified", Axis("Identified", -0.02, 1.02), "95% interval for new images")
-    variants = []
+    chart_choices = []
     figures = []
     for judge, rows in transfer.dropna(subset="identified").groupby("judge", sort=False):
         curves = LayerCurves(quantity, rows, models, [Reference("Chance", 0.5)])
-        variants += curves.variants({"Judge": [str(judge)]}, f"judged by {judge}")
+        chart_choices += curves.chart_choices({"Judge": [str(judge)]}, f"judged by {judge}")
         figures.append(curves.joint_figure(f"transfer-{judge}", f"Metamers as {judge} identifies them"))
     note = (
         "The share of the other stimuli that a judge finds less like a metamer than its original is. Only matched "
         "pictures count, and transfer.csv says how many each layer has."
     )
-    return Topic("Whether networks recognise them", note, variants, figures)
+    return PageSection("Whether networks recognise them", note, chart_choices, figures)

@@ -109,7 +109,9 @@ def test_the_page_says_that_it_is_a_model_and_sets_poor_fits_apart(run, tmp_path
     assert [model.label for model in found.models] == ["fit", "pixels"]
     page = Report.of_runs([found]).page("")
     assert "its invariances are the model's" in page.warnings[0]
-    browser = next(topic for topic in page.topics if topic.title == "One channel at a time").variants[0].chart
+    browser = (
+        next(section for section in page.sections if section.title == "One channel at a time").chart_choices[0].chart
+    )
     poor = np.flatnonzero(fitted.units["score"] < 0.3).tolist()
     assert 5 in poor
     assert browser.scatter.curves[-1].rows == poor

@@ -213,15 +213,15 @@ def test_the_charts_show_the_untrained_twin_and_the_lists_leave_out_sparse_chann
     images = np.random.default_rng(0).random((60, 8, 8, 3)) * [0.5, 0.5, 0.01]
     images[7, :, :, 2] = 1
     how = {"size": 8, "stimuli": images, "measures": "channels", "transforms": "noise:0.1"}
-    topics = {topic.title: topic for topic in Report.of_runs([run(model="pixels", **how)]).topics}
-    browser = topics["One channel at a time"].variants[0].chart
+    sections = {section.title: section for section in Report.of_runs([run(model="pixels", **how)]).sections}
+    browser = sections["One channel at a time"].chart_choices[0].chart
     assert [sorted(channels) for _, channels in browser.lists[:2]] == [[0, 1], [0, 1]]
     assert "leave out 1 channel with a kurtosis above 40" in browser.caption
     assert browser.pictures[int(browser.strongest[2, 0])][0] == "7"
 
     results = invariscope.load(run(model=CNN, label="net", layers="conv2", controls=True, **how).path)
     chart = (
-        next(t for t in Report.of_runs([results]).topics if t.title == "Tolerance of single channels")
+        next(t for t in Report.of_runs([results]).sections if t.title == "Tolerance of single channels")
         .figures[0]
         .charts[0]
     )
@@ -236,7 +236,9 @@ def test_a_view_that_changes_no_image_is_in_no_figure_of_channels_and_not_in_the
 
     def summaries(*transforms):
         report = Report.of_runs([run(**how, layers="conv2", transforms=list(transforms))])
-        figures = next(topic for topic in report.topics if topic.title == "Tolerance of single channels").figures
+        figures = next(
+            section for section in report.sections if section.title == "Tolerance of single channels"
+        ).figures
         curves = [curve.y.tolist() for figure in figures for chart in figure.charts for curve in chart.curves]
         return curves, [sentence for sentence in report.answer.sentences if "channels" in sentence]
 

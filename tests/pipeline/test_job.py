@@ -19,7 +19,7 @@ from invariscope.store.identity import conflicts, differences, results_in
 
 def test_a_figure_that_fails_leaves_a_finished_run(s4, tmp_path, monkeypatch, cli):
     with monkeypatch.context() as patch, pytest.warns(Notice, match="numbers are saved.*invariscope report"):
-        patch.setattr("invariscope.report.runs.matrix_topic", lambda *arguments: 1 / 0)
+        patch.setattr("invariscope.report.runs.matrix_section", lambda *arguments: 1 / 0)
         invariscope.run(model="pixels", size=2, stimuli=s4, out=tmp_path / "out")
     close(invariscope.load(tmp_path / "out").correlation(*PIXELS), S4_R)
     assert not (tmp_path / "out/unfinished").exists()

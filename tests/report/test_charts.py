@@ -58,12 +58,12 @@ def analyse(results, monkeypatch, tmp_path):
     return call
 
 
-def figure(topics, name):
-    return next(figure for topic in topics for figure in topic.figures if figure.name == name)
+def figure(sections, name):
+    return next(figure for section in sections for figure in section.figures if figure.name == name)
 
 
-def topic(topics, title):
-    return next(topic for topic in topics if topic.title == title)
+def section(sections, title):
+    return next(section for section in sections if section.title == title)
 
 
 def brain_of(results):
@@ -74,31 +74,36 @@ def brain_of(results):
 def test_a_class_token_that_wins_is_in_the_picture(results, report, analyse):
     tables, page = analyse("compare", **brain_of(results))
     assert "On all the data, vit matches the brain best at B2 (class token)" in tables.answer[0]
-    for charts in (figure(page.topics, "brain").charts, figure(report.topics, "all-models").charts):
+    for charts in (figure(page.sections, "brain").charts, figure(report.sections, "all-models").charts):
         assert [chart.title for chart in charts] == ["Pooled features", "Raw features", "Class token"]
         assert "vit" in [curve.label for curve in charts[2].curves]
         assert "lack of a class token: cnn" in charts[2].caption
-    close(figure(page.topics, "brain").charts[2].curves[0].y[-1], 1)
+    close(figure(page.sections, "brain").charts[2].curves[0].y[-1], 1)
 
 
 def test_the_intervals_of_four_models_are_bars_that_do_not_cover_each_other(report):
-    chart = figure(report.topics, "all-models").charts[0]
+    chart = figure(report.sections, "all-models").charts[0]
     with_intervals = [curve for curve in chart.curves if curve.low is not None]
     assert chart.has_bars
     assert [curve.label for curve in with_intervals] == ["vit", "cnn", "wide", LONG]
     places = np.concatenate([curve.x for curve in with_intervals])
     assert len(set(places)) == len(places)
-    assert not figure(report.topics, "invariance-vit").charts[0].has_bars
+    assert not figure(report.sections, "invariance-vit").charts[0].has_bars
 
 
 def test_a_dash_means_a_class_token_in_every_chart(report):
-    for variant in (variant for each in report.topics for variant in each.variants if isinstance(variant.chart, Lines)):
-        for curve in (curve for curve in variant.chart.curves if curve.is_in_legend and curve.label != "pixels"):
-            assert (curve.style.dash == "dashed") == ("class token" in curve.label + variant.shows)
+    for chart_choice in (
+        chart_choice
+        for each in report.sections
+        for chart_choice in each.chart_choices
+        if isinstance(chart_choice.chart, Lines)
+    ):
+        for curve in (curve for curve in chart_choice.chart.curves if curve.is_in_legend and curve.label != "pixels"):
+            assert (curve.style.dash == "dashed") == ("class token" in curve.label + chart_choice.shows)
 
 
 def test_curves_hold_their_tables_values(results, report):
-    for chart in (variant.chart for variant in topic(report.topics, "Invariance").variants):
+    for chart in (chart_choice.chart for chart_choice in section(report.sections, "Invariance").chart_choices):
         for curve in chart.curves:
             rows = report.page("").tables["invariance"].iloc[list(curve.rows)]
             assert set(rows["model"]) == {curve.label.removesuffix(", class token")}
@@ -106,20 +111,20 @@ def test_curves_hold_their_tables_values(results, report):
 
 
 def test_levels_have_their_units_and_curves_pass_through_1_where_nothing_changes(results, report):
-    scale, rotate, phase, flip = figure(report.topics, "tolerance-curves-vit-raw").charts
+    scale, rotate, phase, flip = figure(report.sections, "tolerance-curves-vit-raw").charts
     assert scale.x.labels == ["×0.5", "×0.71", "×1", "×1.41", "×2"]
     assert scale.x.title == "Factor"
     assert (rotate.x.labels, phase.x.labels) == (["0°", "90°"], ["0% random", "50% random"])
     measured = results.tolerance.query("model == 'vit' and features == 'raw' and transform == 'scale'")
     close([curve.y for curve in scale.curves], np.insert(measured["tolerance"].to_numpy().reshape(2, 4), 2, 1, 1), 0)
     assert [curve.y[0] for curve in (*rotate.curves, *flip.curves)] == [1] * 4
-    (heat_map,) = figure(report.topics, "tolerance-vit-raw").charts
+    (heat_map,) = figure(report.sections, "tolerance-vit-raw").charts
     assert heat_map.down.names[-3:] == ["rotate 90°", "phase 50% random", "flip"]
 
 
 @pytest.mark.parametrize("name", ["all-models", "pooled-and-raw-nets.py:cnn"])
 def test_the_legend_and_the_title_fit_a_figure_of_three_and_a_half_inches(report, name):
-    drawn = draw(figure(report.topics, name))
+    drawn = draw(figure(report.sections, name))
     drawn.set_size_inches(3.5, 5)
     FigureCanvasAgg(drawn).draw()
     for artist in (*drawn.legends, *drawn.texts):
@@ -131,23 +136,23 @@ def test_the_legend_and_the_title_fit_a_figure_of_three_and_a_half_inches(report
 
 def test_the_matrix_opens_on_the_layer_of_the_answer(results, analyse):
     _, page = analyse("compare", **brain_of(results) | {"brain": 1 - results.correlation("vit", "raw", "B1")})
-    opening = [each for each in topic(page.topics, "Correlation matrix").variants if each.is_preferred]
+    opening = [each for each in section(page.sections, "Correlation matrix").chart_choices if each.is_preferred]
     assert {each.when["Layer"][0] for each in opening if each.when["Model"] == ["vit"]} == {"B1"}
 
 
 def test_confusions_have_their_counts(analyse):
     tables, page = analyse("decode", folds=3)
-    variant = topic(page.topics, "Confusions").variants[0]
-    rows = tables.predictions.query(f"model == 'vit' and features == 'pooled' and layer == '{variant.shows[-2:]}'")
+    chart_choice = section(page.sections, "Confusions").chart_choices[0]
+    rows = tables.predictions.query(f"model == 'vit' and features == 'pooled' and layer == '{chart_choice.shows[-2:]}'")
     counts = pd.crosstab(rows["label"], rows["predicted"]).reindex(columns=list("abcd"), fill_value=0)
-    assert variant.chart.texts == counts.replace(0, "").astype(str).to_numpy().tolist()
+    assert chart_choice.chart.texts == counts.replace(0, "").astype(str).to_numpy().tolist()
 
 
 def test_a_comparison_by_cka_opens_on_cka_between_two_models(analyse):
     tables, page = analyse("compare", method="cka", permutations=19)
-    assert page.topics[0].title == "Layer against layer"
+    assert page.sections[0].title == "Layer against layer"
     assert tables.answer[0].startswith("Between the models")
-    opening = next(each for each in page.topics[0].variants if each.is_preferred)
+    opening = next(each for each in page.sections[0].chart_choices if each.is_preferred)
     assert opening.shows == "vit, pooled features, against cnn, pooled features"
 
 

@@ -77,7 +77,7 @@ def test_a_pass_that_is_altered_doubled_or_another_runs_is_never_used(pixels, ph
 
 @pytest.mark.slow
 def test_each_file_of_a_finished_run_harmed_in_turn(cli, s4, tmp_path, monkeypatch):
-    monkeypatch.setattr("invariscope.report.runs.all_sections", list)  # two figures are enough
+    monkeypatch.setattr("invariscope.report.runs.all_measure_reports", list)  # two figures are enough
     words = ("run", "--model", "pixels", "--size", 2, "--stimuli", s4, "--out")
     cli(*words, "whole")
     whole = tmp_path / "whole"

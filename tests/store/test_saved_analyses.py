@@ -69,7 +69,7 @@ def test_tables_open_without_any_chart_class(saved, monkeypatch):
 def test_a_chart_class_can_rename_its_fields_and_gain_one(saved, monkeypatch):
     renamed = dataclasses.make_dataclass("Renamed", [*"abcdef", ("new", str, "default")])
     monkeypatch.setitem(stored.STORED_RECORDS, "Axis", (renamed, stored.STORED_RECORDS["Axis"][1] + " new"))
-    axis = stored.load_page(saved / "decode", {}).topics[1].figures[0].charts[0].x
+    axis = stored.load_page(saved / "decode", {}).sections[1].figures[0].charts[0].x
     assert (axis.a, axis.e, axis.new) == ("Layer", ["relu1", "relu2"], "default")
 
 

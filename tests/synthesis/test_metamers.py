@@ -114,7 +114,7 @@ def test_the_sheets_the_methods_and_drawing_again(grown, cli):
     }
     assert "weaker test" in grown.methods
     assert "feather2023" in (grown.path / "references.bib").read_text()
-    sheet = load_page(grown.path, {}).topics[0].variants[1].chart
+    sheet = load_page(grown.path, {}).sections[0].chart_choices[1].chart
     first = grown.metamers.query("model == 'cnn' and features == 'raw' and id == 'a/0.png' and start == 0")
     assert [each.pixels for each in sheet.rows[0][1][1:]] == [
         (grown.path / path).read_bytes() for path in first["path"]
@@ -129,7 +129,9 @@ def test_after_one_step_nothing_is_matched_or_judged(grow):
     assert not found.metamers["matched"].any()
     assert found.transfer["identified"].isna().all()
     assert all(
-        each.is_marked for _, row in load_page(found.path, {}).topics[0].variants[0].chart.rows for each in row[1:]
+        each.is_marked
+        for _, row in load_page(found.path, {}).sections[0].chart_choices[0].chart.rows
+        for each in row[1:]
     )
 
 

@@ -8,7 +8,7 @@ from invariscope.analysis import holding_out
 from invariscope.analysis.against import partners
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.behaviour.answer import answer_of
-from invariscope.analysis.behaviour.charts import bias_topic
+from invariscope.analysis.behaviour.charts import bias_section
 from invariscope.analysis.behaviour.details import bias_by_class, condition_rows, disagreements, subject_rows
 from invariscope.analysis.behaviour.scores import scores_of_outputs, scores_of_read_outs
 from invariscope.analysis.behaviour.task import BehaviourOptions, Task, make_task
@@ -57,7 +57,7 @@ def behaviour(layers: Representations, options: BehaviourOptions) -> Findings:
             "bias_by_class": by_class,
             "folds": task.held.rows(layers) if has_read_outs else [],
         },
-        topics=lambda: [bias_topic(by_class, layers.models, options.by), *disagreements(task, decided, layers)],
+        sections=lambda: [bias_section(by_class, layers.models, options.by), *disagreements(task, decided, layers)],
         answer=answer_of(scores, layers.models, options.by, options.conflict, held.what),
         describes_scores=True,
         methods=_methods(task, has_read_outs),

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from invariscope.io.frames import Row
-from invariscope.report.charts import Axis, Curve, Figure, Lines, Picture, Sheet, Style, Topic, Variant
-from invariscope.report.curves import Models, variant_of
+from invariscope.report.charts import Axis, ChartChoice, Curve, Figure, Lines, PageSection, Picture, Sheet, Style
+from invariscope.report.curves import Models, chart_choice_of
 from invariscope.report.matrices import icons_of
 from invariscope.report.styles import model_style, short, with_caveats
 from invariscope.representations.collection import Representations
@@ -19,12 +19,12 @@ _N_PICTURES = 8
 _MOST_CHARTED_CLASSES = 100
 
 
-def bias_topic(rows: Sequence[Row], models: Models, by: str) -> Topic:
+def bias_section(rows: Sequence[Row], models: Models, by: str) -> PageSection:
     """Chart each network's bias on the images of each class, beside people's. The classes are in people's order."""
     title = "Bias for each class"
     table = pd.DataFrame(rows)
     if table.empty or table["class"].nunique() > _MOST_CHARTED_CLASSES:
-        return Topic(title)
+        return PageSection(title)
     means = table[["people", "bias"]].astype(float).groupby(table["class"], sort=False).mean()
     means = means.sort_values(["people", "bias"])
     names = means.index.tolist()
@@ -46,12 +46,12 @@ def bias_topic(rows: Sequence[Row], models: Models, by: str) -> Topic:
     chart = Lines("", across, Axis(f"Bias towards {short(by)}", -0.03, 1.03), curves, "bias_by_class", caption=caption)
     note = "Of the decisions that follow one of an image's two labels, the share that follow the first."
     figure = Figure("bias-by-class", with_caveats(title, shown), [chart])
-    return Topic(title, note, [Variant(chart, "All models", {})], [figure])
+    return PageSection(title, note, [ChartChoice(chart, "All models", {})], [figure])
 
 
-def disagreement_topic(
+def disagreement_section(
     layers: Representations, images: Integers, right: NDArray[Any], answers: Mapping[str, NDArray[Any]], people: Floats
-) -> Topic:
+) -> PageSection:
     """Show the images that people get right and a network does not, and those where it is the other way round.
 
     Args:
@@ -62,7 +62,7 @@ def disagreement_topic(
         people: the share of trials in which people were right.
     """
     icons = icons_of(layers.stimuli)
-    variants = []
+    chart_choices = []
     figures = []
     can_show = np.isfinite(people) & np.isin(images, list(icons))
     for model in layers.models:
@@ -85,10 +85,10 @@ def disagreement_topic(
                 "" if can_show.sum() == np.isfinite(people).sum() else "The run kept pictures of only some images."
             )
             sheet = Sheet("", rows, caption=caption)
-            variants.append(variant_of(sheet, model, ""))
+            chart_choices.append(chart_choice_of(sheet, model, ""))
             title = with_caveats(f"Where {model.label} and people disagree most", [model])
             figures.append(Figure(f"disagreements-{model.label}", title, [sheet]))
     note = (
         "Under each image are the right answer, the share of trials in which people gave it, and what the network said."
     )
-    return Topic("Where a network and people disagree most", note, variants, figures)
+    return PageSection("Where a network and people disagree most", note, chart_choices, figures)

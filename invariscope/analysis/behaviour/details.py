@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from invariscope.analysis.behaviour.charts import disagreement_topic
+from invariscope.analysis.behaviour.charts import disagreement_section
 from invariscope.analysis.behaviour.task import Task
 from invariscope.io.frames import Row
-from invariscope.report.charts import Topic
+from invariscope.report.charts import PageSection
 from invariscope.representations.collection import Representations
 from invariscope.stats.agreement import Trials, between_people, error_consistency, mean_of_defined, share
 from invariscope.stats.arrays import Integers
@@ -81,7 +81,7 @@ def bias_by_class(task: Task, decided: Mapping[Key, Integers]) -> list[Row]:
     return rows
 
 
-def disagreements(task: Task, decided: Mapping[Key, Integers], layers: Representations) -> list[Topic]:
+def disagreements(task: Task, decided: Mapping[Key, Integers], layers: Representations) -> list[PageSection]:
     """Show the images on which each network and people disagree most, if there are trials."""
     if not task.people:
         return []
@@ -90,4 +90,4 @@ def disagreements(task: Task, decided: Mapping[Key, Integers], layers: Represent
         people = np.bincount(shown, task.were_right, len(task.right)) / np.bincount(shown, minlength=len(task.right))
     names = np.array(task.classes, object)
     answers = {key.model: names[decisions] for key, decisions in decided.items()}
-    return [disagreement_topic(layers, task.held.images, names[task.right], answers, people)]
+    return [disagreement_section(layers, task.held.images, names[task.right], answers, people)]

@@ -10,7 +10,7 @@ from invariscope.analysis.against import against_in_words
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.compare.brain_match import match_to_brain
 from invariscope.analysis.compare.by_labels import invariance_by_labels
-from invariscope.analysis.compare.contrasts import contrasts_of_measures, rankings_of_measures, sections_with_scores
+from invariscope.analysis.compare.contrasts import contrasts_of_measures, rankings_of_measures, reports_with_scores
 from invariscope.analysis.compare.invariance_tests import invariance_tests_of
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.similarity import compare_layers
@@ -46,7 +46,7 @@ def compare(layers: Representations, options: CompareOptions) -> Findings:
 def _without_brain(layers: Representations, options: CompareOptions, by_labels: list[Findings]) -> list[Findings]:
     """Run the analyses that need no brain data. What the options ask for by name is shown first."""
     is_paired = bool(against_in_words(options))
-    can_pair = bool(sections_with_scores(layers))
+    can_pair = bool(reports_with_scores(layers))
     has_categories = bool(layers.with_matrices) and has_invariance(layers.stimuli)
     if is_paired and not (can_pair or options.by):
         raise InputError(

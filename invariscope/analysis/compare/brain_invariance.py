@@ -11,9 +11,9 @@ from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import notify
 from invariscope.io.frames import Row, numeric, table_of_rows
 from invariscope.measures.invariance import scores as invariance
-from invariscope.measures.invariance.charts import invariance_topic, relative_topic
+from invariscope.measures.invariance.charts import invariance_section, relative_section
 from invariscope.report.answers import number
-from invariscope.report.charts import Topic
+from invariscope.report.charts import PageSection
 from invariscope.representations.base import NoiseInPatterns
 from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea
@@ -94,7 +94,7 @@ def invariance_findings(areas: Sequence[AreaInvariance], layers: Representations
     return Findings(
         tables={"brain_invariance": [row for area in areas for row in area.rows], name: of_layers},
         only_shown=[name],
-        topics=partial(_topics, areas, of_layers, layers, options) if of_layers else list,
+        sections=partial(_sections, areas, of_layers, layers, options) if of_layers else list,
         answer=_answer(areas),
         methods=methods,
         citations=[invariance.CITATION],
@@ -147,15 +147,15 @@ def _answer(areas: Sequence[AreaInvariance]) -> list[str]:
     return [" ".join(sentences)] if sentences else []
 
 
-def _topics(
+def _sections(
     areas: Sequence[AreaInvariance], of_layers: Sequence[Row], layers: Representations, options: CompareOptions
-) -> list[Topic]:
+) -> list[PageSection]:
     """Chart the layers' invariance beside the areas'. Scaling only the brain's units would distort its `mean`."""
     rows = numeric(table_of_rows(of_layers, list(of_layers[0])))
-    topics = [relative_topic(rows, layers.models, _references(areas, "relative"))]
+    sections = [relative_section(rows, layers.models, _references(areas, "relative"))]
     if not options.zscore:
-        topics.append(invariance_topic(rows, layers.models, _references(areas, "mean")))
-    return topics
+        sections.append(invariance_section(rows, layers.models, _references(areas, "mean")))
+    return sections
 
 
 def _references(areas: Sequence[AreaInvariance], column: str) -> list[Reference]:

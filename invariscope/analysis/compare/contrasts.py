@@ -4,30 +4,30 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import InputError
 from invariscope.io.names import composed
-from invariscope.report.section import Section, all_sections
-from invariscope.report.styles import Look
+from invariscope.report.measure_report import MeasureReport, all_measure_reports
+from invariscope.report.styles import PlotOptions
 from invariscope.representations.collection import Representations
 from invariscope.scores.ranking import by_halves_in_words
 from invariscope.scores.scores import Scores
 
 
-def sections_with_scores(layers: Representations) -> list[Section]:
-    return [section for section in all_sections() if section.can_score(layers)]
+def reports_with_scores(layers: Representations) -> list[MeasureReport]:
+    return [measure for measure in all_measure_reports() if measure.can_score(layers)]
 
 
 def rankings_of_measures(layers: Representations, options: CompareOptions) -> list[Findings]:
     """Gather the measures' scores, for the runner to rank the models by them."""
     steps = []
-    for section in sections_with_scores(layers):
-        if section.is_by_category and (options.by or options.labels):  # the labellings of --by take its place
+    for measure in reports_with_scores(layers):
+        if measure.is_by_category and (options.by or options.labels):  # the labellings of --by take its place
             continue
-        if slices := section.ranked_scores(layers, options.seed):
-            methods = section.methods(layers.models, Look())
+        if slices := measure.ranked_scores(layers, options.seed):
+            methods = measure.methods(layers.models, PlotOptions())
             if any(each.has_choice for each in slices):
-                methods.append(by_halves_in_words("categories" if section.is_by_category else "images"))
+                methods.append(by_halves_in_words("categories" if measure.is_by_category else "images"))
             scores = Scores.stack(slices)
             steps.append(
-                Findings([scores], [], only_shown=[scores.table.name], methods=methods, citations=[section.citation])
+                Findings([scores], [], only_shown=[scores.table.name], methods=methods, citations=[measure.citation])
             )
     return steps
 
@@ -37,23 +37,23 @@ def contrasts_of_measures(layers: Representations, options: CompareOptions) -> F
     contrasts = []
     methods = []
     citations = []
-    for section in sections_with_scores(layers):
-        if section.is_by_category and options.by:  # the labellings of --by take its place
+    for measure in reports_with_scores(layers):
+        if measure.is_by_category and options.by:  # the labellings of --by take its place
             continue
-        slices = section.scores(layers, str(options.leave_out), options.seed)
-        if section.axis:  # models may differ in their labels on it, as they do in their views
+        slices = measure.scores(layers, str(options.leave_out), options.seed)
+        if measure.axis:  # models may differ in their labels on it, as they do in their views
             slices = [each for each in slices if _has_both_sides(each, options)]
             if not slices:
                 raise InputError(
-                    f"--against: {options.against or 'the layer'} has no {section.axis.title.lower()} in common with "
+                    f"--against: {options.against or 'the layer'} has no {measure.axis.title.lower()} in common with "
                     "another model. Give the runs the same --transforms."
                 )
         contrasts.append(Scores.stack(slices))
-        methods += section.methods(layers.models, Look())
+        methods += measure.methods(layers.models, PlotOptions())
         methods.append(
             f"The intervals of differences in {slices[0].statistic.name} are for {slices[0].caption.generalises_to}."
         )
-        citations.append(section.citation)
+        citations.append(measure.citation)
     return Findings(contrasts=contrasts, methods=methods, citations=citations)
 
 

@@ -10,8 +10,8 @@ from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.errors import InputError
 from invariscope.report.answers import number, place
-from invariscope.report.charts import Figure, HeatMap, MapAxis, Topic
-from invariscope.report.curves import described, variant_of
+from invariscope.report.charts import Figure, HeatMap, MapAxis, PageSection
+from invariscope.report.curves import chart_choice_of, described
 from invariscope.report.styles import fixed_scale, own_scale, with_caveats
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Statistic
@@ -40,7 +40,7 @@ def compare_layers(layers: Representations, options: CompareOptions) -> Findings
     rows = [sides[0][a] | sides[1][b] | {"score": float(score)} for (a, b), score in np.ndenumerate(scores)]
     return Findings(
         tables={"similarity": rows},
-        topics=partial(_topics, keys, scores, layers, options),
+        sections=partial(_sections, keys, scores, layers, options),
         answer=_answer(keys, scores, layers, options),
         methods=[method],
         citations=citations,
@@ -86,7 +86,9 @@ def _answer(keys: Sequence[Key], scores: Floats, layers: Representations, option
     ]
 
 
-def _topics(keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions) -> list[Topic]:
+def _sections(
+    keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions
+) -> list[PageSection]:
     """Chart the scores: on the page for two models at a time, and in print for all of them in one map."""
     title = Statistic(options.method_name).title
     models = {model.label: model for model in layers.models}
@@ -99,7 +101,7 @@ def _topics(keys: Sequence[Key], scores: Floats, layers: Representations, option
     axes = {
         block: MapAxis([keys[n].layer for n in positions], described(*block)) for block, positions in blocks.items()
     }
-    variants = []
+    chart_choices = []
     for (label, kind), rows in blocks.items():
         # The page opens on another model's features of the same kind, and on the model itself only if it is alone.
         opening = min(blocks, key=lambda block: (models[block[0]].is_control, block[0] == label, block[1] != kind))
@@ -110,10 +112,10 @@ def _topics(keys: Sequence[Key], scores: Floats, layers: Representations, option
             chart = HeatMap(
                 "", values, axes[label, kind], axes[block], scale, other_scale, table="similarity", rows=cells
             )
-            variant = variant_of(chart, models[label], kind, {"Against": [against]}, f"against {against}")
-            variants.append(variant._replace(is_preferred=block == opening))
+            chart_choice = chart_choice_of(chart, models[label], kind, {"Against": [against]}, f"against {against}")
+            chart_choices.append(chart_choice._replace(is_preferred=block == opening))
     edges = [*(positions[0] for positions in blocks.values()), len(keys)]
     every = MapAxis([key.layer for key in keys], edges=edges, groups=[" ".join(block) for block in blocks])
     whole = HeatMap("", scores, every, every, scale, is_square=True)
     figure = Figure("similarity", with_caveats(f"Layer against layer: {options.method_name}", layers.models), [whole])
-    return [Topic("Layer against layer", "How alike two layers find the same images.", variants, [figure])]
+    return [PageSection("Layer against layer", "How alike two layers find the same images.", chart_choices, [figure])]

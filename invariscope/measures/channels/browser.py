@@ -11,8 +11,8 @@ from invariscope.errors import counted, series
 from invariscope.measures.channels.by_layer import LayerChannels, left_out_of_lists
 from invariscope.measures.channels.charts import RESPONSE_MENU, TOLERANCE_AXIS, VIEW_MENU, scatter_chart
 from invariscope.measures.tolerance.charts import level_axis
-from invariscope.report.charts import Browser, Curve, Lines, PictureData, Style, Topic, Variant
-from invariscope.report.curves import variant_of
+from invariscope.report.charts import Browser, ChartChoice, Curve, Lines, PageSection, PictureData, Style
+from invariscope.report.curves import chart_choice_of
 from invariscope.report.matrices import icons_of
 from invariscope.report.styles import GREY, PALETTE
 from invariscope.representations.origins import StimulusSet
@@ -33,7 +33,7 @@ Pictures = tuple[Integers, list[tuple[str, PictureData | None]]]
 """Some images' rows, in rising order, and each one's name and picture."""
 
 
-def browser_topic(layers: Sequence[LayerChannels]) -> Topic:
+def browser_section(layers: Sequence[LayerChannels]) -> PageSection:
     """Make a browser for each model, layer, response and view."""
     layers = [layer for layer in layers if layer.model.stimuli.has_pictures]
     strongest = {layer: _strongest_of(layer) for layer in layers}
@@ -42,13 +42,13 @@ def browser_topic(layers: Sequence[LayerChannels]) -> Topic:
         for stimuli in dict.fromkeys(layer.model.stimuli for layer in layers)
     }
     last = {layer.model.label: layer.layer for layer in layers}
-    variants = [
-        variant._replace(is_preferred=layer.layer == last[layer.model.label])
+    chart_choices = [
+        chart_choice._replace(is_preferred=layer.layer == last[layer.model.label])
         for layer in layers
-        for variant in _variants(layer, _browser(layer, strongest[layer], pictures[layer.model.stimuli]))
+        for chart_choice in _chart_choices(layer, _browser(layer, strongest[layer], pictures[layer.model.stimuli]))
     ]
     note = "Type a channel's name, or pick one from a list or from the cloud of points."
-    return Topic("One channel at a time", note, variants)
+    return PageSection("One channel at a time", note, chart_choices)
 
 
 def _strongest_of(layer: LayerChannels) -> Arrays:
@@ -78,12 +78,12 @@ def _browser(layer: LayerChannels, strongest: Arrays, pictures: Pictures) -> Bro
     return Browser([str(name) for name in layer.rows["channel"]], facts, lists, pictures[1], places, strengths)
 
 
-def _variants(layer: LayerChannels, browser: Browser) -> Iterator[Variant]:
+def _chart_choices(layer: LayerChannels, browser: Browser) -> Iterator[ChartChoice]:
     """Yield a layer's browser for each view, with that view's lists of channels. Without views there is just one."""
     when: Mapping[str, Sequence[str]] = {_LAYER_MENU: [layer.layer], RESPONSE_MENU: [layer.response]}
     entry = f"{layer.layer}, {layer.response} responses"
     if not layer.views:
-        yield variant_of(browser, layer.model, "", when, entry)
+        yield chart_choice_of(browser, layer.model, "", when, entry)
         return
     browser = replace(browser, values=layer.tolerance, scatter=scatter_chart(layer, None), caption=_left_out(layer))
     profiles = {name: _profile(layer, name) for name in dict.fromkeys(view.transform for view in layer.views)}
@@ -92,7 +92,7 @@ def _variants(layer: LayerChannels, browser: Browser) -> Iterator[Variant]:
         r = layer.tolerance[:, column]
         lists = [("Most tolerant", _highest(r, is_listed)), ("Least tolerant", _highest(-r, is_listed)), *browser.lists]
         of_view = replace(browser, lists=lists, profile=profiles[view.transform], column=column)
-        yield variant_of(of_view, layer.model, "", {**when, VIEW_MENU: [view.label]}, f"{entry}, {view.label}")
+        yield chart_choice_of(of_view, layer.model, "", {**when, VIEW_MENU: [view.label]}, f"{entry}, {view.label}")
 
 
 def _highest(values: Floats, is_listed: Mask) -> list[int]:

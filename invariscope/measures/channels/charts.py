@@ -18,8 +18,8 @@ from invariscope.measures.channels.by_layer import (
     LayerChannels,
 )
 from invariscope.measures.tolerance.views import middle_views, unchanged_views
-from invariscope.report.charts import Axis, Curve, Figure, Lines, Style, Topic, Variant
-from invariscope.report.curves import variant_of
+from invariscope.report.charts import Axis, ChartChoice, Curve, Figure, Lines, PageSection, Style
+from invariscope.report.curves import chart_choice_of
 from invariscope.report.styles import GREY, model_style, short, with_caveats
 from invariscope.stats.arrays import Floats, mean_of_present
 
@@ -69,18 +69,18 @@ def summary_views(layers: SomeLayers) -> list[View]:
     return middle_views(view for layer in layers for view in layer.views if view not in unchanged[layer.model.label])
 
 
-def distribution_topics(layers: SomeLayers) -> list[Topic]:
+def distribution_sections(layers: SomeLayers) -> list[PageSection]:
     """Chart how tolerance, selectivity and sparseness are distributed over each layer's channels."""
     groups: dict[tuple[str, str], list[LayerChannels]] = {}
     for layer in layers:
         groups.setdefault((layer.model.label, layer.response), []).append(layer)
-    properties = [_property_topic(each, list(groups.values()), layers) for each in (_SELECTIVITY, _SPARSENESS)]
-    return [_tolerance_topic(list(groups.values()), layers), *properties]
+    properties = [_property_section(each, list(groups.values()), layers) for each in (_SELECTIVITY, _SPARSENESS)]
+    return [_tolerance_section(list(groups.values()), layers), *properties]
 
 
-def _tolerance_topic(groups: Sequence[SomeLayers], layers: SomeLayers) -> Topic:
+def _tolerance_section(groups: Sequence[SomeLayers], layers: SomeLayers) -> PageSection:
     """Chart the distributions of tolerance. In print, each transform is shown at its middle level."""
-    variants = []
+    chart_choices = []
     figures = []
 
     def charts(shown: SomeLayers, views: Sequence[View]) -> list[Lines]:
@@ -97,7 +97,9 @@ def _tolerance_topic(groups: Sequence[SomeLayers], layers: SomeLayers) -> Topic:
         model = group[0].model
         response = group[0].response
         views = group[0].views
-        variants += [_variant(chart, group[0], view) for chart, view in zip(charts(group, views), views, strict=True)]
+        chart_choices += [
+            _chart_choice(chart, group[0], view) for chart, view in zip(charts(group, views), views, strict=True)
+        ]
         if not model.is_control and (printed := summary_views(group)):
             title = with_caveats(f"Tolerance of single channels: {model.label}, {response} responses", [model])
             name = f"channel-tolerance-{model.label}-{response}"
@@ -115,7 +117,7 @@ def _tolerance_topic(groups: Sequence[SomeLayers], layers: SomeLayers) -> Topic:
         "A channel's r correlates its responses to the images with those to a view, and its gain is the ratio of their "
         f"spreads. {TOLERANCE_IN_WORDS}"
     )
-    return Topic("Tolerance of single channels", note, variants, figures)
+    return PageSection("Tolerance of single channels", note, chart_choices, figures)
 
 
 def _has_centre(layer: LayerChannels, layers: SomeLayers) -> bool:
@@ -123,16 +125,16 @@ def _has_centre(layer: LayerChannels, layers: SomeLayers) -> bool:
     return any((each.model, each.layer, each.response) == (layer.model, layer.layer, "centre") for each in layers)
 
 
-def _property_topic(shown: _Property, groups: Sequence[SomeLayers], layers: SomeLayers) -> Topic:
+def _property_section(shown: _Property, groups: Sequence[SomeLayers], layers: SomeLayers) -> PageSection:
     """Chart the distributions of one property, with a figure for each model and a panel for each response."""
-    variants = []
+    chart_choices = []
     printed = dict[str, list[Lines]]()
     for group in groups:
         if any(np.isfinite(shown.values(layer)).any() for layer in group):
             chart = _distributions(
                 group, layers, shown.values, shown.axis, f"{group[0].response.capitalize()} responses"
             )
-            variants.append(_variant(chart, group[0]))
+            chart_choices.append(_chart_choice(chart, group[0]))
             if not group[0].model.is_control:
                 printed.setdefault(group[0].model.label, []).append(chart)
     models = {layer.model.label: layer.model for layer in layers}
@@ -140,13 +142,15 @@ def _property_topic(shown: _Property, groups: Sequence[SomeLayers], layers: Some
         Figure(f"channel-{shown.name}-{label}", with_caveats(f"{shown.title}: {label}", [models[label]]), charts)
         for label, charts in printed.items()
     ]
-    return Topic(shown.title, shown.note, variants, figures)
+    return PageSection(shown.title, shown.note, chart_choices, figures)
 
 
-def _variant(chart: Lines, layer: LayerChannels, view: View | None = None) -> Variant:
+def _chart_choice(chart: Lines, layer: LayerChannels, view: View | None = None) -> ChartChoice:
     """Offer a chart on the page, for one model, one response and perhaps one view."""
     when = {RESPONSE_MENU: [layer.response]} | ({VIEW_MENU: [view.label]} if view else {})
-    return variant_of(chart, layer.model, "", when, f"{layer.response} responses" + (f", {view.label}" if view else ""))
+    return chart_choice_of(
+        chart, layer.model, "", when, f"{layer.response} responses" + (f", {view.label}" if view else "")
+    )
 
 
 def _distributions(shown: SomeLayers, layers: SomeLayers, values: Values, axis: Axis, title: str) -> Lines:

@@ -9,8 +9,8 @@ import pandas as pd
 from invariscope.config.transforms import TRANSFORMS, View, view_of
 from invariscope.measures.tolerance.scores import per_image
 from invariscope.measures.tolerance.views import changing_views, middle_views
-from invariscope.report.charts import Axis, ColourScale, Figure, HeatMap, Lines, MapAxis, Picture, Sheet, Topic
-from invariscope.report.curves import LayerCurves, Models, Quantity, described, layer_curve, variant_of
+from invariscope.report.charts import Axis, ColourScale, Figure, HeatMap, Lines, MapAxis, PageSection, Picture, Sheet
+from invariscope.report.curves import LayerCurves, Models, Quantity, chart_choice_of, described, layer_curve
 from invariscope.report.matrices import icons_of
 from invariscope.report.score_charts import panel_figures
 from invariscope.report.styles import DEPTH_KEY, SEQUENTIAL, short, with_caveats
@@ -21,7 +21,7 @@ VIEW_MENU = "View"
 _PICTURES_A_ROW = 10
 
 
-def tolerance_topics(table: pd.DataFrame, models: Models) -> list[Topic]:
+def tolerance_sections(table: pd.DataFrame, models: Models) -> list[PageSection]:
     """Make every chart of tolerance. One menu chooses the view for all of them."""
     views = [view_of(*cells) for cells in zip(table["transform"], table["level"], strict=True)]
     table = table.assign(view=[view.label for view in views])
@@ -51,9 +51,9 @@ def _by_transform(views: Sequence[View]) -> dict[str, list[View]]:
     return groups
 
 
-def _maps(table: pd.DataFrame, models: Models) -> Topic:
+def _maps(table: pd.DataFrame, models: Models) -> PageSection:
     """Chart each model's tolerance as a map, with a row for each view and a column for each layer."""
-    variants = []
+    chart_choices = []
     figures = []
     for model, kind, rows in _parts(table, models):
         views = rows.drop_duplicates("view")
@@ -63,58 +63,60 @@ def _maps(table: pd.DataFrame, models: Models) -> Topic:
         axes = MapAxis(views["view"].tolist(), edges=edges), MapAxis(layers, "Layer")
         scale = ColourScale("Tolerance", SEQUENTIAL, 0, 1)
         chart = HeatMap("", values.to_numpy(float), *axes, scale, table="tolerance", rows=rows.index.tolist())
-        variants.append(variant_of(chart, model, kind))
+        chart_choices.append(chart_choice_of(chart, model, kind))
         if not model.is_control:
             title = with_caveats(described(model.label, kind), [model])
             figures.append(Figure(f"tolerance-{model.label}-{kind}", title, [chart]))
     note = "At 1, a view looks just like its image to the layer. At 0, it is no more like that image than like another."
-    return Topic("Tolerance to each view", note, variants, figures)
+    return PageSection("Tolerance to each view", note, chart_choices, figures)
 
 
-def _over_depth(by_view: dict[View, pd.DataFrame], models: Models) -> Topic:
+def _over_depth(by_view: dict[View, pd.DataFrame], models: Models) -> PageSection:
     """Chart the tolerance to each view over the layers. In print, each transform is shown at its middle level."""
     quantity = Quantity("tolerance", "tolerance", Axis("Tolerance"), "95% interval for new images")
     curves = {view: LayerCurves(quantity, rows, models) for view, rows in by_view.items()}
-    variants = [
+    chart_choices = [
         each
         for view, view_curves in curves.items()
-        for each in view_curves.variants({VIEW_MENU: [view.label]}, view.label)
+        for each in view_curves.chart_choices({VIEW_MENU: [view.label]}, view.label)
     ]
     changing = {view for model in models for view in changing_views(model.measurements)}
     printed = {view.label: curves[view] for view in middle_views(view for view in curves if view in changing)}
     figures = panel_figures(printed, "tolerance-all-models", "Tolerance")
-    return Topic("Tolerance over depth", "This shows the view that is chosen at the top.", variants, figures)
+    return PageSection("Tolerance over depth", "This shows the view that is chosen at the top.", chart_choices, figures)
 
 
-def _geometry(by_view: dict[View, pd.DataFrame], models: Models) -> Topic:
+def _geometry(by_view: dict[View, pd.DataFrame], models: Models) -> PageSection:
     """Chart, for each view, how well the layers keep the relations between images."""
     quantity = Quantity("tolerance", "geometry", Axis("Geometry (Pearson r)"))
-    variants = []
+    chart_choices = []
     for view, rows in by_view.items():
-        variants += LayerCurves(quantity, rows, models).variants({VIEW_MENU: [view.label]}, view.label)
+        chart_choices += LayerCurves(quantity, rows, models).chart_choices({VIEW_MENU: [view.label]}, view.label)
     note = (
         "Whether the images keep their relations under the view. Where this is high and tolerance is low, the layer "
         "moves with the image."
     )
-    return Topic("Geometry", note, variants)
+    return PageSection("Geometry", note, chart_choices)
 
 
-def _over_levels(table: pd.DataFrame, models: Models) -> Topic:
+def _over_levels(table: pd.DataFrame, models: Models) -> PageSection:
     """Chart each transform over its levels, with a curve for each layer."""
-    variants = []
+    chart_choices = []
     figures = []
     for model, kind, rows in _parts(table, models):
         charts = []
         for transform, of_transform in rows.groupby("transform", sort=False):
             charts.append(_level_chart(str(transform), of_transform))
-            variants.append(
-                variant_of(charts[-1], model, kind, {VIEW_MENU: list(of_transform["view"].unique())}, charts[-1].title)
+            chart_choices.append(
+                chart_choice_of(
+                    charts[-1], model, kind, {VIEW_MENU: list(of_transform["view"].unique())}, charts[-1].title
+                )
             )
         if not model.is_control:
             title = with_caveats(described(model.label, kind), [model])
             figures.append(Figure(f"tolerance-curves-{model.label}-{kind}", title, charts, columns=4))
     note = "This shows the chosen view's transform. Each layer's curve passes through 1 where the image is unchanged."
-    return Topic("Tolerance over the levels", note, variants, figures)
+    return PageSection("Tolerance over the levels", note, chart_choices, figures)
 
 
 def level_axis(views: Sequence[View]) -> tuple[Axis, list[View]]:
@@ -150,9 +152,9 @@ def _level_chart(transform: str, rows: pd.DataFrame) -> Lines:
     return Lines(short(transform), axis, Axis("Tolerance"), curves, "tolerance", key=DEPTH_KEY)
 
 
-def _views(models: Models) -> Topic:
+def _views(models: Models) -> PageSection:
     """Show the first image under each view, a transform to a row. A sheet that models share is printed once."""
-    variants = []
+    chart_choices = []
     figures = []
     sheets = {}
     printed = set()
@@ -166,17 +168,17 @@ def _views(models: Models) -> Topic:
                 row.append(Picture(view.level_label or view.transform, pixels))
             starts = ((name, row, start) for name, row in rows.items() for start in range(0, len(row), _PICTURES_A_ROW))
             sheets[content] = Sheet("", [(name, row[start : start + _PICTURES_A_ROW]) for name, row, start in starts])
-        variants.append(variant_of(sheets[content], model, ""))
+        chart_choices.append(chart_choice_of(sheets[content], model, ""))
         if not model.is_control and content not in printed:
             printed.add(content)
             title = f"One image, as {short(model.label)} saw it"
             figures.append(Figure(f"views-{model.label}", title, [sheets[content]]))
-    return Topic("Views", "One image, as the model saw it.", variants, figures)
+    return PageSection("Views", "One image, as the model saw it.", chart_choices, figures)
 
 
-def _extreme_images(models: Models) -> Topic:
+def _extreme_images(models: Models) -> PageSection:
     """Show the images whose tolerance to each transform is least and greatest, at each model's last layer."""
-    variants = []
+    chart_choices = []
     for model in models:
         if not model.stimuli.has_pictures:
             continue
@@ -197,6 +199,6 @@ def _extreme_images(models: Models) -> Topic:
                     for word, end in zip(("Least", "Most"), ends, strict=True)
                 ]
                 when = {VIEW_MENU: [view.label for view in transform_views]}
-                variants.append(variant_of(Sheet("", rows), model, kind, when, f"{layer}, {transform}"))
+                chart_choices.append(chart_choice_of(Sheet("", rows), model, kind, when, f"{layer}, {transform}"))
     note = "Each image's own tolerance at the last layer, averaged over the levels of the chosen view's transform."
-    return Topic("Least and most tolerant images", note, variants)
+    return PageSection("Least and most tolerant images", note, chart_choices)

@@ -6,7 +6,7 @@ from functools import partial
 import matplotlib.figure
 
 from invariscope.io.names import distinct_file_names
-from invariscope.report.charts import Figure, HeatMap, Lines, Sheet, Topic
+from invariscope.report.charts import Figure, HeatMap, Lines, PageSection, Sheet
 from invariscope.report.figures.lines import draw_lines
 from invariscope.report.figures.maps import draw_map, draw_map_grid
 from invariscope.report.figures.saving import print_style, render
@@ -17,16 +17,16 @@ Drawn = Iterator[tuple[str, matplotlib.figure.Figure]]
 """Yields matplotlib figures with names that are safe for files. Each is drawn only when it is taken."""
 
 
-def named_figures(topics: Iterable[Topic]) -> Iterator[Figure]:
-    """Yield the topics' figures, each under a name that is safe for a file and that no other has."""
+def named_figures(sections: Iterable[PageSection]) -> Iterator[Figure]:
+    """Yield the sections' figures, each under a name that is safe for a file and that no other has."""
     name_for = distinct_file_names()
-    for topic in topics:
-        for figure in topic.figures:
+    for section in sections:
+        for figure in section.figures:
             yield figure._replace(name=name_for(figure.name))
 
 
-def draw_topics(topics: Iterable[Topic]) -> Drawn:
-    return ((figure.name, draw(figure)) for figure in named_figures(topics))
+def draw_sections(sections: Iterable[PageSection]) -> Drawn:
+    return ((figure.name, draw(figure)) for figure in named_figures(sections))
 
 
 def draw(figure: Figure) -> PrintFigure:

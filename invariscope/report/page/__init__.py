@@ -13,7 +13,7 @@ import pandas as pd
 
 from invariscope.io.privacy import folder_remover, without_any_folder
 from invariscope.report.answers import Answer
-from invariscope.report.charts import HeatMap, Lines, Topic
+from invariscope.report.charts import HeatMap, Lines, PageSection
 from invariscope.report.methods import Methods, facts_of, folders_of
 from invariscope.report.ownership import MAKER
 from invariscope.report.page.data import ModelEntry, page_data
@@ -30,7 +30,7 @@ class Page:
     title: str
     models: Sequence[ModelEntry]
     answer: Answer
-    topics: Sequence[Topic]
+    sections: Sequence[PageSection]
     tables: Mapping[str, pd.DataFrame]
     """They are exact, as for their files."""
     methods: Methods
@@ -47,7 +47,7 @@ class Page:
         title: str,
         models: Sequence[MeasuredModel],
         answer: Answer,
-        topics: Sequence[Topic],
+        sections: Sequence[PageSection],
         tables: Mapping[str, pd.DataFrame],
         methods: Methods,
         notices: Sequence[str],
@@ -60,15 +60,15 @@ class Page:
             ModelEntry(each.label, each.info.kinds, each.is_control, each.info.is_pixel_baseline) for each in models
         ]
         about = [*facts_of(models), *facts], [*_warnings(models), *warnings], folders_of(models, inputs)
-        return cls(title, entries, answer, topics, tables, methods, notices, *about)
+        return cls(title, entries, answer, sections, tables, methods, notices, *about)
 
 
 def write_page(page: Page, folder: Path) -> None:
     """Write report.html into the folder."""
     from plotly.offline import get_plotlyjs
 
-    topics = [topic for topic in page.topics if topic.variants]
-    charts = (variant.chart for topic in topics for variant in topic.variants)
+    sections = [section for section in page.sections if section.chart_choices]
+    charts = (chart_choice.chart for section in sections for chart_choice in section.chart_choices)
     needed = {chart.table for chart in charts if isinstance(chart, Lines | HeatMap)}
     tables = {name: table for name, table in page.tables.items() if len(table) <= MAX_TABLE_ROWS or name in needed}
     private = folder_remover(page.folders)
@@ -85,7 +85,7 @@ def write_page(page: Page, folder: Path) -> None:
         methods=page.methods.paragraph,
         citations=page.methods.references(),
         notices=[without_any_folder(private(notice)) for notice in page.notices],
-        data=page_data(page.models, topics, tables, page.answer, private),
+        data=page_data(page.models, sections, tables, page.answer, private),
         maker=MAKER,
         plotly=get_plotlyjs(),
     )

@@ -18,7 +18,7 @@ from PIL import Image
 
 from invariscope.io.frames import cell, numeric
 from invariscope.report.answers import Answer
-from invariscope.report.charts import ALL_MODELS, FEATURES_MENU, MODEL_MENU, HeatMap, PictureData, Topic
+from invariscope.report.charts import ALL_MODELS, FEATURES_MENU, MODEL_MENU, HeatMap, PageSection, PictureData
 from invariscope.report.styles import KIND_NAMES, text_colour_on
 from invariscope.stats.arrays import Floats
 
@@ -57,7 +57,7 @@ class ModelEntry(NamedTuple):
 
 def page_data(
     models: Sequence[ModelEntry],
-    topics: Sequence[Topic],
+    sections: Sequence[PageSection],
     tables: Mapping[str, pd.DataFrame],
     answer: Answer,
     private: Private,
@@ -75,9 +75,13 @@ def page_data(
             FEATURES_MENU: [(kind, KIND_NAMES[kind]) for kind in kinds],
         },
         "opening": {FEATURES_MENU: next((key.features for key in answer.layers.values()), None)},
-        "topics": [
-            {"title": private(topic.title), "note": topic.note, "variants": encoder.plain(list(topic.variants), False)}
-            for topic in topics
+        "sections": [
+            {
+                "title": private(section.title),
+                "note": section.note,
+                "chartChoices": encoder.plain(list(section.chart_choices), False),
+            }
+            for section in sections
         ],
         "pool": encoder.pool,
         "tables": {name: _table(table, private) for name, table in tables.items()},
@@ -101,8 +105,11 @@ class _Encoder:
             return None if isinstance(value, float) and not math.isfinite(value) else value
         if id(value) not in self._by_identity:
             converted = self._convert(value)
-            is_variant = isinstance(converted, dict) and converted.get("type") == "Variant"
-            self._by_identity[id(value)] = value, self._shared(converted) if may_share and not is_variant else converted
+            is_chart_choice = isinstance(converted, dict) and converted.get("type") == "ChartChoice"
+            self._by_identity[id(value)] = (
+                value,
+                self._shared(converted) if may_share and not is_chart_choice else converted,
+            )
         return self._by_identity[id(value)][1]
 
     def _convert(self, value: Any) -> Any:

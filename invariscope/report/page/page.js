@@ -4,10 +4,10 @@ const [MODEL, FEATURES, ALL_MODELS] = ["Model", "Features", ""];
 const state = () => new URLSearchParams(location.hash.slice(1));
 let isPrinting = false;
 
-const topics = data.topics.map((topic) => topic.variants.map((variant) => ({ ...variant, when: resolved(variant.when) })));
-const menusOf = (variants) => distinct(variants.flatMap((variant) => Object.keys(variant.when)));
-// A menu that several topics have stands once, at the top of the page.
-const sharedMenus = distinct([MODEL, FEATURES, ...topics.flatMap(menusOf).filter((name, n, all) => all.indexOf(name) < n)]);
+const pageSections = data.sections.map((pageSection) => pageSection.chartChoices.map((chartChoice) => ({ ...chartChoice, when: resolved(chartChoice.when) })));
+const menusOf = (chartChoices) => distinct(chartChoices.flatMap((chartChoice) => Object.keys(chartChoice.when)));
+// A menu that several pageSections have stands once, at the top of the page.
+const sharedMenus = distinct([MODEL, FEATURES, ...sections.flatMap(menusOf).filter((name, n, all) => all.indexOf(name) < n)]);
 
 function choose(name, value) {
   const next = state();
@@ -29,29 +29,29 @@ function menu(parent, title, name, entries, usual) {
   return chosen;
 }
 
-// Keeps the variants that suit these choices. One that does not mind a menu suits each of its entries.
-function suiting(variants, choices) {
+// Keeps the chartChoices that suit these choices. One that does not mind a menu suits each of its entries.
+function suiting(chartChoices, choices) {
   const made = Object.entries(choices).filter(([, value]) => value !== undefined);
-  return variants.filter((variant) => made.every(([name, value]) => variant.when[name]?.includes(value) ?? true));
+  return chartChoices.filter((chartChoice) => made.every(([name, value]) => chartChoice.when[name]?.includes(value) ?? true));
 }
 
-const entriesOf = (variants, name) => distinct(variants.flatMap((variant) => variant.when[name] ?? [])).map((value) => [value, value]);
+const entriesOf = (chartChoices, name) => distinct(chartChoices.flatMap((chartChoice) => chartChoice.when[name] ?? [])).map((value) => [value, value]);
 
-// Finds a topic's variants for the shared choices. Where it cannot show all models together, it shows the first.
-function variantsFor(variants, choices) {
-  const direct = suiting(variants, choices);
+// Finds a pageSection's chartChoices for the shared choices. Where it cannot show all models together, it shows the first.
+function chartChoicesFor(chartChoices, choices) {
+  const direct = suiting(chartChoices, choices);
   if (direct.length || choices[MODEL] !== ALL_MODELS) return { found: direct, note: "" };
-  const found = data.models.map((model) => suiting(variants, { ...choices, [MODEL]: model.label })).find((own) => own.length);
+  const found = data.models.map((model) => suiting(chartChoices, { ...choices, [MODEL]: model.label })).find((own) => own.length);
   return { found: found ?? [], note: "This shows one model at a time: choose another under Model." };
 }
 
-// Says why a topic has nothing for the shared choices.
-function whyEmpty(variants, choices) {
+// Says why a pageSection has nothing for the shared choices.
+function whyEmpty(chartChoices, choices) {
   const model = data.models.find((each) => each.label === choices[MODEL]);
   const kind = Object.fromEntries(data.menus[FEATURES])[choices[FEATURES]];
-  if (!suiting(variants, { [MODEL]: model?.label }).length) return `This was not computed for ${model.label}.`;
+  if (!suiting(chartChoices, { [MODEL]: model?.label }).length) return `This was not computed for ${model.label}.`;
   if (model && kind && !model.kinds.includes(choices[FEATURES])) return `${model.label} has no ${kind}. Choose other features.`;
-  const further = Object.entries(choices).filter(([name]) => ![MODEL, FEATURES].includes(name) && menusOf(variants).includes(name));
+  const further = Object.entries(choices).filter(([name]) => ![MODEL, FEATURES].includes(name) && menusOf(chartChoices).includes(name));
   return `This was not computed for ${[model?.label, kind, ...further.map(([, value]) => value)].filter(Boolean).join(", ")}.`;
 }
 
@@ -80,26 +80,26 @@ function asShown(chart, plot) {
 }
 
 function renderTopic(section, position, choices) {
-  const { title } = data.topics[position];
-  let { found, note } = variantsFor(topics[position], choices);
-  for (const name of menusOf(topics[position]).filter((name) => !sharedMenus.includes(name))) {
-    const usual = found.find((variant) => variant.is_preferred)?.when[name][0];
+  const { title } = data.sections[position];
+  let { found, note } = chartChoicesFor(pageSections[position], choices);
+  for (const name of menusOf(pageSections[position]).filter((name) => !sharedMenus.includes(name))) {
+    const usual = found.find((chartChoice) => chartChoice.is_preferred)?.when[name][0];
     found = suiting(found, { [name]: menu(section.querySelector(".menus"), name, `${name}${position}`, entriesOf(found, name), usual) });
   }
-  const [variant] = found;
+  const [chartChoice] = found;
   const [plot, box, checkbox] = [".plot", ".cell", "[type=checkbox]"].map((selector) => section.querySelector(selector));
   checkbox.checked = state().get(checkbox.name) === "true";
   checkbox.onchange = () => choose(checkbox.name, checkbox.checked);
   const picked = state().get(`picked${position}`);
-  const key = JSON.stringify([topics[position].indexOf(variant), variant ? note : choices, checkbox.checked, picked, section.clientWidth]);
+  const key = JSON.stringify([pageSections[position].indexOf(chartChoice), chartChoice ? note : choices, checkbox.checked, picked, section.clientWidth]);
   if (key === section.dataset.key) return;
   section.dataset.key = key;
 
-  const chart = variant && resolved(variant.chart);
+  const chart = chartChoice && resolved(chartChoice.chart);
   const interval = chart?.interval && `${chart.has_bars ? "Bars" : "Shaded"}: ${chart.interval}.`;
   const caption = [interval, chart?.caption].filter(Boolean).join(" ");
   section.className = `part ${chart?.type ?? "Empty"}`;
-  section.querySelector(".shows").textContent = chart ? [`${variant.shows}.`, caption, note].filter(Boolean).join(" ") : whyEmpty(topics[position], choices);
+  section.querySelector(".shows").textContent = chart ? [`${chartChoice.shows}.`, caption, note].filter(Boolean).join(" ") : whyEmpty(pageSections[position], choices);
   section.querySelector(".downloads").hidden = !["Lines", "HeatMap"].includes(chart?.type);
   checkbox.parentElement.hidden = !chart?.other_scale;
   box.hidden = !chart?.down?.pictures.length;
@@ -113,7 +113,7 @@ function renderTopic(section, position, choices) {
   const how = { width: plot.clientWidth, usesOtherScale: checkbox.checked && chart.other_scale };
   Plotly.newPlot(plot, { ...plotlyFigure(chart, how), config: PLOT_CONFIG });
   if (!box.hidden) showCellsImages(plot, box, chart);
-  const heading = `${title}: ${variant.shows}`;
+  const heading = `${title}: ${chartChoice.shows}`;
   const name = heading.toLowerCase().replace(/[^\p{L}\p{N}+]+/gu, "-").replace(/-$/, "").slice(0, 120);
   section.querySelector(".svg").onclick = async () => download(`${name}.svg`, "image/svg+xml", await chartAsSvg(asShown(chart, plot), how, heading, caption));
   section.querySelector(".csv").onclick = () => download(`${name}.csv`, "text/csv", chartAsCsv(asShown(chart, plot)));
@@ -146,7 +146,7 @@ function renderTable(details) {
 function render() {
   const [nav, choices] = [document.querySelector("nav"), {}];
   for (const name of sharedMenus) {
-    const entries = data.menus[name] ?? entriesOf(suiting(topics.flat(), { [MODEL]: choices[MODEL] || undefined }), name);
+    const entries = data.menus[name] ?? entriesOf(suiting(pageSections.flat(), { [MODEL]: choices[MODEL] || undefined }), name);
     choices[name] = menu(nav, name, name.toLowerCase(), entries, data.opening[name]);
   }
   nav.hidden = !nav.querySelector("label:not([hidden])");

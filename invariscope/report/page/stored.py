@@ -38,9 +38,9 @@ STORED_RECORDS: dict[str, tuple[Any, str]] = {
     "HeatMap": (charts.HeatMap, "title values down across scale other_scale texts is_square table rows caption"),
     "Picture": (charts.Picture, "caption pixels is_marked"),
     "Sheet": (charts.Sheet, "title rows shows_captions caption can_be_enlarged"),
-    "Variant": (charts.Variant, "chart shows when is_preferred"),
+    "Variant": (charts.ChartChoice, "chart shows when is_preferred"),
     "Figure": (charts.Figure, "name title charts columns shares_y"),
-    "Topic": (charts.Topic, "title note variants figures"),
+    "Topic": (charts.PageSection, "title note variants figures"),
 }
 """The file's format: by each kind of record, its class, and what the file calls that class's fields, in their order.
 

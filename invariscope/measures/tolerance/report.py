@@ -7,13 +7,13 @@ from invariscope.config.transforms import TRANSFORMS, WARPS
 from invariscope.errors import InputError, notify, series, some
 from invariscope.io.frames import numeric, stacked
 from invariscope.measures.tolerance.answer import tolerance_answer
-from invariscope.measures.tolerance.charts import tolerance_topics
+from invariscope.measures.tolerance.charts import tolerance_sections
 from invariscope.measures.tolerance.scores import VIEW, scores_by_view
 from invariscope.report.answers import Answer
-from invariscope.report.charts import Topic
+from invariscope.report.charts import PageSection
 from invariscope.report.curves import Models
-from invariscope.report.section import Section
-from invariscope.report.styles import Look
+from invariscope.report.measure_report import MeasureReport
+from invariscope.report.styles import PlotOptions
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import origins_of
 from invariscope.representations.origins import Origin
@@ -22,7 +22,7 @@ from invariscope.scores.scores import Scores
 _FILLS = {"mirror": "mirrored", "wrap": "wrapped around", "grey": "filled with grey"}
 
 
-class ToleranceSection(Section):
+class ToleranceReport(MeasureReport):
     """Shows which views each layer tolerates, and says which the network's last layer does."""
 
     table = "tolerance"
@@ -30,14 +30,14 @@ class ToleranceSection(Section):
     leads_answer = True
     axis = VIEW
 
-    def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
-        return tolerance_topics(table, [model for model in models if (table["model"] == model.label).any()])
+    def sections(self, table: pd.DataFrame, models: Models, plot_options: PlotOptions) -> list[PageSection]:
+        return tolerance_sections(table, [model for model in models if (table["model"] == model.label).any()])
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Say which views each model's last layer tolerates, and how each model compares with its controls."""
         return tolerance_answer(table, [model for model in models if (table["model"] == model.label).any()])
 
-    def methods(self, models: Models, look: Look) -> list[str]:
+    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
         """Describe the views and the definition of tolerance, for the methods paragraph."""
         with_views = [model for model in models if model.measurements.views]
         return [

@@ -3,12 +3,12 @@
 import pandas as pd
 
 from invariscope.measures.invariance import scores as invariance
-from invariscope.measures.invariance.charts import relative_topic
-from invariscope.report.answers import CONTROLS_SEED, Answer, Peaks, answer_against_controls
-from invariscope.report.charts import Axis, Figure, Topic
+from invariscope.measures.invariance.charts import relative_section
+from invariscope.report.answers import CONTROLS_SEED, Answer, SummaryRows, answer_against_controls
+from invariscope.report.charts import Axis, Figure, PageSection
 from invariscope.report.curves import LayerCurves, Models, Quantity
-from invariscope.report.section import Section
-from invariscope.report.styles import Look, with_caveats
+from invariscope.report.measure_report import MeasureReport
+from invariscope.report.styles import PlotOptions, with_caveats
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Caption
 from invariscope.scores.scores import Scores
@@ -16,7 +16,7 @@ from invariscope.scores.scores import Scores
 _BANDS = {"ci": "95% interval for new categories", "sem": "± SEM over pairs"}
 
 
-class InvarianceSection(Section):
+class InvarianceReport(MeasureReport):
     """Shows invariance over the layers, and names each model's most invariant layer."""
 
     table = "invariance"
@@ -24,9 +24,11 @@ class InvarianceSection(Section):
     leads_answer = True
     is_by_category = True
 
-    def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
+    def sections(self, table: pd.DataFrame, models: Models, plot_options: PlotOptions) -> list[PageSection]:
         """Make the charts of invariance over depth, for each family of models and for all together."""
-        quantity = Quantity(self.table, "mean", Axis("Pair invariance"), _BANDS[look.band], look.band == "sem")
+        quantity = Quantity(
+            self.table, "mean", Axis("Pair invariance"), _BANDS[plot_options.band], plot_options.band == "sem"
+        )
         curves = LayerCurves(quantity, table, models)
         figures = curves.family_figures("invariance")
         for name, family in curves.families().items():
@@ -34,8 +36,8 @@ class InvarianceSection(Section):
                 chart = curves.kinds_together(family, ["pooled", "raw"])
                 figures.append(Figure(f"pooled-and-raw-{name}", with_caveats(name, family), [chart]))
         figures.append(curves.joint_figure("all-models", "All models"))
-        over_layers = Topic("Invariance", invariance.INVARIANCE_TABLE.note, curves.variants(), figures)
-        return [over_layers, relative_topic(table, models), curves.training_topic("Invariance", "invariance")]
+        over_layers = PageSection("Invariance", invariance.INVARIANCE_TABLE.note, curves.chart_choices(), figures)
+        return [over_layers, relative_section(table, models), curves.training_section("Invariance", "invariance")]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Give each model's invariance at its best layer, and set it against the model's controls."""
@@ -46,16 +48,16 @@ class InvarianceSection(Section):
         ]
         return answer_against_controls([Scores.of_all_models(each)], models)
 
-    def methods(self, models: Models, look: Look) -> list[str]:
+    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
         """Describe pair invariance and the band around it, for the methods paragraph."""
         sem = (
             "Bands of invariance are the standard deviation over pairs divided by the root of their number, which "
             "understates the uncertainty, since pairs share categories."
         )
-        return [invariance.DEFINITION, sem if look.band == "sem" else invariance.JACKKNIFE]
+        return [invariance.DEFINITION, sem if plot_options.band == "sem" else invariance.JACKKNIFE]
 
-    def peaks(self, table: pd.DataFrame) -> Peaks:
-        return Peaks("Invariance at each model's peak", table, ["model", "features"], "mean")
+    def summary_rows(self, table: pd.DataFrame) -> SummaryRows:
+        return SummaryRows("Invariance at each model's peak", table, ["model", "features"], "mean")
 
     def can_score(self, layers: Representations) -> bool:
         return bool(layers.with_matrices) and invariance.has_invariance(layers.stimuli)

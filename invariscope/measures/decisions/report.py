@@ -8,10 +8,10 @@ from invariscope.errors import series
 from invariscope.measures.tolerance.charts import VIEW_MENU, level_axis
 from invariscope.measures.tolerance.views import changing_views, middle_views
 from invariscope.report.answers import MOST_MODELS, Answer, number
-from invariscope.report.charts import Axis, Curve, Figure, Lines, Topic, Variant
+from invariscope.report.charts import Axis, ChartChoice, Curve, Figure, Lines, PageSection
 from invariscope.report.curves import Models
-from invariscope.report.section import Section
-from invariscope.report.styles import Look, model_style, short, with_caveats
+from invariscope.report.measure_report import MeasureReport
+from invariscope.report.styles import PlotOptions, model_style, short, with_caveats
 from invariscope.representations.models import MeasuredModel
 
 _INTERVAL = "95% interval for new images"
@@ -19,22 +19,22 @@ _MOST_NAMED_VIEWS = 6
 _AGGREGATES = {"mean": "the mean", "sum": "the sum", "max": "the largest"}
 
 
-class DecisionsSection(Section):
+class DecisionsReport(MeasureReport):
     """Shows how often each network decides right, and how often a view changes its mind."""
 
     table = "accuracy"
     citation = "zhang2019making"
     leads_answer = True
 
-    def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
+    def sections(self, table: pd.DataFrame, models: Models, plot_options: PlotOptions) -> list[PageSection]:
         """Chart the accuracy of each model, and both the accuracy and the consistency over each transform's levels."""
         models = [model for model in models if (table["model"] == model.label).any()]
         consistency = "The share of images whose decision is still that of the original."
-        topics = [_over_levels(table, models, "consistency", consistency)]
+        sections = [_over_levels(table, models, "consistency", consistency)]
         if table["accuracy"].notna().any():
             accuracy = "The share of images whose decision is their category."
-            topics[:0] = [_of_originals(table, models, accuracy), _over_levels(table, models, "accuracy", accuracy)]
-        return topics
+            sections[:0] = [_of_originals(table, models, accuracy), _over_levels(table, models, "accuracy", accuracy)]
+        return sections
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Give each model's accuracy, and its consistency at the middle level of each transform."""
@@ -42,7 +42,7 @@ class DecisionsSection(Section):
         main = [model for model in present if not model.is_control] or present
         return Answer([_in_words(model, table[table["model"] == model.label]) for model in main[:MOST_MODELS]])
 
-    def methods(self, models: Models, look: Look) -> list[str]:
+    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
         """Say how outputs became decisions, for the methods paragraph."""
         sentences = []
         for config in (model.origin.options for model in models if len(model.measurements.table("accuracy"))):
@@ -82,7 +82,7 @@ def _in_words(model: MeasuredModel, rows: pd.DataFrame) -> str:
     return " ".join(sentences) or f"decisions.csv has the decision of {model.label} on each image."
 
 
-def _of_originals(table: pd.DataFrame, models: Models, note: str) -> Topic:
+def _of_originals(table: pd.DataFrame, models: Models, note: str) -> PageSection:
     """Chart each model's accuracy on the images as they are."""
     curves = []
     labels = [model.label for model in models]
@@ -94,12 +94,12 @@ def _of_originals(table: pd.DataFrame, models: Models, note: str) -> Topic:
     across = Axis("", -0.5, len(models) - 0.5, range(len(models)), labels)
     chart = Lines("", across, Axis("Accuracy", -0.02, 1.02), curves, "accuracy", _INTERVAL, has_bars=True)
     figure = Figure("accuracy", with_caveats("Accuracy", models), [chart])
-    return Topic("Accuracy", note, [Variant(chart, "All models", {})], [figure])
+    return PageSection("Accuracy", note, [ChartChoice(chart, "All models", {})], [figure])
 
 
-def _over_levels(table: pd.DataFrame, models: Models, column: str, note: str) -> Topic:
+def _over_levels(table: pd.DataFrame, models: Models, column: str, note: str) -> PageSection:
     """Chart accuracy or consistency over the levels of each transform, with a curve for each model."""
-    variants = []
+    chart_choices = []
     charts = []
     title = f"{column.capitalize()} over the levels"
     for transform, of_transform in table[table["transform"] != ORIGINAL].groupby("transform", sort=False):
@@ -122,6 +122,6 @@ def _over_levels(table: pd.DataFrame, models: Models, column: str, note: str) ->
         interval = _INTERVAL if any(curve.low is not None for curve in curves) else ""
         down = Axis(column.capitalize(), -0.02, 1.02)
         charts.append(Lines(short(str(transform)), axis, down, curves, "accuracy", interval))
-        variants.append(Variant(charts[-1], str(transform), {VIEW_MENU: [view.label for view in views]}))
+        chart_choices.append(ChartChoice(charts[-1], str(transform), {VIEW_MENU: [view.label for view in views]}))
     figures = [Figure(f"{column}-curves", with_caveats(title, models), charts, columns=4)] if charts else []
-    return Topic(title, note, variants, figures)
+    return PageSection(title, note, chart_choices, figures)

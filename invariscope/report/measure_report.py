@@ -7,31 +7,31 @@ from typing import ClassVar
 import pandas as pd
 
 from invariscope.config.measures import MEASURES
-from invariscope.report.answers import Answer, Peaks, number
-from invariscope.report.charts import Topic
+from invariscope.report.answers import Answer, SummaryRows, number
+from invariscope.report.charts import PageSection
 from invariscope.report.curves import Models
-from invariscope.report.styles import Look
+from invariscope.report.styles import PlotOptions
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import ScoreAxis
 from invariscope.scores.scores import Scores
 
 
-class Section(ABC):
+class MeasureReport(ABC):
     """One measure's part of a report. Its methods get the measure's numeric `table`, for all models of the report."""
 
     table: ClassVar[str]
-    """The name of the measure's first table. A report has this section if that table has rows."""
+    """The name of the measure's first table. A report has this part if that table has rows."""
     citation: ClassVar[str] = ""
     """The key, in `report/references.py`, of the work that the measure comes from."""
     leads_answer: ClassVar[bool] = False
-    """Whether its sentences are the answer. The other sections speak only in a report that has no such section."""
+    """Whether its sentences are the answer. The other measures speak only where there is no such measure."""
     axis: ClassVar[ScoreAxis | None] = None
     """The further axis of the scores that it hands over, if they have one."""
     is_by_category: ClassVar[bool] = False
     """Whether those scores are about the stimuli's categories, so that `compare --by` replaces them."""
 
     @abstractmethod
-    def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
+    def sections(self, table: pd.DataFrame, models: Models, plot_options: PlotOptions) -> list[PageSection]:
         """Make the measure's charts."""
 
     @abstractmethod
@@ -39,15 +39,15 @@ class Section(ABC):
         """Say what the measure shows, in a few sentences."""
 
     @abstractmethod
-    def methods(self, models: Models, look: Look) -> list[str]:
+    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
         """Give the sentences that describe the measure in the methods paragraph."""
 
     def citations(self, models: Models) -> list[str]:
         """List the keys of the works that its methods cite for these models."""
         return [self.citation]
 
-    def peaks(self, table: pd.DataFrame) -> Peaks | None:
-        """Name the rows that `run` prints, if this is the report's first section."""
+    def summary_rows(self, table: pd.DataFrame) -> SummaryRows | None:
+        """Name the rows that `run` prints, if this is the report's first measure."""
         return None
 
     def can_score(self, layers: Representations) -> bool:
@@ -78,5 +78,5 @@ def peak_answer(table: pd.DataFrame, column: str, name: str, models: Models) -> 
     )
 
 
-def all_sections() -> list[Section]:
-    return [pkgutil.resolve_name(listing.section)() for listing in MEASURES.values() if listing.section]
+def all_measure_reports() -> list[MeasureReport]:
+    return [pkgutil.resolve_name(listing.report)() for listing in MEASURES.values() if listing.report]

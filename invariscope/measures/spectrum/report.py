@@ -3,38 +3,38 @@
 import pandas as pd
 
 from invariscope.report.answers import Answer
-from invariscope.report.charts import Axis, Figure, Lines, Topic
-from invariscope.report.curves import LayerCurves, Models, Quantity, layer_curve, variant_of
-from invariscope.report.section import Section, peak_answer
-from invariscope.report.styles import DEPTH_KEY, Look, short, with_caveats
+from invariscope.report.charts import Axis, Figure, Lines, PageSection
+from invariscope.report.curves import LayerCurves, Models, Quantity, chart_choice_of, layer_curve
+from invariscope.report.measure_report import MeasureReport, peak_answer
+from invariscope.report.styles import DEPTH_KEY, PlotOptions, short, with_caveats
 
 
-class SpectrumSection(Section):
+class SpectrumReport(MeasureReport):
     """Shows each layer's spectrum, and its highest frequency over depth."""
 
     table = "spectrum"
     citation = "park2022vision"
 
-    def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
+    def sections(self, table: pd.DataFrame, models: Models, plot_options: PlotOptions) -> list[PageSection]:
         """Make the charts of each layer's spectrum, and of its highest frequency over depth."""
         charts = {str(label): self._chart(str(label), rows) for label, rows in table.groupby("model", sort=False)}
-        whole = Topic(
+        whole = PageSection(
             "Spectrum",
             "How much of a map is fine detail, relative to its mean. Attention lowers it, and convolutions raise it.",
-            [variant_of(charts[model.label], model, "") for model in models if model.label in charts],
+            [chart_choice_of(charts[model.label], model, "") for model in models if model.label in charts],
             [Figure("spectrum", with_caveats("Spectrum", models), list(charts.values()), shares_y=False)],
         )
         quantity = Quantity(self.table, "log_amplitude", Axis("Relative log amplitude"))
         highest = LayerCurves(quantity, _at_highest_frequency(table), models)
         note = "The last point of each curve above, over depth."
-        return [whole, highest.step_topic("Spectrum at the highest frequency", note, "spectrum-highest")]
+        return [whole, highest.step_section("Spectrum at the highest frequency", note, "spectrum-highest")]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Say at which layer each model has the most fine detail."""
         name = "log amplitude at the highest frequency"
         return peak_answer(_at_highest_frequency(table), "log_amplitude", name, models)
 
-    def methods(self, models: Models, look: Look) -> list[str]:
+    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
         """Describe the spectrum, for the methods paragraph."""
         return [
             "The spectrum was log(|F| + 1e-6) along the diagonal of each feature map's 2-D Fourier transform F, "

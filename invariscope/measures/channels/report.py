@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from invariscope.errors import counted, series
-from invariscope.measures.channels.browser import browser_topic
+from invariscope.measures.channels.browser import browser_section
 from invariscope.measures.channels.by_layer import (
     TOLERANCE_IN_WORDS,
     WITHOUT_GAINS,
@@ -12,28 +12,28 @@ from invariscope.measures.channels.by_layer import (
     channels_of,
     left_out_of_lists,
 )
-from invariscope.measures.channels.charts import distribution_topics, summary_views
+from invariscope.measures.channels.charts import distribution_sections, summary_views
 from invariscope.report.answers import MOST_MODELS, Answer, number
-from invariscope.report.charts import Topic
+from invariscope.report.charts import PageSection
 from invariscope.report.curves import Models
-from invariscope.report.section import Section
-from invariscope.report.styles import Look
+from invariscope.report.measure_report import MeasureReport
+from invariscope.report.styles import PlotOptions
 
 _MOST_NAMED_VIEWS = 4
 
 
-class ChannelsSection(Section):
+class ChannelsReport(MeasureReport):
     """Shows how each layer's channels differ in selectivity and tolerance, and lets a reader browse them."""
 
     table = "channels"
     citation = "pospisil2018artiphysiology"
     leads_answer = True
 
-    def topics(self, table: pd.DataFrame, models: Models, look: Look) -> list[Topic]:
+    def sections(self, table: pd.DataFrame, models: Models, plot_options: PlotOptions) -> list[PageSection]:
         """Make the charts of the distributions, and the browser. The colours of the control `pixels` are left out."""
         layers = channels_of(table, models)
         layers = [each for each in layers if not (each.model.is_control and each.model.info.is_pixel_baseline)]
-        return [*distribution_topics(layers), browser_topic(layers)]
+        return [*distribution_sections(layers), browser_section(layers)]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Describe the pooled responses of each model's last layer."""
@@ -43,7 +43,7 @@ class ChannelsSection(Section):
         main = [each for each in layers if not each.model.is_control] or layers
         return Answer([_in_words(each) for each in main[:MOST_MODELS]])
 
-    def methods(self, models: Models, look: Look) -> list[str]:
+    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
         """Define a channel's responses and statistics, for the methods paragraph."""
         sentences = [
             "A channel's pooled response was its mean over positions, and its centre response its value at the central "
