@@ -19,7 +19,7 @@ from invariscope.callbacks.loggers import log_from_callback, log_options
 from invariscope.callbacks.stream import Feed, Stream, StreamCallback
 from invariscope.callbacks.watched import Watched, only_backbone_in, watch
 from invariscope.engine.module import FrozenBackbone
-from invariscope.engine.plan import Piece
+from invariscope.engine.plan import Shard
 from invariscope.errors import InputError, counted, errors_for_python, keeping_notices, notify
 from invariscope.io.frames import exact_table, numeric, rows_of, stacked
 from invariscope.measures.base import Design, Finished, Measure, make_measure
@@ -228,10 +228,10 @@ class MeasureCallback(StreamCallback):
         loops = {callback: callback.loop for callback in measuring(trainer) if callback.loop}
         self._check_names(self.loop, loops)
         if self is next(iter(loops)):
-            pieces = {
-                f"{n}. {type(each).__name__}": each.pieces(loop) for n, (each, loop) in enumerate(loops.items(), 1)
+            shards = {
+                f"{n}. {type(each).__name__}": each.shards(loop) for n, (each, loop) in enumerate(loops.items(), 1)
             }
-            sliced = must_slice(trainer, pieces, max(map(_batch_bytes, loops.values())))
+            sliced = must_slice(trainer, shards, max(map(_batch_bytes, loops.values())))
             if not trainer.sanity_checking:
                 for callback, loop in loops.items():
                     callback.start_stream(loop, sliced)
@@ -263,15 +263,15 @@ class MeasureCallback(StreamCallback):
         """Let go of the last loop's network and dataloader."""
         self.loop = None
 
-    def pieces(self, loop: Loop) -> list[Piece]:
+    def shards(self, loop: Loop) -> list[Shard]:
         """List the states that this loop needs, in the form in which the memory plan counts them."""
         measure = self._accumulating(loop.design)
-        pieces = []
+        shards = []
         for layer, kind in loop.targets:
             width = measure.width(layer, kind)
             footprint = measure.footprint(layer, kind, loop.design)
-            pieces.append(Piece(self.measure_name, layer.name, kind, 0, width, width, 1, footprint))
-        return pieces
+            shards.append(Shard(self.measure_name, layer.name, kind, 0, width, width, 1, footprint))
+        return shards
 
     def start_stream(self, loop: Loop, sliced: bool) -> None:
         """Make this loop's accumulators."""

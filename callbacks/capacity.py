@@ -8,27 +8,27 @@ from lightning.pytorch import Trainer
 
 from invariscope.distributed import collectives
 from invariscope.engine import memory
-from invariscope.engine.plan import Piece, Work, whole_bytes
+from invariscope.engine.plan import Shard, Work, whole_bytes
 from invariscope.errors import InputError, size_text
 
 
-def must_slice(trainer: Trainer, pieces: Mapping[str, Sequence[Piece]], batch_bytes: int) -> bool:
+def must_slice(trainer: Trainer, shards: Mapping[str, Sequence[Shard]], batch_bytes: int) -> bool:
     """Say whether the ranks have to slice the sums for which that is optional. Refuse what does not fit even then.
 
-    `pieces` has each callback's state, by the callback's name. Every rank must call this, and gets the same answer.
+    `shards` has each callback's state, by the callback's name. Every rank must call this, and gets the same answer.
     """
     free = _least_free(trainer)
-    everything = [piece for of_callback in pieces.values() for piece in of_callback]
-    scratch = batch_bytes + max(piece.footprint.finishing for piece in everything)
+    everything = [shard for of_callback in shards.values() for shard in of_callback]
+    scratch = batch_bytes + max(shard.footprint.finishing for shard in everything)
 
-    def size(some: Sequence[Piece], sliced: bool) -> int:
-        """Add up the bytes that one rank keeps for these pieces."""
+    def size(some: Sequence[Shard], sliced: bool) -> int:
+        """Add up the bytes that one rank keeps for these shards."""
         return whole_bytes(Work(tuple(some), 0, 0, trainer.world_size, False), sliced)
 
     for sliced in (False, True):
         if size(everything, sliced) + scratch <= free:
             return sliced
-    sizes = ", ".join(f"{name} {size_text(size(of_callback, True))}" for name, of_callback in pieces.items())
+    sizes = ", ".join(f"{name} {size_text(size(of_callback, True))}" for name, of_callback in shards.items())
     raise InputError(
         f"The callbacks need {size_text(size(everything, True) + scratch)} on each device, and {size_text(free)} is "
         f"free: {sizes}, and {size_text(scratch)} to work in.\n"

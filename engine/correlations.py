@@ -87,7 +87,7 @@ class _CentredRows(Accumulator):
         """Split the features into blocks, and give each block's start, its stop, and a view of its memory.
 
         A view has the shape (slots, panels, columns), and holds this rank's part. For float32 products, a panel is
-        DEPTH columns of all rows, in one piece of memory.
+        DEPTH columns of all rows, in one shard of memory.
         """
         start, stop = self.span or (0, self.width)
         parts = self._parts()

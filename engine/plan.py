@@ -18,7 +18,7 @@ class Footprint:
     """What one accumulator needs. Memory is in bytes."""
 
     column: int
-    """The memory that it keeps through a pass for each column of its piece."""
+    """The memory that it keeps through a pass for each column of its shard."""
     table: int = 0
     """The memory that it keeps through a pass, however many columns it has."""
     finishing: int = 0
@@ -34,7 +34,7 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Shard:
     """A range of the columns of one measure of one layer. What cannot be split by features has one column."""
 
     measure: str
@@ -43,7 +43,7 @@ class Piece:
     start: int
     stop: int
     width: int
-    """The number of columns of the whole row, of which this piece has those from `start` up to `stop`."""
+    """The number of columns of the whole row, of which this shard has those from `start` up to `stop`."""
     reach: float
     """The share of a forward pass that it takes to get to the layer."""
     footprint: Footprint
@@ -58,8 +58,8 @@ class Piece:
 class Work:
     """All that has to be computed for one model, and the sizes that its plan depends on."""
 
-    pieces: tuple[Piece, ...]
-    """The pieces, in the order in which their layers run."""
+    shards: tuple[Shard, ...]
+    """The shards, in the order in which their layers run."""
     n_images: int
     image_bytes: int
     """The most that one image of a batch takes on its way through the network."""
@@ -73,12 +73,12 @@ class Work:
 
 @dataclass(frozen=True)
 class Plan:
-    """How one model's work is done: the batch size, and which pieces share each pass."""
+    """How one model's work is done: the batch size, and which shards share each pass."""
 
     batch_size: int
     sliced: bool
-    """Whether the ranks slice the pieces for which that is optional."""
-    passes: tuple[tuple[Piece, ...], ...]
+    """Whether the ranks slice the shards for which that is optional."""
+    passes: tuple[tuple[Shard, ...], ...]
     peak_bytes: int
     room: int
     """What the budget leaves for the accumulators of a pass."""
@@ -89,10 +89,10 @@ class Plan:
         return sum(map(pass_cost, self.passes))
 
 
-def pass_cost(pieces: Iterable[Piece]) -> float:
-    """Count the forward passes that one pass takes. The views go only as deep as the pieces that need them."""
-    pieces = list(pieces)
-    return max(piece.reach for piece in pieces) + max(piece.cost - piece.reach for piece in pieces)
+def pass_cost(shards: Iterable[Shard]) -> float:
+    """Count the forward passes that one pass takes. The views go only as deep as the shards that need them."""
+    shards = list(shards)
+    return max(shard.reach for shard in shards) + max(shard.cost - shard.reach for shard in shards)
 
 
 def make_plan(work: Work, budget: int, batch_size: int | None = None) -> Plan | None:
@@ -113,44 +113,44 @@ def smallest_budget(work: Work, batch_size: int | None = None) -> int:
     return _fixed_bytes(work, batch) + _least_room(work, sliced=True)
 
 
-def disk_bytes(pieces: Iterable[Piece]) -> int:
-    """Add up the size of the states that these pieces save."""
-    return sum(piece.footprint.sums for piece in pieces)
+def disk_bytes(shards: Iterable[Shard]) -> int:
+    """Add up the size of the states that these shards save."""
+    return sum(shard.footprint.sums for shard in shards)
 
 
 def traffic_bytes(work: Work, plan: Plan) -> int:
     """Estimate how many bytes each rank sends to the others. An all-reduce sends a tensor about twice."""
     total = 0
-    for piece in (piece for pieces in plan.passes for piece in pieces):
-        sliced = slices(work, piece, plan.sliced) > 1
-        column = 4 * math.ceil(work.n_images / work.world_size) if sliced else 4 * piece.footprint.column
-        total += 2 * piece.footprint.sums
-        if piece.footprint.slicing != "never":
-            total += column * (piece.stop - piece.start)
+    for shard in (shard for shards in plan.passes for shard in shards):
+        sliced = slices(work, shard, plan.sliced) > 1
+        column = 4 * math.ceil(work.n_images / work.world_size) if sliced else 4 * shard.footprint.column
+        total += 2 * shard.footprint.sums
+        if shard.footprint.slicing != "never":
+            total += column * (shard.stop - shard.start)
     return total * (work.world_size - 1) // work.world_size
 
 
-def slices(work: Work, piece: Piece, sliced: bool) -> int:
-    """Count the ranks over which a piece's columns are spread."""
-    slicing = piece.footprint.slicing
+def slices(work: Work, shard: Shard, sliced: bool) -> int:
+    """Count the ranks over which a shard's columns are spread."""
+    slicing = shard.footprint.slicing
     return work.world_size if slicing == "always" or (sliced and slicing == "optional") else 1
 
 
-def state_bytes(work: Work, piece: Piece, sliced: bool) -> int:
-    """Find the bytes that one rank keeps for a piece's columns."""
-    return math.ceil((piece.stop - piece.start) / slices(work, piece, sliced)) * piece.footprint.column
+def state_bytes(work: Work, shard: Shard, sliced: bool) -> int:
+    """Find the bytes that one rank keeps for a shard's columns."""
+    return math.ceil((shard.stop - shard.start) / slices(work, shard, sliced)) * shard.footprint.column
 
 
 def _fixed_bytes(work: Work, batch: int) -> int:
     """Add up the memory that is needed besides the accumulators: for a batch, its scratch space, and one result."""
-    scratch = 4 * 4 * min(CHUNK, max((piece.width for piece in work.pieces), default=0) + work.world_size)
-    finishing = max((piece.footprint.finishing for piece in work.pieces), default=0)
+    scratch = 4 * 4 * min(CHUNK, max((shard.width for shard in work.shards), default=0) + work.world_size)
+    finishing = max((shard.footprint.finishing for shard in work.shards), default=0)
     return batch * (work.image_bytes + scratch) + finishing + work.group_bytes
 
 
 def whole_bytes(work: Work, sliced: bool) -> int:
-    """Find the bytes that one rank keeps if all pieces share one pass."""
-    return sum(state_bytes(work, piece, sliced) + piece.footprint.table for piece in work.pieces)
+    """Find the bytes that one rank keeps if all shards share one pass."""
+    return sum(state_bytes(work, shard, sliced) + shard.footprint.table for shard in work.shards)
 
 
 def _least_room(work: Work, sliced: bool) -> int:
@@ -158,7 +158,7 @@ def _least_room(work: Work, sliced: bool) -> int:
 
     Every pass but the last is full to within one column and one table, so that much is added.
     """
-    waste = max((piece.footprint.column + piece.footprint.table for piece in work.pieces), default=0)
+    waste = max((shard.footprint.column + shard.footprint.table for shard in work.shards), default=0)
     return math.ceil(whole_bytes(work, sliced) / MAX_PASSES) + waste
 
 
@@ -184,33 +184,33 @@ def _fill(work: Work, budget: int, batch: int, sliced: bool) -> Plan | None:
     room = budget - fixed
     if room < _least_room(work, sliced):
         return None
-    passes: list[list[Piece]] = [[]]
+    passes: list[list[Shard]] = [[]]
     used = [0]
-    for piece in sorted(work.pieces, key=lambda piece: piece.cost)[::-1]:
-        while piece.start < piece.stop:
-            fitting = (room - used[-1] - piece.footprint.table) // piece.footprint.column * slices(work, piece, sliced)
+    for shard in sorted(work.shards, key=lambda shard: shard.cost)[::-1]:
+        while shard.start < shard.stop:
+            fitting = (room - used[-1] - shard.footprint.table) // shard.footprint.column * slices(work, shard, sliced)
             if fitting <= 0:
                 passes.append([])
                 used.append(0)
                 continue
-            taken = replace(piece, stop=min(piece.stop, piece.start + fitting))
+            taken = replace(shard, stop=min(shard.stop, shard.start + fitting))
             passes[-1].append(taken)
-            used[-1] += state_bytes(work, taken, sliced) + piece.footprint.table
-            piece = replace(piece, start=taken.stop)
-    return Plan(batch, sliced, tuple(tuple(pieces) for pieces in passes if pieces), fixed + max(used), room)
+            used[-1] += state_bytes(work, taken, sliced) + shard.footprint.table
+            shard = replace(shard, start=taken.stop)
+    return Plan(batch, sliced, tuple(tuple(shards) for shards in passes if shards), fixed + max(used), room)
 
 
-def without(pieces: Sequence[Piece], done: Sequence[tuple[str, str, str, int, int]]) -> tuple[Piece, ...]:
-    """Take finished ranges out of the pieces.
+def without(shards: Sequence[Shard], done: Sequence[tuple[str, str, str, int, int]]) -> tuple[Shard, ...]:
+    """Take finished ranges out of the shards.
 
     Each entry of `done` is a measure, a layer, features, a start and a stop.
     """
     left = []
-    for piece in pieces:
-        ranges = sorted(entry[3:] for entry in done if entry[:3] == (piece.measure, piece.layer, piece.features))
-        position = piece.start
-        for start, stop in [*ranges, (piece.stop, piece.stop)]:
-            if position < min(start, piece.stop):
-                left.append(replace(piece, start=position, stop=min(start, piece.stop)))
+    for shard in shards:
+        ranges = sorted(entry[3:] for entry in done if entry[:3] == (shard.measure, shard.layer, shard.features))
+        position = shard.start
+        for start, stop in [*ranges, (shard.stop, shard.stop)]:
+            if position < min(start, shard.stop):
+                left.append(replace(shard, start=position, stop=min(start, shard.stop)))
             position = max(position, stop)
     return tuple(left)

@@ -64,21 +64,21 @@ def read_array(
 
     survey = Survey()
 
-    def sealed(image: str) -> NDArray[Any]:
+    def checked_pixels(image: str) -> NDArray[Any]:
         """Read one image as (H, W, C), and refuse it if it has changed since it was first read."""
         one = np.expand_dims(_along(whole(), order[0], int(image)), order[0])
         pixels = np.array(one.transpose(order), order="C").reshape(height, width, -1)
-        survey.seal(image, zlib.crc32(pixels.data).to_bytes(4), f"Image {image} of {name}")
+        survey.note_digest(image, zlib.crc32(pixels.data).to_bytes(4), f"Image {image} of {name}")
         return pixels
 
     def picture(image: str) -> DecodedImage:
         """Read one image by its id, with the array's black and white."""
-        return from_array(sealed(image), black, white)
+        return from_array(checked_pixels(image), black, white)
 
     def content(ids: Sequence[str]) -> str:
         """Survey the images with these ids, and return a digest of the array and of how it is read."""
         deep = False
-        for pixels in map(sealed, ids):
+        for pixels in map(checked_pixels, ids):
             deep = deep or (
                 (pixels.dtype != np.uint8 or (black, white) != (0, 255)) and not has_8_bits(Deep(pixels, black, white))
             )
@@ -87,7 +87,7 @@ def read_array(
         if isinstance(source, Path) and isinstance(values, np.memmap):
             return digest([how, file_digest(source)])
         if not isinstance(values, np.ndarray):  # it may be far larger than the images that are used
-            return digest([how, str(values.shape).encode(), *(survey.seals[image] for image in ids)])
+            return digest([how, str(values.shape).encode(), *(survey.image_digests[image] for image in ids)])
         return digest([how, str(values.shape).encode(), *(digest([part.tobytes()]).encode() for part in values)])
 
     return Stimuli([str(i) for i in range(count)], [], picture, content, survey)

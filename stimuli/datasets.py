@@ -86,12 +86,12 @@ def read_dataset(
         pixels, _ = item(int(name))
         if digest([pixels.data]) != digests[int(name)]:
             raise InputError(f"Item {name} of the Dataset differs between readings. Remove its random transforms.")
-        survey.seal(name, bytes.fromhex(digests[int(name)]), f"Item {name} of the Dataset")
+        survey.note_digest(name, bytes.fromhex(digests[int(name)]), f"Item {name} of the Dataset")
         return from_array(pixels, black, white)
 
     def content(ids: Sequence[str]) -> str:
         """Return a digest of the items with these ids, and of how they are read."""
-        survey.seals |= {name: bytes.fromhex(digests[int(name)])[:8] for name in ids}
+        survey.image_digests |= {name: bytes.fromhex(digests[int(name)])[:8] for name in ids}
         return digest([f"{axes} {black} {white}".encode(), *(digests[int(i)].encode() for i in ids)])
 
     return Stimuli([str(i) for i in range(count)], labels, picture, content, survey)

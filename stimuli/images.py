@@ -51,10 +51,10 @@ def from_files(
     lock = threading.Lock()
     opened = opener or (lambda name: (place / name).open("rb"))
 
-    def seal(name: str, file: Any) -> bytes:
+    def note_digest_of(name: str, file: Any) -> bytes:
         """Return an open file's digest, and refuse the file if it has changed since it was first read."""
         file.seek(0)
-        return survey.seal(name, hashlib.file_digest(file, "sha256").digest(), place / name)
+        return survey.note_digest(name, hashlib.file_digest(file, "sha256").digest(), place / name)
 
     def unscaled_ends(name: str) -> tuple[float, float] | None:
         """Find the least and the greatest value of a file whose format has no white. Others are not decoded."""
@@ -79,7 +79,7 @@ def from_files(
         """Decode the image with this id."""
         with as_input_error(f"Cannot read the image {place / name}", _ADVICE), opened(name) as file:
             data = file.read()  # in one piece, so that the bytes that are checked are those that are decoded
-            survey.seal(name, hashlib.sha256(data).digest(), place / name)
+            survey.note_digest(name, hashlib.sha256(data).digest(), place / name)
             return decode(lambda: Image.open(io.BytesIO(data)), place / name, pixel_range, locked_ends)
 
     def inspect(name: str) -> tuple[bytes, bool]:
@@ -87,7 +87,7 @@ def from_files(
         with as_input_error(f"Cannot read the image {place / name}", _ADVICE), opened(name) as file:
             size, cost, deep = _checked_header(file, place / name)
             survey.note(size, cost + file.seek(0, 2), deep)
-            return seal(name, file), deep
+            return note_digest_of(name, file), deep
 
     def content(names: Sequence[str]) -> str:
         """Check all these images' headers and a sample's range of values, and return one digest of the files."""

@@ -21,7 +21,7 @@ MAX_CATEGORIES = 5_000
 class Survey:
     """Collects what the first look at each image has shown. `Stimuli.content` fills it."""
 
-    seals: dict[str, bytes] = field(default_factory=dict)
+    image_digests: dict[str, bytes] = field(default_factory=dict)
     """A short digest of each image, by its id. Every later reading of the image must give the same."""
     sizes: list[tuple[int, int]] = field(default_factory=list)
     costs: set[int] = field(default_factory=set)
@@ -29,14 +29,14 @@ class Survey:
     deep: bool = False
     """Whether some image has more than 8 bits."""
 
-    def seal(self, name: str, seal: bytes, source: object) -> bytes:
+    def note_digest(self, name: str, digest_of_image: bytes, source: object) -> bytes:
         """Remember an image's digest and return it. Refuse the image if it had another digest before."""
-        if self.seals.setdefault(name, seal[:8]) != seal[:8]:
+        if self.image_digests.setdefault(name, digest_of_image[:8]) != digest_of_image[:8]:
             raise InputError(
                 f"{source} has changed since the run began, or differs between the nodes.\n"
                 "Put it back to go on, or start anew with another --out."
             )
-        return seal
+        return digest_of_image
 
     def note(self, size: tuple[int, int], cost: int, deep: bool) -> None:
         """Record an image's (height, width), the bytes that decoding it takes, and whether it has more than 8 bits."""

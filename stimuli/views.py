@@ -25,7 +25,7 @@ _LUMA = (0.299, 0.587, 0.114)
 _ADVICE = "It must take a (B, 3, H, W) tensor of floats in 0…1, and return one of the same shape."
 
 
-def deal_groups(n_images: int, seed: int) -> NDArray[np.int64]:
+def assign_groups(n_images: int, seed: int) -> NDArray[np.int64]:
     """Deal the images at random into groups of about 16, and give each image's group.
 
     Tolerance compares within them.

@@ -9,7 +9,7 @@ import invariscope
 from invariscope.stats import agreement
 from invariscope.stats.accuracy import classify, predictions_of, with_refits
 from invariscope.stats.agreement import Trials, error_consistency
-from invariscope.stats.splits import Split, deal
+from invariscope.stats.splits import Split, assign_folds
 
 
 def kappa_of_study(rng, shares=0.0, n_subjects=10, n_images=160, n_conditions=1, spread=0.0, sources=1):
@@ -74,7 +74,7 @@ def read_out_of_study(rng, statistic, n_trained=160, n_tested=0, n_classes=8):
     x = features(rng, len(images), 100) + expit(1.5 * ease)[:, None] * of_shape[shapes]
     if statistic == "bias":
         x += 0.5 * of_texture[np.where(other >= 0, other, shapes)]
-    folds = np.where(images >= n_trained, 0, -1) if n_tested else deal(5, images, seed, shapes)
+    folds = np.where(images >= n_trained, 0, -1) if n_tested else assign_folds(5, images, seed, shapes)
     split, gram = Split.of(folds, images, seed, shapes), x @ x.T
     decisions = predictions_of(classify(gram, shapes, split), split)
     if statistic == "bias":

@@ -40,10 +40,12 @@ def sources_and_split(rng, count, grouped, labels=None):
     """Images in rows of five from one source, or with two sources each. Gives the split, and what sources share."""
     images, seed = np.arange(count), rng.integers(2**31)
     if not grouped:
-        return splits.Split.of(splits.deal(5, images, seed, labels), images, seed, labels), 0
+        return splits.Split.of(splits.assign_folds(5, images, seed, labels), images, seed, labels), 0
     sources = np.transpose([images // 5, rng.permutation(count) // 5][:grouped])
-    dealt = np.transpose([splits.deal_sources(5 if grouped == 1 else 3, each, seed, labels) for each in sources.T])
-    folds, crossed = (dealt[:, 0], None) if grouped == 1 else (3 * dealt[:, 0] + dealt[:, 1], dealt)
+    assigned = np.transpose(
+        [splits.assign_sources_to_folds(5 if grouped == 1 else 3, each, seed, labels) for each in sources.T]
+    )
+    folds, crossed = (assigned[:, 0], None) if grouped == 1 else (3 * assigned[:, 0] + assigned[:, 1], assigned)
     shared = sum(rng.normal(size=(count, N_LATENT))[each] for each in sources.T)
     return splits.Split.of(folds, images, seed, labels, sources, crossed), shared
 

@@ -33,7 +33,7 @@ def decoding(rng, sizes, effect, width=100, copies=1, n_folds=5):
     x = features(rng, len(labels), width) + effect * features(np.random.default_rng(0), len(sizes), width)[labels]
     pictures, seed = np.arange(len(labels)).repeat(copies), rng.integers(2**31)
     x, labels = x[pictures], labels[pictures]
-    split = Split.of(splits.deal(n_folds, pictures, seed, labels), pictures, seed, labels)
+    split = Split.of(splits.assign_folds(n_folds, pictures, seed, labels), pictures, seed, labels)
     return accuracy.balanced_accuracy(accuracy.classify(x @ x.T, labels, split), labels, split)
 
 
@@ -43,7 +43,7 @@ def encoding(rng, count, effect, width=100, units=10, missing=0.0):
     responses = effect * x @ tuning / np.sqrt(np.sum(np.arange(1, width + 1) ** -0.8)) + rng.normal(size=(count, units))
     responses[rng.random(count) < missing, ::2] = np.nan
     images, seed = np.arange(count), rng.integers(2**31)
-    split = Split.of(splits.deal(5, images, seed), images, seed)
+    split = Split.of(splits.assign_folds(5, images, seed), images, seed)
     subject = Subject(recording(responses, images), True)
     (folds,) = predictivity.encode_folds(x @ x.T, [subject], images, split)
     return predictivity.mean_over_subjects([predictivity.subject_scores(folds, subject, images, split).mean])

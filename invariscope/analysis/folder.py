@@ -24,7 +24,7 @@ from invariscope.report.methods import METHODS_FILES
 from invariscope.representations.orders import ORDERS
 from invariscope.stats.arrays import Arrays
 from invariscope.store.analyses import ANALYSIS_FORMAT
-from invariscope.store.folder import CHARTS, TABLES, is_whole, seal_of, signs_of_results
+from invariscope.store.folder import CHARTS, TABLES, is_whole, signs_of_results, size_and_checksum
 from invariscope.version import VERSION
 
 _FILE_OPTIONS = ("brain", "ids", "labels", "trials")
@@ -107,7 +107,8 @@ class AnalysisFolder:
             "versions": {"invariscope": VERSION} | {name: metadata.version(name) for name in ("numpy", "scipy")},
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             **entries,
-            "files": (self._earlier or {}).get("files", {}) | {name: seal_of(path) for name, path in written.items()},
+            "files": (self._earlier or {}).get("files", {})
+            | {name: size_and_checksum(path) for name, path in written.items()},
         }
         for name in (self._unfinished.name, self._record.name):
             write_json(staging / name, record)

@@ -14,7 +14,7 @@ from invariscope.io.tables import as_name
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
 from invariscope.stats.arrays import Integers, Mask
-from invariscope.stats.splits import Split, can_leave_out_sources, deal, deal_sources
+from invariscope.stats.splits import Split, assign_folds, assign_sources_to_folds, can_leave_out_sources
 
 
 class HoldOut(NamedTuple):
@@ -77,21 +77,21 @@ def hold_out(
         what = f"the images with each value of {options.folds} in turn{apart}"
     elif not groups:
         count = _fold_count(options, len(np.unique(pictures[images])), "picture")
-        folds = deal(count, pictures, options.seed, labels)[images]
+        folds = assign_folds(count, pictures, options.seed, labels)[images]
         names = [str(fold) for fold in range(count)]
         what = f"random images, in {count} folds"
     else:
         n_values = [len(np.unique(column)) for column in sources.T]
         count = _fold_count(options, min(n_values), "group")
-        dealt = np.transpose(
-            [deal_sources(count, column, options.seed + n, classes) for n, column in enumerate(sources.T)]
+        assigned = np.transpose(
+            [assign_sources_to_folds(count, column, options.seed + n, classes) for n, column in enumerate(sources.T)]
         )
-        folds = dealt[:, 0]
+        folds = assigned[:, 0]
         names = [str(fold) for fold in range(count)]
         what = f"all images with the same {groups[0]} together, in {count} folds"
         if len(groups) == 2:
-            crossed = dealt
-            folds = dealt[:, 0] * count + dealt[:, 1]
+            crossed = assigned
+            folds = assigned[:, 0] * count + assigned[:, 1]
             names = [f"{first}-{second}" for first in names for second in names]
             what = f"images whose {groups[0]} and {groups[1]} were both new to the read-out, in {count} × {count} folds"
     split = Split.of(folds, pictures[images], options.seed, classes, sources, crossed)
@@ -245,8 +245,8 @@ def _check_sources(split: Split, columns: list[str], fold_names: list[str]) -> N
 
 def methods_sentences(held: HoldOut, options: ReadoutOptions, is_stratified: bool) -> list[str]:
     """Describe what was held out, for the methods paragraph."""
-    is_dealt = not options.test and options.folds.isdecimal()
-    how = f" (dealt with seed {options.seed}{', stratified by label' if is_stratified else ''})" if is_dealt else ""
+    is_random = not options.test and options.folds.isdecimal()
+    how = f" (dealt with seed {options.seed}{', stratified by label' if is_stratified else ''})" if is_random else ""
     sentences = [f"We held out {held.what}{how}."]
     if options.sources:
         sentences.append(

@@ -20,7 +20,7 @@ from invariscope.io.frames import Columns, Row, exact_table
 from invariscope.models.descriptions import Layer
 from invariscope.stats.arrays import Arrays, Integers
 from invariscope.stimuli.batches import Batch
-from invariscope.stimuli.views import deal_groups
+from invariscope.stimuli.views import assign_groups
 from invariscope.store.saved import SavedRun
 
 TableColumns = Mapping[str, tuple[str, ...]]
@@ -49,7 +49,7 @@ class Design:
     @cached_property
     def groups(self) -> Integers:
         """The index of each image's comparison group. Tolerance compares an image only within its group."""
-        return deal_groups(len(self.ids), self.seed)
+        return assign_groups(len(self.ids), self.seed)
 
     @property
     def sizes(self) -> Integers:

@@ -12,7 +12,7 @@ import psutil
 from invariscope.config.options import RunOptions
 from invariscope.distributed.world import World
 from invariscope.engine import memory, plan
-from invariscope.engine.plan import Piece, Plan, Work
+from invariscope.engine.plan import Plan, Shard, Work
 from invariscope.errors import InputError, notify, size_text
 from invariscope.io.threads import cores
 from invariscope.pipeline.selection import Model
@@ -39,12 +39,12 @@ def work_of(model: Model, world: World, deep: bool) -> Work:
     """List all that is to be computed for one model, with the memory that each part needs."""
     trial = model.profile.trial
     design = model.design
-    pieces = []
+    shards = []
     for name, layer, features in (target for target in model.targets if target not in model.kept):
         if not (measure := model.measures[name]).derived_from(design):
             width = measure.width(layer, features)
             footprint = measure.footprint(layer, features, design)
-            pieces.append(Piece(name, layer.name, features, 0, width, width, trial.reach[layer.name], footprint))
+            shards.append(Shard(name, layer.name, features, 0, width, width, trial.reach[layer.name], footprint))
     # A tap is copied to centre it, tokens once more to standardise them, and plain maps to order their values.
     copies = 0
     for layer in model.layers:
@@ -56,7 +56,7 @@ def work_of(model: Model, world: World, deep: bool) -> Work:
     image_bytes = int(_HEADROOM * trial.peak_bytes) + copies + pixels
     group_bytes = pixel_bytes(model.fit, True) * int(np.bincount(design.groups).max()) if design.views else 0
     sizes = trial.largest_bytes, group_bytes
-    return Work(tuple(pieces), len(design.ids), image_bytes, world.world_size, design.on_gpu, *sizes)
+    return Work(tuple(shards), len(design.ids), image_bytes, world.world_size, design.on_gpu, *sizes)
 
 
 def pixel_bytes(how: Fit, deep: bool) -> int:
@@ -136,7 +136,7 @@ def allowed_bytes(run: RunOptions, free: int | None) -> tuple[int, str]:
 
 def check_host(works: Sequence[Work]) -> None:
     """Refuse a run whose largest matrix does not fit rank 0's own memory, where results are put together."""
-    needed = max((piece.footprint.sums for work in works for piece in work.pieces), default=0)
+    needed = max((shard.footprint.sums for work in works for shard in work.shards), default=0)
     if needed > (free := memory.free_on_host(1)):
         raise InputError(
             f"One matrix takes {size_text(needed)}, and this machine has {size_text(free)} free.\n"
@@ -151,7 +151,7 @@ def plan_summary(work: Work, made: Plan) -> dict[str, Any]:
         "batch_size": made.batch_size,
         "peak_bytes": made.peak_bytes,
         "forward_passes": round(made.cost, 3),
-        "result_bytes": plan.disk_bytes(work.pieces),
+        "result_bytes": plan.disk_bytes(work.shards),
         "progress_bytes": sum(map(plan.disk_bytes, made.passes)),
         "traffic_bytes": plan.traffic_bytes(work, made),
     }
@@ -170,10 +170,10 @@ def in_words(label: str, work: Work, made: Plan) -> str:
     ]
     if work.world_size > 1:
         lines.append(f"  traffic      {size_text(figures['traffic_bytes'])} sent by each device")
-    for number, pieces in enumerate(made.passes[:20], 1):
-        layers = list(dict.fromkeys(piece.layer for piece in work.pieces if piece.layer in {p.layer for p in pieces}))
+    for number, shards in enumerate(made.passes[:20], 1):
+        layers = list(dict.fromkeys(shard.layer for shard in work.shards if shard.layer in {p.layer for p in shards}))
         span = layers[0] if len(layers) == 1 else f"{layers[0]} to {layers[-1]}"
-        lines.append(f"  pass {number:<7} {span}: {sum(p.stop - p.start for p in pieces if p.features):,} features")
+        lines.append(f"  pass {number:<7} {span}: {sum(p.stop - p.start for p in shards if p.features):,} features")
     if len(made.passes) > 20:
         lines.append(f"  and {len(made.passes) - 20} more")
     return "\n".join(lines)

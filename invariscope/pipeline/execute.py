@@ -14,7 +14,7 @@ from invariscope.callbacks.watched import Watched
 from invariscope.distributed.world import World
 from invariscope.engine import memory
 from invariscope.engine.module import FrozenBackbone
-from invariscope.engine.plan import Piece, pass_cost, state_bytes
+from invariscope.engine.plan import Shard, pass_cost, state_bytes
 from invariscope.io import progress
 from invariscope.models.backbone import Examined
 from invariscope.pipeline.inputs import Inputs
@@ -45,9 +45,9 @@ def execute(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder | Non
     """Run every pass that the plan has left. Every rank calls this, and only rank 0 has the folder."""
     pixels = Pixels(inputs.stimuli, {model.fit for model in plan.models}, plan.decoding.keep)
     total = sum(
-        _flops(model, pieces) + sum(map(_product_flops, pieces))
+        _flops(model, shards) + sum(map(_product_flops, shards))
         for model in plan.models
-        for pieces in model.plan.passes
+        for shards in model.plan.passes
     )
     # A little more than the sum, which rounding must not pass.
     with progress.bar(
@@ -83,14 +83,14 @@ def _shown_to_models(plan: RunPlan, pixels: Pixels, fill: str) -> dict[str, Arra
     return by_model
 
 
-def _flops(model: ModelPlan, pieces: Sequence[Piece]) -> float:
+def _flops(model: ModelPlan, shards: Sequence[Shard]) -> float:
     """Estimate the arithmetic of one pass over all images, for the progress bar."""
-    return model.work.n_images * (pass_cost(pieces) * model.profile.trial.flops + _LEAST_FLOPS)
+    return model.work.n_images * (pass_cost(shards) * model.profile.trial.flops + _LEAST_FLOPS)
 
 
-def _product_flops(piece: Piece) -> float:
-    """Estimate the arithmetic of one piece's products at the end of its pass, for the progress bar."""
-    return piece.footprint.flops * (piece.stop - piece.start)
+def _product_flops(shard: Shard) -> float:
+    """Estimate the arithmetic of one shard's products at the end of its pass, for the progress bar."""
+    return shard.footprint.flops * (shard.stop - shard.start)
 
 
 @dataclass(frozen=True)
@@ -115,38 +115,38 @@ class _Passes:
         data = StimulusModule(self.pixels, module.preprocessing, batch_size=model.plan.batch_size)
         data.threads = self.plan.decoding.threads
         data.groups = model.design.groups if model.design.views else None
-        for number, pieces in enumerate(model.plan.passes, 1):
+        for number, shards in enumerate(model.plan.passes, 1):
             self.bar.set_description_str(
                 f"{model.info.label}, pass {number} of {len(model.plan.passes)}", refresh=False
             )
-            self._run_pass(model, module, data, pieces, store)
+            self._run_pass(model, module, data, shards, store)
 
     def _run_pass(
         self,
         model: ModelPlan,
         module: FrozenBackbone,
         data: StimulusModule,
-        pieces: Sequence[Piece],
+        shards: Sequence[Shard],
         store: PassStore | None,
     ) -> None:
-        """Run one `Trainer.test` that feeds these pieces, and saves their states."""
+        """Run one `Trainer.test` that feeds these shards, and saves their states."""
         run = self.inputs.settings.run
         ranges = {
-            FeatureRange(piece.measure, piece.layer, piece.features, piece.start, piece.stop): piece for piece in pieces
+            FeatureRange(shard.measure, shard.layer, shard.features, shard.start, shard.stop): shard for shard in shards
         }
-        has_views = any(piece.footprint.views for piece in pieces)
+        has_views = any(shard.footprint.views for shard in shards)
         viewer = Viewer(model.design.views, run.fill, run.seed) if has_views else None
-        stream = Stream(Watched.of(module), self._feeds(model, pieces), viewer)
+        stream = Stream(Watched.of(module), self._feeds(model, shards), viewer)
         module.last_layer = stream.layers[-1]
         callbacks = [
             SavePass(stream, list(ranges), store, self._saved(ranges)),
-            Progress(self.bar, _flops(model, pieces) / len(data.test_dataloader())),
+            Progress(self.bar, _flops(model, shards) / len(data.test_dataloader())),
             Interruptible(),
         ]
         with cpu.reusing_memory():
             self.world.trainer(callbacks, run.precision).test(module, datamodule=data, verbose=False)
 
-    def _saved(self, ranges: dict[FeatureRange, Piece]) -> Callable[[FeatureRange], object]:
+    def _saved(self, ranges: dict[FeatureRange, Shard]) -> Callable[[FeatureRange], object]:
         """Make the function that advances the bar when a range is saved.
 
         It must not refer to `self`, or the Trainer's reference cycles would keep the buffer alive.
@@ -154,20 +154,20 @@ class _Passes:
         bar = self.bar
         return lambda which: bar.update(_product_flops(ranges[which]))
 
-    def _feeds(self, model: ModelPlan, pieces: Sequence[Piece]) -> list[Feed]:
-        """Make the accumulator of each piece of a pass, with its part of the shared buffer."""
+    def _feeds(self, model: ModelPlan, shards: Sequence[Shard]) -> list[Feed]:
+        """Make the accumulator of each shard of a pass, with its part of the shared buffer."""
 
-        def sizes(pieces: Sequence[Piece]) -> list[int]:
-            """List the bytes that this rank keeps for each of these pieces."""
-            return [state_bytes(model.work, piece, model.plan.sliced) for piece in pieces]
+        def sizes(shards: Sequence[Shard]) -> list[int]:
+            """List the bytes that this rank keeps for each of these shards."""
+            return [state_bytes(model.work, shard, model.plan.sliced) for shard in shards]
 
-        allowed = model.plan.room - sum(piece.footprint.table for piece in pieces)
-        rooms = self.arena.allocate(sizes(pieces), max(sum(sizes(others)) for others in model.plan.passes), allowed)
+        allowed = model.plan.room - sum(shard.footprint.table for shard in shards)
+        rooms = self.arena.allocate(sizes(shards), max(sum(sizes(others)) for others in model.plan.passes), allowed)
         layers = {layer.name: layer for layer in model.layers}
         feeds = []
-        for piece, room in zip(pieces, rooms, strict=True):
-            measure = model.measures[piece.measure]
-            accumulator = measure.accumulator(model.design, piece.width, (piece.start, piece.stop), model.plan.sliced)
+        for shard, room in zip(shards, rooms, strict=True):
+            measure = model.measures[shard.measure]
+            accumulator = measure.accumulator(model.design, shard.width, (shard.start, shard.stop), model.plan.sliced)
             accumulator.room = room
-            feeds.append(Feed(measure, layers[piece.layer], piece.features, accumulator))
+            feeds.append(Feed(measure, layers[shard.layer], shard.features, accumulator))
         return feeds

@@ -49,7 +49,7 @@ class RunPlan:
     identity: Identity
     config: dict[str, Any]
     started: float
-    seals: dict[str, bytes]
+    image_digests: dict[str, bytes]
     """The digest of each image by its id, as rank 0 found it. The other ranks check their copies against these."""
     decoding: Decoding = _PLAINLY
 
@@ -91,7 +91,7 @@ def prepare(inputs: Inputs, world: World, free: int | None, folder: JobFolder | 
     models = [model for model in examined if model.targets]
     identity = provenance.identity_of(settings, stimuli, models, digests)
     config = provenance.config_of(settings, examined, [name for name in measures if name in named_measures()])
-    plan = RunPlan(design, [], digests, identity, config, started, stimuli.survey.seals)
+    plan = RunPlan(design, [], digests, identity, config, started, stimuli.survey.image_digests)
     if run.extend and run.out:
         stored = _in_todays_form(
             inputs, models, (folder.lock_finished() if folder else read_record(run.out))["identity"], identity
@@ -111,7 +111,7 @@ def prepare(inputs: Inputs, world: World, free: int | None, folder: JobFolder | 
     for model, work in zip(models, works, strict=True):
         if done := plan.passes(model, folder).done() if folder else []:
             notify(f"Going on from the passes that {folder and folder.path} holds.")
-        left.append(replace(work, pieces=without(work.pieces, done)))
+        left.append(replace(work, shards=without(work.shards, done)))
     free = free and free - max(model.profile.weight_bytes for model in models)
     plans, decoding = budget.make_plans(models, left, stimuli.survey, world, run, free)
     planned = [

@@ -37,7 +37,7 @@ from invariscope.report.styles import PlotOptions
 from invariscope.stats.arrays import Arrays
 from invariscope.stimuli.cache import Previews
 from invariscope.stimuli.pixels import BACKGROUND
-from invariscope.store.folder import JobFolder, is_whole, read_record, seal_of
+from invariscope.store.folder import JobFolder, is_whole, read_record, size_and_checksum
 from invariscope.store.hdf5_tables import write_table
 from invariscope.store.passes import PassStore
 from invariscope.store.records import FORMAT_VERSION
@@ -79,7 +79,7 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder, done
         _write_text(saved := SavedRun(staging), staging)
         for measure in plan.models[0].measures.values():
             measure.review(saved)
-        files = {path.name: seal_of(path) for path in sorted(staging.iterdir()) if path.name != "run.json"}
+        files = {path.name: size_and_checksum(path) for path in sorted(staging.iterdir()) if path.name != "run.json"}
         saved_notices = [without_folders_of(inputs.settings.typed_relative, notice) for notice in notices]
         write_json(staging / "run.json", info | {"notices": saved_notices, "files": files})
 
@@ -105,10 +105,10 @@ def repair(path: Path, config: Mapping[str, Any]) -> None:
                 new.unlink()
             elif not old.exists() or new.read_bytes().startswith(old.read_bytes()):
                 notify(f"{old} was cut or missing, and is written again.")
-        seals = {new.name: seal_of(new) for new in staging.iterdir()}
-    if "files" in info and info["files"] | seals != info["files"]:
+        checksums = {new.name: size_and_checksum(new) for new in staging.iterdir()}
+    if "files" in info and info["files"] | checksums != info["files"]:
         with atomic_directory(path, replacing) as staging:
-            write_json(staging / "run.json", info | {"files": info["files"] | seals})
+            write_json(staging / "run.json", info | {"files": info["files"] | checksums})
 
 
 def _write_text(run: SavedRun, folder: Path) -> None:

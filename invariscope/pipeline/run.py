@@ -38,7 +38,7 @@ class RunJob(Job[RunPlan, Executed]):
         """Do this rank's share of every pass, after checking that it has the same stimuli as rank 0."""
         if world.rank:
             self._inputs.check_same_stimuli(plan.digests["listing"])
-            self._inputs.stimuli.survey.seals |= plan.seals
+            self._inputs.stimuli.survey.image_digests |= plan.image_digests
         return execute(plan, self._inputs, world, folder)
 
     def publish(self, plan: RunPlan, done: Executed, world: World, folder: JobFolder, notices: list[str]) -> None:

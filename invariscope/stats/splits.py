@@ -144,7 +144,7 @@ def _sample(classes: Integers, seed: int) -> tuple[Integers, Floats]:
     return sample, np.sqrt(np.outer(stands_for, stands_for) / np.where(class_of[:, None] == class_of, more_classes, 1))
 
 
-def deal(count: int, pictures: Integers, seed: int, strata: Integers | None = None) -> Integers:
+def assign_folds(count: int, pictures: Integers, seed: int, strata: Integers | None = None) -> Integers:
     """Shuffle the pictures, and deal them to so many folds, with each stratum spread evenly."""
     rows = np.flatnonzero(pictures >= 0)
     order = np.random.default_rng(seed).permutation(rows[np.unique(pictures[rows], return_index=True)[1]])
@@ -154,7 +154,7 @@ def deal(count: int, pictures: Integers, seed: int, strata: Integers | None = No
     return np.where(pictures >= 0, by_picture[pictures], -1)
 
 
-def deal_sources(count: int, sources: Integers, seed: int, classes: Integers | None = None) -> Integers:
+def assign_sources_to_folds(count: int, sources: Integers, seed: int, classes: Integers | None = None) -> Integers:
     """Deal whole sources to so many folds, and return each image's fold.
 
     The sources are shuffled, and taken from the largest to the smallest. Each goes to the fold that so far has the

@@ -254,7 +254,7 @@ def drawn_logs(record: Mapping[str, Any]) -> list[str]:
     return [name for name in drawn if PurePosixPath(name).parent.parts == ("logs",)]
 
 
-def seal_of(path: Path) -> dict[str, int]:
+def size_and_checksum(path: Path) -> dict[str, int]:
     """Give the size and the checksum of a file, as a record notes them under `files`."""
     return {"bytes": path.stat().st_size, "crc32": checksum(path)}
 
@@ -265,7 +265,9 @@ def is_whole(folder: Path, name: str, record: Mapping[str, Any], most_bytes: flo
     Of a file larger than `most_bytes` only the size is checked. Format 1 noted nothing, so there it must not be empty.
     """
     path = folder / name
-    seal = record.get("files", {}).get(name)
-    if not path.is_file() or seal is None:
+    noted = record.get("files", {}).get(name)
+    if not path.is_file() or noted is None:
         return path.is_file() and path.stat().st_size > 0
-    return bool(path.stat().st_size == seal["bytes"] and (seal["bytes"] > most_bytes or seal_of(path) == seal))
+    return bool(
+        path.stat().st_size == noted["bytes"] and (noted["bytes"] > most_bytes or size_and_checksum(path) == noted)
+    )

@@ -53,7 +53,7 @@ class PartStore:
 
         with as_write_error(self.folder), scratch_directory(self.folder / "partial") as staging:
             yield save
-            record = {"identity": self.identity, "labels": labels, "seal": self._seal(staging, labels)}
+            record = {"identity": self.identity, "labels": labels, "seal": self._digest(staging, labels)}
             write_json(staging / "part.json", record)
             staging.rename(self.folder / PART_PATTERN.replace("*", secrets.token_hex(6)))
         self._entries = None
@@ -79,7 +79,7 @@ class PartStore:
         """Read one part's entries. There are none if the part cannot be shown to be whole and this job's."""
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             record = json.loads((folder / "part.json").read_bytes())
-            is_whole = record["seal"] == self._seal(folder, record["labels"])
+            is_whole = record["seal"] == self._digest(folder, record["labels"])
             if is_whole and not changed_values(record["identity"], self.identity):
                 return [
                     Entry(label, {path.stem.partition("-")[2]: path for path in folder.glob(f"{position}-*.npy")})
@@ -87,7 +87,7 @@ class PartStore:
                 ]
         return []
 
-    def _seal(self, folder: Path, labels: list[Any]) -> str:
+    def _digest(self, folder: Path, labels: list[Any]) -> str:
         """Digest a part's place, its labels and the checksums of its files."""
         files = {path.name: checksum(path) for path in sorted(folder.glob("[0-9]*.npy"))}
         return digest([json.dumps([self.folder.name, labels, files]).encode()])

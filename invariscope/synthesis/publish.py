@@ -32,7 +32,7 @@ from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.pixels import as_8_bits
 from invariscope.stimuli.stimulus_list import Stimuli
 from invariscope.store.analyses import ANALYSIS_FORMAT, save_tables
-from invariscope.store.folder import JobFolder, seal_of
+from invariscope.store.folder import JobFolder, size_and_checksum
 from invariscope.synthesis.judging import Judge, identified
 from invariscope.synthesis.options import MOST_STEPS
 from invariscope.synthesis.page import page_of
@@ -79,7 +79,7 @@ def publish(
         page.methods.write(staging)
         save_tables(tables, staging)
         save_page(page, staging)
-        files = {name: seal_of(staging / name) for name in plan.files()}
+        files = {name: size_and_checksum(staging / name) for name in plan.files()}
         write_json(
             staging / folder.record.name, record | {"answer": page.answer.sentences, "notices": notices, "files": files}
         )

@@ -91,7 +91,7 @@ def test_pooled_folds_score_0_with_nothing_to_find(n_groups):
         x = rng.normal(size=(n_groups, 4))[groups] + 0.25 * rng.normal(size=(100, 4))
         responses = rng.normal(size=(100, 40)) + 0.5 * rng.normal(size=(n_groups, 40))[groups]
         subject = Subject(studies.recording(responses, images), True)
-        split = splits.Split.of(splits.deal_sources(5, groups, seed), images, seed, sources=groups[:, None])
+        split = splits.Split.of(splits.assign_sources_to_folds(5, groups, seed), images, seed, sources=groups[:, None])
         (folds,) = predictivity.encode_folds(x @ x.T, [subject], images, split)
         found.append(predictivity.subject_scores(folds, subject, images, split).mean.value)
     close(np.mean(found), 0, 0.03)

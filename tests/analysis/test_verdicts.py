@@ -147,7 +147,7 @@ def test_decoding_intervals_cover_with_sources_of_unequal_size():
     for seed in range(200):
         x = 0.8 * rng.normal(size=(12, 20))[sources] + rng.normal(size=(90, 20))
         split = splits.Split.of(
-            splits.deal_sources(5, sources, seed, labels), np.arange(90), 0, labels, sources[:, None]
+            splits.assign_sources_to_folds(5, sources, seed, labels), np.arange(90), 0, labels, sources[:, None]
         )
         _, low, high = accuracy.balanced_accuracy(
             accuracy.classify(x @ x.T, labels, split), labels, split

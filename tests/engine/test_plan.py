@@ -11,7 +11,7 @@ from invariscope import InputError
 from invariscope.config.options import RunOptions
 from invariscope.distributed.launchers import check_launcher, find_launcher
 from invariscope.engine import memory
-from invariscope.engine.plan import MAX_PASSES, Piece, Work, make_plan, slices, smallest_budget, state_bytes, without
+from invariscope.engine.plan import MAX_PASSES, Shard, Work, make_plan, slices, smallest_budget, state_bytes, without
 from invariscope.measures.base import Design, make_measure
 from invariscope.models.descriptions import Layer, Layout, Point
 
@@ -19,13 +19,13 @@ from invariscope.models.descriptions import Layer, Layout, Point
 def work_of(widths, count, categories, matrices, *others):
     """A layer of each width, with the footprints that the measures themselves give. Width 0 stands for variance."""
     design = Design(range(count), range(categories), np.arange(count) % categories, on_gpu=others[-1])
-    pieces = []
+    shards = []
     for n, width in enumerate(widths):
         name = "variance" if not width else "correlation" if matrices else "invariance"
         layer, kind = Layer(f"L{n}", Point(""), Layout("NC"), (1, width)), "raw" if width else ""
         width, footprint = make_measure(name).width(layer, kind), make_measure(name).footprint(layer, kind, design)
-        pieces.append(Piece(name, layer.name, kind, 0, width, width, (n + 1) / len(widths), footprint))
-    return Work(tuple(pieces), count, *others)
+        shards.append(Shard(name, layer.name, kind, 0, width, width, (n + 1) / len(widths), footprint))
+    return Work(tuple(shards), count, *others)
 
 
 @st.composite
@@ -46,15 +46,15 @@ def test_a_plan_fits_and_covers_every_feature_once(work, generosity, batch_size)
     assert plan.peak_bytes <= budget
     assert 1 <= len(plan.passes) <= MAX_PASSES
     assert plan.batch_size >= 1
-    for pieces in plan.passes:
-        kept = sum(state_bytes(work, piece, plan.sliced) for piece in pieces)
-        assert kept >= sum(p.footprint.column * (p.stop - p.start) / slices(work, p, plan.sliced) for p in pieces)
+    for shards in plan.passes:
+        kept = sum(state_bytes(work, shard, plan.sliced) for shard in shards)
+        assert kept >= sum(p.footprint.column * (p.stop - p.start) / slices(work, p, plan.sliced) for p in shards)
         assert kept + plan.batch_size * work.image_bytes <= plan.peak_bytes
-    for whole in work.pieces:
-        spans = sorted((p.start, p.stop) for pieces in plan.passes for p in pieces if p.layer == whole.layer)
+    for whole in work.shards:
+        spans = sorted((p.start, p.stop) for shards in plan.passes for p in shards if p.layer == whole.layer)
         assert spans
         assert [0, *(stop for _, stop in spans)] == [*(start for start, _ in spans), whole.width]
-    reaches = [max(piece.reach for piece in pieces) for pieces in plan.passes]
+    reaches = [max(shard.reach for shard in shards) for shards in plan.passes]
     assert reaches == sorted(reaches, reverse=True)
 
 
@@ -63,8 +63,8 @@ def test_what_is_left_is_what_was_not_done(work, data):
     passes = make_plan(work, 2 * smallest_budget(work)).passes
     finished = data.draw(st.sets(st.integers(0, len(passes) - 1)))
     done = [(p.measure, p.layer, p.features, p.start, p.stop) for n in finished for p in passes[n]]
-    rest = [p for n, pieces in enumerate(passes) if n not in finished for p in pieces]
-    left = without(work.pieces, done)
+    rest = [p for n, shards in enumerate(passes) if n not in finished for p in shards]
+    left = without(work.shards, done)
     assert {p.layer for p in left} == {p.layer for p in rest}
     assert sum(p.stop - p.start for p in left) == sum(p.stop - p.start for p in rest)
     assert not without(left, [(p.measure, p.layer, p.features, p.start, p.stop) for p in left])

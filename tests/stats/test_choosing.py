@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge as SklearnRidge
 from invariscope.stats.choosing import chosen_on_other_half, halves, on_halves_of_subjects
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.ridge import Ridge
-from invariscope.stats.splits import Split, deal_sources
+from invariscope.stats.splits import Split, assign_sources_to_folds
 
 
 @pytest.mark.parametrize(("study", "chance"), [(rankings.encoding, 0), (rankings.decoding, 1 / 3)])
@@ -67,7 +67,7 @@ def test_the_inner_error_is_that_of_fitting_without_an_images_sources(n_columns)
 def test_sources_are_dealt_whole_with_each_class_spread():
     sources = np.repeat(np.arange(24), np.tile([2, 5, 3], 8))
     classes = sources // 3
-    folds = deal_sources(3, sources, 0, classes)
+    folds = assign_sources_to_folds(3, sources, 0, classes)
     assert all(len(set(folds[sources == source])) == 1 for source in range(24))
     assert all(len(set(folds[classes == k])) == 3 for k in range(8))
     assert np.ptp(np.bincount(folds)) <= 3

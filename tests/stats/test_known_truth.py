@@ -58,7 +58,7 @@ def test_a_ceiling_is_what_the_noiseless_responses_score(trials, method):
 def test_a_small_class_bounds_the_interval_of_a_perfect_read_out():
     labels, images = np.repeat([0, 1], [95, 5]), np.arange(100)
     x = np.c_[labels, 0.01 * np.random.default_rng(0).normal(size=100)]
-    split = Split.of(splits.deal(5, images, 0, labels), images, 0, labels)
+    split = Split.of(splits.assign_folds(5, images, 0, labels), images, 0, labels)
     estimate = accuracy.balanced_accuracy(accuracy.classify(x @ x.T, labels, split), labels, split)
     close(estimate.with_interval(0, 1), [1, (1 + 0.025**0.2) / 2, 1], 0.03)
 

@@ -6,7 +6,7 @@ from helpers import close
 
 from invariscope import InputError
 from invariscope.config.transforms import TRANSFORMS, View, views_of
-from invariscope.stimuli.views import Viewer, deal_groups
+from invariscope.stimuli.views import Viewer, assign_groups
 
 
 def images(*size):
@@ -80,7 +80,7 @@ def test_levels_and_groups():
     assert [view.level for view in views_of(["shift"], (64, 16))] == [1, 2, 4]
     assert [view.level for view in views_of(["all", "Rotate:7"], (64, 64)) if view.transform == "rotate"] == [7]
     for count, sizes in ((3, [3]), (31, [31]), (32, [16, 16]), (50, [17, 17, 16])):
-        assert np.bincount(deal_groups(count, 0)).tolist() == sizes
+        assert np.bincount(assign_groups(count, 0)).tolist() == sizes
 
 
 @pytest.mark.parametrize(

@@ -42,9 +42,11 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
             failed.append((label.role != "stimulus", str(error)))
     if matched:
         best = max(matched, key=lambda name: matched[name][1])
-        rows, merit = matched[best]
+        rows, preference = matched[best]
         for rival in (
-            name for name, other in matched.items() if other[1] == merit and any(other[0].positions != rows.positions)
+            name
+            for name, other in matched.items()
+            if other[1] == preference and any(other[0].positions != rows.positions)
         ):
             raise InputError(
                 f"{file.path}: {best} and {rival} name the rows differently.\nPass --roles '{best}=stimulus' or "

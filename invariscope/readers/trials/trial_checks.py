@@ -136,8 +136,8 @@ def _sets_apart(table: TrialTable, is_missed: Mask) -> tuple[str, list[str], lis
                 continue
             is_kept = np.array([cell in kept for cell in cells])
             if is_missed[is_kept].mean() <= _MOST_MISSES and not re.search("[,'=\n]", "".join(kept)):
-                merit = not _KINDS_OF_ROW.fullmatch(heading(name)), len(values), "" in values, -int(is_kept.sum())
-                found.append((merit, name, sorted(values - kept), sorted(kept)))
+                preference = not _KINDS_OF_ROW.fullmatch(heading(name)), len(values), "" in values, -int(is_kept.sum())
+                found.append((preference, name, sorted(values - kept), sorted(kept)))
     return min(found)[1:] if found else None
 
 
