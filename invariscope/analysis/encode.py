@@ -93,7 +93,7 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
     parts = _scored_together(held, options)
     n_folds = 1 if held.split.is_grouped else len(held.split.fold_numbers()) // len(parts)
     ceilings = [subject.ceilings(parts, n_folds) for subject in subjects]
-    scores = [_scores(group, subjects, ceilings, fitted, held_out, held, options) for group in brain.groups]
+    scores = [_scores(area, subjects, ceilings, fitted, held_out, held, options) for area in brain.by_area]
     unit_scores = {model: [of_subject.units for of_subject in each] for model, each in held_out.items()}
     model = (
         saved_model(layers, scores, subjects, held, unit_scores, options.out)
@@ -109,7 +109,7 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
         },
         arrays={"encoding": _arrays(subjects, fitted)},
         answer=[held.sentence],
-        methods=_methods(scores, max(map(len, brain.groups.values())), held, options),
+        methods=_methods(scores, max(map(len, brain.by_area.values())), held, options),
         citations=references_for(options),
     ).then(how_it_was_read(brain), model)
 
@@ -154,7 +154,7 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
     by_unit = {}
     areas = defaultdict(list)
     for position, subject in enumerate(subjects):
-        areas[subject.recording.group].append(position)
+        areas[subject.recording.area].append(position)
 
     def scored(position: int, folds: Folds) -> SubjectScores:
         return subject_scores(folds, subjects[position], held.images, held.split)
@@ -173,7 +173,7 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
                     if fits := {member: by_subject[member][fold] for member in members if fold in by_subject[member]}:
                         chosen[area].offer(fold, fits, float(mean_of_present([fit.error for fit in fits.values()])))
             held_out[model] = [
-                scored(n, {fold: fits[n] for fold, fits in chosen[subject.recording.group].items() if n in fits})
+                scored(n, {fold: fits[n] for fold, fits in chosen[subject.recording.area].items() if n in fits})
                 for n, subject in enumerate(subjects)
             ]
             for kind, choices in by_kind.items():
@@ -191,7 +191,7 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
 
 
 def _scores(
-    group: str,
+    area: str,
     subjects: Sequence[Subject],
     ceilings: Sequence[Floats],
     fitted: Fitted,
@@ -200,7 +200,7 @@ def _scores(
     options: EncodeOptions,
 ) -> Scores:
     """Hand over each layer's mean score for one brain area, with the area's noise ceiling if it has one."""
-    members = {position: subject for position, subject in enumerate(subjects) if subject.recording.group == group}
+    members = {position: subject for position, subject in enumerate(subjects) if subject.recording.area == area}
     estimates = {key: mean_over_subjects([each[position].mean for position in members]) for key, each in fitted.items()}
     chosen = {model: mean_over_subjects([each[n].mean for n in members]) for model, each in held_out.items()}
     n_units = sum(len(subject.units) for subject in members.values())
@@ -215,13 +215,13 @@ def _scores(
             details[key] = {"ceiling": ceiling, "normalised": estimate.value / ceiling if ceiling else np.nan}
         references = [Reference("Noise ceiling", ceiling)]
         note = f"The noise ceiling of the {counted(n_units, 'unit')} is {number(ceiling)}."
-    best_at = f"predicts {'the responses' if group == WHOLE else group} best at"
+    best_at = f"predicts {'the responses' if area == WHOLE else area} best at"
     return Scores.of(
         _TABLE,
         Statistic("mean r", -1, 1),
         estimates,
         Caption(generalises_to(generalises_over(options), len(members)), best_at, references, [note]),
-        at={AREA: group},
+        at={AREA: area},
         shared_cells={"n_units": n_units, "n_images": n_images},
         cells=details,
         held_out=held_out_in_folds(estimates, chosen, options.seed),
@@ -242,7 +242,7 @@ def _unit_rows(
                 best_layer = None if np.isnan(scores[best, unit]) else keys[best].layer
                 rows.append(
                     {
-                        "group": subject.recording.group,
+                        "group": subject.recording.area,
                         "subject": subject.recording.subject,
                         "unit": subject.units[unit],
                         "ceiling": None if np.isnan(ceiling) else ceiling,
@@ -263,7 +263,7 @@ def _subject_rows(subjects: Sequence[Subject], fitted: Fitted, layers: Represent
     for key, by_subject in fitted.items():
         for subject, scores in zip(subjects, by_subject, strict=True):
             score, low, high = mean_over_subjects([scores.mean]).with_interval(-1, 1)
-            whose = {"group": subject.recording.group, "subject": subject.recording.subject}
+            whose = {"group": subject.recording.area, "subject": subject.recording.subject}
             cells = {"score": score, "n_units": len(subject.units), "depth": layers.by_key[key].depth}
             rows.append(key._asdict() | whose | cells | {"ci_low": low, "ci_high": high})
     return rows
@@ -276,7 +276,7 @@ def _arrays(subjects: Sequence[Subject], fitted: Fitted) -> Arrays:
     }
     for layer, each in enumerate(fitted.values()):
         arrays |= {f"penalties/{layer}/{subject}": of_subject.penalties for subject, of_subject in enumerate(each)}
-    units = [(each.recording.group, each.recording.subject, unit) for each in subjects for unit in each.units]
+    units = [(each.recording.area, each.recording.subject, unit) for each in subjects for unit in each.units]
     for names, labels in ((Key._fields, list(fitted)), (("group", "subject", "unit"), units)):
         arrays |= dict(zip(names, np.array(labels, object).T, strict=True))
     return arrays

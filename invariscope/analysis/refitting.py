@@ -114,7 +114,7 @@ def _best_layer(layers: Representations, scores: Sequence[Scores]) -> Key:
 
 def _unit_names(subjects: Sequence[Subject]) -> np.ndarray[tuple[int], np.dtype[np.object_]]:
     """Name every unit. Its area and its subject come before its own name, if there are several."""
-    parts = [(each.recording.group, each.recording.subject, unit) for each in subjects for unit in each.units]
+    parts = [(each.recording.area, each.recording.subject, unit) for each in subjects for unit in each.units]
     shown = [position for position in (0, 1) if len({part[position] for part in parts}) > 1]
     return np.array(["/".join([*(part[position] for position in shown), part[2]]) for part in parts], object)
 

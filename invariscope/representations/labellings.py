@@ -113,9 +113,9 @@ def _read(path: Path, matcher: Matcher) -> dict[str, list[str]]:
         )
     header, column, body = found
     names = [as_name(cell_of(path, row, column, header)) for row in body]
-    unit, positions = matched = matcher.by_name(names, path)
+    rows_are, positions = matched = matcher.by_name(names, path)
     notify_of_skipped(matched, path)
-    if unit != "image" or len(set(positions) - {-1}) < (positions >= 0).sum():
+    if rows_are != "image" or len(set(positions) - {-1}) < (positions >= 0).sum():
         raise InputError(f"--labels: {path} must name each image once, as stimuli.csv does.")
     columns = {
         name: dict(zip(positions.tolist(), cells, strict=True))

@@ -22,7 +22,7 @@ from invariscope.stats.arrays import Integers
 class MatchedRows(NamedTuple):
     """Which image or category each row of a user's file is about."""
 
-    unit: str
+    rows_are: str
     """Says what the rows are about: an `image` or a `category`."""
     positions: Integers
     """The place of each row's stimulus in the run, or −1 to leave the row out. Rows that share one are repeats."""
@@ -81,10 +81,10 @@ class Matcher:
         """Match `count` rows that have no names to the run's images, or its categories, in their order."""
         stimuli = self.stimuli
         if count == len(stimuli.ids) or (count == len(stimuli.categories) and self.level == "category"):
-            unit = "image" if count == len(stimuli.ids) else "category"
-            self._need_one_order(unit, source)
-            check_order_is_plain(stimuli, unit, source)
-            return MatchedRows(unit, np.arange(count))
+            rows_are = "image" if count == len(stimuli.ids) else "category"
+            self._need_one_order(rows_are, source)
+            check_order_is_plain(stimuli, rows_are, source)
+            return MatchedRows(rows_are, np.arange(count))
         groups = f" in {len(stimuli.categories):,} categories" if stimuli.categories else ""
         raise InputError(
             f"{source} has {count:,} rows, and the run {len(stimuli.ids):,} stimuli{groups}.\n"
@@ -98,18 +98,18 @@ class Matcher:
         """
         stimuli = self.stimuli
         for fold in (_spelled, _loosely):
-            for number, (unit, labels) in enumerate(self._sorts):
-                if as_categories and unit == "image":
+            for number, (rows_are, labels) in enumerate(self._sorts):
+                if as_categories and rows_are == "image":
                     continue
                 places = self._places(fold, number)
                 found = [places.get(fold(name), {-1}) for name in names]
                 vague = next((n for n, fitting in enumerate(found) if len(fitting) > 1), None)
                 if vague is not None and ({-1} not in found or self.options.skip_unknown):
-                    meant = some(sorted((stimuli.ids if unit == "image" else labels)[i] for i in found[vague]), 3)
+                    meant = some(sorted((stimuli.ids if rows_are == "image" else labels)[i] for i in found[vague]), 3)
                     raise InputError(
                         f"{source}: the id {names[vague]!r} could be any of {meant}. Give whole ids, as in stimuli.csv."
                     )
-                yield MatchedRows(unit, np.array([min(fitting) for fitting in found]))
+                yield MatchedRows(rows_are, np.array([min(fitting) for fitting in found]))
 
     @cached_property
     def _sorts(self) -> list[tuple[str, Sequence[str]]]:
@@ -162,17 +162,17 @@ class Matcher:
         places = {int(stem): place for place, stem in enumerate(stems) if stem.isdecimal()}
         return places if len(places) == len(stems) and (0 in places or stems == self.stimuli.ids) else {}
 
-    def _need_one_order(self, unit: str, source: object) -> None:
+    def _need_one_order(self, rows_are: str, source: object) -> None:
         """Refuse to match rows by their order if the runs have their stimuli in different orders."""
 
         def order_of(stimuli: StimulusSet) -> list[str]:
-            return list(map(composed, stimuli.ids if unit == "image" else stimuli.categories))
+            return list(map(composed, stimuli.ids if rows_are == "image" else stimuli.categories))
 
         if other := next((each for each in self.as_listed if order_of(each) != order_of(self.stimuli)), None):
             advice = f"--ids {self.stimuli.folder / 'stimuli.csv'} or --ids {other.folder / 'stimuli.csv'}"
             raise InputError(
                 f"{source} does not name its rows, and {self.stimuli.folder} and {other.folder} have their stimuli in "
-                f"two orders.\nName the rows with {advice if unit == 'image' else '--ids'}"
+                f"two orders.\nName the rows with {advice if rows_are == 'image' else '--ids'}"
             )
 
 

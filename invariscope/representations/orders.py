@@ -39,13 +39,13 @@ ORDERS: dict[str, tuple[str, Callable[[Sequence[str]], list[str]]]] = {
 """By the word that `--ids` takes for it, what each order is and how names are put into it."""
 
 
-def check_order_is_plain(stimuli: StimulusSet, unit: str, source: object) -> None:
+def check_order_is_plain(stimuli: StimulusSet, rows_are: str, source: object) -> None:
     """Refuse to match rows by their order if the run's order is of our making, and other programs would differ.
 
     The order of a table's or an array's images is the user's own, and stands. So does that of its categories, if they
     first appear in it.
     """
-    names = stimuli.ids if unit == "image" else stimuli.categories
+    names = stimuli.ids if rows_are == "image" else stimuli.categories
     read_from = stimuli.read_from
     is_folder = not (
         read_from.startswith(BUILT_IN_MARK)
@@ -53,7 +53,7 @@ def check_order_is_plain(stimuli: StimulusSet, unit: str, source: object) -> Non
         or PurePosixPath(read_from).suffix.lower() in (*TABLE_SUFFIXES, *ARRAY_SUFFIXES)
     )
     as_listed = (
-        [stimuli.categories[code] for code, _ in itertools.groupby(stimuli.codes)] if unit == "category" else names
+        [stimuli.categories[code] for code, _ in itertools.groupby(stimuli.codes)] if rows_are == "category" else names
     )
     if not is_folder and (as_listed == names or stimuli.were_picked):
         return
@@ -69,7 +69,7 @@ def check_order_is_plain(stimuli: StimulusSet, unit: str, source: object) -> Non
             for order, advice in readings.items()
         ]
         raise InputError(
-            f"{source} does not name its rows, and the run's {'images' if unit == 'image' else 'categories'} can be "
-            "put "
+            f"{source} does not name its rows, and the run's {'images' if rows_are == 'image' else 'categories'} can "
+            "be put "
             "in order in several ways.\n" + "\n".join(choices)
         )

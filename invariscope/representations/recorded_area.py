@@ -33,7 +33,7 @@ class RecordedArea(Representation):
     omits = True
 
     def __init__(self, recording: Recording, kind: str, positions: Integers, zscore: bool) -> None:
-        self.key = Key("brain", kind, recording.group)
+        self.key = Key("brain", kind, recording.area)
         self.recording = recording
         self.kind = kind
         self._places = np.searchsorted(positions, recording.stimuli)

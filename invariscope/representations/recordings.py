@@ -1,4 +1,4 @@
-"""Brain data once it is read: one recording for each group and subject, matched to a run's stimuli."""
+"""Brain data once it is read: one recording for each area and subject, matched to a run's stimuli."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from invariscope.stats.noise import Means, TrialNoise, means_of
 
 @dataclass(frozen=True)
 class Recording:
-    """One subject's data for one group."""
+    """One subject's data for one brain area."""
 
     path: Path
-    group: str
+    area: str
     subject: str
     repeats: Sequence[NDArray[Any]]
     """The data of each repeat: a square matrix or, for responses, a (rows, units) view of the file."""
@@ -85,7 +85,7 @@ class BrainData:
     """All the brain data of one analysis, matched to the run's stimuli."""
 
     kind: str
-    unit: str
+    rows_are: str
     """Says what a row of the data is: an `image` or a `category`."""
     recordings: Sequence[Recording]
     readings: Sequence[dict[str, Any]]
@@ -102,10 +102,10 @@ class BrainData:
         return not all(reading["ids"] for reading in self.readings)
 
     @property
-    def groups(self) -> dict[str, list[Recording]]:
-        """The recordings of each group, such as a brain area, by the group's name."""
-        names = dict.fromkeys(recording.group for recording in self.recordings)
-        return {name: [recording for recording in self.recordings if recording.group == name] for name in names}
+    def by_area(self) -> dict[str, list[Recording]]:
+        """The recordings of each brain area, by its name."""
+        names = dict.fromkeys(recording.area for recording in self.recordings)
+        return {name: [recording for recording in self.recordings if recording.area == name] for name in names}
 
     def facts(self) -> list[tuple[str, str]]:
         """Say how each file was read, as named facts for the top of the page."""

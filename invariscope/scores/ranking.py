@@ -36,10 +36,10 @@ _ROUNDING = 1e-5
 Verdict = Literal["higher", "lower", "unclear", "depends"]
 
 
-def by_halves_in_words(units: str) -> str:
-    """Describe the choice of layers for the methods paragraph. `units` says what was split, such as `categories`."""
+def by_halves_in_words(cases: str) -> str:
+    """Describe the choice of layers for the methods paragraph. `cases` says what was split, such as `categories`."""
     return (
-        f"To score each model without selection bias, the {units} were split into two random halves {N_HALVINGS} "
+        f"To score each model without selection bias, the {cases} were split into two random halves {N_HALVINGS} "
         "times, and each layer's scores on the halves were centred on its score on all the data. The best layer and "
         "kind of features was chosen on each half and scored on the other, and the scores were averaged. The interval "
         "added the variance of that choice, from errors drawn with the covariance between layers."

@@ -12,7 +12,7 @@ from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.estimates import Estimate, Refits
 from invariscope.stats.influence import Influence, centred_within
 from invariscope.stats.ridge import Ridge
-from invariscope.stats.splits import Split, Units
+from invariscope.stats.splits import Cases, Split
 
 
 class ClassifiedFold(NamedTuple):
@@ -23,7 +23,7 @@ class ClassifiedFold(NamedTuple):
     predicted: Integers
     """The class that it gives each held-out image."""
     refits: list[Refits]
-    """How its training images sway the accuracy, for each of the split's kinds of units."""
+    """How its training images sway the accuracy, for each of the split's kinds of cases."""
 
 
 class Gain(NamedTuple):
@@ -54,7 +54,7 @@ def classify(gram: Floats, labels: Integers, split: Split, gains: Sequence[Gain]
         slopes = np.zeros(fit.predictions.shape)
         for classes, amounts in gains:
             slopes += _slopes(fit.predictions, classes[held_out], width) * amounts[held_out, None]
-        influences = [Influence(units) for units in split.units]
+        influences = [Influence(cases) for cases in split.cases]
         for influence in influences:
             influence.add(solver, fit, slopes)
         error = float(np.square(fit.errors).sum())
@@ -90,25 +90,25 @@ def balanced_accuracy(folds: Mapping[int, ClassifiedFold], labels: Integers, spl
     shares = np.bincount(classes, right) / np.bincount(classes)
     value = float(shares.mean())
     ways = []
-    for units in split.units:
-        by_unit = np.bincount(units.of_picture[pictures], weights * (right - shares[classes]), len(units.groups))
-        surplus = centred_within((by_unit * _leverage(units))[units.is_tested], units.classes[units.is_tested])
-        left_out = value - np.bincount(units.groups[units.is_tested], surplus, units.groups.max() + 1).astype(float)
-        ways.append(Estimate(value, left_out, degrees=units.degrees))
+    for cases in split.cases:
+        by_case = np.bincount(cases.of_picture[pictures], weights * (right - shares[classes]), len(cases.groups))
+        surplus = centred_within((by_case * _leverage(cases))[cases.is_tested], cases.classes[cases.is_tested])
+        left_out = value - np.bincount(cases.groups[cases.is_tested], surplus, cases.groups.max() + 1).astype(float)
+        ways.append(Estimate(value, left_out, degrees=cases.degrees))
     n_pictures = _count_by_class(classes, pictures)
-    n_units = np.min([_count_by_class(classes, units.of_picture[pictures]) for units in split.units], 0)
+    n_cases = np.min([_count_by_class(classes, cases.of_picture[pictures]) for cases in split.cases], 0)
     estimate = with_refits(Estimate.in_all_ways(ways), folds)
-    return estimate._replace(ends=partial(interval_of_shares, shares, n_pictures, n_units))
+    return estimate._replace(ends=partial(interval_of_shares, shares, n_pictures, n_cases))
 
 
-def _leverage(units: Units) -> Floats:
-    """Find by how much more than its residual each unit's absence changes its stratum's mean, beside equal units.
+def _leverage(cases: Cases) -> Floats:
+    """Find by how much more than its residual each case's absence changes its stratum's mean, beside equal cases.
 
-    A large unit pulls that mean towards itself, and so has a small residual. The jackknife undoes that.
+    A large case pulls that mean towards itself, and so has a small residual. The jackknife undoes that.
     """
-    totals = np.bincount(units.classes, units.n_tested)[units.classes].clip(1)
-    counts = np.bincount(units.classes, units.is_tested)[units.classes].clip(1)
-    return np.asarray((1 - 1 / counts) / (1 - units.n_tested / totals).clip(1e-9))
+    totals = np.bincount(cases.classes, cases.n_tested)[cases.classes].clip(1)
+    counts = np.bincount(cases.classes, cases.is_tested)[cases.classes].clip(1)
+    return np.asarray((1 - 1 / counts) / (1 - cases.n_tested / totals).clip(1e-9))
 
 
 def _weights(labels: Integers, split: Split) -> Floats:
@@ -143,19 +143,19 @@ def interval_of_share(share: float, count: int) -> tuple[float, float]:
 
 
 def interval_of_shares(
-    shares: Floats, sizes: Integers, n_units: Integers, value: float, variance: float, t: float
+    shares: Floats, sizes: Integers, n_cases: Integers, value: float, variance: float, t: float
 ) -> tuple[float, float]:
     """Give the 95% interval of a balanced accuracy, from each class's share of right answers.
 
-    `sizes` counts each class's pictures, and `n_units` its independent units, which are fewer if pictures share their
+    `sizes` counts each class's pictures, and `n_cases` its independent cases, which are fewer if pictures share their
     sources. Taking the standard error at each end already allows for few pictures, so Student's t is needed only then.
     """
-    if (n_units < sizes).any():
+    if (n_cases < sizes).any():
         variance *= (t / 1.96) ** 2
-    return _lower_end(shares, sizes, n_units, variance), 1 - _lower_end(1 - shares, sizes, n_units, variance)
+    return _lower_end(shares, sizes, n_cases, variance), 1 - _lower_end(1 - shares, sizes, n_cases, variance)
 
 
-def _lower_end(shares: Floats, sizes: Integers, n_units: Integers, variance: float) -> float:
+def _lower_end(shares: Floats, sizes: Integers, n_cases: Integers, variance: float) -> float:
     """Find the accuracy from which the observed one lies 1.96 standard errors away, with the error taken there.
 
     This is Wilson's interval for a mean of several shares. Where `variance` passes that of independent images, the
@@ -179,12 +179,12 @@ def _lower_end(shares: Floats, sizes: Integers, n_units: Integers, variance: flo
 
     def all_right(log_pull: float) -> Floats:
         """Find the likeliest rates at this pull for a read-out that got every image right."""
-        return np.asarray(np.minimum(1, n_units / np.exp(log_pull)))
+        return np.asarray(np.minimum(1, n_cases / np.exp(log_pull)))
 
     if not shares.any():
         return 0.0
     # One image's worth is added to both, so that the ratio stays sound when nearly all images are right.
     least = float(np.mean(1 / (len(sizes) * sizes) ** 2))
     inflation = max(1, (variance + least) / (binomial(shares, sizes) + least))
-    exact = brentq(lambda log_pull: n_units @ np.log(all_right(log_pull)) - np.log(0.025), -20, 40)
+    exact = brentq(lambda log_pull: n_cases @ np.log(all_right(log_pull)) - np.log(0.025), -20, 40)
     return float(min(likeliest(np.exp(brentq(excess, -20, 40))).mean(), all_right(exact).mean()))

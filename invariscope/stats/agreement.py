@@ -52,8 +52,8 @@ class Tally(NamedTuple):
     def estimate(self, split: Split) -> Estimate:
         """Estimate the mean over subjects, leaving out each of the split's groups of images in turn."""
         ways = []
-        for units in split.units:
-            sums = self.sums(units.groups[units.of_picture[split.pictures]], int(units.groups.max()) + 1)
+        for cases in split.cases:
+            sums = self.sums(cases.groups[cases.of_picture[split.pictures]], int(cases.groups.max()) + 1)
             own = self.score(sums.sum(0))
             without = self.score(sums.sum(0) - sums)
             if (is_defined := np.isfinite(own)).any():
@@ -61,14 +61,14 @@ class Tally(NamedTuple):
                 without = without[:, is_defined]
             if len(is_defined) > 1:  # a subject who saw only that group keeps their value
                 without = np.where(np.isnan(without), own, without)
-            degrees = min(units.degrees, int(np.count_nonzero(sums[..., 0].sum(1))) - 1)
+            degrees = min(cases.degrees, int(np.count_nonzero(sums[..., 0].sum(1))) - 1)
             ways.append(Estimate.of_subjects(own, without.T, degrees))
         return Estimate.in_all_ways(ways)
 
     def on_halves(self, split: Split, halves: Sequence[Mask]) -> Floats:
         """Compute the (subjects, halves) values on each half, which is a mask of the split's groups of images."""
-        units = split.units[0]
-        sums = self.sums(units.groups[units.of_picture[split.pictures]], int(units.groups.max()) + 1)
+        cases = split.cases[0]
+        sums = self.sums(cases.groups[cases.of_picture[split.pictures]], int(cases.groups.max()) + 1)
         return np.transpose([self.score(sums[half].sum(0)) for half in halves])
 
 
@@ -94,8 +94,8 @@ def estimate_share(tally: Tally, split: Split) -> Estimate:
     pictures = split.pictures[tally.image[tally.counts[:, 0] > 0]]
     if not len(pictures):
         return estimate
-    n_units = min(len(np.unique(units.of_picture[pictures])) for units in split.units)
-    counts = np.array([len(np.unique(pictures))]), np.array([n_units])
+    n_cases = min(len(np.unique(cases.of_picture[pictures])) for cases in split.cases)
+    counts = np.array([len(np.unique(pictures))]), np.array([n_cases])
     return estimate._replace(ends=partial(interval_of_shares, np.array([estimate.value]), *counts))
 
 

@@ -56,9 +56,9 @@ def chosen_in_folds(held_out: Estimate, layers: Sequence[Estimate], seed: int) -
 
 
 def halves(strata: Integers, seed: int | Sequence[int]) -> list[Mask]:
-    """Split some units into two halves, N_HALVINGS times. Each half's mask is followed by that of the other half.
+    """Split some cases into two halves, N_HALVINGS times. Each half's mask is followed by that of the other half.
 
-    `strata` has a number for each unit, such as an image's category. Each half gets half of each stratum.
+    `strata` has a number for each case, such as an image's category. Each half gets half of each stratum.
     """
     rng = np.random.default_rng([*np.ravel(seed), N_HALVINGS])
     masks = []
@@ -72,13 +72,13 @@ def halves(strata: Integers, seed: int | Sequence[int]) -> list[Mask]:
 
 
 def on_halves_from_jackknife(estimate: Estimate, masks: Sequence[Mask]) -> Floats:
-    """Approximate a score on each half of its units, as the mean of their pseudo-values (Tukey, 1958).
+    """Approximate a score on each half of its cases, as the mean of their pseudo-values (Tukey, 1958).
 
-    This suits a score that is close to a mean over its units, as tolerance is over the images.
+    This suits a score that is close to a mean over its cases, as tolerance is over the images.
     """
     assert estimate.left_out is not None
-    has_unit = np.full(len(estimate.left_out), True) if estimate.units is None else estimate.units
-    members = np.array(masks)[:, has_unit]
+    has_case = np.full(len(estimate.left_out), True) if estimate.cases is None else estimate.cases
+    members = np.array(masks)[:, has_case]
     pseudo_values = estimate.value - (len(estimate.left_out) - 1) * (estimate.left_out - estimate.value)
     with np.errstate(invalid="ignore"):
         return np.asarray(members @ pseudo_values / members.sum(1))

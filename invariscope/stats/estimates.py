@@ -49,7 +49,7 @@ class Estimate(NamedTuple):
     """The jackknife's values; None where the interval is not to generalise over stimuli."""
     subjects: Floats | None = None
     """Each subject's own value, if the interval is also to generalise over subjects."""
-    units: NDArray[np.bool] | None = None
+    cases: NDArray[np.bool] | None = None
     """Which images or categories were there to leave out, if not all."""
     refits: Refits | None = None
     ends: Callable[[float, float, float], tuple[float, float]] | None = None
@@ -84,9 +84,9 @@ class Estimate(NamedTuple):
         first = estimates[0]
         if all(each is first for each in estimates):
             return first
-        have_same_units = all(np.array_equal(each.units, first.units) for each in estimates)  # type: ignore[arg-type]
-        if not have_same_units:
-            return cls.mean_of([each._replace(left_out=each.for_every_unit(), units=None) for each in estimates])
+        have_same_cases = all(np.array_equal(each.cases, first.cases) for each in estimates)  # type: ignore[arg-type]
+        if not have_same_cases:
+            return cls.mean_of([each._replace(left_out=each.for_every_case(), cases=None) for each in estimates])
 
         def mean(name: str) -> Any:
             """Average one of the fields, if the estimates have it."""
@@ -96,7 +96,7 @@ class Estimate(NamedTuple):
             float(mean("value")),
             mean("left_out"),
             mean("subjects"),
-            first.units,
+            first.cases,
             first.refits and Refits.total((each.refits for each in estimates if each.refits), 1 / len(estimates)),
             degrees=first.degrees,
             crossed=tuple(map(cls.mean_of, zip(*(each.crossed for each in estimates), strict=True))),
@@ -112,31 +112,31 @@ class Estimate(NamedTuple):
         """Give each image's or category's part of the error, such that their squares add up to the variance."""
         assert self.left_out is not None
         values: Floats = (self.left_out - self.left_out.mean()) * np.sqrt(1 - 1 / len(self.left_out))
-        if self.units is None:
+        if self.cases is None:
             return values
-        every = np.zeros(len(self.units))
-        every[self.units] = values
+        every = np.zeros(len(self.cases))
+        every[self.cases] = values
         return every
 
-    def among(self, units: NDArray[np.bool]) -> "Estimate":
+    def among(self, cases: NDArray[np.bool]) -> "Estimate":
         """Note which images or categories were there to leave out, so that it can be paired with other estimates."""
-        return self._replace(units=units)
+        return self._replace(cases=cases)
 
-    def for_every_unit(self) -> Floats:
+    def for_every_case(self) -> Floats:
         """Give the jackknife's value for every image or category. Leaving out one that it never had changes nothing."""
         assert self.left_out is not None
-        if self.units is None:
+        if self.cases is None:
             return self.left_out
-        values = np.full(len(self.units), self.value)
-        values[self.units] = self.left_out if len(self.left_out) else np.nan
+        values = np.full(len(self.cases), self.value)
+        values[self.cases] = self.left_out if len(self.left_out) else np.nan
         return values
 
     def minus(self, other: "Estimate") -> "Estimate":
         """Subtract another estimate from the same data, and keep what the paired difference's interval needs."""
         left_out = None
         if self.left_out is not None and other.left_out is not None:
-            alike = np.array_equal(self.units, other.units)  # type: ignore[arg-type]
-            left_out = self.left_out - other.left_out if alike else self.for_every_unit() - other.for_every_unit()
+            alike = np.array_equal(self.cases, other.cases)  # type: ignore[arg-type]
+            left_out = self.left_out - other.left_out if alike else self.for_every_case() - other.for_every_case()
         subjects = None if self.subjects is None or other.subjects is None else self.subjects - other.subjects
         refits = self.refits and other.refits and Refits(*map(np.subtract, self.refits, other.refits))
         crossed = tuple(ours.minus(theirs) for ours, theirs in zip(self.crossed, other.crossed, strict=True))

@@ -10,7 +10,7 @@ import numpy as np
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.estimates import Refits
 from invariscope.stats.ridge import Readout, Ridge
-from invariscope.stats.splits import Units
+from invariscope.stats.splits import Cases
 
 METHODS = (
     "The 95% intervals come from a jackknife over the pictures, which counts each both as a held-out image and, by the "
@@ -19,15 +19,15 @@ METHODS = (
 
 
 class Influence:
-    """Adds up the effects of one kind of units, such as pictures, on one score, over folds and blocks of targets."""
+    """Adds up the effects of one kind of cases, such as pictures, on one score, over folds and blocks of targets."""
 
-    def __init__(self, units: Units) -> None:
-        self._units = units
-        count = len(units.sample)
-        self._effects = np.zeros(len(units.groups))
+    def __init__(self, cases: Cases) -> None:
+        self._cases = cases
+        count = len(cases.sample)
+        self._effects = np.zeros(len(cases.groups))
         self._pairs = np.zeros((count, count))
-        self._place = np.full(len(units.groups), -1)
-        self._place[units.sample] = np.arange(count)
+        self._place = np.full(len(cases.groups), -1)
+        self._place[cases.sample] = np.arange(count)
 
     def add(self, solver: Ridge, fit: Readout, slopes: Floats, centred: bool = False) -> None:
         """Add the effects of one fold's training pictures on the score.
@@ -37,26 +37,26 @@ class Influence:
             slopes: (held-out images, targets), how the score changes with each held-out prediction.
             centred: whether the score stays the same when all predictions move together, as a correlation does.
         """
-        tested, trained = (self._units.of_picture[solver.pictures[rows]] for rows in (solver.held_out, solver.trained))
-        rows, columns = (np.flatnonzero(self._place[units] >= 0) for units in (tested, trained))
-        trained_units, effects = _sum_by(trained, solver.effects(fit, slopes, centred))
-        sampled_units, pairs = _sum_by(trained[columns], solver.pair_effects(fit, slopes, rows, columns, centred).T)
-        # A new study has as many units, also of each class, so an effect that they all share does not vary.
-        self._effects[trained_units] += centred_within(effects, self._units.classes[trained_units])
-        pairs = centred_within(pairs, self._units.classes[sampled_units]).T
-        np.add.at(self._pairs, np.ix_(self._place[tested[rows]], self._place[sampled_units]), pairs)
+        tested, trained = (self._cases.of_picture[solver.pictures[rows]] for rows in (solver.held_out, solver.trained))
+        rows, columns = (np.flatnonzero(self._place[cases] >= 0) for cases in (tested, trained))
+        trained_cases, effects = _sum_by(trained, solver.effects(fit, slopes, centred))
+        sampled_cases, pairs = _sum_by(trained[columns], solver.pair_effects(fit, slopes, rows, columns, centred).T)
+        # A new study has as many cases, also of each class, so an effect that they all share does not vary.
+        self._effects[trained_cases] += centred_within(effects, self._cases.classes[trained_cases])
+        pairs = centred_within(pairs, self._cases.classes[sampled_cases]).T
+        np.add.at(self._pairs, np.ix_(self._place[tested[rows]], self._place[sampled_cases]), pairs)
 
     def refits(self) -> Refits:
         """Give the effects that were added up, by the jackknife's groups."""
-        by_group = np.bincount(self._units.groups, self._effects).astype(float)
-        return Refits(by_group, self._pairs * self._units.pair_weights)
+        by_group = np.bincount(self._cases.groups, self._effects).astype(float)
+        return Refits(by_group, self._pairs * self._cases.pair_weights)
 
 
-def _sum_by(units: Integers, values: Floats) -> tuple[Integers, Floats]:
-    """Add up the rows of `values` that belong to one unit. Return the distinct units, and their sums."""
-    order = np.argsort(units, kind="stable")
-    distinct, starts = np.unique(units[order], return_index=True)
-    return distinct, values[order] if len(distinct) == len(units) else np.add.reduceat(values[order], starts)
+def _sum_by(cases: Integers, values: Floats) -> tuple[Integers, Floats]:
+    """Add up the rows of `values` that belong to one case. Return the distinct cases, and their sums."""
+    order = np.argsort(cases, kind="stable")
+    distinct, starts = np.unique(cases[order], return_index=True)
+    return distinct, values[order] if len(distinct) == len(cases) else np.add.reduceat(values[order], starts)
 
 
 def centred_within(values: Floats, classes: Integers) -> Floats:

@@ -12,7 +12,7 @@ from invariscope.stats.arrays import Floats, Integers, Mask, mean_of_present
 from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate, Refits
 from invariscope.stats.influence import Influence
 from invariscope.stats.ridge import Readout, Ridge
-from invariscope.stats.splits import Split, Units, can_leave_out_sources
+from invariscope.stats.splits import Cases, Split, can_leave_out_sources
 
 LEAST_FOLD = 3
 """The pictures that a correlation needs."""
@@ -54,10 +54,10 @@ class EncodedFold:
         errors: each unit's leave-one-out error on the training images, relative to its variance there.
         predictions: only where the folds are pooled, the (held-out images, units) predictions, standardised.
         scales: what those predictions were divided by, after each unit's training mean was taken off.
-        changes: for each of the split's kinds of units, the weighted sum of the changes in `r` when each of the
+        changes: for each of the split's kinds of cases, the weighted sum of the changes in `r` when each of the
             jackknife's groups is left out.
         weight: the sum of the weights in `changes`.
-        influences: for each kind of units, how they sway the sum of `r` as training images.
+        influences: for each kind of cases, how they sway the sum of `r` as training images.
     """
 
     def __init__(self, n_units: int, split: Split, fold: int) -> None:
@@ -67,9 +67,9 @@ class EncodedFold:
         n_kept = int((split.folds == fold).sum()) if split.is_grouped else 0
         self.predictions = np.full((n_kept, n_units), np.nan)
         self.scales = np.ones(n_units if split.is_grouped else 0)
-        self.changes = [np.zeros(units.groups.max() + 1) for units in split.units]
+        self.changes = [np.zeros(cases.groups.max() + 1) for cases in split.cases]
         self.weight = 0.0
-        self.influences = [Influence(units) for units in split.units]
+        self.influences = [Influence(cases) for cases in split.cases]
 
     @property
     def error(self) -> float:
@@ -174,7 +174,7 @@ def _score_fold(fold: EncodedFold, fit: _Fit, split: Split) -> None:
     """Correlate some units' predictions within one fold, and note how each image sways the result."""
     predicted = fit.readout.predictions
     measured = fit.responses[fit.solver.held_out]
-    r, changes = _with_changes(predicted, measured, split.pictures[fit.rows], split.units[0], False)
+    r, changes = _with_changes(predicted, measured, split.pictures[fit.rows], split.cases[0], False)
     fold.r[fit.units] = r
     fold.changes[0] += changes / fit.n_folds
     fold.weight += np.isfinite(r).sum() / fit.n_folds
@@ -182,11 +182,11 @@ def _score_fold(fold: EncodedFold, fit: _Fit, split: Split) -> None:
 
 
 def _with_changes(
-    predicted: Floats, measured: Floats, pictures: Integers, units: Units, is_grouped: bool
+    predicted: Floats, measured: Floats, pictures: Integers, cases: Cases, is_grouped: bool
 ) -> tuple[Floats, Floats]:
     """Compute each recorded unit's r, and the sum of their changes when each of the jackknife's groups is left out."""
-    left_out = units.of_picture[pictures]
-    r = correlations(predicted, measured, np.arange(-1, units.groups.max() + 1)[:, None] != units.groups[left_out])
+    left_out = cases.of_picture[pictures]
+    r = correlations(predicted, measured, np.arange(-1, cases.groups.max() + 1)[:, None] != cases.groups[left_out])
     # The jackknife overstates the variance: by about n / (n − 2) for n pictures, and by n / (n − 1) for n sources.
     correction = np.sqrt(max(0, 1 - (1 if is_grouped else 2) / len(np.unique(left_out))))
     return r[0], correction * np.nan_to_num(r[1:] - r[0]).sum(1)
@@ -200,22 +200,22 @@ def _pooled(folds: Folds, subject: SubjectLike, images: Integers, split: Split) 
     those are the ones whose held-out images spoil a chance trend, which biases r downward.
 
     Returns:
-        Each unit's r; the summed changes for each of the split's kinds of units; and the (images, units) slopes of r.
+        Each unit's r; the summed changes for each of the split's kinds of cases; and the (images, units) slopes of r.
     """
     predictions = np.full((len(images), len(subject.units)), np.nan)
     for number, fold in folds.items():
         predictions[split.folds == number] = fold.predictions
     r = np.full(len(subject.units), np.nan)
     slopes = np.zeros(predictions.shape)
-    changes = [np.zeros(units.groups.max() + 1) for units in split.units]
+    changes = [np.zeros(cases.groups.max() + 1) for cases in split.cases]
     for cohort in subject.cohorts:
         rows = np.searchsorted(images, cohort.images)
         for block, responses in cohort.blocks():
             if (is_predicted := np.isfinite(predictions[rows, block[0]])).sum() >= LEAST_FOLD:
                 cells = np.ix_(rows[is_predicted], block)
                 pictures = split.pictures[rows[is_predicted]]
-                for total, units in zip(changes, split.units, strict=True):
-                    r[block], change = _with_changes(predictions[cells], responses[is_predicted], pictures, units, True)
+                for total, cases in zip(changes, split.cases, strict=True):
+                    r[block], change = _with_changes(predictions[cells], responses[is_predicted], pictures, cases, True)
                     total += change
                 slopes[cells] = _slopes(predictions[cells], responses[is_predicted], r[block])
     return r, changes, slopes
@@ -235,9 +235,9 @@ def subject_scores(folds: Folds, subject: SubjectLike, images: Integers, split: 
         changes = [change / max(1, n_scores) for change in changes]
     value = float(mean_of_present(r))
     ways = []
-    for position, units in enumerate(split.units):
+    for position, cases in enumerate(split.cases):
         refits = Refits.total((fold.influences[position].refits() for fold in folds.values()), 1 / max(1, n_scores))
-        ways.append(Estimate(value, value + changes[position], refits=refits, degrees=units.degrees))
+        ways.append(Estimate(value, value + changes[position], refits=refits, degrees=cases.degrees))
     return SubjectScores(r, np.array([fold.penalties for fold in folds.values()]), Estimate.in_all_ways(ways))
 
 

@@ -19,17 +19,17 @@ _CROSSED_BYTES = 400_000_000
 _TIE = 1e-9
 
 
-def jackknife_groups(units: Integers, seed: int) -> Integers:
-    """Number what the jackknife leaves out in turn: each unit or, past MOST_GROUPS units, seeded groups of them."""
-    distinct, groups = np.unique(units, return_inverse=True)
+def jackknife_groups(cases: Integers, seed: int) -> Integers:
+    """Number what the jackknife leaves out in turn: each case or, past MOST_GROUPS cases, seeded groups of them."""
+    distinct, groups = np.unique(cases, return_inverse=True)
     if len(distinct) > MOST_GROUPS:
         groups = (np.random.default_rng(seed).permutation(len(distinct)) % MOST_GROUPS)[groups]
     return groups
 
 
-def leave_out_groups(units: Integers, seed: int) -> list[Mask]:
+def leave_out_groups(cases: Integers, seed: int) -> list[Mask]:
     """List, for each group that the jackknife leaves out in turn, a mask of the stimuli that stay."""
-    groups = jackknife_groups(units, seed)
+    groups = jackknife_groups(cases, seed)
     return [groups != group for group in range(groups.max() + 1)]
 
 
@@ -46,7 +46,7 @@ def strata_of(categories: Integers) -> Integers:
 
 
 def within_strata(left_out: Floats, strata: Integers) -> Floats:
-    """Turn (…, units) jackknife values into those of a stratified jackknife, with units − strata degrees of freedom.
+    """Turn (…, cases) jackknife values into those of a stratified jackknife, with cases − strata degrees of freedom.
 
     A new study has as many images of each category. So what all images of one category share does not vary.
     """

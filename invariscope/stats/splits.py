@@ -12,19 +12,19 @@ from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.resampling import jackknife_groups
 
 _MOST_SAMPLED = 160
-"""The most units whose pairs are followed one by one."""
+"""The most cases whose pairs are followed one by one."""
 _LEAST_OF_A_CLASS = 4
 
 
-class Units(NamedTuple):
+class Cases(NamedTuple):
     """The things that a new study would draw anew, and that an interval therefore leaves out: pictures, or sources.
 
     Attributes:
-        of_picture: the unit that each picture belongs to.
-        groups: the jackknife's group of each unit.
-        classes: the stratum of each unit.
-        n_tested: how many of each unit's pictures are held out in any fold.
-        sample: some of the units.
+        of_picture: the case that each picture belongs to.
+        groups: the jackknife's group of each case.
+        classes: the stratum of each case.
+        n_tested: how many of each case's pictures are held out in any fold.
+        sample: some of the cases.
         pair_weights: the root of the number of pairs that each pair of the sample stands for.
     """
 
@@ -37,24 +37,24 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, values: Integers, classes: Integers, is_tested: Mask, seed: int) -> Self:
-        """Make a unit of each distinct value. All three arrays have an entry for each picture.
+        """Make a case of each distinct value. All three arrays have an entry for each picture.
 
-        The classes serve as strata only if each unit lies within one class.
+        The classes serve as strata only if each case lies within one class.
         """
-        _, first, units = np.unique(values, return_index=True, return_inverse=True)
-        strata = classes[first] if (classes[first][units] == classes).all() else np.zeros(len(first), int)
+        _, first, cases = np.unique(values, return_index=True, return_inverse=True)
+        strata = classes[first] if (classes[first][cases] == classes).all() else np.zeros(len(first), int)
         groups = jackknife_groups(np.arange(len(first)), seed)
-        tested = np.bincount(units, is_tested).astype(int)
-        return cls(units, groups, strata, tested, *_sample(strata, seed))
+        tested = np.bincount(cases, is_tested).astype(int)
+        return cls(cases, groups, strata, tested, *_sample(strata, seed))
 
     @property
     def is_tested(self) -> Mask:
-        """Whether any fold holds out an image of each unit."""
+        """Whether any fold holds out an image of each case."""
         return self.n_tested > 0
 
     @property
     def degrees(self) -> float:
-        """The jackknife's degrees of freedom. Units of unequal size count as fewer, by Kish's effective number."""
+        """The jackknife's degrees of freedom. Cases of unequal size count as fewer, by Kish's effective number."""
         effective = float(self.n_tested.sum() ** 2 / np.square(self.n_tested).sum())
         count = len(np.unique(self.groups[self.is_tested]))
         return min(count, max(effective, 3)) - 1
@@ -66,7 +66,7 @@ class Split(NamedTuple):
     Attributes:
         folds: the fold in which each image is held out, or −1 for an image that only trains.
         pictures: the picture of each image. Pictures are numbered from 0, without a gap.
-        units: what the intervals leave out. With two columns of sources there are three entries: the sources of the
+        cases: what the intervals leave out. With two columns of sources there are three entries: the sources of the
             first column, those of the second, and their combinations.
         sources: each image's source in each column, as (images, columns). Without `--groups` it has no column.
         crossed_folds: with two columns, the fold of each image's two sources, as (images, 2). Otherwise None.
@@ -74,7 +74,7 @@ class Split(NamedTuple):
 
     folds: Integers
     pictures: Integers
-    units: tuple[Units, ...]
+    cases: tuple[Cases, ...]
     sources: Integers
     crossed_folds: Integers | None = None
 
@@ -96,8 +96,8 @@ class Split(NamedTuple):
         if len(columns) == 2:
             columns.append(columns[0] * (columns[1].max() + 1) + columns[1])
         is_tested = np.bincount(pictures, folds >= 0) > 0
-        units = tuple(Units.of(column, classes, is_tested, seed) for column in columns)
-        return cls(folds, pictures, units, sources, crossed_folds)
+        cases = tuple(Cases.of(column, classes, is_tested, seed) for column in columns)
+        return cls(folds, pictures, cases, sources, crossed_folds)
 
     @property
     def is_grouped(self) -> bool:
@@ -129,7 +129,7 @@ class Split(NamedTuple):
 
 
 def _sample(classes: Integers, seed: int) -> tuple[Integers, Floats]:
-    """Draw a few units from each class or, of very many classes, from some."""
+    """Draw a few cases from each class or, of very many classes, from some."""
     if len(classes) <= _MOST_SAMPLED:
         return np.arange(len(classes)), np.ones((len(classes), len(classes)))
     rng = np.random.default_rng(seed)

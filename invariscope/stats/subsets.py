@@ -26,42 +26,42 @@ class SubsetScores(NamedTuple):
     on_halves: Floats
 
 
-def subset_scores(layers: Pairs, subjects: Pairs, units: Integers, halves: Sequence[Mask]) -> SubsetScores:
-    """Score every layer against every subject: on all stimuli, without each unit in turn, and on some halves.
+def subset_scores(layers: Pairs, subjects: Pairs, cases: Integers, halves: Sequence[Mask]) -> SubsetScores:
+    """Score every layer against every subject: on all stimuli, without each case in turn, and on some halves.
 
     Args:
         layers, subjects: their distances.
-        units: for each stimulus, the image or category with which it is left out. They are numbered from 0.
-        halves: masks of the units.
+        cases: for each stimulus, the image or category with which it is left out. They are numbered from 0.
+        halves: masks of the cases.
     """
     whole = score(layers, subjects)
-    n_units = int(units.max()) + 1
-    subsets = _rescored if n_units <= MOST_RESCORED else _linearised
-    values = subsets(layers, subjects, units, np.reshape(halves, (-1, n_units)).astype(bool))
-    return SubsetScores(whole, values[..., :n_units], values[..., n_units:])
+    n_cases = int(cases.max()) + 1
+    subsets = _rescored if n_cases <= MOST_RESCORED else _linearised
+    values = subsets(layers, subjects, cases, np.reshape(halves, (-1, n_cases)).astype(bool))
+    return SubsetScores(whole, values[..., :n_cases], values[..., n_cases:])
 
 
-def _rescored(layers: Pairs, subjects: Pairs, units: Integers, halves: Mask) -> Floats:
-    """Compute the (layers, subjects, units + halves) scores exactly, by scoring each subset anew."""
-    subsets = np.vstack([~np.eye(halves.shape[1], dtype=bool), halves])[:, units]
+def _rescored(layers: Pairs, subjects: Pairs, cases: Integers, halves: Mask) -> Floats:
+    """Compute the (layers, subjects, cases + halves) scores exactly, by scoring each subset anew."""
+    subsets = np.vstack([~np.eye(halves.shape[1], dtype=bool), halves])[:, cases]
     scores = in_parallel(lambda kept: score(layers, subjects, upper(np.outer(kept, kept))), subsets, threads=4)
     return np.stack(list(progress(scores, "Intervals", len(subsets))), -1)
 
 
-def _linearised(layers: Pairs, subjects: Pairs, units: Integers, halves: Mask) -> Floats:
-    """Approximate the (layers, subjects, units + halves) scores, as the infinitesimal jackknife does (Jaeckel, 1972).
+def _linearised(layers: Pairs, subjects: Pairs, cases: Integers, halves: Mask) -> Floats:
+    """Approximate the (layers, subjects, cases + halves) scores, as the infinitesimal jackknife does (Jaeckel, 1972).
 
     To the first order, the score on a subset is the whole score plus the mean influence of the subset's pairs.
     """
-    in_halves = halves[:, units].T.astype(float)
-    is_within_a_unit = units[:, None] == units
+    in_halves = halves[:, cases].T.astype(float)
+    is_within_a_case = cases[:, None] == cases
 
     def sums_by_subset(pair_values: Floats) -> Floats:
         """Add up a value for each pair over the pairs of each subset."""
         square = squareform(pair_values, checks=False)
-        of_stimulus = square.sum(1) - square.sum(1, where=is_within_a_unit) / 2
+        of_stimulus = square.sum(1) - square.sum(1, where=is_within_a_case) / 2
         of_halves = np.einsum("ih,ih->h", in_halves, square @ in_halves) / 2
-        return np.concatenate([pair_values.sum() - np.bincount(units, of_stimulus), of_halves])
+        return np.concatenate([pair_values.sum() - np.bincount(cases, of_stimulus), of_halves])
 
     counts: dict[bytes, Floats] = {}  # the number of pairs in each subset, for each pattern of missing pairs
 

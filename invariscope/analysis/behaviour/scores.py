@@ -98,7 +98,7 @@ def _held_out(
     """Give each model's score for the ranking, for which its layer is chosen on half of the images."""
     split = task.held.split
     seed = task.options.seed
-    masks = halves(np.zeros(split.units[0].groups.max() + 1, int), seed)
+    masks = halves(np.zeros(split.cases[0].groups.max() + 1, int), seed)
     on_halves = {}
     for key, decisions in decided.items():
         by_subject = task.tally(statistic, decisions).on_halves(split, masks)

@@ -49,7 +49,7 @@ class AreaInvariance(NamedTuple):
 
 def labellings_of(layers: Representations, brain: BrainData, options: CompareOptions) -> dict[str, Integers]:
     """Give each recorded stimulus's label, or −1 for none, under the categories and under each column of `--by`."""
-    if brain.unit == "category":
+    if brain.rows_are == "category":
         return {"category": brain.positions}
     labellings = {"category": layers.stimuli.codes[brain.positions]}
     for name in options.by or ():
@@ -61,10 +61,10 @@ def invariance_of_area(
     subjects: Sequence[RecordedArea], labellings: Mapping[str, Integers], brain: BrainData, options: CompareOptions
 ) -> AreaInvariance:
     """Measure one area's subjects. Distances have no invariance, since they are on no fixed scale."""
-    area = subjects[0].recording.group
+    area = subjects[0].recording.area
     if brain.kind == "distance" or not labellings:
         return AreaInvariance(area, [], False)
-    if brain.unit == "category" and is_constant(np.array([np.diagonal(each.whole) for each in subjects])):
+    if brain.rows_are == "category" and is_constant(np.array([np.diagonal(each.whole) for each in subjects])):
         notify("The brain data have no similarities within categories, and so no invariance.")
         return AreaInvariance(area, [], False)
     rows: dict[str, list[Row]] = {name: [] for name in labellings}
@@ -105,14 +105,14 @@ def _row(
     subject: RecordedArea, noise: NoiseInPatterns | None, codes: Integers, brain: BrainData, labelling: Row
 ) -> Row | None:
     """Measure one subject under one labelling, whose cell is given. The code −1 means that an image has no label."""
-    if brain.unit == "image":
+    if brain.rows_are == "image":
         found, uncorrected = invariance.denoised_invariance(subject, codes, noise)
     else:  # the diagonal holds the similarities within the categories
         found = corrected_invariance(subject.whole)
         uncorrected = found.difference
     recording = subject.recording
     if np.isnan(uncorrected):
-        notify(f"Subject {recording.subject} ({recording.group}) has too few pairs for an invariance.")
+        notify(f"Subject {recording.subject} ({recording.area}) has too few pairs for an invariance.")
         return None
     # A value that is corrected for noise can pass its limit by chance, so its interval is not cut off there.
     limit = 1 if noise is None else np.inf
@@ -121,7 +121,7 @@ def _row(
     limits = (-2 * limit, 2 * limit) if brain.kind == "responses" else ()
     mean = found.mean.with_interval(*limits) if found.mean else (None,) * 3
     return {
-        "group": recording.group,
+        "group": recording.area,
         "subject": recording.subject,
         **dict(zip(("mean", "ci_low", "ci_high"), mean, strict=True)),
         **labelling,

@@ -61,7 +61,7 @@ def match_to_brain(layers: Representations, brain: BrainData, options: CompareOp
     labellings = labellings_of(layers, brain, options)
     areas = []
     invariances = []
-    for name, recordings in brain.groups.items():
+    for name, recordings in brain.by_area.items():
         subjects = [RecordedArea(recording, brain.kind, positions, options.zscore) for recording in recordings]
         invariances.append(invariance_of_area(subjects, labellings, brain, options))
         areas.append(comparison.with_area(name, subjects))
@@ -81,12 +81,12 @@ class _Comparison:
         self._brain = brain
         self._options = options
         self._depths = layers.depths
-        self.codes = layers.stimuli.codes[brain.positions] if brain.unit == "image" else brain.positions
-        self._keys, self._n_stimuli, distances = distances_of(layers, options.level, brain.unit, brain.positions)
+        self.codes = layers.stimuli.codes[brain.positions] if brain.rows_are == "image" else brain.positions
+        self._keys, self._n_stimuli, distances = distances_of(layers, options.level, brain.rows_are, brain.positions)
         self._layers = Pairs(distances, options.method)
         by_category = options.level == "image" and options.leave_out == "categories"
-        _, self._units = np.unique(self.codes if by_category else np.arange(self._n_stimuli), return_inverse=True)
-        self._strata = np.zeros(self._units.max() + 1, int)
+        _, self._cases = np.unique(self.codes if by_category else np.arange(self._n_stimuli), return_inverse=True)
+        self._strata = np.zeros(self._cases.max() + 1, int)
         if options.level == "image" and not by_category:
             self._strata = resampling.strata_of(self.codes)
 
@@ -98,7 +98,7 @@ class _Comparison:
         masks = halves(self._strata, options.seed)
         if options.leave_out == "subjects":  # the stimuli are given, so only the subjects are split
             masks = [np.full(len(self._strata), True) for _ in masks]
-        by_chunk = [subset_scores(chunk, subjects, self._units, masks) for chunk in self._layers.in_chunks()]
+        by_chunk = [subset_scores(chunk, subjects, self._cases, masks) for chunk in self._layers.in_chunks()]
         by_subject, left_out, on_halves = (np.concatenate(parts) for parts in zip(*by_chunk, strict=True))
         left_out = resampling.within_strata(left_out, self._strata)
         degrees = len(self._strata) - len(np.unique(self._strata))
@@ -134,7 +134,7 @@ class _Comparison:
     def _distances(self, matrix: Floats) -> Floats:
         """Turn a subject's matrix into its distances for each pair, at the level that is compared."""
         matrix = matrix if self._brain.kind == "distance" else 1 - matrix
-        return upper(matrix if self._options.level == self._brain.unit else block_means(matrix, self.codes))
+        return upper(matrix if self._options.level == self._brain.rows_are else block_means(matrix, self.codes))
 
     def _usable(self, area: str, members: Sequence[RecordedArea]) -> tuple[list[RecordedArea], Pairs]:
         """Keep the subjects that have three distances which are not all equal, and give their distances too."""
@@ -170,7 +170,7 @@ class _Comparison:
                 measured,
                 self._distances(matrices.adjusted),
                 (np.array([self._distances(half) for half in both]) for both in matrices.halves),
-                upper(matrices.kinds) if options.level == self._brain.unit else np.zeros(len(measured)),
+                upper(matrices.kinds) if options.level == self._brain.rows_are else np.zeros(len(measured)),
                 is_within if options.level == "image" else np.full(len(measured), False),
             )
             found.append(ceilings.repeats_ceiling(copies, options.method, options.seed))
@@ -248,7 +248,7 @@ def _citations(scores: Sequence[Scores]) -> list[str]:
 def _methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, codes: Integers) -> list[str]:
     """Describe the comparison, its ceilings, its intervals and its test for the methods paragraph."""
     scores = of_all_areas.slices()
-    n_subjects = max(map(len, brain.groups.values()))
+    n_subjects = max(map(len, brain.by_area.values()))
     responses = f"1 − Pearson's r of the {'z-scored ' if options.zscore else ''}responses, repeats averaged"
     source = {"responses": responses, "similarity": "1 − similarity", "distance": "as given"}[brain.kind]
     whose, averaged = (
@@ -256,7 +256,7 @@ def _methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, co
     )
     sentences = [
         f"Each layer's {options.distances_in_words} were compared by {options.method_name} with the distances "
-        f"({source}) of {whose}, over all pairs of {counted(len(brain.positions), brain.unit)}{averaged} "
+        f"({source}) of {whose}, over all pairs of {counted(len(brain.positions), brain.rows_are)}{averaged} "
         "(Kriegeskorte et al., 2008)."
     ]
     if _any_has(scores, "ceiling_low"):
@@ -281,13 +281,13 @@ def _methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, co
 
 def _intervals_in_words(scores: Sequence[Scores], brain: BrainData, options: CompareOptions, codes: Integers) -> str:
     """Say where the intervals come from, and what they generalise to. `codes` has each stimulus's category."""
-    n_units = len(np.unique(codes)) if options.leave_out == "categories" else len(brain.positions)
-    origin = f"{'an infinitesimal' if n_units > MOST_RESCORED else 'a'} jackknife over {options.leave_out}"
+    n_cases = len(np.unique(codes)) if options.leave_out == "categories" else len(brain.positions)
+    origin = f"{'an infinitesimal' if n_cases > MOST_RESCORED else 'a'} jackknife over {options.leave_out}"
     if options.leave_out == "images" and resampling.strata_of(codes).any():
         origin += ", stratified by category"
     if options.leave_out == "subjects":
         origin = "the t distribution over subjects"
-    elif max(map(len, brain.groups.values())) >= LEAST_SUBJECTS:
+    elif max(map(len, brain.by_area.values())) >= LEAST_SUBJECTS:
         origin += (
             ", plus the variance over subjects, with the noise of subject × stimulus counted once (Schütt et al., "
             "2023) and Welch–Satterthwaite degrees of freedom"

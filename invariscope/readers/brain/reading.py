@@ -46,12 +46,12 @@ def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
     if unknown := [name for name in options.roles or () if name not in known]:
         raise InputError(f"--roles: the brain data have no label {unknown[0]!r}. {nearest(unknown[0], sorted(known))}")
     parts = [_Reader(file, options, matcher).read() for file in files]
-    if len({(part.kind, part.unit) for part in parts}) > 1:
+    if len({(part.kind, part.rows_are) for part in parts}) > 1:
         raise InputError("--brain: the files must all be of one kind, and all by image or all by category.")
     recordings = parts[0].recordings
     if len(files) > 1 or options.subjects:
         recordings = name_subjects([_with_roles(file, options) for file in files], parts, options.subjects)
-    recordings = [replace(each, group=each.group or WHOLE, subject=each.subject or "1") for each in recordings]
+    recordings = [replace(each, area=each.area or WHOLE, subject=each.subject or "1") for each in recordings]
     if parts[0].kind == "responses":
         recordings = _without_empty_areas(recordings)
     brain = replace(parts[0], recordings=recordings, readings=[part.readings[0] for part in parts])
@@ -63,18 +63,18 @@ def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
 
 def _without_empty_areas(recordings: Sequence[Recording]) -> list[Recording]:
     """Leave out each area in which no unit varies, such as the background of a volume, unless no other area is left."""
-    if len({each.group for each in recordings}) < 2:
+    if len({each.area for each in recordings}) < 2:
         return list(recordings)
     varies = [each.varies() for each in recordings]
-    if any(varies) and (empty := [each.group for each, has in zip(recordings, varies, strict=True) if not has]):
+    if any(varies) and (empty := [each.area for each, has in zip(recordings, varies, strict=True) if not has]):
         notify(f"Left out these areas wherever none of their units varies: {some(dict.fromkeys(empty))}.")
     return [each for each, has in zip(recordings, varies, strict=True) if has or not any(varies)]
 
 
 def _check_stimuli(brain: BrainData, matcher: Matcher) -> None:
     """Refuse data by category where images are compared, and say which stimuli were assumed or are missing."""
-    names = matcher.stimuli.ids if brain.unit == "image" else matcher.stimuli.categories
-    if brain.unit == "category" and matcher.level == "image":
+    names = matcher.stimuli.ids if brain.rows_are == "image" else matcher.stimuli.categories
+    if brain.rows_are == "category" and matcher.level == "image":
         raise InputError(
             "The brain data's rows are categories. Name their images, or to compare pass --level category."
         )
@@ -138,11 +138,11 @@ class _Reader:
             "axes": axes_in_words,
             "ids": data.named_by,
             "subjects": list(dict.fromkeys(each.subject for each in recordings if each.subject)),
-            "groups": list(dict.fromkeys(each.group for each in recordings if each.group)),
+            "groups": list(dict.fromkeys(each.area for each in recordings if each.area)),
             "n_units": len(columns),
             "units": [units[column] for column in columns] if self.file.is_table or self.options.units else [],
         }
-        return BrainData(kind, data.rows.unit, recordings, [reading])
+        return BrainData(kind, data.rows.rows_are, recordings, [reading])
 
     def _given_axes(self) -> Axes | None:
         """Take the names of the axes from `--axes`, or else from the file's own dimensions."""

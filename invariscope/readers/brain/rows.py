@@ -37,7 +37,7 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
                 raise InputError(f"{file.path}: {label.name} may name the rows, and cannot be read {label.closed}.")
             rows = matcher.by_name(label.values.tolist(), f"{file.path}, {label.name}", label.role == "category")
             # Of several, the one that tells most rows apart; and names before numbers, which may be any numbering.
-            matched[label.name] = rows, (rows.unit == "image", label.numbers is None, len(set(rows.positions)))
+            matched[label.name] = rows, (rows.rows_are == "image", label.numbers is None, len(set(rows.positions)))
         except InputError as error:
             failed.append((label.role != "stimulus", str(error)))
     if matched:
@@ -55,7 +55,7 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
         in_order = (
             not file.is_table and matcher.level == "image" and np.array_equal(rows.positions, matcher.stimuli.codes)
         )
-        if rows.unit == "image" or (not in_order and (matcher.level == "category" or not failed)):
+        if rows.rows_are == "image" or (not in_order and (matcher.level == "category" or not failed)):
             return rows, best
     if failed:
         raise InputError(f"{min(failed, key=lambda failure: failure[0])[1]}\n{advice}")

@@ -31,10 +31,8 @@ def name_subjects(
     found: dict[tuple[str, str], dict[str, Recording]] = defaultdict(dict)
     for part, stem, subject, group in zip(parts, stems, subjects, groups, strict=True):
         for each in part.recordings:
-            found[each.group or group, f"{subject or stem} {each.subject}".strip()][stem] = each
-    return [
-        replace(_joined(of_subject), group=group, subject=subject) for (group, subject), of_subject in found.items()
-    ]
+            found[each.area or group, f"{subject or stem} {each.subject}".strip()][stem] = each
+    return [replace(_joined(of_subject), area=group, subject=subject) for (group, subject), of_subject in found.items()]
 
 
 def _said(files: Sequence[BrainFile], role: str) -> list[str]:
@@ -67,5 +65,5 @@ def _joined(by_stem: dict[str, Recording]) -> Recording:
     order = np.argsort(first.positions, kind="stable")
     sessions = None if first.sessions is None else first.sessions[order]
     return Recording(
-        first.path, first.group, first.subject, repeats, rows, first.positions[order], columns, units, sessions
+        first.path, first.area, first.subject, repeats, rows, first.positions[order], columns, units, sessions
     )

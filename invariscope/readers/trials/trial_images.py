@@ -37,12 +37,12 @@ class ImageFinder:
         parts = {name: _parts(name) for name in dict.fromkeys(names)}
         renamed = self._by_published_name(parts, source) or self._by_path(parts, source)
         try:
-            unit, positions = self._matcher.by_name([renamed.get(name, name) for name in parts], source)
+            rows_are, positions = self._matcher.by_name([renamed.get(name, name) for name in parts], source)
         except InputError as error:
             raise InputError(
                 f"--trials: the images of this table do not match the run's.\n{error}\n{_OTHER_COLUMN}"
             ) from None
-        if unit != "image":
+        if rows_are != "image":
             raise InputError(f"--trials: {source} names categories, and not images. {_OTHER_COLUMN}")
         by_name = dict(zip(parts, positions.tolist(), strict=True))
         return [by_name[name] for name in names]
