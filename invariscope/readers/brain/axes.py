@@ -78,12 +78,14 @@ def axes_from_dimensions(file: BrainFile) -> Axes | None:
 
     A dimension along which the images are named is that of the stimuli, as Brain-Score's `presentation` is.
     """
+    if len(file.dimensions) != file.values.ndim:
+        return None
     roles = [role_of(re.sub(r"[_ ]?\d$|s$|_[abij]$", "", name)) or role_of(name) for name in file.dimensions]
     naming = [label.axis for label in file.labels if label.role == "stimulus" and label.axis is not None]
     if "stimulus" not in roles and len(set(naming)) == 1:
         roles[naming[0]] = "stimulus"
     names = []
-    for role, length in zip(roles, file.values.shape, strict=False):
+    for role, length in zip(roles, file.values.shape, strict=True):
         if length > 1 and role not in (*LEADING[:3], *_DATA):
             return None
         names.append(role if length > 1 or role in _DATA else "repeat")
