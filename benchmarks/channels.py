@@ -26,12 +26,9 @@ with tempfile.TemporaryDirectory() as root:
     }
     seconds = in_turns(runs)
     small = both | {"measures": "channels", "size": options.size}
-    summary_rows = [
+    peaks = [
         timed(each.name, command("run", **small, stimuli=each, out=Path(root, f"{each.name}-run")))[1]
         for each in (photo_folder(root, count) for count in (200, 2000))
     ]
 print(f"{machine()}: channels add {seconds['with channels'] / seconds['invariance'] - 1:.1%} to the time.")
-print(
-    f"At {options.size} pixels, the peak for 2,000 images is {summary_rows[1] / summary_rows[0]:.3f} times that for "
-    "200."
-)
+print(f"At {options.size} pixels, the peak for 2,000 images is {peaks[1] / peaks[0]:.3f} times that for 200.")

@@ -64,12 +64,12 @@ def fixed(root):
 
 
 def flat(root):
-    summary_rows = [
+    peaks = [
         run(root, f"flat{n}", **VGG16, stimuli=texture_folder(root, n), measures="invariance")[2] for n in (320, 32)
     ]
     yield (
         "invariance alone: the peak at 320 images over that at 32",
-        f"{summary_rows[0]:.2f} / {summary_rows[1]:.2f} GiB = {summary_rows[0] / summary_rows[1]:.2f}",
+        f"{peaks[0]:.2f} / {peaks[1]:.2f} GiB = {peaks[0] / peaks[1]:.2f}",
     )
 
 

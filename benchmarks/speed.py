@@ -48,9 +48,9 @@ def race(contenders, device):
     """The seconds and the peak GiB of each. A stopped process would not stop its GPU, so there they run one by one."""
     if device == "cuda":
         return {name: timed(name, arguments)[:2] for name, arguments in contenders.items()}
-    summary_rows = {}
-    seconds = in_turns({name: [arguments] for name, arguments in contenders.items()}, summary_rows=summary_rows)
-    return {name: (seconds[name], summary_rows[name]) for name in contenders}
+    peaks = {}
+    seconds = in_turns({name: [arguments] for name, arguments in contenders.items()}, peaks=peaks)
+    return {name: (seconds[name], peaks[name]) for name in contenders}
 
 
 def one_round(row, photos, count, root, options):
@@ -113,11 +113,9 @@ def main():
             rounds = [one_round(row, photos, count, place, options) for place in places]
             print(f"\n{ROWS[row][0]}, {count} images")
             for name in rounds[0]:
-                seconds, summary_rows, ratios = zip(*(found[name] for found in rounds), strict=True)
+                seconds, peaks, ratios = zip(*(found[name] for found in rounds), strict=True)
                 over = [f"{spread([each[base] for each in ratios])} × {base}" for base in ratios[0] if base != name]
-                print(
-                    f"| {name} | {spread(seconds, 1)} s | {max(summary_rows):.1f} GiB | {'; '.join(over)} |", flush=True
-                )
+                print(f"| {name} | {spread(seconds, 1)} s | {max(peaks):.1f} GiB | {'; '.join(over)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,9 +21,9 @@ with tempfile.TemporaryDirectory() as root:
     few, many = (photo_folder(root, count) for count in (128, 1280))
     plain, *_ = timed("forward", [PLAIN, RESNET, few, "--repeat", 9])
     seconds, *_ = timed("tolerance", command("run", **ours, stimuli=few, out=Path(root, "timed")))
-    summary_rows = [
+    peaks = [
         timed(each.name, command("run", **ours, stimuli=each, size=size, out=Path(root, f"{each.name}-run")))[1]
         for each in (few, many)
     ]
 print(f"{machine()}: 128 images and 8 views take {seconds:.0f} s, {seconds / plain:.2f} times the forward passes.")
-print(f"At {size} pixels, the peak for 1,280 images is {summary_rows[1] / summary_rows[0]:.3f} times that for 128.")
+print(f"At {size} pixels, the peak for 1,280 images is {peaks[1] / peaks[0]:.3f} times that for 128.")

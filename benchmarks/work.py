@@ -74,13 +74,13 @@ def timed(name, arguments, most=10**5, **environment):
     return seconds, peak, printed
 
 
-def in_turns(contenders, seconds=0.4, summary_rows=None):
+def in_turns(contenders, seconds=0.4, peaks=None):
     """Each command's running time, when they take turns in short slices. A shared machine's swings then hit all alike.
 
     `contenders` has, by name, the arguments of Python and optionally the folder to run in. If the first argument is
-    another Python, that one runs. `summary_rows` gets each command's peak memory in GiB.
+    another Python, that one runs. `peaks` gets each command's peak memory in GiB.
     """
-    running, spent, summary_rows = {}, dict.fromkeys(contenders, 0.0), {} if summary_rows is None else summary_rows
+    running, spent, peaks = {}, dict.fromkeys(contenders, 0.0), {} if peaks is None else peaks
     try:
         for name, (arguments, *folder) in contenders.items():
             how = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": next(iter(folder), None)}
@@ -97,7 +97,7 @@ def in_turns(contenders, seconds=0.4, summary_rows=None):
                 spent[name] += time.perf_counter() - start
                 with contextlib.suppress(OSError, TypeError):  # it has ended
                     status = Path(f"/proc/{process.pid}/status").read_text()
-                    summary_rows[name] = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 2**20
+                    peaks[name] = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 2**20
                 if process.poll() is not None and running.pop(name).returncode:
                     raise SystemExit(f"{name} failed: {process.args}")
     finally:

@@ -71,7 +71,7 @@ def _whole_dataset(loader: Any) -> Any:
 
 
 def count_images(loader: Any) -> int:
-    """Count the images that all ranks get together, without the repeats that pad their shards."""
+    """Count the images that all ranks get together, without the repeats that pad the ranks' shares."""
     source = getattr(loader, "dataset", None)
     if isinstance(loader, data.DataLoader) and not isinstance(source, data.IterableDataset):
         if isinstance(sampler := _sampler_of(loader), data.DistributedSampler):

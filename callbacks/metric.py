@@ -130,7 +130,7 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, float]]:
 
 
 class _OncePerImage(Accumulator):
-    """Keeps from a user's metric the fillers and repeats that pad the ranks' shards."""
+    """Keeps from a user's metric the fillers and repeats that pad the ranks' shares."""
 
     def __init__(self, n_images: int, metric: Metric) -> None:
         super().__init__(n_images)

@@ -18,7 +18,7 @@ from invariscope.config.transforms import views_of
 from invariscope.errors import InputError, errors_for_python
 from invariscope.measures.base import Design
 from invariscope.models.custom import own_preprocessing
-from invariscope.stimuli.batches import Batch, shard_groups
+from invariscope.stimuli.batches import Batch, grouped_batches_of_rank
 from invariscope.stimuli.datamodule import Loader
 from invariscope.stimuli.tensors import as_floats, on_device_of
 from invariscope.stimuli.views import Viewer
@@ -132,7 +132,7 @@ class ViewsCallback(MeasureCallback):
                 yield loop.loader.data.transfer_batch_to_device(batch, device, 0)
             return
         there = torch.empty(0, device=device)
-        for rows, part in shard_groups(groups, self._batch_size, trainer.global_rank, trainer.world_size):
+        for rows, part in grouped_batches_of_rank(groups, self._batch_size, trainer.global_rank, trainer.world_size):
             images = torch.stack([self._images[row] for row in rows])
             images = images.pin_memory() if images.is_cpu and there.is_cuda else images
             images = as_floats(images.to(device, non_blocking=there.is_cuda)).float()

@@ -29,16 +29,14 @@ def with_weights(backbone: Backbone, spec: ModelSpec) -> Backbone:
 
 def from_torchvision(name: str, spec: ModelSpec) -> Backbone:
     """Build one of torchvision's classifiers. `name` may end in the weights' name, as in `resnet50.IMAGENET1K_V1`."""
-    name, _, chart_choice = name.partition(".")
+    name, _, variant = name.partition(".")
     known = torchvision.models.list_models(torchvision.models)
     if name not in known:
         raise InputError(f"--model: torchvision has no classifier {name!r}. {nearest(name, known)}")
-    chart_choices = torchvision.models.get_model_weights(name).__members__
-    weights = chart_choices.get(chart_choice.upper() or "DEFAULT")
+    variants = torchvision.models.get_model_weights(name).__members__
+    weights = variants.get(variant.upper() or "DEFAULT")
     if weights is None:
-        raise InputError(
-            f"--model: torchvision's {name} has no weights {chart_choice!r}. {nearest(chart_choice, chart_choices)}"
-        )
+        raise InputError(f"--model: torchvision's {name} has no weights {variant!r}. {nearest(variant, variants)}")
     if spec.weights == "pretrained":
         with as_input_error(f"Cannot get torchvision's weights for {name} from {weights.url}", FILE_ADVICE):
             module = torchvision.models.get_model(name, weights=weights, **spec.args)

@@ -52,14 +52,14 @@ class Batch(NamedTuple):
 Step = tuple[list[int], Part | None]
 
 
-def shard(n_images: int, batch_size: int, rank: int, world_size: int) -> list[list[int]]:
+def batches_of_rank(n_images: int, batch_size: int, rank: int, world_size: int) -> list[list[int]]:
     """List the rows of each batch for one process. All get batches of the same sizes, so that collectives line up."""
     mine = list(range(rank, n_images, world_size))
     mine += [FILLER] * (math.ceil(n_images / world_size) - len(mine))
     return [mine[start : start + batch_size] for start in range(0, len(mine), batch_size)]
 
 
-def shard_groups(groups: NDArray[np.int64], batch_size: int, rank: int, world_size: int) -> list[Step]:
+def grouped_batches_of_rank(groups: NDArray[np.int64], batch_size: int, rank: int, world_size: int) -> list[Step]:
     """List one process's batches, dealing whole tolerance groups to the processes. `groups` has each image's group."""
     members = [
         rows.tolist() for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])

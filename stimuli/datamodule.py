@@ -19,7 +19,7 @@ from invariscope.config.values import Count, Seed
 from invariscope.distributed import collectives
 from invariscope.errors import InputError, errors_for_python
 from invariscope.io.threads import cores
-from invariscope.stimuli.batches import FILLER, Batch, Step, shard, shard_groups
+from invariscope.stimuli.batches import FILLER, Batch, Step, batches_of_rank, grouped_batches_of_rank
 from invariscope.stimuli.cache import Pixels
 from invariscope.stimuli.pixels import Fit
 from invariscope.stimuli.sources import open_stimuli_of
@@ -39,7 +39,7 @@ class StimulusModule(LightningDataModule):
     """Serves a set of stimuli to validation and test loops, and gives each image once on any number of devices.
 
     A batch is a named tuple. Its `images` are (B, 3, H, W) in 0…1, resized and not normalised. `category` and `row`
-    are each image's position in `categories` and in `ids`. On several devices, fillers with the row −1 pad the shards.
+    are each image's position in `categories` and in `ids`. On several devices, fillers with the row −1 pad the shares.
 
     Args:
         stimuli: anything that `--stimuli` takes, or a Dataset, an array or a tensor.
@@ -86,7 +86,7 @@ class StimulusModule(LightningDataModule):
         return values | {"stimuli": describe(self._options.stimuli), "n_images": len(self.ids)}
 
     def test_dataloader(self) -> "Loader":
-        """Return this process's batches, in a Loader. A DataLoader's shards would be padded with repeated images."""
+        """Return this process's batches, in a Loader. A DataLoader's shares would be padded with repeated images."""
         trainer = self.trainer
         to_gpu = trainer is not None and not trainer.state.stopped and trainer.strategy.root_device.type == "cuda"
         return Loader(self, self.groups, to_gpu)
@@ -158,8 +158,8 @@ class Loader:
         """List the rows of each of this process's batches, with its part of a tolerance group if it has one."""
         how = self.data.batch_size, collectives.rank(), collectives.world_size()
         if self.groups is not None:
-            return shard_groups(self.groups, *how)
-        return [(rows, None) for rows in shard(len(self.data.ids), *how)]
+            return grouped_batches_of_rank(self.groups, *how)
+        return [(rows, None) for rows in batches_of_rank(len(self.data.ids), *how)]
 
     def _decode(self, row: int) -> NDArray[Any]:
         """Return one image as (H, W, 3) at the model's size, or a black image for a filler."""

@@ -133,17 +133,15 @@ def data(values: dict[str, Any]) -> None:
     print(listing() if values["name"] is None else api.data(values["name"], values["to"]))
 
 
-def _finish(summary_rows: "SummaryRows | None", answer: list[str], place: str) -> None:
+def _finish(summary: "SummaryRows | None", answer: list[str], place: str) -> None:
     """Print what a command ends with: each model's best row, the answer, and where the results are."""
-    if summary_rows:
-        table = summary_rows.table
-        merits = (table[summary_rows.value] if summary_rows.higher_is_better else -table[summary_rows.value]).fillna(
+    if summary:
+        table = summary.table
+        signed_scores = (table[summary.value] if summary.higher_is_better else -table[summary.value]).fillna(
             -float("inf")
         )
-        best = table.loc[merits.groupby([table[name] for name in summary_rows.by], sort=False).idxmax()]
+        best = table.loc[signed_scores.groupby([table[name] for name in summary.by], sort=False).idxmax()]
         beside = [name for name in _BESIDE if name in table and table[name].notna().any()]
-        text = best[[*summary_rows.by, "layer", summary_rows.value, *beside]].to_string(
-            index=False, float_format="{:.4f}".format
-        )
-        print(f"{summary_rows.title}:\n{text}")
+        text = best[[*summary.by, "layer", summary.value, *beside]].to_string(index=False, float_format="{:.4f}".format)
+        print(f"{summary.title}:\n{text}")
     print("", *answer, "", place, sep="\n")

@@ -35,7 +35,7 @@ class Executed(NamedTuple):
 
     pixels: Pixels
     """The source of the images, which by now has every rank's small previews of them."""
-    summary_rows: list[int]
+    peaks: list[int]
     """The most memory that each rank has used, in bytes."""
     model_arrays: dict[str, Arrays]
     """Pictures of what each model was shown, by its label. Models that were shown the same share one array."""

@@ -65,7 +65,7 @@ def publish(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder, done
             "devices": world.per_node,
             "num_nodes": world.nodes,
             "world_size": world.world_size,
-            "peak_memory_bytes": done.summary_rows,
+            "peak_memory_bytes": done.peaks,
             "stimuli": stimuli | {"deep": inputs.stimuli.survey.deep, "background": BACKGROUND},
             "models": saved_paths([provenance.record_of(model, inputs.settings, world) for model in plan.models]),
             "plan": {model.info.label: budget.plan_summary(model.work, model.plan) for model in plan.models},

@@ -164,6 +164,7 @@ class Scores:
 
     @cached_property
     def caption(self) -> Caption:
+        """What a reader must know of this slice."""
         caption: Caption = self.data["caption"].item()
         return caption
 

@@ -86,7 +86,7 @@ def test_simulated_studies_of_two_equal_models(n_subjects):
 def test_with_nothing_to_find_the_best_layer_is_above_0_and_the_held_out_score_is_not():
     design = matches.Design("8 × 4", 1, 12, effect=False)
     found = [matches.compared(*matches.distances_of_study(design, np.random.default_rng(seed))) for seed in range(25)]
-    best = np.mean([max(each.merits.values()) for each in found])
+    best = np.mean([max(each.signed_scores.values()) for each in found])
     held_out = np.mean([estimate.value for each in found for estimate in each.held_out.values()])
     assert best > 0.04
     assert abs(held_out) < 0.015

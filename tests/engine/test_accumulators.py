@@ -13,7 +13,7 @@ from invariscope.engine import FeatureMapVariance, PairInvariance, PearsonMatrix
 from invariscope.engine.sizes import CHUNK
 from invariscope.measures.base import make_measure
 from invariscope.models.descriptions import Layer, Layout, Point
-from invariscope.stimuli.batches import Batch, shard
+from invariscope.stimuli.batches import Batch, batches_of_rank
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
@@ -198,6 +198,6 @@ def test_no_update_waits_for_the_gpu():
 
 @given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 7))
 def test_shards_cover_each_image_once_in_steps_of_one_size(count, batch_size, world):
-    shards = [shard(count, batch_size, rank, world) for rank in range(world)]
-    assert sorted(row for batches in shards for batch in batches for row in batch if row >= 0) == list(range(count))
-    assert len({tuple(map(len, batches)) for batches in shards}) == 1
+    shares = [batches_of_rank(count, batch_size, rank, world) for rank in range(world)]
+    assert sorted(row for batches in shares for batch in batches for row in batch if row >= 0) == list(range(count))
+    assert len({tuple(map(len, batches)) for batches in shares}) == 1

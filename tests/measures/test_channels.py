@@ -21,7 +21,7 @@ from invariscope.models import find_layers
 from invariscope.models.descriptions import Layer, Layout, Point
 from invariscope.report.runs import Report
 from invariscope.stimuli import StimulusModule
-from invariscope.stimuli.batches import shard_groups
+from invariscope.stimuli.batches import grouped_batches_of_rank
 from invariscope.stimuli.views import Viewer
 
 TRANSFORMS = ["shift:2", "flip"]
@@ -144,7 +144,10 @@ def streamed(responses, views, codes, batch_size):
         list(map(str, range(len(codes)))), list(map(str, range(max(codes) + 1))), codes, views=[View("flip", None)]
     )
     measure, layer = make_measure("channels"), Layer("x", Point(""), Layout("NC"), (1, responses.shape[1]))
-    accumulator, steps = measure.accumulator(design, 1, (0, 1), False), shard_groups(design.groups, batch_size, 0, 1)
+    accumulator, steps = (
+        measure.accumulator(design, 1, (0, 1), False),
+        grouped_batches_of_rank(design.groups, batch_size, 0, 1),
+    )
     for group in range(design.groups.max() + 1):
         for view, values in ((None, responses), (0, views)):
             for rows, part in (step for step in steps if step[1].group == group):

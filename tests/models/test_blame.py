@@ -14,7 +14,7 @@ def test_a_failure_of_ours_inside_a_hook_is_not_the_networks(run, photos, monkey
     def planted(*arguments):
         raise RuntimeError("NCCL error: planted")
 
-    targets = {"accumulator": "engine.correlations.PearsonMatrix.update", "trial": "models.records.Layout.arrange"}
+    targets = {"accumulator": "engine.correlations.PearsonMatrix.update", "trial": "models.descriptions.Layout.arrange"}
     monkeypatch.setattr(f"invariscope.{targets[place]}", planted)
     with pytest.raises(RuntimeError, match=r"^NCCL error: planted$"):
         run(model=nets.cnn(), size=16, stimuli=photos)

@@ -172,10 +172,10 @@ def test_names_that_no_file_can_have(cli, flags):
 
 
 @pytest.mark.parametrize(("dtype", "peaks", "white"), [("f4", (250, 25, 0.9), 255), ("i4", (60_000, 200, 1), 65535)])
-def test_files_whose_format_has_no_white_share_one_range(pixels, tmp_path, dtype, summary_rows, white):
+def test_files_whose_format_has_no_white_share_one_range(pixels, tmp_path, dtype, peaks, white):
     (tmp_path / "tiffs").mkdir()
-    for n, peak in enumerate(summary_rows):
+    for n, peak in enumerate(peaks):
         Image.fromarray((np.eye(2) * peak).astype(dtype)).save(tmp_path / f"tiffs/{n}.tif")
     results = pixels(tmp_path / "tiffs")
     lengths = np.sqrt(np.diag(results.gram(*results.keys()[0])))
-    np.testing.assert_allclose(lengths, np.sqrt(6) * np.array(summary_rows) / white, rtol=1e-5)
+    np.testing.assert_allclose(lengths, np.sqrt(6) * np.array(peaks) / white, rtol=1e-5)

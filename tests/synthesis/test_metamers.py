@@ -136,7 +136,7 @@ def test_after_one_step_nothing_is_matched_or_judged(grow):
 
 
 def test_noise_that_the_search_has_hardly_moved_is_not_matched(grow):
-    images = np.array([np.full((8, 8, 3), level) for level in (160, 0)], np.uint8)
+    images = np.array([np.full((8, 8, 3), level) for level in (200, 0)], np.uint8)
     row = grow(model="pixels", size=8, stimuli=images, per_category=None, steps=1).metamers.iloc[0]
     assert row["first_error"] / 2 < row["error"] < row["nearest"] / 2
     assert not row["matched"]

@@ -6,8 +6,8 @@ let isPrinting = false;
 
 const pageSections = data.sections.map((pageSection) => pageSection.chartChoices.map((chartChoice) => ({ ...chartChoice, when: resolved(chartChoice.when) })));
 const menusOf = (chartChoices) => distinct(chartChoices.flatMap((chartChoice) => Object.keys(chartChoice.when)));
-// A menu that several pageSections have stands once, at the top of the page.
-const sharedMenus = distinct([MODEL, FEATURES, ...sections.flatMap(menusOf).filter((name, n, all) => all.indexOf(name) < n)]);
+// A menu that several sections have stands once, at the top of the page.
+const sharedMenus = distinct([MODEL, FEATURES, ...pageSections.flatMap(menusOf).filter((name, n, all) => all.indexOf(name) < n)]);
 
 function choose(name, value) {
   const next = state();
@@ -29,7 +29,7 @@ function menu(parent, title, name, entries, usual) {
   return chosen;
 }
 
-// Keeps the chartChoices that suit these choices. One that does not mind a menu suits each of its entries.
+// Keeps the charts that suit these choices. One that does not mind a menu suits each of its entries.
 function suiting(chartChoices, choices) {
   const made = Object.entries(choices).filter(([, value]) => value !== undefined);
   return chartChoices.filter((chartChoice) => made.every(([name, value]) => chartChoice.when[name]?.includes(value) ?? true));
@@ -37,7 +37,7 @@ function suiting(chartChoices, choices) {
 
 const entriesOf = (chartChoices, name) => distinct(chartChoices.flatMap((chartChoice) => chartChoice.when[name] ?? [])).map((value) => [value, value]);
 
-// Finds a pageSection's chartChoices for the shared choices. Where it cannot show all models together, it shows the first.
+// Finds a section's charts for the shared choices. Where it cannot show all models together, it shows the first.
 function chartChoicesFor(chartChoices, choices) {
   const direct = suiting(chartChoices, choices);
   if (direct.length || choices[MODEL] !== ALL_MODELS) return { found: direct, note: "" };
@@ -45,7 +45,7 @@ function chartChoicesFor(chartChoices, choices) {
   return { found: found ?? [], note: "This shows one model at a time: choose another under Model." };
 }
 
-// Says why a pageSection has nothing for the shared choices.
+// Says why a section has nothing for the shared choices.
 function whyEmpty(chartChoices, choices) {
   const model = data.models.find((each) => each.label === choices[MODEL]);
   const kind = Object.fromEntries(data.menus[FEATURES])[choices[FEATURES]];
@@ -79,7 +79,7 @@ function asShown(chart, plot) {
   return { ...chart, curves, ranges: chart.ranges.filter((_, n) => isShown(plot.data[n])) };
 }
 
-function renderTopic(section, position, choices) {
+function renderSection(section, position, choices) {
   const { title } = data.sections[position];
   let { found, note } = chartChoicesFor(pageSections[position], choices);
   for (const name of menusOf(pageSections[position]).filter((name) => !sharedMenus.includes(name))) {
@@ -150,7 +150,7 @@ function render() {
     choices[name] = menu(nav, name, name.toLowerCase(), entries, data.opening[name]);
   }
   nav.hidden = !nav.querySelector("label:not([hidden])");
-  document.querySelectorAll(".part").forEach((section, position) => renderTopic(section, position, choices));
+  document.querySelectorAll(".part").forEach((section, position) => renderSection(section, position, choices));
   document.querySelectorAll("details").forEach(renderTable);
 }
 
