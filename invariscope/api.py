@@ -222,8 +222,15 @@ def analyse(name: str, /, *runs: Any, **options: Any) -> Tables:
     listed = [run for some in given for run in (some if isinstance(some, list | tuple) else [some])]
     if not listed:
         raise InputError("Name at least one run: its folder, or its Results.")
+    if others := [run for run in listed if not isinstance(run, str | os.PathLike) and not hasattr(run, "path")]:
+        raise InputError(f"A run is given as its folder or as its Results, and not as {type(others[0]).__name__}.")
+    brain = options.get("brain")
+    if hasattr(brain, "data_vars"):
+        raise InputError("brain: pick one variable of this xarray Dataset, as in dataset['name'].")
+    if isinstance(brain, list | tuple) and any(hasattr(part, "__array__") for part in brain):
+        raise InputError("brain: join these arrays into one, with an axis of subjects, or save each in a file.")
     with tempfile.TemporaryDirectory() as scratch:
-        if hasattr(options.get("brain"), "__array__"):
+        if hasattr(brain, "__array__"):
             options["brain"] = _as_file(options["brain"], Path(scratch))
         if hasattr(options.get("trials"), "to_csv"):
             options["trials"].to_csv(path := Path(scratch, "trials.csv"), index=any(options["trials"].index.names))

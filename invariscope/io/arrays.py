@@ -132,14 +132,20 @@ def _dimensions_of(dataset: Any) -> tuple[str, ...]:
 
 def write_labelled_array(array: Any, path: Path) -> None:
     """Save an xarray DataArray in an HDF5 file as netCDF would, with its dimensions' names and its coordinates."""
-    # The levels of a MultiIndex are coordinates already. The index itself holds tuples.
+    # The levels of a MultiIndex are coordinates already. The index itself holds tuples, also once it is squeezed.
     stacked = {name for name, index in array.indexes.items() if index.nlevels > 1 and name in array.dims}
-    coordinates = {str(name): values for name, values in array.coords.items() if name not in stacked}
+    coordinates = {
+        str(name): values
+        for name, values in array.coords.items()
+        if name not in stacked and values.to_numpy().size and not isinstance(values.to_numpy().flat[0], tuple)
+    }
     data_name = next(name for name in ("data", "values", "data_values") if name not in {*coordinates, *array.dims})
     with h5py.File(path, "w") as file:
         for name, values in (coordinates | {data_name: array}).items():
             plain = values.to_numpy()
-            plain = np.array(plain.tolist()) if plain.dtype == object else plain
+            if plain.dtype == object:  # A missing text becomes an empty one, and a missing number NaN.
+                is_text = any(isinstance(value, str) for value in plain.flat)
+                plain = np.array(np.where(values.isnull(), "" if is_text else np.nan, plain).tolist())
             if plain.dtype.kind not in "biuf":
                 plain = plain.astype(str).astype(h5py.string_dtype())
             file[name.replace("/", " ")] = plain

@@ -1,5 +1,7 @@
 """An xarray DataArray keeps its dimensions' names and its coordinates. With them, no shape is in doubt."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -25,8 +27,9 @@ def saved(tmp_path_factory):
 
 @pytest.fixture
 def compare(saved, tmp_path):
+    folders = (tmp_path / f"out{n}" for n in itertools.count())
     return lambda brain, **options: invariscope.compare(
-        saved, brain=brain, permutations=1, no_figures=True, out=tmp_path / "out", **options
+        saved, brain=brain, permutations=1, no_figures=True, out=next(folders), **options
     )
 
 
@@ -80,3 +83,58 @@ def test_dimensions_that_say_nothing_leave_the_axes_in_doubt(saved, compare):
     with pytest.raises(invariscope.InputError, match="in doubt"):
         compare(array, kind="responses")
     close(compare(array, axes=["unit", "stimulus"]).comparison["score"], score_of(saved, RESPONSES[..., 0].T), 1e-9)
+
+
+@pytest.mark.parametrize("dimension", ["presentation", "trial"])
+def test_ids_count_also_under_a_word_for_repeats(saved, compare, dimension):
+    array = xr.DataArray(RESPONSES[ORDER, :5, 0], {dimension: NAMES[ORDER]}, (dimension, "neuroid"))
+    expected = score_of(saved, RESPONSES[:, :5, 0])
+    close(compare(array, kind="responses").comparison["score"], expected, 1e-9)
+    close(compare(array.to_pandas().add_prefix("u"), kind="responses").comparison["score"], expected, 1e-9)
+    with pytest.raises(invariscope.InputError, match="no stimulus or category 'im9'"):
+        compare(array.assign_coords({dimension: [*NAMES[:7], "im9"]}), kind="responses")
+
+
+def test_a_presentation_is_a_stimulus_even_without_ids(saved, compare):
+    array = xr.DataArray(RESPONSES[..., 0].T, dims=("neuroid", "presentation"))
+    close(compare(array).comparison["score"], score_of(saved, RESPONSES[..., 0]), 1e-9)
+
+
+def test_areas_are_never_pooled_without_a_word(saved, compare):
+    areas = np.repeat(["V4", "IT"], 4)
+    array = xr.DataArray(
+        RESPONSES[:, :, :2].transpose(2, 0, 1)[..., :6], {"stimulus": NAMES}, ("subject", "stimulus", "unit")
+    )
+    for labels in ({"visual_area": ("unit", areas[1:7])}, {"region": (("subject", "unit"), [areas[1:7]] * 2)}):
+        assert compare(array.assign_coords(labels)).comparison["group"].tolist() == ["V4", "IT"]
+    with pytest.raises(invariscope.InputError, match="region varies along several axes"):
+        compare(array.assign_coords(region=(("subject", "unit"), [areas[1:7], areas[6:0:-1]])))
+    with pytest.raises(invariscope.InputError, match="region is empty in some rows"):
+        compare(array.assign_coords(region=("unit", np.array([*areas[:5], None], object))))
+
+
+def test_several_times_are_refused_and_one_that_was_squeezed_out_is_read(saved, compare):
+    times = {"start": ("time_bin", [70, 170]), "end": ("time_bin", [170, 270])}
+    array = xr.DataArray(RESPONSES[..., :2], {"stimulus": NAMES, **times}, ("stimulus", "neuroid", "time_bin"))
+    array = array.set_index(time_bin=["start", "end"])
+    with pytest.raises(invariscope.InputError, match="2 times along time_bin"):
+        compare(array)
+    found = compare(array.isel(time_bin=[1]).squeeze("time_bin"))
+    close(found.comparison["score"], score_of(saved, RESPONSES[..., 1]), 1e-9)
+
+
+def test_units_keep_names_that_repeat_between_subjects(saved, tmp_path):
+    labels = {"stimulus": NAMES, "neuroid_id": ("neuroid", list("abcd") * 2), "monkey": ("neuroid", list("ppppqqqq"))}
+    array = xr.DataArray(RESPONSES[..., 0], labels, ("stimulus", "neuroid"))
+    units = invariscope.encode(saved, brain=array, folds=2, no_figures=True, out=tmp_path).units
+    assert (units["subject"] + units["unit"]).tolist() == ["pa", "pb", "pc", "pd", "qa", "qb", "qc", "qd"]
+
+
+def test_what_is_no_array_or_no_run_gets_a_clear_error(compare):
+    array = xr.DataArray(RESPONSES[..., 0], name="rates")
+    with pytest.raises(invariscope.InputError, match="pick one variable"):
+        compare(array.to_dataset())
+    with pytest.raises(invariscope.InputError, match="join these arrays"):
+        compare([array, array])
+    with pytest.raises(invariscope.InputError, match="not as ndarray"):
+        invariscope.decode(RESPONSES)

@@ -76,7 +76,7 @@ def parse_axes(axes: Sequence[str] | None) -> Axes | None:
 def axes_from_dimensions(file: BrainFile) -> Axes | None:
     """Name the axes after the file's own dimensions, if each of those that are longer than 1 says what it is.
 
-    A dimension along which the images are named is that of the stimuli, as Brain-Score's `presentation` is.
+    A dimension along which the images are named is that of the stimuli. If none is, Brain-Score's `presentation` is.
     """
     if len(file.dimensions) != file.values.ndim:
         return None
@@ -84,6 +84,8 @@ def axes_from_dimensions(file: BrainFile) -> Axes | None:
     naming = [label.axis for label in file.labels if label.role == "stimulus" and label.axis is not None]
     if "stimulus" not in roles and len(set(naming)) == 1:
         roles[naming[0]] = "stimulus"
+    elif "stimulus" not in roles and "presentation" in file.dimensions:
+        roles[file.dimensions.index("presentation")] = "stimulus"
     names = []
     for role, length in zip(roles, file.values.shape, strict=True):
         if length > 1 and role not in (*LEADING[:3], *_DATA):

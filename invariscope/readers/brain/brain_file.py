@@ -17,7 +17,7 @@ _ROLES = {
         "stimulus": f"id|item|cond|condition|{IMAGE_NAMES}",
         "category": "category|categories|class|label|name",
         "subject": "subject|subj|sub|participant|observer|monkey|animal|mouse",
-        "group": "area|roi|region|group|brainarea|brainregion|model|features|layer",
+        "group": "(brain|visual|cortical|recording)?(area|region)|roi|group|model|features|layer",
         "repeat": "repeat|rep|repetition|trial|session|sess|ses|run|scan|block|presentation",
         "unit": "unit|neuron|neuroid|voxel|cell|channel|electrode|site",
         "pair": "pair",

@@ -48,13 +48,21 @@ def name_units(
     """Name every unit, by its label or else its number, and list the positions of those that `--units` keeps."""
     count = values.shape[-1]
     distinct = [label for label in labels if not label.closed and len(set(label.values)) == count]
-    distinct.sort(key=lambda label: label.role != "unit")
+    distinct.sort(key=lambda label: (label.role != "unit", label.counts_up))
+    if not distinct and (repeating := [label for label in labels if label.role == "unit" and not label.closed]):
+        distinct = repeating[:1] if _is_distinct_within_owners(repeating[0], labels) else []
     names = distinct[0].values.tolist() if distinct else [str(n) for n in range(count)]
     if patterns and not (file.is_table and file.header == names):
         return names, np.array(_picked(file.path, names, patterns))
     if not patterns and not distinct and count > 1 and values.size == values.shape[-2] * count:
         _check_ends(file.path, values.reshape(-1, count))
     return names, np.arange(count)
+
+
+def _is_distinct_within_owners(names: Label, labels: Sequence[Label]) -> bool:
+    """Say whether no two units of one subject and area have the same name."""
+    owners = [label.values for label in labels if label.role in ("group", "subject") and not label.closed]
+    return len(set(zip(names.values, *owners, strict=True))) == len(names.values)
 
 
 def _describes(name: str) -> bool:

@@ -54,6 +54,8 @@ def placed_labels(file: BrainFile, axes: Axes) -> dict[int, list[Label]]:
             continue
         if label.values.ndim > 1 and lengths[stimuli] in label.values.shape:
             label = _one_order(file, label, lengths[stimuli])
+        if label.values.ndim > 1 and label.role in ("group", "subject") and label.varies and not label.closed:
+            label = _one_owner_a_unit(file, label)
         if label.values.ndim != 1:
             continue
         likely = _LIKELY.get(label.role, _LIKELY["stimulus"])
@@ -81,6 +83,21 @@ def _one_order(file: BrainFile, label: Label, count: int) -> Label:
     return label._replace(values=rows[0])
 
 
+def _one_owner_a_unit(file: BrainFile, label: Label) -> Label:
+    """Reduce areas or subjects that lie along several axes to one list.
+
+    Refuse them if they vary along more than one.
+    """
+    values = label.values
+    varying = [axis for axis in range(values.ndim) if (values != values.take([0], axis)).any()]
+    if len(varying) > 1:
+        raise InputError(
+            f"{file.path}: {label.name} varies along several axes. Give each subject's data in a file of its own, or "
+            f"put all units along one axis with a label for each. To pool them, pass --roles '{label.name}=other'."
+        )
+    return label._replace(values=np.moveaxis(values, varying[0], -1).reshape(-1, values.shape[varying[0]])[0])
+
+
 def owners_along(file: BrainFile, axes: Axes, axis: int, labels: Sequence[Label], is_one_of_several: bool) -> Owners:
     """Work out whose each entry along one axis is, from the axis's name and from the labels that lie along it."""
     name = axes.names[axis]
@@ -92,7 +109,7 @@ def owners_along(file: BrainFile, axes: Axes, axis: int, labels: Sequence[Label]
     def named(*roles: str) -> list[str]:
         """Join the labels with any of these roles into one name for each entry."""
         columns = [label.values for label in varying if label.role in roles]
-        if blank := [label.name for label in varying if label.role in roles and not all(label.values)]:
+        if blank := [label.name for label in varying if label.role in roles and {"", "NaN"} & set(label.values)]:
             raise InputError(f"{file.path}: {blank[0]} is empty in some rows. Fill it.")
         return [" ".join(parts) for parts in zip(*columns, strict=True)] or none
 

@@ -146,7 +146,16 @@ class _Reader:
 
     def _given_axes(self) -> Axes | None:
         """Take the names of the axes from `--axes`, or else from the file's own dimensions."""
-        return parse_axes(self.options.axes) or axes_from_dimensions(_with_roles(self.file, self.options))
+        file = _with_roles(self.file, self.options)
+        if given := parse_axes(self.options.axes):
+            return given
+        for name, length in zip(file.dimensions, file.values.shape, strict=False):
+            if length > 1 and name.casefold().startswith("time"):
+                raise InputError(
+                    f"{file.path} has {length:,} times along {name}. Select one, or average over some, before you "
+                    "pass it."
+                )
+        return axes_from_dimensions(file)
 
     def _kind(self) -> str:
         """Find whether the file holds responses, similarities or distances, from `--kind` or from the file itself."""

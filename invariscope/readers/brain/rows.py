@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -30,7 +31,9 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
     matched = {}
     failed = []
     for label in labels:
-        if not (label.role in _NAMING and not any(label is numbering for numbering in numberings)):
+        # What is called a trial or a presentation may hold the images' names, or only tell repeats apart.
+        is_repeat = label.role == "repeat" and not label.stated
+        if not (label.role in _NAMING or is_repeat) or any(label is numbering for numbering in numberings):
             continue
         try:
             if label.closed:
@@ -39,7 +42,8 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
             # Of several, the one that tells most rows apart; and names before numbers, which may be any numbering.
             matched[label.name] = rows, (rows.rows_are == "image", label.numbers is None, len(set(rows.positions)))
         except InputError as error:
-            failed.append((label.role != "stimulus", str(error)))
+            if not is_repeat or _names_some_image(label, matcher):
+                failed.append((label.role != "stimulus", str(error)))
     if matched:
         best = max(matched, key=lambda name: matched[name][1])
         rows, preference = matched[best]
@@ -63,6 +67,14 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
         if numbered := _by_numbering(file, label, matcher):
             return numbered, label.name
     return matcher.by_order(count, file.path), ""
+
+
+def _names_some_image(label: Label, matcher: Matcher) -> bool:
+    """Say whether any value of a label is an image's id, with or without its folder and its suffix."""
+    stems = {PurePosixPath(name).stem for name in matcher.stimuli.ids}
+    return not label.closed and any(
+        PurePosixPath(value).stem in stems for value in label.values if not value.isdecimal()
+    )
 
 
 def _by_numbering(file: BrainFile, label: Label, matcher: Matcher) -> MatchedRows | None:
