@@ -103,10 +103,10 @@ def size_text(count: int) -> str:
     return ByteSize(count).human_readable(decimal=True, separator=" ")
 
 
-def series(items: Iterable[str]) -> str:
+def series(items: Iterable[str], word: str = "and") -> str:
     """Join at least one text as a sentence does: `a`, `a and b`, or `a, b and c`."""
     *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

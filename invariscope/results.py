@@ -55,12 +55,11 @@ class Results(SavedRun):
 
     @property
     def methods(self) -> str:
-        """A methods paragraph for a paper. references.bib has the works that it cites."""
-        return Report.of_runs([self], PlotOptions(self.config["band"])).methods.paragraph
+        """The methods for a paper. references.bib has the works that it cites."""
+        return Report.of_runs([self], PlotOptions(self.config["band"])).methods.text
 
     def _repr_html_(self) -> str:
-        """Show the answer and the first table in a notebook."""
+        """Show the answer in a notebook."""
         report = Report.of_runs([self])
-        tables = {measure.table: table for measure, table in report.measures}
-        first = dict(list(tables.items())[:1])
-        return as_html(repr(self).strip("<>"), report.answer.sentences, first, {n: len(t) for n, t in tables.items()})
+        sizes = {measure.table: len(table) for measure, table in report.measures}
+        return as_html(repr(self).strip("<>"), report.answer, sizes)

@@ -14,24 +14,11 @@ from invariscope.config.options import ReportOptions
 from invariscope.errors import InputError
 
 if TYPE_CHECKING:
-    from invariscope.report.answers import SummaryRows
-
-_BESIDE = (
-    "ci_low",
-    "ci_high",
-    "ceiling_low",
-    "ceiling_high",
-    "ceiling_repeats",
-    "ceiling",
-    "chance",
-    "p_family",
-    "people",
-    "kappa_max",
-)
+    from invariscope.report.answers import Answer
 
 
 def run(values: dict[str, Any]) -> None:
-    """Do a run, and print each model's peak, the answer and the folder. Under a launcher, only rank 0 prints."""
+    """Do a run, and print the answer and the folder. Under a launcher, only rank 0 prints."""
     from invariscope.config.settings import resolve
     from invariscope.distributed.launchers import find_launcher
     from invariscope.pipeline.start import start_run
@@ -41,23 +28,18 @@ def run(values: dict[str, Any]) -> None:
     if folder and not (launcher and launcher.rank):
         from invariscope.report.runs import Report
 
-        report = Report.of_runs([open_run(folder)])
-        _finish(report.summary_rows, report.answer.sentences, f"Results: {folder}")
+        _finish(Report.of_runs([open_run(folder)]).answer, f"Results: {folder}")
 
 
 def metamers(values: dict[str, Any]) -> None:
-    """Grow metamers, and print each layer's mean error, the answer and the folder. Only rank 0 prints."""
+    """Grow metamers, and print the answer and the folder. Only rank 0 prints."""
     from invariscope.distributed.launchers import find_launcher
     from invariscope.synthesis.start import start_metamers
 
     folder = start_metamers(values)
     launcher = find_launcher()
     if folder and not (launcher and launcher.rank):
-        tables = load(folder)
-        by_layer = tables.metamers.astype({"matched": float}).groupby(["model", "features", "layer"], sort=False)
-        means = by_layer[["error", "nearest", "matched", "pixel_r"]].mean().dropna(axis=1, how="all").reset_index()
-        print(f"Each layer's means:\n{means.to_string(index=False, float_format='{:.3f}'.format)}")
-        _finish(None, tables.answer, f"Metamers: {folder}")
+        _finish(load(folder).whole_answer, f"Metamers: {folder}")
 
 
 def layers(values: dict[str, Any]) -> None:
@@ -92,9 +74,9 @@ def layers(values: dict[str, Any]) -> None:
 
 
 def analyse(name: str, values: dict[str, Any]) -> None:
-    """Run the analysis of that name, and print its best layers and its answer."""
+    """Run the analysis of that name, and print its answer."""
     tables = api.analyse(name, **values)
-    _finish(tables.summary_rows, tables.answer, f"{load_analysis(name).noun.capitalize()}: {tables.path}")
+    _finish(tables.whole_answer, f"{load_analysis(name).noun.capitalize()}: {tables.path}")
 
 
 def report(values: dict[str, Any]) -> None:
@@ -106,12 +88,12 @@ def report(values: dict[str, Any]) -> None:
     opened = [load(path) if len(paths) == 1 else open_run(path) for path in paths]
     options = check(ReportOptions, values)
     if isinstance(opened[0], Tables):
-        answer = opened[0].answer
+        answer = opened[0].whole_answer
         folder = opened[0].draw_again(options)
     else:
         written, folder = write_report(opened, options)
-        answer = written.answer.sentences
-    _finish(None, answer, f"Report: {folder / 'report.html'}")
+        answer = written.answer
+    _finish(answer, f"Report: {folder / 'report.html'}")
 
 
 def export(values: dict[str, Any]) -> None:
@@ -133,15 +115,6 @@ def data(values: dict[str, Any]) -> None:
     print(listing() if values["name"] is None else api.data(values["name"], values["to"]))
 
 
-def _finish(summary: "SummaryRows | None", answer: list[str], place: str) -> None:
-    """Print what a command ends with: each model's best row, the answer, and where the results are."""
-    if summary:
-        table = summary.table
-        signed_scores = (table[summary.value] if summary.higher_is_better else -table[summary.value]).fillna(
-            -float("inf")
-        )
-        best = table.loc[signed_scores.groupby([table[name] for name in summary.by], sort=False).idxmax()]
-        beside = [name for name in _BESIDE if name in table and table[name].notna().any()]
-        text = best[[*summary.by, "layer", summary.value, *beside]].to_string(index=False, float_format="{:.4f}".format)
-        print(f"{summary.title}:\n{text}")
-    print("", *answer, "", place, sep="\n")
+def _finish(answer: "Answer", place: str) -> None:
+    """Print what a command ends with: the answer, and where the results are."""
+    print(*filter(None, [answer.as_text(), place]), sep="\n\n")

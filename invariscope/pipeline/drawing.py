@@ -37,7 +37,7 @@ def draw(path: Path, plot_options: PlotOptions, debug: bool) -> None:
             log_figures([FigureLogger(staging / "figures"), board], draw_sections(report.sections))
             for logger in (board, table):
                 logger.finalize("success")
-            write_page(report.page(path.name), staging)
+            write_page(report.page(path.name), staging, path)
             drawn = {
                 file.relative_to(staging).as_posix(): file.stat().st_size
                 for file in staging.rglob("*")

@@ -19,8 +19,9 @@ from invariscope.pipeline.budget import Decoding
 from invariscope.pipeline.extending import check_extends, with_kept
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.selection import Model, choose_measures, examine_models
-from invariscope.report.answers import CONTROLS_TABLE
 from invariscope.report.methods import METHODS_FILES
+from invariscope.report.score_answers import CONTROLS_TABLE
+from invariscope.scores.ranking import RANKING
 from invariscope.store import older
 from invariscope.store.folder import JobFolder, read_record
 from invariscope.store.identity import Identity, differences
@@ -69,7 +70,7 @@ def prepare(inputs: Inputs, world: World, free: int | None, folder: JobFolder | 
     known = {name: make_measure(name, options) for name, options in settings.measure_options.items()}
     if folder:
         tables = [name for measure in known.values() for name in (*measure.tables, *measure.derived_tables)]
-        tables.append(CONTROLS_TABLE)
+        tables += [CONTROLS_TABLE, RANKING]
         others = ["stimuli.csv", "results.h5", "config.yaml", "logs", *METHODS_FILES]
         folder.check_usable([*(f"{name}.csv" for name in tables), *others])
     if run.precision == "tf32" and world.accelerator != "cuda":

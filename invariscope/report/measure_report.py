@@ -7,7 +7,7 @@ from typing import ClassVar
 import pandas as pd
 
 from invariscope.config.measures import MEASURES
-from invariscope.report.answers import Answer, SummaryRows, number
+from invariscope.report.answers import Answer, Question, main_models, name_of
 from invariscope.report.charts import PageSection
 from invariscope.report.curves import Models
 from invariscope.report.styles import PlotOptions
@@ -22,7 +22,7 @@ class MeasureReport(ABC):
     table: ClassVar[str]
     """The name of the measure's first table. A report has this part if that table has rows."""
     citation: ClassVar[str] = ""
-    """The key, in `report/references.py`, of the work that the measure comes from."""
+    """The key, in `report/references.bib`, of the work that the measure comes from."""
     leads_answer: ClassVar[bool] = False
     """Whether its sentences are the answer. The other measures speak only where there is no such measure."""
     axis: ClassVar[ScoreAxis | None] = None
@@ -39,16 +39,16 @@ class MeasureReport(ABC):
         """Say what the measure shows, in a few sentences."""
 
     @abstractmethod
-    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
-        """Give the sentences that describe the measure in the methods paragraph."""
+    def methods(self, models: Models) -> list[str]:
+        """Give the sentences that say how the measure was taken of these models."""
+
+    def statistics_methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
+        """Give the sentences on its intervals."""
+        return []
 
     def citations(self, models: Models) -> list[str]:
         """List the keys of the works that its methods cite for these models."""
         return [self.citation]
-
-    def summary_rows(self, table: pd.DataFrame) -> SummaryRows | None:
-        """Name the rows that `run` prints, if this is the report's first measure."""
-        return None
 
     def can_score(self, layers: Representations) -> bool:
         """Say whether `scores` has anything to give for these layers."""
@@ -69,13 +69,15 @@ class MeasureReport(ABC):
         return []
 
 
-def peak_answer(table: pd.DataFrame, column: str, name: str, models: Models) -> Answer:
+def peak_answer(table: pd.DataFrame, column: str, name: str, models: Models, file: str) -> Answer:
     """Say at which layer each model's value in that column is highest. `name` is what a sentence calls the value."""
     peaks = table.dropna(subset=column).sort_values(column).groupby("model").last()
-    labels = [model.label for model in models if not model.is_control and model.label in peaks.index]
-    return Answer(
-        [f"The {name} of {label} peaks at {peaks['layer'][label]}: {number(peaks[column][label])}." for label in labels]
-    )
+    found = {name_of(model): peaks.loc[model.label] for model in main_models(models) if model.label in peaks.index}
+    if not found:
+        return Answer(remarks=[f"No layer has a defined {name}."])
+    rows = [[label, str(row["layer"]), f"{row[column]:.3g}".replace("-", "−")] for label, row in found.items()]
+    sentence = f"The {name} of {rows[0][0]} is highest at {rows[0][1]}."
+    return Answer([Question.of(f"Where is the {name} highest?", ["model", "layer", name], rows, [sentence], file)])
 
 
 def all_measure_reports() -> list[MeasureReport]:

@@ -1,18 +1,17 @@
 """What a run's and an analysis's results share in Python: drawing one figure, and their display in a notebook."""
 
 import html
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from invariscope.errors import InputError, counted, nearest
+from invariscope.report.answers import Answer
 from invariscope.report.charts import PageSection
 
 if TYPE_CHECKING:
     from invariscope.report.figures import PrintFigure
-
-_SHOWN_ROWS = 12
 
 
 def one_figure(sections: Iterable[PageSection], name: str) -> "PrintFigure":
@@ -27,12 +26,14 @@ def one_figure(sections: Iterable[PageSection], name: str) -> "PrintFigure":
     raise InputError(f"There is no figure {name!r}. {nearest(name, names)}")
 
 
-def as_html(title: str, answer: Sequence[str], tables: Mapping[str, pd.DataFrame], sizes: Mapping[str, int]) -> str:
-    """Show results in a notebook: their answer, the first rows of the given `tables`, and the sizes of all tables."""
-    parts = [f"<p><b>{html.escape(title)}</b></p>", *(f"<p>{html.escape(sentence)}</p>" for sentence in answer)]
-    for name, table in tables.items():
-        rows = table.to_html(index=False, max_rows=_SHOWN_ROWS, float_format="{:.3f}".format, border=0)
-        parts.append(f"<details open><summary><code>.{html.escape(name)}</code></summary>{rows}</details>")
+def as_html(title: str, answer: Answer, sizes: Mapping[str, int]) -> str:
+    """Show results in a notebook: their answer, and the sizes of their tables."""
+    parts = [f"<p>{html.escape(title)}</p>"]
+    for question in answer.questions:
+        parts.append(f"<p><b>{html.escape(question.text)}</b></p>")
+        parts.append(pd.DataFrame(list(question.rows), columns=list(question.header)).to_html(index=False, border=0))
+        parts.append(f"<p>{html.escape(' '.join([question.footnote, *question.sentences]))}</p>")
+    parts += [f"<p>{html.escape(remark)}</p>" for remark in answer.remarks]
     listed = ", ".join(f"<code>.{html.escape(name)}</code> ({counted(size, 'row')})" for name, size in sizes.items())
     parts.append(f"<p>Tables: {listed}. For a paper: <code>.figure(NAME)</code> and <code>.methods</code>.</p>")
     # Without these classes a notebook would set the text between two dollar signs as a formula.

@@ -8,24 +8,27 @@ from typing import Self
 import pandas as pd
 
 from invariscope.config.options import ReportOptions, SelectionOptions
-from invariscope.errors import InputError
-from invariscope.io.frames import numeric, write_csv
+from invariscope.errors import InputError, series
+from invariscope.io.frames import numeric, table_of_rows, write_csv
 from invariscope.io.safe_writing import atomic_directory, new_folder
-from invariscope.report.answers import CONTROLS_TABLE, Answer, SummaryRows, closing
+from invariscope.report.answers import Answer, about_controls
 from invariscope.report.charts import PageSection
 from invariscope.report.matrices import matrix_section, stimuli_sections
 from invariscope.report.measure_report import MeasureReport, all_measure_reports
 from invariscope.report.methods import CORRELATION, Methods, methods_of
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
+from invariscope.report.score_answers import CONTROLS_TABLE
 from invariscope.report.styles import PlotOptions
 from invariscope.report.writing import write_figures
 from invariscope.representations.from_runs import models_of
-from invariscope.representations.models import MeasuredModel, joined_table, origins_of
+from invariscope.representations.models import MeasuredModel, joined_table, origins_of, with_depths
 from invariscope.representations.selection import selected
-from invariscope.scores.ranking import SIMULTANEOUS, by_halves_in_words
+from invariscope.scores.ranking import AGAINST_COLUMNS
 from invariscope.store.folder import signs_of_results
+from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
+from invariscope.version import VERSION
 
 
 class Report:
@@ -53,14 +56,17 @@ class Report:
     def answer(self) -> Answer:
         """What the leading measures say or, if there are none, what the others say."""
         speaking = [each for each in self.measures if each[0].leads_answer] or self.measures
-        answer = Answer.joined(measure.answer(table, self.models) for measure, table in speaking)
-        answer.sentences += closing(answer, self.models)
-        return answer
+        parts = [measure.answer(table, self.models) for measure, table in speaking]
+        return Answer.joined([*parts, about_controls(Answer.joined(parts), self.models)])
 
-    @property
-    def summary_rows(self) -> SummaryRows | None:
-        """The rows that the command prints above its answer."""
-        return next((measure.summary_rows(table) for measure, table in self.measures), None)
+    @cached_property
+    def answer_tables(self) -> dict[str, pd.DataFrame]:
+        """The exact tables that the answer's scores and verdicts come from: the ranking, and the controls."""
+        tables = {name: table_of_rows(rows, list(rows[0])) for name, rows in self.answer.tables.items() if rows}
+        if (controls := tables.get(CONTROLS_TABLE)) is not None:
+            in_order = controls[["statistic", *Key._fields, "group", *AGAINST_COLUMNS]]
+            tables[CONTROLS_TABLE] = with_depths(in_order, self.models).assign(verdict=controls["verdict"])
+        return tables
 
     @cached_property
     def sections(self) -> list[PageSection]:
@@ -80,23 +86,22 @@ class Report:
 
     @cached_property
     def methods(self) -> Methods:
-        """The methods paragraph, and the works that it cites."""
+        """The methods, and the works that they cite."""
         measures = [measure for measure, _ in self.measures]
-        sentences = [CORRELATION] if any(model.info.kinds for model in self.models) else []
-        sentences += [sentence for measure in measures for sentence in measure.methods(self.models, self.plot_options)]
-        if self.answer.is_ranked:
-            sentences.append(by_halves_in_words("categories or images that the interval speaks of"))
-        if self.answer.controls:
-            sentences.append(SIMULTANEOUS)
-        return methods_of(
-            self.models, sentences, [key for measure in measures for key in measure.citations(self.models)]
-        )
+        has_correlations = any(model.matrix_keys() or model.measurements.views for model in self.models)
+        sentences = [CORRELATION] if has_correlations else []
+        sentences += [sentence for measure in measures for sentence in measure.methods(self.models)]
+        statistics = [
+            each for measure in measures for each in measure.statistics_methods(self.models, self.plot_options)
+        ]
+        citations = [key for measure in measures for key in measure.citations(self.models)]
+        return methods_of(self.models, sentences, citations, statistics=[*statistics, *self.answer.methods])
 
     def write_text(self, folder: Path) -> None:
-        """Write the methods and their references, and controls.csv if the answer gives differences from controls."""
+        """Write the methods and their references, and the tables that the answer rests on."""
         self.methods.write(folder)
-        if self.answer.controls:
-            write_csv(folder / f"{CONTROLS_TABLE}.csv", [self.answer.controls_table(self.models)])
+        for name, table in self.answer_tables.items():
+            write_csv(folder / f"{name}.csv", [table])
 
     def page(self, title: str) -> Page:
         """Gather the answer, the charts, the tables and the methods into the record of a page."""
@@ -106,10 +111,20 @@ class Report:
             *(measure.table for measure in measures),
             *(name for each in self.models for name in each.measurements.table_names),
         ]
-        tables = {name: self._table(name) for name in names} | {CONTROLS_TABLE: self.answer.controls_table(self.models)}
+        tables = {name: self._table(name) for name in names} | self.answer_tables
         tables = {name: table for name, table in tables.items() if len(table)} | {"stimuli": origins[0].stimuli.table}
         notices = list(dict.fromkeys(notice for origin in origins for notice in origin.record["notices"]))
-        return Page.of(title, self.models, self.answer, self.sections, tables, self.methods, notices)
+        older = {origin.record["versions"]["invariscope"] for origin in origins} - {VERSION}
+        warnings = (
+            [
+                f"invariscope {series(sorted(older))} took these measurements. This page's answer, verdicts and "
+                f"methods are those of {VERSION}, and may differ from the controls.csv and methods.txt that the run "
+                "wrote then."
+            ]
+            if older
+            else []
+        )
+        return Page.of(title, self.models, self.answer, self.sections, tables, self.methods, notices, warnings=warnings)
 
     def _table(self, name: str) -> pd.DataFrame:
         """Join the runs' tables of that name, with None in their empty cells."""
@@ -132,7 +147,7 @@ def write_report(runs: Sequence[SavedRun], options: ReportOptions) -> tuple[Repo
         if not is_own_folder and signs_of_results(folder):
             raise InputError(f"--out: {folder} holds a run or an analysis, whose report would be lost. Choose another.")
         write_figures(report.sections, staging)
-        write_page(report.page(", ".join(run.path.name for run in runs)), staging)
+        write_page(report.page(", ".join(run.path.name for run in runs)), staging, folder)
     with atomic_directory(folder, lambda path: "keep") as staging:
         report.write_text(staging)
         if is_own_folder:

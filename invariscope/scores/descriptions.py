@@ -22,6 +22,8 @@ class Statistic(NamedTuple):
     """The name of a second statistic. A verdict that this one contradicts becomes `depends`."""
     difference_of: str = ""
     """If the scores are paired differences, the name of the statistic whose values were subtracted."""
+    words: str = ""
+    """What an answer calls it after `The score is`, if its name alone would not be understood."""
 
     @property
     def title(self) -> str:
@@ -76,6 +78,8 @@ class Reference(NamedTuple):
     label: str
     low: float
     high: float | None = None
+    words: str = ""
+    """What a sentence calls it, if that is not its label in lower case."""
 
 
 @dataclass(frozen=True)
@@ -95,3 +99,5 @@ class Caption:
     """What the ranking calls these scores, if not by their labels."""
     is_printed: bool = True
     """Whether the printed figures show these scores. The page shows all."""
+    question: str = ""
+    """The question that the scores answer. Of several slices, the answer takes that of the first."""

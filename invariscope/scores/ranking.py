@@ -21,10 +21,11 @@ RANKING = "ranking"
 RANKING_PAIRS = "ranking_pairs"
 """The names of the two tables."""
 PAIR_COLUMNS = ("group", "model_a", "model_b", "difference", "ci_low", "ci_high", "verdict")
+AGAINST_COLUMNS = ("against", "difference", "ci_low", "ci_high", "against_features", "against_layer")
 WITHIN_FOLDS = (
-    "To score each model without selection bias, its layer and kind of features was chosen within each fold, by the "
-    "leave-one-out error on the training images, and that layer's held-out predictions were scored. The interval "
-    "added the variance of that choice, from errors drawn with the jackknife's covariance between layers."
+    "To correct each model's score for the choice of its best layer, the layer and kind of features was chosen within "
+    "each fold, by the leave-one-out error on the training images, and that layer's held-out predictions were scored. "
+    "The interval added the variance of that choice, from errors drawn with the jackknife's covariance between layers."
 )
 SIMULTANEOUS = (
     "Differences between models were paired. Their intervals were simultaneous by Šidák's rule within each family: "
@@ -36,14 +37,20 @@ _ROUNDING = 1e-5
 Verdict = Literal["higher", "lower", "unclear", "depends"]
 
 
-def by_halves_in_words(cases: str) -> str:
-    """Describe the choice of layers for the methods paragraph. `cases` says what was split, such as `categories`."""
-    return (
-        f"To score each model without selection bias, the {cases} were split into two random halves {N_HALVINGS} "
-        "times, and each layer's scores on the halves were centred on its score on all the data. The best layer and "
-        "kind of features was chosen on each half and scored on the other, and the scores were averaged. The interval "
-        "added the variance of that choice, from errors drawn with the covariance between layers."
-    )
+def by_halves_in_words(cases: str, statistic: str) -> list[str]:
+    """Describe the choice of layers for the methods. `cases` says what was split, such as `categories`."""
+    return [
+        f"To correct each model's {statistic} for the choice of its best layer, the {cases} were split into two random "
+        f"halves {N_HALVINGS} times.",
+        "In every such split, each layer's scores on the halves were centred on its score on all the data, and the "
+        "best layer and kind of features was chosen on each half and scored on the other. Those scores were averaged. "
+        "The interval added the variance of that choice, from errors drawn with the covariance between layers.",
+    ]
+
+
+def against_cells(key: Key) -> dict[str, str]:
+    """Name, in the columns of a table of differences, the layer that was subtracted."""
+    return {"against": key.model, "against_features": key.features, "against_layer": key.layer}
 
 
 class Standing(NamedTuple):

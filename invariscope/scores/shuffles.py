@@ -11,7 +11,7 @@ from invariscope.stats.arrays import Floats
 from invariscope.store.records import Key
 
 CITATION = "westfall1993resampling"
-ALL_LAYERS = "all layers and kinds of features of all models"
+ALL_LAYERS = "all the layers, kinds of features and models that were analysed"
 
 
 def with_p_values(scores: Scores) -> Scores:
@@ -24,7 +24,7 @@ def with_p_values(scores: Scores) -> Scores:
     p_values = p_value_cells(sign * scores.data["shuffles"].to_numpy()[is_scored].T)
     cells[is_scored] = [own | more for own, more in zip(cells[is_scored], p_values, strict=True)]
     data = scores.data.assign(cells=scores.data["cells"].copy(data=cells))
-    return replace(scores, data=data.assign_attrs(family=family_of(scores)))
+    return replace(scores, data=data.assign_attrs(is_tested=True))
 
 
 def family_of(scores: Scores) -> str:
@@ -35,12 +35,11 @@ def family_of(scores: Scores) -> str:
     )
 
 
-def remark_on(scores: Scores, key: Key) -> str:
-    """Say whether one layer's score in a slice is more than shuffles give. The text is empty if it was not tested."""
-    if "family" not in scores.data.attrs:
+def remark_on(scores: Scores, key: Key, subject: str) -> str:
+    """Say whether the layer that `subject` names scores more than shuffles give. It is empty if there was no test."""
+    if "is_tested" not in scores.data.attrs:
         return ""
-    n_shuffles = scores.data.sizes["shuffle"] - 1
-    return p_in_words("that score", scores.cells[key]["p_family"], n_shuffles, scores.data.attrs["family"])
+    return p_in_words(subject, scores.cells[key]["p_family"], scores.data.sizes["shuffle"] - 1)
 
 
 def p_value_cells(shuffles: Floats) -> list[dict[str, float]]:
@@ -60,18 +59,18 @@ def p_value_cells(shuffles: Floats) -> list[dict[str, float]]:
     return [{name: float(values[row]) for name, values in columns.items()} for row in range(len(p))]
 
 
-def p_in_words(subject: str, p_family: float, n_shuffles: int, family: str = ALL_LAYERS) -> str:
-    """Say whether a value is more than shuffled labels give. `subject` names it, as in `that score`."""
+def p_in_words(subject: str, p_family: float, n_shuffles: int) -> str:
+    """Say whether the layer that `subject` names scores more than it does under shuffled labels."""
     is_at_floor = p_family <= 1 / (n_shuffles + 1)
     floor = f", the floor for {n_shuffles:,} shuffles" if is_at_floor else ""
-    verb = "is more than" if p_family < 0.05 else "is not clearly more than"
-    return f"On these images, {subject} {verb} shuffled labels give (p = {p_family:.2g} over {family}{floor})."
+    verb = "scores higher" if p_family < 0.05 else "does not score clearly higher"
+    return f"On these images, {subject} {verb} than with shuffled labels (corrected p = {p_family:.2g}{floor})."
 
 
 def shuffles_in_methods(n_shuffles: int, seed: int, family: str = ALL_LAYERS) -> str:
     """Describe the test for the methods paragraph. `family` names all that its p-values are corrected over."""
     return (
-        f"One-sided p-values come from {n_shuffles:,} shuffles of the stimuli's labels (seed "
+        f"One-sided p-values came from {n_shuffles:,} shuffles of the stimuli's labels (seed "
         f"{seed}), and were corrected for {family}, by the maximum of the standardised statistic (p_family; "
         "Westfall and Young, 1993) and by Holm's method (p_adjusted)."
     )

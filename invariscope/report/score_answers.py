@@ -1,0 +1,299 @@
+"""The answer that follows from `Scores`: each model's one score, and its verdicts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from invariscope.errors import counted, series
+from invariscope.io.frames import Row
+from invariscope.io.names import composed
+from invariscope.report.answers import (
+    MOST_ROWS,
+    Answer,
+    Question,
+    decimals_for,
+    layer_cell,
+    main_models,
+    name_of,
+    number,
+    place,
+    value_and_interval,
+)
+from invariscope.report.charts import RANKED_MENU
+from invariscope.report.curves import Models
+from invariscope.report.styles import short
+from invariscope.representations.models import MeasuredModel
+from invariscope.scores.descriptions import Reference
+from invariscope.scores.ranking import RANKING, SIMULTANEOUS, Ranking, against_cells
+from invariscope.scores.scores import Scores, best_key, numbered_axis
+from invariscope.scores.shuffles import remark_on
+from invariscope.store.records import Key
+
+CONTROLS_TABLE = "controls"
+CONTROLS_SEED = 0
+"""A run splits its stimuli as `compare` does by default, whatever its own seed, so that the two give one verdict."""
+_MOST_ROWS_WITH_CONTROLS = 6
+_RIVALS = {"untrained": "an untrained copy", "pixels": "the pixels"}
+"""What a sentence calls each kind of control, by what the heading of a column does."""
+_VERBS = {"higher": "scores higher than", "lower": "scores lower than", "unclear": "does not clearly differ from"}
+
+
+class Reported(NamedTuple):
+    """The one score that an answer gives of one model in one slice."""
+
+    scores: Scores
+    ranking: Ranking
+    model: MeasuredModel
+    best: Key
+    interval: tuple[float, float | None, float | None]
+    """The score, and the ends of its interval."""
+    is_biased: bool
+    """Whether it is that of the best of several layers, with no correction for that choice."""
+
+
+def reported_in(scores: Scores, ranking: Ranking, models: Models) -> list[Reported]:
+    """List the models' scores in one slice, from the best. Each is the held-out score where there is one."""
+    n_layers = Counter(key.model for key in scores.keys)
+    standings = {each.best.model: each for each in ranking.standings if each.held_out is not None}
+    found = []
+    for model in models:
+        if standing := standings.get(model.label):
+            assert standing.held_out is not None
+            interval = standing.held_out, standing.low, standing.high
+            found.append(Reported(scores, ranking, model, standing.best, interval, False))
+        elif best := best_key(scores.signed_scores, model.label):
+            found.append(Reported(scores, ranking, model, best, scores.interval(best), n_layers[model.label] > 1))
+    sign = 1 if scores.statistic.higher_is_better else -1
+    return sorted(found, key=lambda each: (each.is_biased, -sign * each.interval[0]))
+
+
+def verdicts_of(reported: Reported, models: Models, against: str | None = None) -> dict[str, str]:
+    """Give a model's verdict against each kind of its controls, and against the model that `--against` names."""
+    verdicts: dict[str, str] = {}
+    for other in models:
+        if not (gap := reported.ranking.gap(reported.model.label, other.label)):
+            continue
+        if reported.model.is_compared_with(other):
+            verdicts.setdefault("pixels" if other.info.is_pixel_baseline else "untrained", gap.verdict)
+        elif composed(other.label) == against and not reported.model.is_control:
+            verdicts[name_of(other)] = gap.verdict
+    return verdicts
+
+
+def answer_of_table(slices: Sequence[Scores], models: Models, against: str | None = None) -> Answer:
+    """Say what the slices of one table show. The model `against` is among those that each model is set against."""
+    if slices[0].statistic.difference_of:
+        return _differences_answer(slices)
+    return ranked_answer(slices, [Ranking.of(scores, models) for scores in slices], models, against)
+
+
+def ranked_answer(
+    slices: Sequence[Scores], rankings: Sequence[Ranking], models: Models, against: str | None = None
+) -> Answer:
+    """Make one question of some slices, each with its ranking."""
+    by_slice = [reported_in(scores, ranking, models) for scores, ranking in zip(slices, rankings, strict=True)]
+    everyone = [each for reported in by_slice for each in reported]
+    main_by_slice = [
+        [each for each in reported if not each.model.is_control] or reported for reported in by_slice if reported
+    ]
+    first = slices[0]
+    if not everyone:
+        return Answer(remarks=[f"No layer has a defined {first.statistic.name}: see the notices."])
+    leaders = [reported[0] for reported in main_by_slice]
+    sign = 1 if first.statistic.higher_is_better else -1
+    top = max(leaders, key=lambda each: sign * each.interval[0])
+    shown = _rows_to_show(everyone, main_by_slice)
+    if len(slices) == 1:
+        sentences = _of_one_slice(main_by_slice[0], models, against)
+    else:
+        sentences = _of_several_slices(leaders, top, models, against)
+    sentences += _what_the_score_is(shown)
+    if len(slices) == 1:
+        sentences += [*first.caption.notes, remark_on(first, top.best, f"{place(top.best)} of {name_of(top.model)}")]
+    else:
+        sentences += [note for note in first.caption.notes if all(note in each.caption.notes for each in slices)]
+    text = first.caption.question or f"What is each model's {first.statistic.name}?"
+    file = f"{RANKING if first.held_out else first.table.name}.csv"
+    question = Question.of(text, *_table(shown, len(slices) > 1, models, against), sentences, file)
+    if (n_left_out := sum(map(len, main_by_slice)) - len(shown)) > 0:
+        question = question._replace(
+            footnote=f"This is a selection. {file} also has {counted(n_left_out, 'other row')}."
+        )
+    in_top_slice = [each for each in everyone if each.scores is top.scores]
+    opens_on = {axis.title: str(label) for axis, label in top.scores.labels.items()} | {RANKED_MENU: top.ranking.group}
+    return Answer([question], layers={each.model.label: each.best for each in (top, *in_top_slice)}, opens_on=opens_on)
+
+
+def controls_answer(rankings: Sequence[Ranking], models: Models) -> Answer:
+    """List each model's differences from its controls as the rows of a run's controls.csv. Nothing is said of them."""
+    rows: list[Row] = []
+    for ranking in rankings:
+        for model in models:
+            for control in filter(model.is_compared_with, models):
+                best, controls_best = ranking.best_layer(model.label), ranking.best_layer(control.label)
+                if best and controls_best:
+                    gap = ranking.gap(model.label, control.label)
+                    values = gap[2:] if gap else (None, None, None, "unclear")
+                    row = {"statistic": ranking.statistic, "group": ranking.group, **best._asdict()}
+                    row |= dict(zip(("difference", "ci_low", "ci_high", "verdict"), values, strict=True))
+                    rows.append(row | against_cells(controls_best))
+    has_gaps = any(ranking.gaps for ranking in rankings)
+    return Answer(tables={CONTROLS_TABLE: rows}, methods=[SIMULTANEOUS] if has_gaps else [])
+
+
+def tally_of_verdicts(
+    subject: str, reported: Sequence[Reported], models: Models, noun: str, against: str | None = None
+) -> list[str]:
+    """Say, with a sentence for each rival, in how many of some slices a model is higher and lower."""
+    by_rival: dict[str, Counter[str]] = {}
+    for each in reported:
+        for rival, verdict in verdicts_of(each, models, against).items():
+            by_rival.setdefault(rival, Counter())[verdict] += 1
+    return [
+        f"{subject} scores clearly higher than {_RIVALS.get(rival, rival)} for "
+        + _share_in_words(counts["higher"], counts.total(), noun)
+        + (f", and lower for {counts['lower']}." if counts["lower"] else ".")
+        for rival, counts in by_rival.items()
+    ]
+
+
+def _share_in_words(count: int, total: int, noun: str) -> str:
+    """Say how many of some things are meant.
+
+    >>> [_share_in_words(*counts, "view") for counts in ((0, 1), (1, 1), (0, 3), (2, 3), (2, 2), (3, 3))]
+    ['no view', 'the one view', 'none of the 3 views', '2 of the 3 views', 'both views', 'all 3 views']
+    """
+    if total == 1:
+        return f"the one {noun}" if count else f"no {noun}"
+    if count == total:
+        return counted(total, noun).replace("2", "both", 1) if total == 2 else f"all {counted(total, noun)}"
+    return f"{count or 'none'} of the {counted(total, noun)}"
+
+
+def beside_reference(reported: Reported, reference: Reference) -> str:
+    """Say where a model's interval lies beside a reference, such as chance."""
+    _, low, high = reported.interval
+    top = reference.low if reference.high is None else reference.high
+    what = f"{reference.words or reference.label.lower()}, which is {_values_of(reference, decimals_for(low, high))}"
+    if low is None or high is None:
+        return f"Read the score of {name_of(reported.model)} against {what}."
+    verb = "lies above" if low > top else "lies below" if high < reference.low else "reaches"
+    return f"The interval of {name_of(reported.model)} {verb} {what}."
+
+
+def _values_of(reference: Reference, decimals: int) -> str:
+    """Write a reference's value, or its two ends."""
+    return " to ".join(number(end, decimals) for end in (reference.low, reference.high) if end is not None)
+
+
+def _rows_to_show(everyone: Sequence[Reported], main_by_slice: Sequence[Sequence[Reported]]) -> Sequence[Reported]:
+    """Choose the table's rows: everyone if they are few, or else the main models, or else only each slice's leader."""
+    main = [each for reported in main_by_slice for each in reported]
+    if len(main_by_slice) == 1:
+        return everyone if len(everyone) <= _MOST_ROWS_WITH_CONTROLS else main
+    if len(main) <= MOST_ROWS:
+        return main
+    leaders = [reported[0] for reported in main_by_slice]
+    if len(leaders) <= MOST_ROWS:
+        return leaders
+    printed = [each for each in leaders if each.scores.caption.is_printed]
+    return printed[:: -(-len(printed) // MOST_ROWS)] if numbered_axis(leaders[0].scores) else printed[:MOST_ROWS]
+
+
+def _table(
+    shown: Sequence[Reported], has_axes: bool, models: Models, against: str | None
+) -> tuple[list[str], list[list[str]]]:
+    """Make the header and the rows. A column that stays empty is dropped later."""
+    verdicts = [verdicts_of(each, models, against) for each in shown]
+    rivals = list(dict.fromkeys([*_RIVALS, *(rival for each in verdicts for rival in each)]))
+    axis_titles = [axis.title.lower() for axis in shown[0].scores.axes] if has_axes else []
+    references = [each.scores.caption.references[:1] if has_axes else () for each in shown]
+    reference_title = next((reference.label.lower() for each in references for reference in each), "")
+    header = [*axis_titles, "model", "best layer", "score", "95% interval", reference_title]
+    header += [f"against {rival}" for rival in rivals]
+    rows = []
+    for each, own_verdicts, own_references in zip(shown, verdicts, references, strict=True):
+        labels = [short(label) if isinstance(label, str) else f"{label:g}" for label in each.scores.labels.values()]
+        layer = "" if each.model.info.is_pixel_baseline else layer_cell(each.best)
+        cells = [name_of(each.model), layer, *value_and_interval(*each.interval)]
+        cells.append("".join(_values_of(one, 2) for one in own_references if one.label.lower() == reference_title))
+        rows.append([*labels[: len(axis_titles)], *cells, *(own_verdicts.get(rival, "") for rival in rivals)])
+    return header, rows
+
+
+def _of_one_slice(main: Sequence[Reported], models: Models, against: str | None) -> list[str]:
+    """Say how the leading model stands to its controls, to the next model, and to the references."""
+    leader = main[0]
+    name = name_of(leader.model)
+    statistic = leader.scores.statistic
+    verdicts = {_RIVALS.get(rival, rival): each for rival, each in verdicts_of(leader, models, against).items()}
+    if len(main) > 1 and (gap := leader.ranking.gap(leader.model.label, main[1].model.label)):
+        verdicts = {name_of(main[1].model): gap.verdict} | verdicts
+    rivals = {verdict: [rival for rival in verdicts if verdicts[rival] == verdict] for verdict in verdicts.values()}
+    clauses = [
+        f"{verb} {series(rivals[verdict], 'or' if verdict == 'unclear' else 'and')}"
+        for verdict, verb in _VERBS.items()
+        if verdict in rivals
+    ]
+    sentences = [f"{_capital(name)} {', and '.join(clauses)}."] if clauses else []
+    if "depends" in rivals:
+        sentences.append(
+            f"Whether {name} is above {series(rivals['depends'])} depends on the measure, since {statistic.name} and "
+            f"{statistic.cross_check} disagree."
+        )
+    if not verdicts and (leader.model.info.is_pixel_baseline or len(leader.scores.keys) == 1):
+        sentences.append(f"{_capital(name)} scores {value_and_interval(*leader.interval)[0]}.")
+    elif not verdicts:
+        sentences.append(f"{_capital(name)} {leader.scores.caption.best_at} {place(leader.best)}.")
+    return sentences + [beside_reference(leader, reference) for reference in leader.scores.caption.references[:1]]
+
+
+def _of_several_slices(leaders: Sequence[Reported], top: Reported, models: Models, against: str | None) -> list[str]:
+    """Say where the best score is highest and lowest, which model leads, and how often it is above its controls."""
+    noun = top.scores.axes[0].title.lower() if len(top.scores.axes) == 1 else "combination"
+    ends = sorted(leaders, key=lambda each: each.interval[0])
+    lowest, highest = (
+        f"{value_and_interval(*each.interval)[0]} for {short(each.scores.group)}" for each in (ends[0], ends[-1])
+    )
+    sentences = [f"The best score runs from {lowest} to {highest}. That difference was not tested."]
+    (leading, count), *others = Counter(each.model for each in leaders).most_common()
+    name = _capital(name_of(leading))
+    if len(main_models(models)) > 1:
+        sentences.append(f"{name} has the best score for {_share_in_words(count, len(leaders), noun)}.")
+    sentences += tally_of_verdicts("The leading model" if others else name, leaders, models, noun, against)
+    if len({tuple(each.scores.caption.references[:1]) for each in leaders}) == 1:
+        return sentences + [beside_reference(top, reference) for reference in top.scores.caption.references[:1]]
+    of_top = [beside_reference(top, reference) for reference in top.scores.caption.references[:1]]
+    return sentences + [f"For {short(top.scores.group)}, t{sentence[1:]}" for sentence in of_top if sentence[0] == "T"]
+
+
+def _what_the_score_is(shown: Sequence[Reported]) -> list[str]:
+    """Explain the score and its interval."""
+    scores = shown[0].scores
+    what = f"The score is {scores.statistic.words or scores.statistic.name}"
+    if any(each.is_biased for each in shown):
+        cause = (
+            "the stimuli are too few to correct that, or for a verdict" if scores.held_out else "that is not corrected"
+        )
+        sentences = [f"{what}.", f"Picking the best layer biases a score upward, and {cause}."]
+    elif any(each.scores.has_choice for each in shown):
+        sentences = [f"{what}.", "That score is corrected for the choice of the best layer, and is the one to report."]
+    else:
+        sentences = [f"{what}."]
+    scopes = list(dict.fromkeys(each.scores.caption.generalises_to for each in shown if each.interval[1] is not None))
+    return [*sentences, f"Intervals are for {' or for '.join(scopes[:3])}." if scopes else ""]
+
+
+def _capital(name: str) -> str:
+    """Begin a sentence with a model's name. A label stays as the user typed it."""
+    return "The " + name if name.startswith("untrained ") else name
+
+
+def _differences_answer(slices: Sequence[Scores]) -> Answer:
+    """Point to a table of paired differences. Counting its intervals, or picking the widest, would claim too much."""
+    first = slices[0]
+    sentence = (
+        f"{first.table.name}.csv has each layer's {first.statistic.difference_of} less {first.caption.subtracted}, "
+        "with intervals that are not corrected for the number of layers."
+    )
+    return Answer(remarks=[sentence])
