@@ -1,16 +1,17 @@
-"""What was done, from the resolved options: the facts at the top of a page, and its methods paragraph."""
+"""What was done, from the resolved options: the facts at the top of a page, and its methods."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from invariscope.config.hub import HUB_NAMES
 from invariscope.config.options import BUILT_IN_MARK
-from invariscope.errors import counted, series
+from invariscope.errors import counted, series, some
 from invariscope.io.privacy import file_name, folder_remover, shared_folder
-from invariscope.report.references import WORKS, as_bibtex, works_of_networks
-from invariscope.representations.models import MeasuredModel, origins_of
-from invariscope.representations.origins import StimulusSet
+from invariscope.report.references import as_bibtex, as_text, works_of_networks
+from invariscope.representations.models import MeasuredModel, differ_in_stimuli, origins_of
+from invariscope.representations.origins import Origin, StimulusSet
+from invariscope.version import VERSION
 
 METHODS_FILES = ("methods.txt", "references.bib")
 _FEATURES = {
@@ -18,13 +19,14 @@ _FEATURES = {
     "raw": "raw (every value at every position)",
     "cls": "the class token",
 }
+_OF_STIMULI = ("key", "image_axes", "pixel_range", "normalised", "label_case")
 CORRELATION = "Two images' similarity R was the Pearson correlation of their features, with no sampling or projection."
 
 
 def _source(stimuli: StimulusSet) -> str:
     """Name where the stimuli came from. A file is named with its folder, since many are called stimuli.csv."""
     path = PurePath(stimuli.read_from.removeprefix(BUILT_IN_MARK))
-    return PurePath(*path.parts[-2:]).as_posix() if path.suffix else path.name
+    return "/".join(part for part in path.parts[-2:] if part not in ("..", "/")) if path.suffix else path.name
 
 
 def _networks(models: Sequence[MeasuredModel]) -> list[MeasuredModel]:
@@ -46,18 +48,23 @@ def facts_of(models: Sequence[MeasuredModel]) -> list[tuple[str, str]]:
 
 
 class Methods(NamedTuple):
-    """A methods paragraph for a paper, and the works that it rests on."""
+    """The methods for a paper, and the works that they rest on."""
 
-    paragraph: str
+    text: str
+    """Paragraphs with an empty line between them. Each has its heading on a line of its own."""
     citations: Sequence[str]
-    """The keys of those works in `references.py`."""
+    """The keys of those works in `references.bib`."""
+
+    def paragraphs(self) -> list[tuple[str, str]]:
+        """List each heading with its paragraph. The methods of an earlier release are one paragraph without any."""
+        return [paragraph.rpartition("\n")[::2] for paragraph in self.text.split("\n\n")]
 
     def references(self) -> list[str]:
-        return [WORKS[key].as_text() for key in self.citations]
+        return list(map(as_text, self.citations))
 
     def write(self, folder: Path) -> None:
         """Write methods.txt and references.bib into a folder."""
-        text = "\n".join([self.paragraph, "", "References", "", *self.references(), ""])
+        text = "\n".join([self.text, "", "References", "", *self.references(), ""])
         for name, content in zip(METHODS_FILES, (text, as_bibtex(self.citations)), strict=True):
             (folder / name).write_text(content, encoding="utf-8")
 
@@ -76,36 +83,116 @@ def folders_of(models: Sequence[MeasuredModel], inputs: Sequence[str] = ()) -> l
     return [*removable, *map(shared_folder, name_lists)]
 
 
-def methods_of(models: Sequence[MeasuredModel], analysis: Iterable[str], citations: Iterable[str]) -> Methods:
-    """Write the methods: the stimuli, the models and the features, and then the sentences of the `analysis`.
+def methods_of(
+    models: Sequence[MeasuredModel],
+    measures: Iterable[str],
+    citations: Iterable[str],
+    *,
+    stimuli: Iterable[str] = (),
+    data: Iterable[str] = (),
+    statistics: Iterable[str] = (),
+) -> Methods:
+    """Write the methods under their usual headings. Those on the stimuli and on the models follow from the models.
 
-    The works of the networks, and invariscope itself, are added to the `citations`.
+    Args:
+        models: all that were measured.
+        measures: the sentences on what was computed.
+        citations: the works that the sentences cite. Those of the networks, and invariscope itself, are added.
+        stimuli: further sentences on the stimuli.
+        data: the sentences on brain data or on people's trials.
+        statistics: those on intervals, tests and the choice of layers.
     """
+    origins = origins_of(models)
+    of_stimuli = [
+        each
+        for origin in (origins if differ_in_stimuli(origins) else origins[:1])
+        for each in _stimuli_in_words(origin)
+    ]
+    parts = {
+        "Stimuli": [*of_stimuli, *stimuli],
+        "Models": _models_in_words(models),
+        "Brain and behavioural data": data,
+        "Measures": [*_features_in_words(_networks(models)), *measures],
+        "Statistics": statistics,
+    }
+    private = folder_remover(folders_of(models))
+    texts = {heading: " ".join(" ".join(dict.fromkeys(sentences)).split()) for heading, sentences in parts.items()}
+    keys = [*citations, *works_of_networks(model.info.network for model in models), "invariscope"]
+    text = "\n\n".join(f"{heading}\n{private(paragraph)}" for heading, paragraph in texts.items() if paragraph)
+    return Methods(text, list(dict.fromkeys(filter(None, keys))))
+
+
+def reading_in_words(subject: str, options: Mapping[str, Any], names: Sequence[str]) -> str:
+    """List those of these options on reading a file that were given, as flags. The text is empty if none was."""
+    flags = []
+    for name in names:
+        value = options.get(name)
+        if value is None or value is False:
+            continue
+        if isinstance(value, Mapping):
+            value = [f"{key}={each}" for key, each in value.items()]
+        words = [] if value is True else value if isinstance(value, list) else [value]
+        flags.append(" ".join([f"--{name.replace('_', '-')}", *(_without_folder(str(word)) for word in words)]))
+    return f"{subject} were read with invariscope's {series(flags)}." if flags else ""
+
+
+def _without_folder(word: str) -> str:
+    """Cut a path down to its file's name. Any other word stays."""
+    return file_name(word) if word.startswith(("/", "./", "../", "~")) or PurePath(word).suffix else word
+
+
+def _stimuli_in_words(origin: Origin) -> list[str]:
+    """Say which images were shown, and how they were read."""
+    stimuli = origin.stimuli
+    source = "" if stimuli.is_synthetic or not _source(stimuli) else f", from {_source(stimuli)}"
+    sentences = [f"The stimuli were {_counts(stimuli)}{_bit_depth(stimuli)}{source}."]
+    if stimuli.is_synthetic and origin.options:
+        sentences.append(f"They were drawn from the seed {origin.options['seed']}.")
+    if stimuli.were_picked:
+        sentences.append(f"The categories were {some(stimuli.categories, 30)}.")
+    if origin.options.get("per_category") and not stimuli.is_synthetic:
+        sentences.append(f"Of each category we took the first {counted(origin.options['per_category'], 'image')}.")
+    if isinstance(labels := origin.options.get("labels"), str):
+        sentences.append(f"The images' labels came from {file_name(labels)}.")
+    return [*sentences, reading_in_words("The images", origin.options, _OF_STIMULI)]
+
+
+def _models_in_words(models: Sequence[MeasuredModel]) -> list[str]:
+    """Say which networks were run, how their images were prepared, and which layers were read."""
     networks = _networks(models)
-    stimuli = series(dict.fromkeys(_counts(each.stimuli) + _bit_depth(each.stimuli) for each in origins_of(models)))
-    sentences = [f"The stimuli were {stimuli}."]
     alike: dict[str, list[str]] = {}
     for model in networks:
         named = f"{model.label} ({_network(model).removeprefix(f'{model.label}, ')})"
         alike.setdefault(_treatment(model), []).append(named)
-    sentences += [f"For {series(names)}, {treatment}." for treatment, names in alike.items()]
+    sentences = [f"For {series(names)}, {treatment}." for treatment, names in alike.items()]
+    for model in networks:
+        entries: list[dict[str, Any]] = model.origin.options["models"]
+        entry = next((each for each in entries if each["label"] == model.record["label"]), {})
+        if arguments := [f"{name}={value}" for name, value in entry.get("args", {}).items()]:
+            sentences.append(f"{model.label} was built with {series(arguments)}.")
+        sentences.append(reading_in_words(f"The weights and layers of {model.label}", entry, ("state_key", "layout")))
     sentences += [f"{model.label}: {model.description}" for model in models if model.description]
-    if kinds := [text for kind, text in _FEATURES.items() if any(kind in model.info.kinds for model in networks)]:
-        sentences.append(f"Features were {series(kinds)}.")
-    sentences += analysis
     for origin in origins_of(networks):
-        if kinds and origin.options["nan"] == "omit":
-            sentences.append("An image whose features were all equal or not finite was left out of that layer.")
         precision = origin.options["precision"]
         versions = origin.record["versions"]
-        plain = precision == "32" or (precision == "tf32" and origin.record["accelerator"] != "cuda")
+        is_plain = precision == "32" or (precision == "tf32" and origin.record["accelerator"] != "cuda")
         sentences.append(
-            f"Networks were frozen and ran in {'float32' if plain else precision + ' precision'}, with "
+            f"Networks were frozen and ran in {'float32' if is_plain else precision + ' precision'}, with "
             f"invariscope {versions['invariscope']} and PyTorch {versions['torch']}."
         )
-    keys = [*citations, *works_of_networks(model.info.network for model in models), "invariscope"]
-    paragraph = folder_remover(folders_of(models))(" ".join(dict.fromkeys(sentences)))
-    return Methods(paragraph, list(dict.fromkeys(filter(None, keys))))
+        if versions["invariscope"] != VERSION:
+            sentences.append(f"The statistics were computed with invariscope {VERSION}.")
+    return sentences
+
+
+def _features_in_words(networks: Sequence[MeasuredModel]) -> list[str]:
+    """Say which kinds of features were taken, and what became of an image that had no correlation."""
+    if not (kinds := [text for kind, text in _FEATURES.items() if any(kind in each.info.kinds for each in networks)]):
+        return []
+    sentences = [f"Features were {series(kinds)}."]
+    if any(model.origin.options["nan"] == "omit" for model in networks):
+        sentences.append("An image whose features were all equal or not finite was left out of that layer.")
+    return sentences
 
 
 def _counts(stimuli: StimulusSet) -> str:
@@ -149,7 +236,7 @@ def _treatment(model: MeasuredModel) -> str:
         return pixels
     mean, std = (", ".join(f"{value:g}" for value in how[name]) for name in ("mean", "std"))
     names = [layer.name for layer in layers]
-    read = series(names) if len(names) < 4 else f"{len(names)} layers, from {names[0]} to {names[-1]}"
+    read = f"the layer{'s' if len(names) > 1 else ''} {series(names)}"
     tokens = (
         ", standardising each token across its channels" if saved["token_norm"] else ", without standardising tokens"
     )

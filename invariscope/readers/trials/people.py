@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from invariscope.config.analyses import TrialOptions
-from invariscope.errors import InputError, counted, nearest, notify, some
+from invariscope.errors import InputError, counted, nearest, notify, series, some
 from invariscope.io.names import positions_among, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import MISSING, heading
@@ -35,6 +35,7 @@ class People(NamedTuple):
     subjects: list[str]
     conditions: list[str]
     facts: list[tuple[str, str]]
+    methods: Sequence[str] = ()
 
 
 class _Trial(NamedTuple):
@@ -77,7 +78,34 @@ def read_trials(options: TrialOptions, matcher: Matcher, classes: Sequence[str],
     responses.notify_of_misses()
     if not found:
         raise InputError("--trials: no trial is of an image that is scored. Check --by and --test.")
-    return _joined(found, tables, matcher)
+    people = _joined(found, tables, matcher)
+    return people._replace(methods=_methods(people, tables, options))
+
+
+def _methods(people: People, tables: Sequence[TrialTable], options: TrialOptions) -> list[str]:
+    """Say which trials were used and how they were read, without naming any subject."""
+    roles = dict.fromkeys(f"{name} for the {role}" for table in tables for role, name in table.roles.items())
+    n_images = len(np.unique(people.trials.image))
+    sentences = [
+        f"We used {counted(len(people.trials.image), 'trial')} of {counted(len(people.subjects), 'subject')} on "
+        f"{counted(n_images, 'image')}, from the columns {series(roles)}."
+    ]
+    names = {subject_key(name).casefold() for table in tables for name in table.cells("subject")}
+    for column, text in (options.only or {}).items():
+        values = text.split(",")
+        may_name_people = any(subject_key(value.strip()).casefold() in names - {""} for value in values)
+        kept = f"one of {counted(len(values), 'chosen value')}" if may_name_people else " or ".join(values) or "empty"
+        sentences.append(f"Only rows whose {column} was {kept} were trials.")
+    keys = options.responses or {}
+    if shared := [f"{key} for {meant}" for key, meant in keys.items() if ":" not in key[:-1]]:
+        sentences.append(f"The responses were {series(shared)}.")
+    if own := {key.rpartition(":")[0] for key in keys if ":" in key[:-1]}:
+        sentences.append(f"The keys meant other classes for {counted(len(own), 'subject')}.")
+    if options.misses == "drop":
+        sentences.append("Rows without a response that was a class were left out.")
+    elif n_misses := int((people.trials.response < 0).sum()):
+        sentences.append(f"The {counted(n_misses, 'trial')} without a response counted as wrong.")
+    return sentences
 
 
 def _keep_only(tables: Sequence[TrialTable], options: TrialOptions) -> None:
