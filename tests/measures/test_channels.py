@@ -212,14 +212,15 @@ def test_the_callback_on_a_users_loader():
     assert callback.tolerance.empty
 
 
-def test_the_charts_show_the_untrained_twin_and_the_lists_leave_out_sparse_channels(run):
+def test_the_charts_show_the_untrained_twin_and_the_lists_mark_sparse_channels(run):
     images = np.random.default_rng(0).random((60, 8, 8, 3)) * [0.5, 0.5, 0.01]
     images[7, :, :, 2] = 1
     how = {"size": 8, "stimuli": images, "measures": "channels", "transforms": "noise:0.1"}
     sections = {section.title: section for section in Report.of_runs([run(model="pixels", **how)]).sections}
     browser = sections["One channel at a time"].chart_choices[0].chart
-    assert [sorted(channels) for _, channels in browser.lists[:2]] == [[0, 1], [0, 1]]
-    assert "leave out 1 channel with a kurtosis above 40" in browser.caption
+    assert [sorted(channels) for _, channels in browser.lists[:2]] == [[0, 1, 2], [0, 1, 2]]
+    assert browser.doubts == ["", "", "a kurtosis above 40"]
+    assert "A star marks a channel with a kurtosis above 40" in browser.caption
     assert browser.pictures[int(browser.strongest[2, 0])][0] == "7"
 
     results = invariscope.load(run(model=CNN, label="net", layers="conv2", controls=True, **how).path)
@@ -243,12 +244,12 @@ def test_a_view_that_changes_no_image_is_in_no_figure_of_channels_and_not_in_the
             section for section in report.sections if section.title == "Tolerance of single channels"
         ).figures
         curves = [curve.y.tolist() for figure in figures for chart in figure.charts for curve in chart.curves]
-        return curves, [sentence for sentence in report.answer.sentences if "channels" in sentence]
+        return curves, next(each for each in report.answer.questions if "channels" in each.text)
 
-    curves, sentences = summaries("flip")
+    curves, question = summaries("flip")
     assert curves
-    assert "to flip" in sentences[0]
-    assert summaries("grey", "flip") == (curves, sentences)
+    assert question.header[-1] == "flip"
+    assert summaries("grey", "flip") == (curves, question)
     assert not summaries("grey")[0]
 
 
@@ -274,6 +275,6 @@ def test_a_detector_that_a_turn_silences_is_not_called_tolerant(run):
     close(row[["r", "gain"]], [np.corrcoef(before, after)[0, 1], after.std() / before.std()], 1e-4)
     assert row["r"] > 0.7
     median = results.channel_tolerance.query("response == 'pooled'")["gain"].median()
-    assert f"median tolerance, with its range, is {median:.3f} to rotate" in " ".join(results.answer)
+    assert Report.of_runs([results]).answer.questions[-1].rows[0][-1] == f"{median:.2f}"
     lines = results.figure("channel-tolerance-edges-pooled").axes[0].lines
     assert max(max(line.get_ydata()) for line in lines) < 0.1

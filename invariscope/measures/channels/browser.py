@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from invariscope.config.transforms import View
-from invariscope.errors import counted, series
-from invariscope.measures.channels.by_layer import LayerChannels, left_out_of_lists
+from invariscope.errors import series
+from invariscope.measures.channels.by_layer import LayerChannels, doubted_channels
 from invariscope.measures.channels.charts import RESPONSE_MENU, TOLERANCE_AXIS, VIEW_MENU, scatter_chart
 from invariscope.measures.tolerance.charts import level_axis
 from invariscope.report.charts import Browser, ChartChoice, Curve, Lines, PageSection, PictureData, Style
@@ -75,7 +75,7 @@ def _browser(layer: LayerChannels, strongest: Arrays, pictures: Pictures) -> Bro
         strengths = (strongest["responses"] - layer.column("mean")[:, None]) / layer.column("sd")[:, None]
     column, title = ("selectivity", "Most selective") if "category selectivity" in facts else ("kurtosis", "Sparsest")
     lists = [(title, _highest(layer.column(column), np.full(len(layer.rows), True)))]
-    return Browser([str(name) for name in layer.rows["channel"]], facts, lists, pictures[1], places, strengths)
+    return Browser(layer.names, facts, lists, pictures[1], places, strengths)
 
 
 def _chart_choices(layer: LayerChannels, browser: Browser) -> Iterator[ChartChoice]:
@@ -85,26 +85,31 @@ def _chart_choices(layer: LayerChannels, browser: Browser) -> Iterator[ChartChoi
     if not layer.views:
         yield chart_choice_of(browser, layer.model, "", when, entry)
         return
-    browser = replace(browser, values=layer.tolerance, scatter=scatter_chart(layer, None), caption=_left_out(layer))
+    doubted = doubted_channels(layer)
+    doubts = [
+        " and ".join(reason for reason in doubted if doubted[reason][channel]) for channel in range(len(layer.rows))
+    ]
+    caption = f"A star marks a channel with {series(doubted, 'or')}, whose tolerance is unreliable." if doubted else ""
+    scatter = scatter_chart(layer, None)
+    browser = replace(browser, values=layer.tolerance, scatter=scatter, caption=caption, doubts=doubts)
     profiles = {name: _profile(layer, name) for name in dict.fromkeys(view.transform for view in layer.views)}
-    is_listed = ~layer.is_sparse & ~layer.is_poorly_fitted
+    is_trusted = ~layer.is_sparse & ~layer.is_poorly_fitted
     for column, view in enumerate(layer.views):
         r = layer.tolerance[:, column]
-        lists = [("Most tolerant", _highest(r, is_listed)), ("Least tolerant", _highest(-r, is_listed)), *browser.lists]
+        lists = [
+            ("Most tolerant", _highest(r, is_trusted)),
+            ("Least tolerant", _highest(-r, is_trusted)),
+            *browser.lists,
+        ]
         of_view = replace(browser, lists=lists, profile=profiles[view.transform], column=column)
         yield chart_choice_of(of_view, layer.model, "", {**when, VIEW_MENU: [view.label]}, f"{entry}, {view.label}")
 
 
-def _highest(values: Floats, is_listed: Mask) -> list[int]:
-    """List the few channels with the highest values, among those that may be listed."""
-    channels = np.flatnonzero(is_listed & np.isfinite(values))
-    return [int(channel) for channel in channels[np.argsort(-values[channels], kind="stable")][:_N_LISTED]]
-
-
-def _left_out(layer: LayerChannels) -> str:
-    """Say how many channels the lists of the most and least tolerant leave out, and why."""
-    parts = [f"{counted(count, 'channel')} {reason}" for reason, count in left_out_of_lists(layer).items()]
-    return f"The lists of tolerance leave out {series(parts)}." if parts else ""
+def _highest(values: Floats, is_trusted: Mask) -> list[int]:
+    """List the few channels with the highest values, and further ones until as many that are trusted are listed."""
+    order = [int(channel) for channel in np.argsort(-values, kind="stable") if np.isfinite(values[channel])]
+    trusted = [channel for channel in order if is_trusted[channel]]
+    return list(dict.fromkeys([*order[:_N_LISTED], *trusted[:_N_LISTED]]))
 
 
 def _profile(layer: LayerChannels, transform: str) -> Lines:

@@ -12,7 +12,7 @@ from invariscope.representations.models import MeasuredModel, joined_table
 from invariscope.stats.arrays import Floats, Mask
 
 MOST_KURTOSIS = 40
-"""The tolerance of a sparser channel rests on a few images, so it stays out of lists of the most and least tolerant."""
+"""The tolerance of a sparser channel rests on a few images, so it stays out of a layer's median, and lists mark it."""
 TOLERANCE_IN_WORDS = "A channel's tolerance is the least of its r, its gain and 1 / gain."
 WITHOUT_GAINS = "This run saved no gains, so r stands alone, and is high even where a view nearly silences a channel."
 LEAST_FIT_SCORE = 0.3
@@ -42,6 +42,11 @@ class LayerChannels:
         """
         with np.errstate(divide="ignore"):
             return np.asarray(np.fmin(self.r, np.minimum(self.gain, 1 / self.gain)))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each channel's name or number, as text."""
+        return [str(name) for name in self.rows["channel"]]
 
     @property
     def lacks_gains(self) -> bool:
@@ -88,10 +93,10 @@ def channels_of(table: pd.DataFrame, models: Sequence[MeasuredModel]) -> list[La
     return found
 
 
-def left_out_of_lists(layer: LayerChannels) -> dict[str, int]:
-    """Count the channels that summaries of tolerance leave out, by each reason that applies to any, in words."""
+def doubted_channels(layer: LayerChannels) -> dict[str, Mask]:
+    """Mark the channels whose tolerance is not to be trusted, by each reason that applies to any, in words."""
     reasons = {
-        f"with a kurtosis above {MOST_KURTOSIS}": layer.is_sparse,
-        f"with a held-out score below {LEAST_FIT_SCORE}": layer.is_poorly_fitted,
+        f"a kurtosis above {MOST_KURTOSIS}": layer.is_sparse,
+        f"a held-out score below {LEAST_FIT_SCORE}": layer.is_poorly_fitted,
     }
-    return {reason: int(which.sum()) for reason, which in reasons.items() if which.any()}
+    return {reason: which for reason, which in reasons.items() if which.any()}

@@ -17,8 +17,8 @@ from invariscope.measures.channels.by_layer import (
     WITHOUT_GAINS,
     LayerChannels,
 )
-from invariscope.measures.tolerance.views import middle_views, unchanged_views
-from invariscope.report.charts import Axis, ChartChoice, Curve, Figure, Lines, PageSection, Style
+from invariscope.measures.tolerance.views import middle_levels_in_words, middle_views, unchanged_views
+from invariscope.report.charts import Axis, ChartChoice, Curve, Figure, Lines, PageSection, Sample, Style
 from invariscope.report.curves import chart_choice_of
 from invariscope.report.styles import GREY, model_style, short, with_caveats
 from invariscope.stats.arrays import Floats, mean_of_present
@@ -91,6 +91,11 @@ def _tolerance_section(groups: Sequence[SomeLayers], layers: SomeLayers) -> Page
             for each, view in zip(values, views, strict=True)
         ]
 
+    def for_print(shown: SomeLayers) -> list[Lines]:
+        """Make a chart of these layers for the middle level of each transform, and say so."""
+        note = middle_levels_in_words(view for layer in shown for view in layer.views)
+        return [replace(each, caption=f"{each.caption} {note}".strip()) for each in charts(shown, summary_views(shown))]
+
     for group in groups:
         if not group[0].views:
             continue
@@ -103,7 +108,7 @@ def _tolerance_section(groups: Sequence[SomeLayers], layers: SomeLayers) -> Page
         if not model.is_control and (printed := summary_views(group)):
             title = with_caveats(f"Tolerance of single channels: {model.label}, {response} responses", [model])
             name = f"channel-tolerance-{model.label}-{response}"
-            figures.append(Figure(name, title, charts(group, printed), columns=4))
+            figures.append(Figure(name, title, for_print(group), columns=4))
             figures += [_scatter_figure(group, printed)] if response == "pooled" else []
     for response in dict.fromkeys(layer.response for layer in layers):
         main = [each for each in layers if each.views and not each.model.is_control]
@@ -111,8 +116,8 @@ def _tolerance_section(groups: Sequence[SomeLayers], layers: SomeLayers) -> Page
         shown = [each for each in main if each.response == response or not _has_centre(each, main)]
         if len({each.model.label for each in shown}) > 1 and len(shown) <= _MOST_PANELS:
             title = with_caveats(f"Tolerance of single channels: {response} responses", [each.model for each in shown])
-            if printed := summary_views(shown):
-                figures.append(Figure(f"channel-tolerance-all-models-{response}", title, charts(shown, printed)))
+            if summary_views(shown):
+                figures.append(Figure(f"channel-tolerance-all-models-{response}", title, for_print(shown)))
     note = (
         "A channel's r correlates its responses to the images with those to a view, and its gain is the ratio of their "
         f"spreads. {TOLERANCE_IN_WORDS}"
@@ -160,18 +165,20 @@ def _distributions(shown: SomeLayers, layers: SomeLayers, values: Values, axis: 
     """
     shapes: list[Curve] = []
     medians: list[Curve] = []
+    samples: list[Sample] = []
     for position, layer in enumerate(shown):
         own = values(layer)
         is_poor = layer.is_poorly_fitted
         label = layer.model.label
-        halves = [(label, model_style(layer.model).colour, own[~is_poor])]
+        halves = [(label, model_style(layer.model).colour, np.where(is_poor, np.nan, own))]
         twins = (each for each in layers if each.model.info.untrained and layer.model.is_compared_with(each.model))
         if twin := next((each for each in twins if (each.layer, each.response) == (layer.layer, layer.response)), None):
             halves.append((twin.model.label, GREY, values(twin)))
         elif is_poor.any():
-            halves.append((f"{label}, {_POORLY_FITTED}", GREY, own[is_poor]))
-        for side, (name, colour, numbers) in zip((1, -1), halves, strict=False):
-            if len(numbers := numbers[np.isfinite(numbers)]):
+            halves.append((f"{label}, {_POORLY_FITTED}", GREY, np.where(is_poor, own, np.nan)))
+        for side, (name, colour, of_channels) in zip((1, -1), halves, strict=False):
+            if len(numbers := of_channels[np.isfinite(of_channels)]):
+                samples.append(Sample(name, layer.layer, layer.names, of_channels[None]))
                 x, y = _outline(numbers, is_whole=len(halves) == 1)
                 style = Style(colour, width=0.6, marker="none", fill=0.3)
                 is_new = name not in [s.label for s in shapes]
@@ -185,7 +192,7 @@ def _distributions(shown: SomeLayers, layers: SomeLayers, values: Values, axis: 
     x_axis = Axis("Layer", -0.5, len(shown) - 0.5, range(len(shown)), names)
     lacks_gains = axis is TOLERANCE_AXIS and any(layer.lacks_gains for layer in shown)
     caption = f"{_SHAPES} {WITHOUT_GAINS}" if lacks_gains else _SHAPES
-    return Lines(short(title), x_axis, axis, [*shapes, *medians], caption=caption)
+    return Lines(short(title), x_axis, axis, [*shapes, *medians], caption=caption, samples=samples)
 
 
 def _outline(numbers: Floats, is_whole: bool) -> tuple[Floats, Floats]:

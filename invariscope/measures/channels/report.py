@@ -1,25 +1,29 @@
 """Single channels in a report. Their charts and their browser each have a file beside this one."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from invariscope.errors import counted, series
+from invariscope.config.transforms import View
+from invariscope.errors import series
 from invariscope.measures.channels.browser import browser_section
 from invariscope.measures.channels.by_layer import (
-    TOLERANCE_IN_WORDS,
+    LEAST_FIT_SCORE,
+    MOST_KURTOSIS,
     WITHOUT_GAINS,
     LayerChannels,
     channels_of,
-    left_out_of_lists,
+    doubted_channels,
 )
 from invariscope.measures.channels.charts import distribution_sections, summary_views
-from invariscope.report.answers import MOST_MODELS, Answer, number
+from invariscope.report.answers import Answer, Question, name_of, number
 from invariscope.report.charts import PageSection
 from invariscope.report.curves import Models
 from invariscope.report.measure_report import MeasureReport
 from invariscope.report.styles import PlotOptions
 
-_MOST_NAMED_VIEWS = 4
+_MOST_NAMED_VIEWS = 3
 
 
 class ChannelsReport(MeasureReport):
@@ -36,19 +40,35 @@ class ChannelsReport(MeasureReport):
         return [*distribution_sections(layers), browser_section(layers)]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
-        """Describe the pooled responses of each model's last layer."""
+        """Describe the pooled responses of each model's deepest measured layer."""
         last = table[table["response"] == "pooled"]
         last = last[last["layer"] == last.groupby("model")["layer"].transform("last")]
         layers = channels_of(last, models)
         main = [each for each in layers if not each.model.is_control] or layers
-        return Answer([_in_words(each) for each in main[:MOST_MODELS]])
+        views = summary_views(main)[:_MOST_NAMED_VIEWS]
+        header = ["model", "layer", "channels", "selectivity", "kurtosis", *(view.label for view in views)]
+        sentences = ["The table has medians over the channels' pooled responses."]
+        if any(each.rows["selectivity"].notna().any() for each in main):
+            sentences.append("Selectivity is the share of a channel's variance that the categories explain.")
+        sentences.append("A high kurtosis means that few images drive a channel.")
+        if views:
+            meaning = "At 1, the view keeps both the channel's order of the images and its strength."
+            sentences.append(f"A view's column has the tolerance to that transform's middle level. {meaning}")
+            sentences.append(WITHOUT_GAINS if any(each.lacks_gains for each in main) else "")
+            if left_out := [f"{which.sum():,} with {reason}" for reason, which in doubted_channels(main[0]).items()]:
+                sentences.append(f"For {name_of(main[0].model)}, that median leaves out {series(left_out)}.")
+        text = "How selective and how tolerant are single channels?" if views else "How selective are single channels?"
+        return Answer([Question.of(text, header, [_row(each, views) for each in main], sentences, "channels.csv")])
 
-    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
-        """Define a channel's responses and statistics, for the methods paragraph."""
-        sentences = [
-            "A channel's pooled response was its mean over positions, and its centre response its value at the central "
-            "position (Pospisil, Pasupathy and Bair, 2018). Sparseness was the excess kurtosis over the images."
-        ]
+    def methods(self, models: Models) -> list[str]:
+        """Define a channel's responses and statistics, for the methods."""
+        tables = [table for model in models if len(table := model.measurements.table(self.table))]
+        sentences = ["A channel's pooled response was its mean over positions."]
+        if any((table["response"] == "centre").any() for table in tables):
+            sentences.append(
+                "Its centre response was its value at the central position (Pospisil, Pasupathy and Bair, 2018)."
+            )
+        sentences.append("Sparseness was the excess kurtosis over the images.")
         if any(model.stimuli.categories for model in models):
             sentences.append(
                 "Category selectivity was the share of a channel's variance that the categories explained, corrected "
@@ -60,30 +80,24 @@ class ChannelsReport(MeasureReport):
                 "views, and its gain the standard deviation of the latter over that of the former. Its tolerance was "
                 "the least of r, the gain and 1 / gain."
             )
+            poorly_fitted = ""
+            if any(table["fit_score"].notna().any() for table in tables):
+                poorly_fitted = f", and fitted units with a held-out score below {LEAST_FIT_SCORE}"
+            sentences.append(
+                "The median tolerance of a layer left out channels with a kurtosis above "
+                f"{MOST_KURTOSIS}{poorly_fitted}."
+            )
         return sentences
 
 
-def _in_words(layer: LayerChannels) -> str:
-    """Say how selective a layer's channels are, and over what range their tolerance to a few views lies."""
-    sentences = [f"{layer.model.label} has {counted(len(layer.rows), 'channel')} in its layer {layer.layer}."]
-    medians = {"category selectivity": layer.rows["selectivity"].dropna(), "kurtosis": layer.rows["kurtosis"].dropna()}
-    if parts := [f"{name} {number(values.median())}" for name, values in medians.items() if len(values)]:
-        sentences.append(f"Their pooled responses have a median {series(parts)}.")
+def _row(layer: LayerChannels, views: Sequence[View]) -> list[str]:
+    """Make one layer's row of the answer's table."""
     counts = ~layer.is_sparse & ~layer.is_poorly_fitted
-    ranges = []
-    for view in summary_views([layer])[:_MOST_NAMED_VIEWS]:
-        is_counted = counts & np.isfinite(layer.tolerance_to(view))
-        if len(values := layer.tolerance_to(view)[is_counted]):
-            by_name = {"r": layer.r, "gain": layer.gain}
-            defined = {
-                name: pd.Series(each[is_counted, layer.views.index(view)]).dropna() for name, each in by_name.items()
-            }
-            parts = [f"{name} {number(each.median())}" for name, each in defined.items() if len(each)]
-            spread = f"{number(values.min())} to {number(values.max())}; median {series(parts)}"
-            ranges.append(f"{number(np.median(values))} to {view.label} ({spread})")
-    if ranges:
-        sentences.append(f"Their median tolerance, with its range, is {series(ranges)}.")
-        sentences.append(WITHOUT_GAINS if layer.lacks_gains else TOLERANCE_IN_WORDS)
-        if left_out := [f"{count} {reason}" for reason, count in left_out_of_lists(layer).items()]:
-            sentences.append(f"That leaves out {series(left_out)}.")
-    return " ".join(sentences)
+    columns = [
+        layer.column("selectivity"),
+        layer.column("kurtosis"),
+        *(layer.tolerance_to(view)[counts] for view in views),
+    ]
+    defined = [values[np.isfinite(values)] for values in columns]
+    medians = [number(float(np.median(values))) if len(values) else "" for values in defined]
+    return [name_of(layer.model), layer.layer, f"{len(layer.rows):,}", *medians]

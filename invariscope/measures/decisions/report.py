@@ -1,13 +1,15 @@
 """A network's decisions in a report: its accuracy and its consistency, over the levels of each transform."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from invariscope.config.transforms import ORIGINAL, view_of
-from invariscope.errors import series
+from invariscope.config.transforms import ORIGINAL, View, view_of
+from invariscope.measures.decisions.decided import citations_of_classes, decisions_in_words, has_decisions
 from invariscope.measures.tolerance.charts import VIEW_MENU, level_axis
 from invariscope.measures.tolerance.views import changing_views, middle_views
-from invariscope.report.answers import MOST_MODELS, Answer, number
+from invariscope.report.answers import Answer, Question, main_models, name_of, number, value_and_interval
 from invariscope.report.charts import Axis, ChartChoice, Curve, Figure, Lines, PageSection
 from invariscope.report.curves import Models
 from invariscope.report.measure_report import MeasureReport
@@ -15,8 +17,7 @@ from invariscope.report.styles import PlotOptions, model_style, short, with_cave
 from invariscope.representations.models import MeasuredModel
 
 _INTERVAL = "95% interval for new images"
-_MOST_NAMED_VIEWS = 6
-_AGGREGATES = {"mean": "the mean", "sum": "the sum", "max": "the largest"}
+_MOST_NAMED_VIEWS = 3
 
 
 class DecisionsReport(MeasureReport):
@@ -38,48 +39,54 @@ class DecisionsReport(MeasureReport):
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Give each model's accuracy, and its consistency at the middle level of each transform."""
-        present = [model for model in models if (table["model"] == model.label).any()]
-        main = [model for model in present if not model.is_control] or present
-        return Answer([_in_words(model, table[table["model"] == model.label]) for model in main[:MOST_MODELS]])
-
-    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
-        """Say how outputs became decisions, for the methods paragraph."""
+        main = main_models([model for model in models if (table["model"] == model.label).any()])
+        views = middle_views(changing_views(main[0].measurements))[:_MOST_NAMED_VIEWS]
+        originals = table[table["transform"] == ORIGINAL].set_index("model")
+        rows = [_row(model, table[table["model"] == model.label], views) for model in main]
+        if not any(cell for row in rows for cell in row[1:]):
+            return Answer(remarks=["decisions.csv has each model's decision on each image."])
         sentences = []
-        for config in (model.origin.options for model in models if len(model.measurements.table("accuracy"))):
-            how = _AGGREGATES[config.get("aggregate", "mean")]
-            which = " of the 16 of Geirhos et al. (2018)" if config.get("classes") == "imagenet16" else ""
+        if pd.notna(originals["accuracy"][main[0].label]):
+            n_categories = len(main[0].stimuli.categories)
             sentences.append(
-                f"A network's decision was the most probable class{which}, where a class's probability was {how} of "
-                "its outputs' softmax probabilities."
-                if config.get("classes", "imagenet") != "imagenet"
-                else "A network's decision was its most probable output."
+                f"{name_of(main[0])} is right on {rows[0][1]} images, where guessing among the {n_categories} "
+                f"categories would give an accuracy of {number(1 / n_categories)}."
             )
-        return [
-            *dict.fromkeys(sentences),
-            "Accuracy had Wilson's 95% interval. Consistency was the share of images whose decision a view left "
-            "unchanged (Zhang, 2019).",
-        ]
+            sentences.append("Intervals are for new images.")
+        if views:
+            sentences.append(
+                "A view's column has the share of decisions that the transform's middle level leaves unchanged."
+            )
+        header = ["model", "right", "accuracy", "95% interval", *(view.label for view in views)]
+        return Answer([Question.of("How does each network decide?", header, rows, sentences, "accuracy.csv")])
+
+    def methods(self, models: Models) -> list[str]:
+        """Say how outputs became decisions, and what consistency is if there were views."""
+        sentences = decisions_in_words(models)
+        if any(model.measurements.views for model in models if has_decisions(model)):
+            sentences.append("Consistency was the share of images whose decision a view left unchanged (Zhang, 2019).")
+        return sentences
+
+    def statistics_methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
+        """Name the interval of the accuracy, if any model has one."""
+        tables = [model.measurements.table("accuracy") for model in models if has_decisions(model)]
+        return ["Accuracy had Wilson's 95% interval."] if any(each["accuracy"].notna().any() for each in tables) else []
 
     def citations(self, models: Models) -> list[str]:
-        """Also cite the authors of the 16 classes, if those were used."""
-        has_theirs = any(model.origin.options.get("classes") == "imagenet16" for model in models)
-        return [self.citation, *(["geirhos2018generalisation"] if has_theirs else [])]
+        """Cite the source of consistency if there were views, and the authors of the 16 classes if those were used."""
+        has_views = any(model.measurements.views for model in models if has_decisions(model))
+        return [*([self.citation] if has_views else []), *citations_of_classes(models)]
 
 
-def _in_words(model: MeasuredModel, rows: pd.DataFrame) -> str:
-    """Say how often one model decides right, and how often its decisions survive some views."""
+def _row(model: MeasuredModel, rows: pd.DataFrame, views: Sequence[View]) -> list[str]:
+    """Make one model's row of the answer's table."""
     original = rows[rows["transform"] == ORIGINAL].iloc[0]
-    sentences = []
+    accuracy = ["", "", ""]
     if pd.notna(original["accuracy"]):
-        sentences.append(
-            f"{model.label} decides with an accuracy of {number(original['accuracy'])}, {_INTERVAL} "
-            f"{number(original['ci_low'])} to {number(original['ci_high'])}."
-        )
+        count = f"{round(original['accuracy'] * original['n_images']):,} of {int(original['n_images']):,}"
+        accuracy = [count, *value_and_interval(original["accuracy"], original["ci_low"], original["ci_high"])]
     consistency = dict(zip(map(view_of, rows["transform"], rows["level"]), rows["consistency"], strict=True))
-    views = middle_views(view for view in changing_views(model.measurements) if view in consistency)
-    if parts := [f"{number(consistency[view])} under {view.label}" for view in views[:_MOST_NAMED_VIEWS]]:
-        sentences.append(f"The share of the decisions of {model.label} that stay the same is {series(parts)}.")
-    return " ".join(sentences) or f"decisions.csv has the decision of {model.label} on each image."
+    return [name_of(model), *accuracy, *(number(consistency[view]) if view in consistency else "" for view in views)]
 
 
 def _of_originals(table: pd.DataFrame, models: Models, note: str) -> PageSection:
@@ -122,6 +129,8 @@ def _over_levels(table: pd.DataFrame, models: Models, column: str, note: str) ->
         interval = _INTERVAL if any(curve.low is not None for curve in curves) else ""
         down = Axis(column.capitalize(), -0.02, 1.02)
         charts.append(Lines(short(str(transform)), axis, down, curves, "accuracy", interval))
-        chart_choices.append(ChartChoice(charts[-1], str(transform), {VIEW_MENU: [view.label for view in views]}))
+        chart_choices.append(
+            ChartChoice(charts[-1], f"All models, {transform}", {VIEW_MENU: [view.label for view in views]})
+        )
     figures = [Figure(f"{column}-curves", with_caveats(title, models), charts, columns=4)] if charts else []
     return PageSection(title, note, chart_choices, figures)

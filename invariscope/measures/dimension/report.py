@@ -24,10 +24,10 @@ class DimensionReport(MeasureReport):
         return [PageSection("Dimension", note, curves.chart_choices(), [curves.joint_figure("dimension", "Dimension")])]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
-        return peak_answer(table, "corrected", "corrected dimension", models)
+        return peak_answer(table, "corrected", "corrected dimension", models, f"{self.table}.csv")
 
-    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
-        """Describe the participation ratio, for the methods paragraph."""
+    def methods(self, models: Models) -> list[str]:
+        """Describe the participation ratio, for the methods."""
         return [
             "Dimension was the participation ratio of the features, centred over images, corrected for the number of "
             "images by unbiased estimates of its two terms (Chun et al., 2026)."

@@ -4,16 +4,18 @@ import pandas as pd
 
 from invariscope.measures.invariance import scores as invariance
 from invariscope.measures.invariance.charts import relative_section
-from invariscope.report.answers import CONTROLS_SEED, Answer, SummaryRows, answer_against_controls
+from invariscope.report.answers import Answer
 from invariscope.report.charts import Axis, Figure, PageSection
 from invariscope.report.curves import LayerCurves, Models, Quantity
 from invariscope.report.measure_report import MeasureReport
+from invariscope.report.score_answers import CONTROLS_SEED, controls_answer, ranked_answer
 from invariscope.report.styles import PlotOptions, with_caveats
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Caption
+from invariscope.scores.ranking import RANKING, Ranking, by_halves_in_words
 from invariscope.scores.scores import Scores
 
-_BANDS = {"ci": "95% interval for new categories", "sem": "± SEM over pairs"}
+_BANDS = {"ci": "95% interval for new categories", "sem": "mean ± SEM over pairs"}
 
 
 class InvarianceReport(MeasureReport):
@@ -42,22 +44,26 @@ class InvarianceReport(MeasureReport):
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Give each model's invariance at its best layer, and set it against the model's controls."""
         models = [model for model in models if (table["model"] == model.label).any()]
-        each = [
-            invariance.scores_by_category(Representations.of([model]), CONTROLS_SEED, "is most invariant at")
-            for model in models
-        ]
-        return answer_against_controls([Scores.of_all_models(each)], models)
-
-    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
-        """Describe pair invariance and the band around it, for the methods paragraph."""
-        sem = (
-            "Bands of invariance are the standard deviation over pairs divided by the root of their number, which "
-            "understates the uncertainty, since pairs share categories."
+        each = [invariance.scores_by_category(Representations.of([model]), CONTROLS_SEED) for model in models]
+        scores = Scores.of_all_models(each)
+        ranking = Ranking.of(scores, models, against_controls_only=True)
+        depths = {(model.label, layer.name): layer.depth for model in models for layer in model.info.layers}
+        choice = by_halves_in_words("categories", scores.statistic.name) if scores.has_choice else []
+        of_ranking = Answer(tables={RANKING: ranking.tables(depths)[RANKING]}, methods=choice)
+        return Answer.joined(
+            [ranked_answer([scores], [ranking], models), of_ranking, controls_answer([ranking], models)]
         )
-        return [invariance.DEFINITION, sem if plot_options.band == "sem" else invariance.JACKKNIFE]
 
-    def summary_rows(self, table: pd.DataFrame) -> SummaryRows:
-        return SummaryRows("Invariance at each model's peak", table, ["model", "features"], "mean")
+    def methods(self, models: Models) -> list[str]:
+        return [invariance.DEFINITION]
+
+    def statistics_methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
+        """Describe the intervals, and the bands if they show something else."""
+        sem = (
+            "The figures' bands of invariance are the standard deviation over pairs divided by the root of their "
+            "number, which understates the uncertainty, since pairs share categories."
+        )
+        return [invariance.JACKKNIFE, *([sem] if plot_options.band == "sem" else [])]
 
     def can_score(self, layers: Representations) -> bool:
         return bool(layers.with_matrices) and invariance.has_invariance(layers.stimuli)

@@ -30,7 +30,13 @@ from invariscope.stats.invariance import (
 from invariscope.stats.resampling import leave_out_groups
 from invariscope.store.records import Key
 
-PAIR_INVARIANCE = Statistic("pair invariance", -2, 2, cross_check="relative invariance")
+PAIR_INVARIANCE = Statistic(
+    "pair invariance",
+    -2,
+    2,
+    cross_check="relative invariance",
+    words="pair invariance: how much more two images with the same label correlate than two with different labels",
+)
 RELATIVE_INVARIANCE = Statistic("relative invariance", high=1)
 RELATIVE_NOTE = (
     "The share of the difference between images that a layer ignores within a category. Unlike pair invariance, it "
@@ -48,7 +54,7 @@ DEFINITION = (
     "images of A and R_AB the mean over A × B, averaged over all pairs of categories (Du, with the measure of Nuñez "
     "Ochoa). Relative invariance divided that by 1 − the mean R_AB."
 )
-JACKKNIFE = "Bands of invariance are 95% jackknife intervals, leaving out one category at a time."
+JACKKNIFE = "The 95% intervals of invariance came from a jackknife, which left out one category at a time."
 CITATION = "du_invariance"
 
 
@@ -89,13 +95,14 @@ def ranked_invariance(
     return RankedInvariance(estimates, held_out_by_halves(estimates, on_halves, seed), relative)
 
 
-def scores_by_category(
-    layers: Representations, seed: int, best_at: str = "groups images by category most at"
-) -> Scores:
+def scores_by_category(layers: Representations, seed: int) -> Scores:
     """Estimate and rank the invariance that the runs measured, reading one layer's matrix at a time."""
     codes = layers.stimuli.codes
     found = ranked_invariance(((layer, *layer.category_blocks(codes)) for layer in layers.with_matrices), codes, seed)
-    caption = Caption("new categories", best_at, ranked_as="category")
+    question = "How much does each model group the images by category?"
+    caption = Caption(
+        "new categories", "groups the images by category most at", ranked_as="category", question=question
+    )
     return Scores.of(
         INVARIANCE_TABLE, PAIR_INVARIANCE, found.estimates, caption, held_out=found.held_out, cross_check=found.relative
     )

@@ -32,10 +32,10 @@ class SpectrumReport(MeasureReport):
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
         """Say at which layer each model has the most fine detail."""
         name = "log amplitude at the highest frequency"
-        return peak_answer(_at_highest_frequency(table), "log_amplitude", name, models)
+        return peak_answer(_at_highest_frequency(table), "log_amplitude", name, models, f"{self.table}.csv")
 
-    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
-        """Describe the spectrum, for the methods paragraph."""
+    def methods(self, models: Models) -> list[str]:
+        """Describe the spectrum, for the methods."""
         return [
             "The spectrum was log(|F| + 1e-6) along the diagonal of each feature map's 2-D Fourier transform F, "
             "averaged over channels and images, less its value at frequency 0 (Park and Kim, 2022)."

@@ -8,16 +8,31 @@ import pandas as pd
 
 from invariscope.config.transforms import TRANSFORMS, View, view_of
 from invariscope.measures.tolerance.scores import per_image
-from invariscope.measures.tolerance.views import changing_views, middle_views
-from invariscope.report.charts import Axis, ColourScale, Figure, HeatMap, Lines, MapAxis, PageSection, Picture, Sheet
+from invariscope.measures.tolerance.views import changing_views, deepest_layer, middle_levels_in_words, middle_views
+from invariscope.report.answers import layer_cell
+from invariscope.report.charts import (
+    Axis,
+    ChartChoice,
+    ColourScale,
+    Curve,
+    Figure,
+    HeatMap,
+    Lines,
+    MapAxis,
+    PageSection,
+    Picture,
+    Sheet,
+)
 from invariscope.report.curves import LayerCurves, Models, Quantity, chart_choice_of, described, layer_curve
 from invariscope.report.matrices import icons_of
 from invariscope.report.score_charts import panel_figures
-from invariscope.report.styles import DEPTH_KEY, SEQUENTIAL, short, with_caveats
+from invariscope.report.styles import DEPTH_KEY, SEQUENTIAL, model_style, short, with_caveats
 from invariscope.representations.models import MeasuredModel
+from invariscope.stats.arrays import Floats
 from invariscope.store.records import Key
 
 VIEW_MENU = "View"
+_INTERVAL = "95% interval for new images"
 _PICTURES_A_ROW = 10
 
 
@@ -30,6 +45,7 @@ def tolerance_sections(table: pd.DataFrame, models: Models) -> list[PageSection]
         _maps(table, models),
         _over_depth(by_view, models),
         _over_levels(table, models),
+        _all_models_over_levels(table, models),
         _geometry(by_view, models),
         _extreme_images(models),
         _views(models),
@@ -73,7 +89,7 @@ def _maps(table: pd.DataFrame, models: Models) -> PageSection:
 
 def _over_depth(by_view: dict[View, pd.DataFrame], models: Models) -> PageSection:
     """Chart the tolerance to each view over the layers. In print, each transform is shown at its middle level."""
-    quantity = Quantity("tolerance", "tolerance", Axis("Tolerance"), "95% interval for new images")
+    quantity = Quantity("tolerance", "tolerance", Axis("Tolerance"), _INTERVAL)
     curves = {view: LayerCurves(quantity, rows, models) for view, rows in by_view.items()}
     chart_choices = [
         each
@@ -82,7 +98,7 @@ def _over_depth(by_view: dict[View, pd.DataFrame], models: Models) -> PageSectio
     ]
     changing = {view for model in models for view in changing_views(model.measurements)}
     printed = {view.label: curves[view] for view in middle_views(view for view in curves if view in changing)}
-    figures = panel_figures(printed, "tolerance-all-models", "Tolerance")
+    figures = panel_figures(printed, "tolerance-all-models", "Tolerance", middle_levels_in_words(changing))
     return PageSection("Tolerance over depth", "This shows the view that is chosen at the top.", chart_choices, figures)
 
 
@@ -117,6 +133,55 @@ def _over_levels(table: pd.DataFrame, models: Models) -> PageSection:
             figures.append(Figure(f"tolerance-curves-{model.label}-{kind}", title, charts, columns=4))
     note = "This shows the chosen view's transform. Each layer's curve passes through 1 where the image is unchanged."
     return PageSection("Tolerance over the levels", note, chart_choices, figures)
+
+
+def _all_models_over_levels(table: pd.DataFrame, models: Models) -> PageSection:
+    """Chart each transform over its levels, with a curve for each model, at the layer that the answer speaks of."""
+    keys = {model: deepest_layer(model) for model in models if model.keys()}
+    deepest = table[pd.MultiIndex.from_frame(table[list(Key._fields)]).isin(list(keys.values()))]
+    has_bars = sum(not model.is_control for model in keys) > 2
+    caption = "Each model is shown at its deepest measured layer."
+    charts = []
+    chart_choices = []
+    for transform, rows in deepest.groupby("transform", sort=False):
+        axis, views = level_axis([view_of(str(transform), level) for level in rows["level"].unique()])
+        curves = [
+            _over_levels_of(model, key, own, views)
+            for model, key in keys.items()
+            if len(own := rows[rows["model"] == model.label])
+        ]
+        charts.append(
+            Lines(
+                short(str(transform)),
+                axis,
+                Axis("Tolerance"),
+                curves,
+                "tolerance",
+                _INTERVAL,
+                has_bars,
+                caption=caption,
+            )
+        )
+        chart_choices.append(
+            ChartChoice(charts[-1], f"All models, {transform}", {VIEW_MENU: list(rows["view"].unique())})
+        )
+    title = "Tolerance of all models over the levels"
+    figures = [Figure("tolerance-levels-all-models", with_caveats(title, models), charts, columns=4)] if charts else []
+    return PageSection(title, "This shows the chosen view's transform.", chart_choices, figures)
+
+
+def _over_levels_of(model: MeasuredModel, key: Key, rows: pd.DataFrame, views: Sequence[View]) -> Curve:
+    """Make one model's curve along these views. It passes through 1 at the one that leaves the image as it is."""
+    measured = map(view_of, rows["transform"], rows["level"])
+    values = dict(zip(measured, rows[["tolerance", "ci_low", "ci_high"]].to_numpy(float), strict=True))
+    neutral = [view for view in views if view.level == TRANSFORMS[views[-1].transform].neutral or not view.transform]
+    values = dict.fromkeys(neutral, np.ones(3)) | values
+    x = [position for position, view in enumerate(views) if view in values]
+    y, low, high = np.transpose([values[views[position]] for position in x])
+    label = model.label if model.info.is_pixel_baseline else f"{model.label}, {layer_cell(key)}"
+    names = [views[position].level_label for position in x]
+    ends: tuple[Floats | None, Floats | None] = (None, None) if model.is_control else (low, high)
+    return Curve(label, model_style(model, key.features), np.array(x, float), y, names, *ends, rows=rows.index.tolist())
 
 
 def level_axis(views: Sequence[View]) -> tuple[Axis, list[View]]:
@@ -200,5 +265,5 @@ def _extreme_images(models: Models) -> PageSection:
                 ]
                 when = {VIEW_MENU: [view.label for view in transform_views]}
                 chart_choices.append(chart_choice_of(Sheet("", rows), model, kind, when, f"{layer}, {transform}"))
-    note = "Each image's own tolerance at the last layer, averaged over the levels of the chosen view's transform."
+    note = "A number is the image's tolerance at the deepest measured layer, averaged over this transform's levels."
     return PageSection("Least and most tolerant images", note, chart_choices)

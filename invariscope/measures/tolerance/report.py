@@ -37,16 +37,18 @@ class ToleranceReport(MeasureReport):
         """Say which views each model's last layer tolerates, and how each model compares with its controls."""
         return tolerance_answer(table, [model for model in models if (table["model"] == model.label).any()])
 
-    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
-        """Describe the views and the definition of tolerance, for the methods paragraph."""
+    def methods(self, models: Models) -> list[str]:
+        """Describe the views and the definition of tolerance, for the methods."""
         with_views = [model for model in models if model.measurements.views]
         return [
             *(sentence for origin in origins_of(with_views) for sentence in _how_views_were_made(origin, with_views)),
             "Tolerance was (s − d) / (1 − d), where s is the mean correlation of a view with its own image, and d that "
             "with the other images of its group (after Biscione and Bowers, 2021).",
-            "Bands of tolerance are 95% jackknife intervals, leaving out one image at a time.",
             "Geometry was the correlation of the originals' similarities with those of their views.",
         ]
+
+    def statistics_methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
+        return ["The 95% intervals of tolerance came from a jackknife, which left out one image at a time."]
 
     def can_score(self, layers: Representations) -> bool:
         return any(model.measurements.views for model in layers.models)
@@ -83,8 +85,13 @@ def _how_views_were_made(origin: Origin, models: Models) -> list[str]:
         for name, of_transform in levels.items()
     ]
     sentences = [f"Views were made from the resized images, before normalisation, by {series(listed)}."]
+    if {"noise", "scramble", "phase"} & set(levels.index):
+        sentences.append(f"What is random in a view came from the seed {origin.options['seed']}.")
     if any(name in WARPS for name in levels.index):
         sentences.append(f"Warps were bilinear, and what lay past the edge was {_FILLS[origin.options['fill']]}.")
     if (n_groups := origin.stimuli.table["tolerance_group"].nunique()) > 1:
-        return [*sentences, f"The images were dealt at random (seed {origin.options['seed']}) into {n_groups} groups."]
-    return [*sentences, "All images formed one group."]
+        return [
+            *sentences,
+            f"For tolerance, the images were assigned at random (seed {origin.options['seed']}) to {n_groups} groups.",
+        ]
+    return [*sentences, "For tolerance, all images formed one group."]

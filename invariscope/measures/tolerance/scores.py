@@ -19,6 +19,11 @@ from invariscope.store.records import Key
 
 VIEW = ScoreAxis("view", "View", shares_figure=True, columns=("transform", "level"))
 _TABLE = ScoreTable("tolerance", "Tolerance", columns=(*Key._fields, "depth", "group", "score", "ci_low", "ci_high"))
+_STATISTIC = Statistic(
+    "tolerance", high=1, words="tolerance, which is 1 where a change makes no difference to the layer"
+)
+_QUESTION = "How tolerant is each model's most tolerant layer?"
+_EARLY = "The most tolerant layer is often an early one. To ask about another, name it with --layers and --features."
 
 
 def per_image(model: MeasuredModel, key: Key) -> PerImage:
@@ -49,9 +54,11 @@ def scores_by_view(layers: Representations, seed: int) -> dict[View, Scores]:
         on_halves = {key: on_halves_from_jackknife(estimate, masks) for key, estimate in by_layer.items()}
         scores[view] = Scores.of(
             _TABLE,
-            Statistic("tolerance", high=1),
+            _STATISTIC,
             by_layer,
-            Caption("new images", is_printed=view in printed),
+            Caption(
+                "new images", "is most tolerant at", notes=[_EARLY], is_printed=view in printed, question=_QUESTION
+            ),
             at={VIEW: view.label},
             shared_cells={"transform": view.transform, "level": view.level},
             held_out=held_out_by_halves(by_layer, on_halves, seed),

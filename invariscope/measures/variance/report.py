@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from invariscope.report.answers import Answer, SummaryRows
+from invariscope.report.answers import Answer
 from invariscope.report.charts import Axis, PageSection
 from invariscope.report.curves import LayerCurves, Models, Quantity
 from invariscope.report.measure_report import MeasureReport, peak_answer
@@ -21,14 +21,11 @@ class VarianceReport(MeasureReport):
         return [curves.step_section("Feature-map variance", "How much a channel varies over positions.", "variance")]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
-        return peak_answer(table, "variance", "feature-map variance", models)
+        return peak_answer(table, "variance", "feature-map variance", models, f"{self.table}.csv")
 
-    def methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
-        """Describe feature-map variance, for the methods paragraph."""
+    def methods(self, models: Models) -> list[str]:
+        """Describe feature-map variance, for the methods."""
         return [
             "Feature-map variance was the unbiased variance over positions, averaged over channels and images, "
             "without standardising tokens (Park and Kim, 2022)."
         ]
-
-    def summary_rows(self, table: pd.DataFrame) -> SummaryRows:
-        return SummaryRows("Variance at each model's peak", table, ["model"], "variance")
