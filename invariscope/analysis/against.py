@@ -8,10 +8,10 @@ import numpy as np
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, nearest, notify, some
 from invariscope.io.names import composed
-from invariscope.report.answers import AGAINST_COLUMNS, against_cells
 from invariscope.report.styles import short
 from invariscope.representations.models import MeasuredModel
 from invariscope.scores.descriptions import Reference, ScoreAxis, ScoreTable
+from invariscope.scores.ranking import AGAINST_COLUMNS, against_cells
 from invariscope.scores.scores import Scores, best_key
 from invariscope.store.records import Key
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.io.frames import Row
+from invariscope.report.answers import Answer
 from invariscope.report.charts import PageSection
 from invariscope.representations.collection import Representations
 from invariscope.scores.scores import Scores
@@ -34,13 +35,18 @@ class Findings:
     """Further files, by their paths within the folder. Each is given by its content, or by a file to copy."""
     sections: Callable[[], Sequence[PageSection]] = list
     """Makes further charts. It is called only once the numbers are saved."""
-    answer: Sequence[str] = ()
-    """Further sentences for the answer."""
+    answer: Answer = field(default_factory=Answer)
+    """Further questions and remarks for the answer."""
     describes_scores: bool = False
-    """Whether those sentences describe the `scores`, so that the runner adds none on them."""
+    """Whether that answer describes the `scores`, so that the runner adds none on them."""
+    data_methods: Sequence[str] = ()
+    """The sentences for the methods that say which brain data or trials were used."""
     methods: Sequence[str] = ()
+    """Those that say what was computed."""
+    statistics_methods: Sequence[str] = ()
+    """Those on the intervals, the tests and the choice of layers."""
     citations: Sequence[str] = ()
-    """The keys, in `report/references.py`, of the works that its methods come from."""
+    """The keys, in `report/references.bib`, of the works that its methods come from."""
     facts: Sequence[tuple[str, str]] = ()
     """Named facts for the top of the page, such as how the brain data were read."""
     warnings: Sequence[str] = ()

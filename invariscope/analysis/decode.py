@@ -21,7 +21,7 @@ from invariscope.config.fields import option
 from invariscope.config.values import Distinct, Name
 from invariscope.errors import InputError, notify, series, some
 from invariscope.io.frames import Row
-from invariscope.report.answers import number, place
+from invariscope.report.answers import place
 from invariscope.report.charts import ColourScale, Figure, HeatMap, MapAxis, PageSection
 from invariscope.report.curves import chart_choice_of
 from invariscope.report.styles import SHARES, with_caveats
@@ -66,14 +66,17 @@ def decode(layers: Representations, options: DecodeOptions) -> Findings:
     pictures = find_pictures(layers, "decode")
     tasks = [_task(by, layers, pictures, options) for by in options.by]
     read_out_every_layer(layers, tasks, "Decoding")
+    slices = [_scores(task, options) for task in tasks]
+    choice = [WITHIN_FOLDS] if any(each.has_choice for each in slices) else []
     return Findings(
-        scores=[Scores.stack([_scores(task, options) for task in tasks])],
+        scores=[Scores.stack(slices)],
         tables={
             "predictions": [row for task in tasks for row in _prediction_rows(task, layers.stimuli.ids)],
             "folds": [{**row, "by": task.by} for task in tasks for row in task.held.rows(layers)],
         },
         sections=partial(_confusions, tasks, layers.models),
         methods=_methods(tasks, options),
+        statistics_methods=[f"{influence.METHODS}, and had the form of Wilson's.", *choice],
         citations=references_for(options),
     )
 
@@ -96,13 +99,14 @@ def _scores(task: _Task, options: DecodeOptions) -> Scores:
     """Hand over each layer's accuracy for one labelling, with the level of chance and each model's held-out score."""
     n_classes = len(task.names)
     n_images = int((task.held.split.folds >= 0).sum())
-    notes = [f"{task.held.sentence} Chance for the {n_classes} values of {task.by} is {number(1 / n_classes)}."]
+    chance = Reference("Chance", 1 / n_classes, words=f"chance for {n_classes} labels")
+    question = f"How well can {' or '.join(options.by)} be read out of each model?"
     best_at = f"tells the values of {task.by} apart best at"
     return Scores.of(
         _TABLE,
-        Statistic("balanced accuracy", 0, 1),
+        Statistic("balanced accuracy", 0, 1, words="a linear read-out's accuracy, averaged over the labels"),
         task.estimates,
-        Caption(f"new {generalises_over(options)}", best_at, [Reference("Chance", 1 / n_classes)], notes),
+        Caption(f"new {generalises_over(options)}", best_at, [chance], [task.held.sentence], question=question),
         at={LABELLING: task.by},
         shared_cells={"chance": 1 / n_classes, "n_images": n_images, "n_classes": n_classes},
         held_out=task.held_out(options.seed),
@@ -164,8 +168,6 @@ def _methods(tasks: Sequence[_Task], options: DecodeOptions) -> list[str]:
         *methods_sentences(tasks[0].held, options, is_stratified=True),
         ridge.METHODS,
         "Accuracy was the mean over classes of the share of held-out images that were right.",
-        f"{influence.METHODS}, and have the form of Wilson's.",
-        WITHIN_FOLDS,
     ]
 
 

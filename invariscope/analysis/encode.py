@@ -17,7 +17,6 @@ from invariscope.errors import InputError, counted, notify
 from invariscope.io import progress
 from invariscope.io.frames import Row
 from invariscope.readers.brain.reading import read_brain
-from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
 from invariscope.representations.units import Subject
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
@@ -57,6 +56,7 @@ _TABLE = ScoreTable(
         "n_images",
     ),
 )
+_QUESTION = "How well does each model predict the recorded units?"
 _KEPT_BYTES = 2**28
 """Mean responses of up to this size stay in memory. Larger ones are averaged anew for each fit, block by block."""
 
@@ -108,10 +108,10 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
             "folds": held.rows(layers),
         },
         arrays={"encoding": _arrays(subjects, fitted)},
-        answer=[held.sentence],
         methods=_methods(scores, max(map(len, brain.by_area.values())), held, options),
+        statistics_methods=_statistics_methods(scores, max(map(len, brain.by_area.values()))),
         citations=references_for(options),
-    ).then(how_it_was_read(brain), model)
+    ).then(how_it_was_read(brain, options), model)
 
 
 def _check_folds(subjects: Sequence[Subject], held: HoldOut, options: EncodeOptions) -> None:
@@ -209,18 +209,25 @@ def _scores(
     ceiling = float(np.mean([mean_of_present(ceilings[position]) for position in members]))
     details: dict[Key, Row] = {key: {"ceiling": None, "normalised": None} for key in estimates}
     references = []
-    note = "There is no noise ceiling: it takes repeats in every subject."
+    notes = [held.sentence, "There is no noise ceiling: it takes repeats in every subject."]
     if not np.isnan(ceiling):
         for key, estimate in estimates.items():
             details[key] = {"ceiling": ceiling, "normalised": estimate.value / ceiling if ceiling else np.nan}
-        references = [Reference("Noise ceiling", ceiling)]
-        note = f"The noise ceiling of the {counted(n_units, 'unit')} is {number(ceiling)}."
+        references = [Reference("Noise ceiling", ceiling, words=f"the noise ceiling of the {counted(n_units, 'unit')}")]
+        notes = [held.sentence]
     best_at = f"predicts {'the responses' if area == WHOLE else area} best at"
     return Scores.of(
         _TABLE,
-        Statistic("mean r", -1, 1),
+        Statistic(
+            "mean r",
+            -1,
+            1,
+            words="the correlation between a unit's predicted and measured responses, averaged over the units",
+        ),
         estimates,
-        Caption(generalises_to(generalises_over(options), len(members)), best_at, references, [note]),
+        Caption(
+            generalises_to(generalises_over(options), len(members)), best_at, references, notes, question=_QUESTION
+        ),
         at={AREA: area},
         shared_cells={"n_units": n_units, "n_images": n_images},
         cells=details,
@@ -288,7 +295,6 @@ def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: 
     n_units = sum(row["n_units"] for row in first_rows)
     n_images = max(row["n_images"] for row in first_rows)
     then_subjects = " and then subjects" if n_subjects > 1 else ""
-    plus_subjects = ", plus the variance over subjects" if n_subjects >= LEAST_SUBJECTS else ""
     over_folds = "in each held-out fold, averaged over the folds"
     if held.split.is_grouped:
         over_folds = "over all folds together, with each fold's predictions standardised about its training mean"
@@ -299,8 +305,6 @@ def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: 
         ridge.METHODS,
         f"A unit's score was Pearson's r between its predicted and measured responses {over_folds}. The scores were "
         f"averaged over units{then_subjects}.",
-        f"{influence.METHODS}{plus_subjects}, on the scale of Fisher's z.",
-        f"{WITHIN_FOLDS} Each unit's error was divided by its variance for that choice.",
     ]
     if any(each.caption.references for each in scores):
         sentences.append(
@@ -308,6 +312,15 @@ def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: 
             "scored images, from the repeats, and was lowered as r is in samples of a fold's size. A repeat's "
             "baseline counted as noise only as far as the images differed in their repeats."
         )
+    return sentences
+
+
+def _statistics_methods(scores: Sequence[Scores], n_subjects: int) -> list[str]:
+    """Describe the intervals, and the choice of layers if there was any."""
+    plus_subjects = ", plus the variance over subjects" if n_subjects >= LEAST_SUBJECTS else ""
+    sentences = [f"{influence.METHODS}{plus_subjects}, on the scale of Fisher's z."]
+    if any(each.has_choice for each in scores):
+        sentences.append(f"{WITHIN_FOLDS} Each unit's error was divided by its variance for that choice.")
     return sentences
 
 

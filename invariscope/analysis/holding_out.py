@@ -30,7 +30,7 @@ class HoldOut(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        return f"The scores are of held-out data: {self.what}."
+        return f"The read-out was tested on images that it had not trained on: {self.what}."
 
     def scoring_only(self, is_scored: Mask, seed: int, labels: Integers) -> "HoldOut":
         """Let the images that are not marked only train. Both arrays have an entry for each of `images`."""
@@ -246,7 +246,7 @@ def _check_sources(split: Split, columns: list[str], fold_names: list[str]) -> N
 def methods_sentences(held: HoldOut, options: ReadoutOptions, is_stratified: bool) -> list[str]:
     """Describe what was held out, for the methods paragraph."""
     is_random = not options.test and options.folds.isdecimal()
-    how = f" (dealt with seed {options.seed}{', stratified by label' if is_stratified else ''})" if is_random else ""
+    how = ", stratified by label" if is_random and is_stratified else ""
     sentences = [f"We held out {held.what}{how}."]
     if options.sources:
         sentences.append(

@@ -11,10 +11,11 @@ from invariscope.analysis.against import against_in_words, differences_of
 from invariscope.analysis.base import Findings
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.io.frames import Row, numeric, table_of_rows
-from invariscope.report.answers import Answer, SummaryRows, answer_of_table, closing
+from invariscope.report.answers import Answer, about_controls
 from invariscope.report.charts import PageSection
 from invariscope.report.matrices import matrix_section, stimuli_sections
-from invariscope.report.methods import Methods, methods_of
+from invariscope.report.methods import Methods, methods_of, reading_in_words
+from invariscope.report.score_answers import answer_of_table
 from invariscope.report.score_charts import ranking_section, score_sections
 from invariscope.report.styles import PlotOptions
 from invariscope.representations.collection import Representations
@@ -24,6 +25,8 @@ from invariscope.scores.ranking import PAIR_COLUMNS, RANKING, RANKING_PAIRS, SIM
 from invariscope.scores.rows import score_rows
 from invariscope.scores.scores import Scores
 from invariscope.scores.shuffles import with_p_values
+
+_READING_OPTIONS = ("na", "label_case", "count_from", "skip_unknown")
 
 
 class _Placed(NamedTuple):
@@ -47,7 +50,7 @@ class Outcome:
     Attributes:
         findings: those of each step of the analysis.
         private: by table, a column that may identify people.
-        answer: the sentences that the command ends with.
+        answer: what the command ends with.
     """
 
     def __init__(self, findings: Findings, layers: Representations, options: AnalysisOptions) -> None:
@@ -57,8 +60,8 @@ class Outcome:
         self.findings = findings.steps()
         self.private = {table: column for each in self.findings for table, column in each.private.items()}
         self._steps = [self._add_step(each) for each in self.findings]
-        self.answer = Answer.joined(part for step in self._steps for part in self._answers_of(step))
-        self.answer.sentences += closing(self.answer, layers.models)
+        parts = [part for step in self._steps for part in self._answers_of(step)]
+        self.answer = Answer.joined([*parts, about_controls(Answer.joined(parts), layers.models)])
         tables = {name: table_of_rows(rows, list(rows[0])) for name, rows in self._rows.items() if rows}
         if RANKING in tables and RANKING_PAIRS not in tables:  # a single model
             tables[RANKING_PAIRS] = table_of_rows([], PAIR_COLUMNS)
@@ -79,30 +82,26 @@ class Outcome:
         }
         return self._tables | numbered
 
-    def summary_rows(self) -> SummaryRows | None:
-        """Name the rows that the command prints: each model's best, if the answer begins with such scores."""
-        leading = next((step.by_table for step in self._steps if step.by_table or step.findings.answer), {})
-        for table, slices in leading.items():
-            first = slices[0].scores
-            if not first.statistic.difference_of:
-                rows = numeric(self._tables[table.name])
-                labels = [name for name in ("group", *(axis.name for axis in first.axes)) if name in rows]
-                is_one_statistic = all(each.scores.statistic == first.statistic for each in slices)
-                title = f"Each model's best {first.statistic.name if is_one_statistic else 'scores'}"
-                return SummaryRows(
-                    title, rows, [*labels, "model", "features"], table.value, first.statistic.higher_is_better
-                )
-        return None
-
     @cached_property
     def methods(self) -> Methods:
-        """The methods paragraph of all steps, and the works that it cites."""
-        sentences = [sentence for each in self.findings for sentence in each.methods]
+        """The methods of all steps, and the works that they cite."""
+        options = self._options
+        statistics = [sentence for each in self.findings for sentence in each.statistics_methods]
         if len(self._tables.get(RANKING_PAIRS, ())):
-            sentences.append(SIMULTANEOUS)
-        if subtracted := against_in_words(self._options):
-            sentences.append(f"Differences from {subtracted} are paired.")
-        return methods_of(self._layers.models, sentences, [key for each in self.findings for key in each.citations])
+            statistics.append(SIMULTANEOUS)
+        if subtracted := against_in_words(options):
+            statistics.append(f"Each layer's difference from {subtracted} was paired, and its interval not corrected.")
+        statistics.append(f"Whatever this analysis drew at random came from the seed {options.seed}.")
+        given = options.model_dump(mode="json")
+        labels = [f"Further labels of the images came from {options.labels.name}."] if options.labels else []
+        return methods_of(
+            self._layers.models,
+            [sentence for each in self.findings for sentence in each.methods],
+            [key for each in self.findings for key in each.citations],
+            stimuli=[*labels, reading_in_words("The tables that name the images", given, _READING_OPTIONS)],
+            data=[sentence for each in self.findings for sentence in each.data_methods],
+            statistics=statistics,
+        )
 
     def sections(self) -> Iterator[PageSection]:
         """Make the charts of each step of the analysis, then those of the stimuli, which only the page shows."""
@@ -159,7 +158,7 @@ class Outcome:
 
     def _answers_of(self, step: _Step) -> list[Answer]:
         """Put each of a step's tables of scores into words, and add the step's own sentences."""
-        own = Answer(list(step.findings.answer))
+        own = step.findings.answer
         described = {scores.table for scores in step.findings.scores} if step.findings.describes_scores else set()
         of_tables = [
             answer_of_table([each.scores for each in slices], self._layers.models, self._options.against)

@@ -11,7 +11,7 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.holding_out import HoldOut
 from invariscope.config.fitted_record import WEIGHTS
 from invariscope.errors import InputError, counted, notify, some
-from invariscope.report.answers import number, place
+from invariscope.report.answers import Answer, number, place
 from invariscope.representations.base import LayerRepresentation
 from invariscope.representations.collection import Representations
 from invariscope.representations.units import Subject
@@ -81,7 +81,7 @@ def saved_model(
     description = (
         f"This is a model of {units}, and its invariances are the model's, which the units themselves need not share. "
         f"It predicts them by ridge regression from {place(key)} of {key.model}, with a mean held-out r of "
-        f"{number(unit_score[is_scored].mean())}."
+        f"{number(unit_score[is_scored].mean(), 3)}."
     )
     if not isinstance(layer, LayerRepresentation):
         raise InputError(f"--save-model: {key.model} is no network, and so cannot be run on new images.")
@@ -97,7 +97,9 @@ def saved_model(
     return Findings(
         arrays={Path(WEIGHTS).stem: files.arrays},
         files=files.others,
-        answer=[f"This folder is now a --model, which predicts the {units} from {place(key)} of {key.model}."],
+        answer=Answer(
+            remarks=[f"This folder is now a --model, which predicts the {units} from {place(key)} of {key.model}."]
+        ),
         methods=[f"For the saved model, {place(key)} of {key.model} was fitted again on all of the training images."],
     )
 

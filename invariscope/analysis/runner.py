@@ -17,6 +17,7 @@ from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, brief, keeping_notices, notify
 from invariscope.io.frames import numeric
 from invariscope.io.paths import without_working_folder
+from invariscope.report.answers import answer_for_record
 from invariscope.report.page import Page
 from invariscope.report.page.stored import save_page
 from invariscope.report.writing import write_figures_and_page
@@ -69,7 +70,7 @@ def run_analysis(
         if page and not options.no_figures:
             write_figures_and_page(page, folder.path)
     tables = {name: numeric(table) for name, table in outcome.saved_tables().items()}
-    return Tables(tables, outcome.shown_tables, folder.path, outcome.answer.sentences, outcome.summary_rows())
+    return Tables(tables, outcome.shown_tables, folder.path, outcome.answer)
 
 
 def _save(outcome: Outcome, folder: AnalysisFolder, notices: Sequence[str], staging: Path) -> None:
@@ -78,7 +79,8 @@ def _save(outcome: Outcome, folder: AnalysisFolder, notices: Sequence[str], stag
     entries = {key: value for step in steps for key, value in step.record.items()}
     if outcome.private:
         entries["private"] = outcome.private
-    entries |= {"answer": outcome.answer.sentences, "notices": list(map(without_working_folder, notices))}
+    entries |= answer_for_record(outcome.answer)
+    entries |= {"notices": list(map(without_working_folder, notices))}
     folder.save(
         staging,
         outcome.saved_tables(),

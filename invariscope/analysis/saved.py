@@ -12,13 +12,12 @@ from invariscope.config.options import ReportOptions
 from invariscope.errors import InputError, as_input_error, some
 from invariscope.io.frames import numeric
 from invariscope.io.safe_writing import atomic_directory
-from invariscope.report.answers import SummaryRows
+from invariscope.report.answers import Answer, answer_in_record
 from invariscope.report.notebook import as_html, one_figure
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
 from invariscope.report.page.stored import load_page
 from invariscope.report.writing import write_figures
-from invariscope.scores.ranking import RANKING
 from invariscope.store.analyses import REPEAT_IT, load_tables, read_analysis_record
 from invariscope.store.folder import signs_of_results
 
@@ -38,20 +37,16 @@ class Tables(dict[str, pd.DataFrame]):
     Attributes:
         path: the analysis's folder.
         answer: the sentences that the command ends with.
+        whole_answer: those sentences with their questions and small tables.
     """
 
     def __init__(
-        self,
-        tables: Mapping[str, pd.DataFrame],
-        shown: Mapping[str, pd.DataFrame],
-        path: Path,
-        answer: list[str],
-        summary_rows: SummaryRows | None = None,
+        self, tables: Mapping[str, pd.DataFrame], shown: Mapping[str, pd.DataFrame], path: Path, answer: Answer
     ) -> None:
         super().__init__(tables)
         self.path = path
-        self.answer = answer
-        self.summary_rows = summary_rows
+        self.answer = answer.sentences
+        self.whole_answer = answer
         self._shown = shown
 
     @classmethod
@@ -66,7 +61,7 @@ class Tables(dict[str, pd.DataFrame]):
                 with as_input_error(f"Cannot read {folder / name}.csv", REPEAT_IT):
                     cells = pd.read_csv(folder / f"{name}.csv", converters={column: str})[column]
                     saved[name][column] = cells.str.replace(r"^'(?=[=+\-@])", "", regex=True)
-        return cls(saved, shown, folder, content.get("answer", []))
+        return cls(saved, shown, folder, answer_in_record(content))
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         """Give a table as an attribute, such as `tables.decoding`."""
@@ -80,8 +75,8 @@ class Tables(dict[str, pd.DataFrame]):
 
     @property
     def methods(self) -> str:
-        """A methods paragraph for a paper. references.bib has the works that it cites."""
-        return self._page.methods.paragraph
+        """The methods for a paper. references.bib has the works that it cites."""
+        return self._page.methods.text
 
     def figures(self) -> dict[str, "PrintFigure"]:
         """Draw the analysis's figures anew with matplotlib, and return them by the names of their files."""
@@ -108,14 +103,12 @@ class Tables(dict[str, pd.DataFrame]):
                     f"--out: {folder} holds a run or an analysis, whose report would be lost. Choose another."
                 )
             write_figures(page.sections, staging)
-            write_page(page, staging)
+            write_page(page, staging, folder)
         return folder
 
     def __repr__(self) -> str:
         return f"<Analysis in {self.path}, with the tables {', '.join(self)}>"
 
     def _repr_html_(self) -> str:
-        """Show the answer and the ranking, or else the first table, in a notebook."""
-        shown = [name for name in (RANKING, *self) if name in self][:1]
-        sizes = {name: len(table) for name, table in self.items()}
-        return as_html(f"Analysis in {self.path}", self.answer, {name: self[name] for name in shown}, sizes)
+        """Show the answer in a notebook."""
+        return as_html(f"Analysis in {self.path}", self.whole_answer, {name: len(each) for name, each in self.items()})

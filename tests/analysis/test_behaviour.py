@@ -15,6 +15,9 @@ from sklearn.metrics import cohen_kappa_score
 
 import invariscope
 from invariscope import InputError, Notice
+from invariscope.analysis.behaviour.charts import disagreement_section
+from invariscope.representations.collection import Representations
+from invariscope.representations.from_runs import models_of
 from invariscope.stats.agreement import Trials, error_consistency, gains_of_kappa, kappa_of
 
 CLASSES = ["red", "green", "blue"]
@@ -227,8 +230,8 @@ def test_the_ranking_the_differences_and_the_figures(study, behaviour, cli):
         own.xs("good", level=1).sort_index() - own.xs("poor", level=1).sort_index(),
         1e-12,
     )
-    assert "new values of source in these 3 subjects" in found.answer[0]
-    assert "at most" in found.answer[0]
+    assert "new values of source in these 3 subjects" in " ".join(found.answer)
+    assert "at most" in " ".join(found.answer)
     assert {"bias-by-class", "disagreements-good", "ranking-kappa"} <= {
         path.stem for path in found.path.glob("figures/*")
     }
@@ -306,3 +309,18 @@ def test_only_subjects_csv_names_the_subjects(study, behaviour, tmp_path):
     assert [name for name, content in contents.items() if b"WORKERann" in content] == ["subjects.csv"]
     for tables in (found, invariscope.load(found.path)):
         assert list(tables.subjects["subject"]) == ["=WORKERann", "=WORKERbo", "=WORKERcy"]
+
+
+def test_images_that_tie_in_their_disagreement_are_drawn_by_the_seed(run):
+    results = run(model="pixels", size=4, stimuli=np.random.default_rng(0).integers(0, 256, (17, 8, 8, 3), np.uint8))
+    layers = Representations.of(models_of([results]))
+    right = np.array([str(n) for n in range(17)], object)
+
+    def sheet(seed):
+        answers = {"pixels": np.full(17, "wrong", object)}
+        return disagreement_section(layers, np.arange(17), right, answers, np.ones(17), seed).figures[0].charts[0]
+
+    first, again, other = ([picture.caption for picture in sheet(seed).rows[0][1]] for seed in (0, 0, 1))
+    assert first == again
+    assert set(first) != set(other)
+    assert sheet(0).caption == "Where people are right, 17 images tie, of which seed 0 drew 8."

@@ -410,7 +410,7 @@ def test_differences_from_one_layer_and_the_floor_of_p(compare, rdms):
     assert "biases it upward" in tables["printed"]
     assert row(scored)["p_family"] == 1 / 20
     assert "floor" in tables["printed"]
-    assert "noise ceiling is" in tables["printed"]
+    assert "the noise ceiling between subjects, which is" in tables["printed"]
     named = compare("--kind", "distance", "--against", "net", "--against-layer", "pool", brain=rdms)["differences"]
     close(row(named)["difference"], best - row(scored, ("net", "raw", "pool"))["score"], 1e-9)
     assert "Nearest: pool" in compare("--against", "net", "--against-layer", "poool", status=2)["printed"]

@@ -97,9 +97,9 @@ def test_encoding_and_its_choice_of_layer_equal_scikit_learns(analyse, results, 
     (row,) = tables.ranking.to_dict("records")
     close([row["score"], row["held_out"]], [max(scores), held_out], 0.002)
     assert row["ci_low"] < row["held_out"] < row["ci_high"]
-    assert f"{row['held_out']:.3f}" in tables.answer[0]
+    close(float(tables.whole_answer.questions[0].rows[0][2]), row["held_out"], 0.005)
     assert re.search(
-        "held-out data: (the 36 images whose view is 1 or 3|all images with the same source)", str(tables.answer)
+        "not trained on: (the 36 images whose view is 1 or 3|all images with the same source)", str(tables.answer)
     )
 
 
@@ -187,10 +187,7 @@ def test_compare_chooses_on_one_half_and_scores_on_the_other(analyse, results, r
         close(rows["held_out"][group, "net"], expected, 1e-6)
     for pair in tables.ranking_pairs.itertuples():
         close(pair.difference, rows["held_out"][pair.group, pair.model_a] - rows["held_out"][pair.group, pair.model_b])
-        said = re.search(
-            f"beats [^;]*?difference {pair.difference:.3f}", " ".join(tables.answer).replace("does not", ";")
-        )
-        assert bool(said) == (pair.ci_low > 0) == (pair.verdict == "higher")
+        assert (pair.ci_low > 0) == (pair.verdict == "higher")
     assert len(tables.ranking_pairs) == 4
     assert all("depth" in table for table in tables.values() if "layer" in table)
 
@@ -200,8 +197,8 @@ def test_too_few_categories_leave_the_held_out_scores_empty(analyse):
     assert tables.ranking["held_out"].isna().tolist() == [False, True, True]
     assert tables.ranking["score"].notna().all()
     assert tables.ranking_pairs.empty
-    assert "too few to choose a layer" in " ".join(tables.answer)
-    assert "beats" not in " ".join(tables.answer)
+    assert "the stimuli are too few to correct that, or for a verdict" in " ".join(tables.answer)
+    assert "than an untrained" not in " ".join(tables.answer)
 
 
 def test_a_selection_narrows_an_analysis_and_a_report(analyse, results, cli, tmp_path):
@@ -229,10 +226,10 @@ def test_an_analysis_opens_and_is_drawn_again_without_its_run(results, cli, tmp_
     assert "ridge regression" in opened.methods
     assert made.answer[0] in cli("report", "moved")
     assert {path.stem for path in (opened.path / "figures").iterdir()} == set(opened.figures())
-    points = [line.get_ydata()[0] for line in opened.figure("ranking").axes[0].lines]
+    points = [line.get_xdata()[0] for line in opened.figure("ranking").axes[0].lines]
     close(points, [*made.ranking["held_out"], 0.25])
     assert "<b>$" not in opened._repr_html_()
-    assert "held_out" in opened._repr_html_()
+    assert "95% interval" in opened._repr_html_()
     assert "holds an analysis" in cli("decode", "moved", status=2)
     assert "own command" in cli("report", "moved", "--model", "net", status=2)
 

@@ -115,7 +115,7 @@ def test_the_page_says_that_it_is_a_model_and_sets_poor_fits_apart(run, tmp_path
     poor = np.flatnonzero(fitted.units["score"] < 0.3).tolist()
     assert 5 in poor
     assert browser.scatter.curves[-1].rows == poor
-    assert not set(poor) & set(browser.lists[0][1])
+    assert np.flatnonzero(["held-out score" in doubt for doubt in browser.doubts]).tolist() == poor
     repeated = run(config=found.path / "config.yaml")
     pd.testing.assert_frame_equal(repeated.channels, found.channels)
 

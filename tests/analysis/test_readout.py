@@ -105,7 +105,7 @@ def test_encoding_equals_ridge_cv(saved, responses):
     with h5py.File(tables.path / "encoding.h5") as file:
         close(pooled[["ceiling", "best_score"]], np.c_[ceilings, file["scores"][:2].max(0)], 1e-9)
     close(tables.differences["difference"], tables.encoding["score"][:-1] - tables.encoding["score"].iloc[-1], 1e-9)
-    assert "predicts the responses best" in tables.answer[0]
+    assert tables.whole_answer.questions[0].text == "How well does each model predict the recorded units?"
     assert "pixels" in tables.answer[0]
 
 

@@ -78,8 +78,9 @@ def test_a_further_axis_gets_its_table_ranking_and_chart_from_the_runner(monkeyp
         assert tables[name]["group"].unique().tolist() == ["rank 1", "rank 2", "rank 5"]
     assert tables.ranking.groupby("group")["held_out"].is_monotonic_decreasing.all()
     own = tables.neighbours.query("model == 'net'")
-    best = own.nlargest(1, "score").squeeze()
-    assert tables.answer[0] == f"net scores best at {best['layer']} (raw features) and rank 1: r {best['score']:.3f}."
+    shown = tables.whole_answer.questions[0]
+    assert shown.header[:2] == ["neighbour", "model"]
+    close([float(row[3]) for row in shown.rows], tables.ranking.query("model == 'net'")["held_out"], 0.005)
     (picture,) = tables.figure("neighbours-net-raw").axes[0].images
     close(picture.get_array(), own.pivot(index="layer", columns="rank", values="score"))
 

@@ -8,7 +8,7 @@ from helpers import close
 from invariscope.scores.descriptions import Caption, ScoreAxis, ScoreTable, Statistic
 from invariscope.scores.rows import score_rows
 from invariscope.scores.scores import Scores
-from invariscope.scores.shuffles import remark_on, with_p_values
+from invariscope.scores.shuffles import family_of, with_p_values
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.resampling import family_p_values
 from invariscope.store.records import Key
@@ -54,4 +54,4 @@ def test_p_values_are_corrected_over_all_axes():
     tested = with_p_values(Scores.stack(parts)).slices()
     expected = family_p_values(np.vstack([part.data["shuffles"] for part in parts]).T)
     close([row["p_family"] for each in tested for row in each.cells.values()], expected, 1e-12)
-    assert "in all 2 brain areas, in all 2 times" in remark_on(tested[0], KEYS[2])
+    assert "in all 2 brain areas, in all 2 times" in family_of(Scores.stack(parts))

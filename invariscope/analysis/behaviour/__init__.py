@@ -14,9 +14,11 @@ from invariscope.analysis.behaviour.scores import scores_of_outputs, scores_of_r
 from invariscope.analysis.behaviour.task import BehaviourOptions, Task, make_task
 from invariscope.analysis.holding_out import HoldOut
 from invariscope.analysis.readouts import find_pictures
-from invariscope.errors import InputError, counted, notify, some
+from invariscope.errors import InputError, notify, some
 from invariscope.io.names import not_among, positions_among
 from invariscope.measures.decisions.decided import (
+    citations_of_classes,
+    decisions_in_words,
     decisions_of,
     has_decisions,
     has_named_classes,
@@ -25,6 +27,7 @@ from invariscope.measures.decisions.decided import (
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.ranking import WITHIN_FOLDS, by_halves_in_words
 from invariscope.scores.scores import Scores
 from invariscope.stats import ridge
 from invariscope.stats.arrays import Integers
@@ -48,6 +51,7 @@ def behaviour(layers: Representations, options: BehaviourOptions) -> Findings:
     of_read_outs, predicted = scores_of_read_outs(task, layers) if has_read_outs else ([], {})
     scores += of_read_outs
     by_class = bias_by_class(task, decided) if options.conflict else []
+    deciding = [layers.model_of(key) for key in decided]
     return Findings(
         scores,
         contrasts=[each for each in scores if _can_be_paired(each, layers.models, options)] or scores,
@@ -58,10 +62,13 @@ def behaviour(layers: Representations, options: BehaviourOptions) -> Findings:
             "folds": task.held.rows(layers) if has_read_outs else [],
         },
         sections=lambda: [bias_section(by_class, layers.models, options.by), *disagreements(task, decided, layers)],
-        answer=answer_of(scores, layers.models, options.by, options.conflict, held.what),
+        answer=answer_of(scores, layers.models, task),
         describes_scores=True,
-        methods=_methods(task, has_read_outs),
+        data_methods=task.people.methods if task.people else (),
+        methods=[*decisions_in_words(deciding), *_methods(task, has_read_outs)],
+        statistics_methods=_statistics_methods(task, of_read_outs),
         citations=[
+            *citations_of_classes(deciding),
             *(["geirhos2020beyond"] if task.people else []),
             *(["geirhos2019imagenet"] if options.conflict else []),
             *(holding_out.references_for(options) if has_read_outs else []),
@@ -138,37 +145,51 @@ def _can_be_paired(scores: Scores, models: Sequence[MeasuredModel], options: Beh
 
 
 def _methods(task: Task, has_read_outs: bool) -> list[str]:
-    """Describe the statistics and the read-outs for the methods paragraph."""
+    """Describe the statistics and the read-outs for the methods."""
     options = task.options
-    sentences = [f"Accuracy was the share of images whose decision was their {task.options.by}."]
+    sentences = [f"Accuracy was the share of images whose decision was their {options.by}."]
     if task.people:
+        conditions = len(task.people.conditions)
+        within = f"within each of {conditions} conditions, and " if conditions > 1 else ""
         sentences.append(
-            "Error consistency was Cohen's κ between the right and wrong answers of a network and of each of "
-            f"{counted(len(task.people.subjects), 'subject')} (Geirhos, Meding and Wichmann, 2020), within each of "
-            f"{counted(len(task.people.conditions), 'condition')}, and then averaged. Rows without a response "
-            f"{'were left out' if options.misses == 'drop' else 'counted as wrong'}. Every statistic was of the "
-            "images that people saw. A condition in which neither of two observers erred was left out of their κ."
+            "Error consistency was Cohen's κ between the right and wrong answers of a network and of each subject "
+            f"(Geirhos, Meding and Wichmann, 2020). It was taken {within}on the images that the subject saw, and then "
+            "averaged. Where neither of two observers erred, their κ was undefined and left out. The networks were "
+            "scored on the images that any subject saw."
         )
     if options.conflict:
         sentences.append(
             f"Among images whose {options.by} and {options.conflict} differed, the bias was the share of decisions "
             f"that followed {options.by}, of those that followed either (Geirhos et al., 2019)."
         )
-    sentences.append(f"The 95% intervals come from a jackknife over the {holding_out.generalises_over(options)}.")
-    if task.people and len(task.people.subjects) >= LEAST_SUBJECTS:
-        sentences.append("Those of κ add the variance between subjects, as a two-way random-effects model does.")
     if has_read_outs:
         sentences += [
             f"A layer's decisions were the held-out predictions of a linear read-out of {options.by}, in which every "
             "class weighed the same.",
             *holding_out.methods_sentences(task.held, options, is_stratified=True),
             ridge.METHODS,
-            "A layer's intervals added the variance from its training images, by the ridge's leave-one-out formula.",
-            "For the ranking, a layer was chosen within each fold for accuracy, and otherwise on random halves of the "
-            "images, and scored on the others.",
         ]
     elif options.test:
         sentences.append(f"We scored {task.held.what}.")
+    return sentences
+
+
+def _statistics_methods(task: Task, of_read_outs: Sequence[Scores]) -> list[str]:
+    """Describe the intervals, and how the read-outs' layers were chosen."""
+    cases = holding_out.generalises_over(task.options)
+    shares = "accuracy and bias" if task.options.conflict else "accuracy"
+    sentences = [f"The 95% intervals came from a jackknife over the {cases}, in the form of Wilson's for {shares}."]
+    if task.people and len(task.people.subjects) >= LEAST_SUBJECTS:
+        sentences.append("Those of κ added the variance between subjects, as a two-way random-effects model does.")
+    if of_read_outs:
+        sentences.append(
+            "A layer's intervals added the variance from its training images, by the ridge's leave-one-out formula."
+        )
+    with_choice = [scores for scores in of_read_outs if scores.has_choice]
+    if with_choice:
+        sentences.append(WITHIN_FOLDS.replace("each model's score", "each model's accuracy"))
+    if further := [scores.statistic.name for scores in with_choice[1:]]:
+        sentences.extend(by_halves_in_words(cases, " and ".join(further)))
     return sentences
 
 

@@ -1,104 +1,106 @@
-"""The answer of `behaviour`."""
+"""The answer of `behaviour`: how each network decides beside people, and then what its layers' read-outs do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from invariscope.errors import series
+from invariscope.analysis.behaviour.task import Task
 from invariscope.measures.decisions.decided import DECISIONS
-from invariscope.report.answers import MOST_MODELS, gap_in_words, main_and_rivals, number, place
+from invariscope.report.answers import Answer, Question, main_models, name_of, number, value_and_interval
+from invariscope.report.charts import RANKED_MENU
 from invariscope.report.curves import Models
+from invariscope.report.score_answers import Reported, ranked_answer, reported_in, verdicts_of
 from invariscope.scores.descriptions import ScoreAxis
 from invariscope.scores.ranking import Ranking
 from invariscope.scores.scores import Scores
-from invariscope.store.records import Key
 
 STATISTIC = ScoreAxis("statistic", "Statistic")
 
-ByName = Mapping[str, Scores]
+ByStatistic = Mapping[str, Scores]
 """Holds the scores of the networks' own decisions, or those of the read-outs, by the name of their statistic."""
 
 
-def answer_of(scores: Sequence[Scores], models: Models, by: str, conflict: str | None, held_out: str) -> list[str]:
-    """Say how each network decides beside people, and then at which layer a read-out is most like them."""
-    defined = [
-        each
-        for each in scores
-        if each.labels[STATISTIC] != "kappa" or np.isfinite(list(each.signed_scores.values())).any()
-    ]
-    own = {each.labels[STATISTIC]: each for each in defined if next(iter(each.estimates)).features == DECISIONS}
-    read_out = {each.labels[STATISTIC]: each for each in defined if next(iter(each.estimates)).features != DECISIONS}
-    sentences = [*_of_decisions(own, models, by, conflict), *_of_read_outs(read_out, models, by)]
-    if len(defined) < len(scores):
-        sentences.append("Error consistency (κ) is undefined where neither the model nor a subject ever errs.")
+def answer_of(slices: Sequence[Scores], models: Models, task: Task) -> Answer:
+    """Answer for the networks' own decisions, and then for the read-outs. Both lead with κ if it is defined."""
+    own = {}
+    read_out = {}
+    remarks = []
+    for scores in slices:
+        if scores.labels[STATISTIC] == "kappa" and not np.isfinite(list(scores.signed_scores.values())).any():
+            remarks.append("Error consistency (κ) is undefined where neither the model nor a subject ever errs.")
+        elif scores.keys[0].features == DECISIONS:
+            own[scores.labels[STATISTIC]] = scores
+        else:
+            read_out[scores.labels[STATISTIC]] = scores
+    answers = [_of_decisions(own, models, task)] if own else []
     if read_out:
+        leading = read_out.get("kappa", read_out["accuracy"])
+        answers.append(ranked_answer([leading], [Ranking.of(leading, models)], models, task.options.against))
+    return Answer.joined([*answers, Answer(remarks=remarks)])
+
+
+def _of_decisions(by_statistic: ByStatistic, models: Models, task: Task) -> Answer:
+    """Give each network's statistics beside people's, and describe the network that leads."""
+    reported = {
+        name: {each.model: each for each in reported_in(scores, Ranking.of(scores, models), models)}
+        for name, scores in by_statistic.items()
+    }
+    leading = "kappa" if "kappa" in reported else "accuracy"
+    in_order = main_models(list(reported[leading]) or list(reported["accuracy"]))
+    rows = [_row(each[model], models) for model in in_order for each in reported.values() if model in each]
+    first = {name: each[in_order[0]] for name, each in reported.items() if in_order[0] in each}
+    sentences = [_kappa_in_words(first["kappa"])] if "kappa" in first else []
+    sentences.append(_accuracy_in_words(first["accuracy"], task))
+    if "bias" in first:
         sentences.append(
-            f"The read-outs are scored on held-out data: {held_out}. A read-out is told the right answers for "
-            "other images, so compare layers with each other, and not with a network's own decisions."
+            f"The bias is the share of decisions that follow the {task.options.by}, of those that follow it or a "
+            f"conflicting {task.options.conflict}."
         )
-    return sentences
+    if "kappa" in first:
+        highest = number(first["kappa"].scores.cells[first["kappa"].best]["kappa_max"])
+        sentences.append(
+            f"Error consistency (κ) is 0 for independent errors, and these accuracies allow at most {highest}."
+        )
+    scopes = dict.fromkeys(each.scores.caption.generalises_to for each in first.values())
+    of_kappa = f", and that of κ for {list(scopes)[1]}" if len(scopes) > 1 else ""
+    sentences.append(f"Intervals are for {next(iter(scopes))}{of_kappa}.")
+    text = "Does each network decide as people do?" if task.people else "How does each network decide?"
+    header = ["model", "statistic", "score", "95% interval", "people", "against untrained"]
+    question = Question.of(text, header, rows, sentences, "behaviour.csv")
+    return Answer([question], opens_on={STATISTIC.title: leading, RANKED_MENU: leading})
 
 
-def _in_order(by_name: ByName, models: Models) -> Iterator[tuple[Ranking, int, str]]:
-    """Yield the best few models' places in the ranking by κ or else accuracy, each with a sentence on its rivals."""
-    if not by_name:
-        return
-    scores = by_name.get("kappa", by_name["accuracy"])
-    ranking = Ranking.of(scores, models)
-    labels = [standing.best.model for standing in ranking.standings]
-    for label, rivals in list(main_and_rivals(ranking, models).items())[:MOST_MODELS]:
-        gaps = [gap_in_words(gap, models) for rival in rivals if (gap := ranking.gap(label, rival))]
-        yield ranking, labels.index(label), f"In {scores.statistic.name}, {label} {series(gaps)}." if gaps else ""
+def _row(reported: Reported, models: Models) -> list[str]:
+    """Make the table's row for one statistic of one network."""
+    people = reported.scores.cells[reported.best]["people"]
+    return [
+        name_of(reported.model),
+        reported.scores.statistic.name,
+        *value_and_interval(*reported.interval),
+        "" if people is None else number(people),
+        verdicts_of(reported, models).get("untrained", ""),
+    ]
 
 
-def _with_interval(value: float, low: float | None, high: float | None, scores: Scores) -> str:
-    """Write a value, and its interval if it has one."""
-    if low is None or high is None or np.isnan(value):
-        return "undefined" if np.isnan(value) else number(value)
-    return f"{number(value)} (95% interval for {scores.caption.generalises_to} {number(low)} to {number(high)})"
-
-
-def _beside_people(scores: Scores, key: Key, whose: str = "people's") -> str:
-    """Write one observer's value with its interval, and people's own if it is known."""
-    people = scores.cells[key]["people"]
-    return _with_interval(*scores.interval(key), scores) + (
-        "" if people is None else f", and {whose} is {number(people)}"
+def _accuracy_in_words(reported: Reported, task: Task) -> str:
+    """Count the images that a network gets right, beside chance."""
+    n_images = int(task.is_scored.sum())
+    n_labels = len(np.unique(task.right))
+    return (
+        f"{name_of(reported.model)} is right on {round(reported.interval[0] * n_images):,} of {n_images:,} images, "
+        f"where guessing among the {n_labels} labels would give an accuracy of {number(1 / n_labels)}."
     )
 
 
-def _of_decisions(by_name: ByName, models: Models, by: str, conflict: str | None) -> Iterator[str]:
-    """Yield a paragraph on each network's own decisions."""
-    for ranking, position, comparison in _in_order(by_name, models):
-        key = ranking.standings[position].best
-        sentences = [f"The accuracy of {key.model} is {_beside_people(by_name['accuracy'], key)}."]
-        if kappa := by_name.get("kappa"):
-            sentences += [
-                f"Its error consistency (κ) with people is {_beside_people(kappa, key, 'that between people')}.",
-                f"Its accuracy allows a κ of at most {number(kappa.cells[key]['kappa_max'])}.",
-            ]
-        if bias := by_name.get("bias"):
-            sentences.append(f"Its bias towards {by}, against {conflict}, is {_beside_people(bias, key)}.")
-        yield " ".join(filter(None, [*sentences, comparison]))
-
-
-def _of_read_outs(by_name: ByName, models: Models, by: str) -> Iterator[str]:
-    """Yield a paragraph on each model's best layer."""
-    for ranking, position, comparison in _in_order(by_name, models):
-        key, score, held_out, low, high = ranking.standings[position]
-        accuracy = by_name["accuracy"]
-        kappa = by_name.get("kappa")
-        sentences = [f"A read-out of {key.model} is most accurate at {place(key)}, with {number(score)}."]
-        if kappa:
-            sentences = [
-                f"A read-out of {key.model} errs most like people at {place(key)}, with κ = {number(score)}. Its "
-                f"accuracy there is {number(accuracy.estimates[key].value)}, which allows at most "
-                f"{number(kappa.cells[key]['kappa_max'])}."
-            ]
-        if bias := by_name.get("bias"):
-            sentences.append(f"Its bias towards {by} there is {_beside_people(bias, key)}.")
-        if held_out is None:
-            sentences.append("That layer was picked on these same data, which biases its value upward.")
-        else:
-            value = _with_interval(held_out, low, high, kappa or accuracy)
-            sentences.append(f"With the layer chosen on other data, {'κ' if kappa else 'the accuracy'} is {value}.")
-        yield " ".join(filter(None, [*sentences, comparison]))
+def _kappa_in_words(reported: Reported) -> str:
+    """Say whether a network's errors are like people's, by where its interval lies."""
+    _, low, high = reported.interval
+    people = reported.scores.cells[reported.best]["people"]
+    subject = f"The errors of {name_of(reported.model)} and of people"
+    if low is None or high is None:
+        return f"{subject} have an error consistency of {number(reported.interval[0])}."
+    to_chance = "more alike than" if low > 0 else "less alike than" if high < 0 else "not clearly more alike than"
+    sentence = f"{subject} are {to_chance} chance would make them"
+    if people is not None and not low <= people <= high:
+        sentence += f", and {'less' if high < people else 'more'} alike than these people's are with each other"
+    return f"{sentence}."

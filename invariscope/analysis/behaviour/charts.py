@@ -50,7 +50,12 @@ def bias_section(rows: Sequence[Row], models: Models, by: str) -> PageSection:
 
 
 def disagreement_section(
-    layers: Representations, images: Integers, right: NDArray[Any], answers: Mapping[str, NDArray[Any]], people: Floats
+    layers: Representations,
+    images: Integers,
+    right: NDArray[Any],
+    answers: Mapping[str, NDArray[Any]],
+    people: Floats,
+    seed: int,
 ) -> PageSection:
     """Show the images that people get right and a network does not, and those where it is the other way round.
 
@@ -60,31 +65,37 @@ def disagreement_section(
         right: the right class.
         answers: each network's decision, by the network's label.
         people: the share of trials in which people were right.
+        seed: draws the images that are shown among those that tie.
     """
     icons = icons_of(layers.stimuli)
     chart_choices = []
     figures = []
     can_show = np.isfinite(people) & np.isin(images, list(icons))
+    lots = np.random.default_rng(seed).permutation(len(images))
     for model in layers.models:
         if not (model.label in answers and not model.is_control):
             continue
         said = answers[model.label]
         rows = []
+        notes = []
         for name, gap in (
             ("People are right", np.where(said != right, people, 0)),
             ("The network is right", np.where(said == right, 1 - people, 0)),
         ):
-            ranked = [n for n in np.argsort(-np.nan_to_num(gap), kind="stable") if can_show[n] and gap[n] >= 0.5]
+            ranked = [n for n in np.lexsort((lots, -np.nan_to_num(gap))) if can_show[n] and gap[n] >= 0.5]
             pictures = [
                 Picture(f"{right[n]}\npeople: {people[n]:.0%}\nsaid: {said[n]}", icons[images[n]])
                 for n in ranked[:_N_PICTURES]
             ]
             rows += [(name, pictures)] if pictures else []
+            if len(ranked) > _N_PICTURES and (last := gap[ranked[_N_PICTURES - 1]]) == gap[ranked[_N_PICTURES]]:
+                n_tied = np.sum(gap[ranked] == last)
+                n_drawn = np.sum(gap[ranked[:_N_PICTURES]] == last)
+                notes.append(f"Where {name.lower()}, {n_tied} images tie, of which seed {seed} drew {n_drawn}.")
         if rows:
-            caption = (
-                "" if can_show.sum() == np.isfinite(people).sum() else "The run kept pictures of only some images."
-            )
-            sheet = Sheet("", rows, caption=caption)
+            if can_show.sum() < np.isfinite(people).sum():
+                notes.append("The run kept pictures of only some images.")
+            sheet = Sheet("", rows, caption=" ".join(notes))
             chart_choices.append(chart_choice_of(sheet, model, ""))
             title = with_caveats(f"Where {model.label} and people disagree most", [model])
             figures.append(Figure(f"disagreements-{model.label}", title, [sheet]))

@@ -90,4 +90,4 @@ def disagreements(task: Task, decided: Mapping[Key, Integers], layers: Represent
         people = np.bincount(shown, task.were_right, len(task.right)) / np.bincount(shown, minlength=len(task.right))
     names = np.array(task.classes, object)
     answers = {key.model: names[decisions] for key, decisions in decided.items()}
-    return [disagreement_section(layers, task.held.images, names[task.right], answers, people)]
+    return [disagreement_section(layers, task.held.images, names[task.right], answers, people, task.options.seed)]

@@ -1,7 +1,7 @@
 """Accuracy, error consistency and bias, of the networks' own decisions and of each layer's read-out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -32,6 +32,7 @@ _TABLE = ScoreTable(
     "each other, and not with the network's own decisions.",
     columns=(*Key._fields, "depth", "statistic", "score", "ci_low", "ci_high", "people", "kappa_max"),
 )
+_NOT_LIKE_OUTPUTS = "A read-out is taught the right answers, so do not compare it with a network's own decisions."
 
 
 def scores_of_outputs(task: Task, decided: Mapping[Key, Integers]) -> list[Scores]:
@@ -130,20 +131,46 @@ def _as_scores(
     options = task.options
     are_outputs = next(iter(estimates)).features == DECISIONS
     described = {
-        "accuracy": Statistic("accuracy", 0, 1),
-        "kappa": Statistic("error consistency (κ)", -1, 1, ceiling_column="kappa_max"),
+        "accuracy": Statistic("accuracy", 0, 1, words="the share of images that the read-out gets right"),
+        "kappa": Statistic(
+            "error consistency (κ)",
+            -1,
+            1,
+            ceiling_column="kappa_max",
+            words="error consistency (κ) with people, which is 0 for independent errors",
+        ),
         "bias": Statistic(f"bias towards {options.by}", 0, 1),
     }
     people = mean_of_defined(task.of_people.get(statistic, np.array([])))
     scope = f"new {holding_out.generalises_over(options)}"
     if statistic == "kappa" and task.people:
         scope = generalises_to(holding_out.generalises_over(options), len(task.people.subjects))
-    references = [] if np.isnan(people) else [Reference("People", people)]
+    references = (
+        []
+        if np.isnan(people)
+        else [
+            Reference(
+                "People",
+                people,
+                words="these people's κ with each other" if statistic == "kappa" else "these people's mean",
+            )
+        ]
+    )
+    caption = Caption(scope, references=references, ranked_as=statistic)
+    if not are_outputs:
+        is_kappa = statistic == "kappa"
+        caption = replace(
+            caption,
+            best_at="errs most like people at" if is_kappa else "is read out best at",
+            notes=[_NOT_LIKE_OUTPUTS, task.held.sentence],
+            ranked_as=f"{statistic} of the read-outs",
+            question=f"How {'like people' if is_kappa else 'well'} does a read-out of each model's layers decide?",
+        )
     return Scores.of(
         _TABLE,
         described[statistic],
         estimates,
-        Caption(scope, references=references, ranked_as=statistic if are_outputs else f"{statistic} of the read-outs"),
+        caption,
         at={STATISTIC: statistic},
         shared_cells={"people": None if np.isnan(people) else people, "kappa_max": None},
         cells={key: {"kappa_max": _highest_kappa(task, decided[key])} for key in estimates if statistic == "kappa"},

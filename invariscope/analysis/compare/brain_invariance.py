@@ -12,7 +12,7 @@ from invariscope.errors import notify
 from invariscope.io.frames import Row, numeric, table_of_rows
 from invariscope.measures.invariance import scores as invariance
 from invariscope.measures.invariance.charts import invariance_section, relative_section
-from invariscope.report.answers import number
+from invariscope.report.answers import Answer, Question, number, value_and_interval
 from invariscope.report.charts import PageSection
 from invariscope.representations.base import NoiseInPatterns
 from invariscope.representations.collection import Representations
@@ -30,7 +30,6 @@ _CORRECTION = (
     "total, with the noise estimated from the repeats. What the repeats' baselines added to the correlations was "
     "subtracted."
 )
-_MOST_AREAS = 4
 
 
 class AreaInvariance(NamedTuple):
@@ -82,7 +81,7 @@ def invariance_findings(areas: Sequence[AreaInvariance], layers: Representations
     """Give the table, and charts of the layers' invariance in which each area's mean is a line."""
     if not (areas := [area for area in areas if area.rows]):
         return Findings()
-    methods = [invariance.DEFINITION, invariance.JACKKNIFE]
+    methods = [invariance.DEFINITION]
     if any(area.is_lower_bound for area in areas):
         notify("Without repeated responses, the brain's invariance keeps its trial noise, and is a lower bound.")
     if not all(area.is_lower_bound for area in areas):
@@ -97,6 +96,7 @@ def invariance_findings(areas: Sequence[AreaInvariance], layers: Representations
         sections=partial(_sections, areas, of_layers, layers, options) if of_layers else list,
         answer=_answer(areas),
         methods=methods,
+        statistics_methods=[invariance.JACKKNIFE],
         citations=[invariance.CITATION],
     )
 
@@ -130,21 +130,27 @@ def _row(
     }
 
 
-def _answer(areas: Sequence[AreaInvariance]) -> list[str]:
-    """Give the relative invariance of the first few areas."""
-    sentences = []
-    for area in [area for area in areas if area.by_category("relative")][:_MOST_AREAS]:
-        rows = area.by_category("relative")
-        values = [row["relative"] for row in rows]
-        text = f"The relative invariance by category of {'the recordings' if area.area == WHOLE else area.area} is "
-        text += number(float(np.mean(values)))
-        if len(rows) > 1:
-            text += f", as the mean of {len(rows)} subjects from {number(min(values))} to {number(max(values))}"
-        elif rows[0]["relative_low"] is not None:
-            ends = f"{number(rows[0]['relative_low'])} to {number(rows[0]['relative_high'])}"
-            text += f", 95% interval for new categories {ends}"
-        sentences.append(f"{text}.{' Without repeats, that is a lower bound.' if area.is_lower_bound else ''}")
-    return [" ".join(sentences)] if sentences else []
+def _answer(areas: Sequence[AreaInvariance]) -> Answer:
+    """Give each area's relative invariance by category."""
+    rows = []
+    for area in areas:
+        if not (subjects := area.by_category("relative")):
+            continue
+        values = [row["relative"] for row in subjects]
+        if len(subjects) > 1:
+            cells = [number(float(np.mean(values))), "", f"{number(min(values))} to {number(max(values))}"]
+        else:
+            cells = [*value_and_interval(*(subjects[0][column] for column in RELATIVE_COLUMNS)), ""]
+        cells[0] = f"at least {cells[0]}" if area.is_lower_bound else cells[0]
+        rows.append(["" if area.area == WHOLE else area.area, *cells])
+    if not rows:
+        return Answer()
+    sentences = ["Relative invariance is the share of the difference between images that is ignored within a category."]
+    if any(area.is_lower_bound for area in areas):
+        sentences.append("Without repeats, trial noise cannot be corrected for, and the value is a lower bound.")
+    header = ["brain area", "relative invariance", "95% interval for new categories", "range over the subjects"]
+    text = "How much does the brain itself group the images by category?"
+    return Answer([Question.of(text, header, rows, sentences, "brain_invariance.csv")])
 
 
 def _sections(

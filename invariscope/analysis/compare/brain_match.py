@@ -12,7 +12,6 @@ from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.errors import InputError, counted, notify, some
 from invariscope.io.frames import Row
-from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
 from invariscope.representations.halves import HALVINGS, noisy_matrices
 from invariscope.representations.recorded_area import RecordedArea
@@ -41,6 +40,8 @@ _TABLE = ScoreTable(
     figure="brain",
 )
 _SUBJECT_COLUMNS = (*Key._fields, "group", "subject", "score", "n_pairs", "depth", "ci_low", "ci_high")
+_QUESTION = "How like the brain is each model?"
+_NO_CEILING = "There is no noise ceiling: it takes enough repeats in every subject, or subjects with the same pairs."
 _CEILING_MARGIN = 0.08
 """A ceiling from the repeats is given only if its 95% margin of error is at most this."""
 _SHARED_PAIRS = 0.9
@@ -69,9 +70,10 @@ def match_to_brain(layers: Representations, brain: BrainData, options: CompareOp
     return Findings(
         [scores],
         tables={"subjects": [row for area in areas for row in area.subject_rows]},
-        methods=_methods(scores, brain, options, comparison.codes),
+        methods=_methods(scores.slices(), brain, options),
+        statistics_methods=_statistics_methods(scores, brain, options, comparison.codes),
         citations=_citations(scores.slices()),
-    ).then(how_it_was_read(brain), invariance_findings(invariances, layers, options))
+    ).then(how_it_was_read(brain, options), invariance_findings(invariances, layers, options))
 
 
 class _Comparison:
@@ -117,13 +119,21 @@ class _Comparison:
         on_halves = on_halves_of_subjects(on_halves, are_subjects_new, options.seed)
         low, high = _ceiling_between(subjects, float(np.nanmax(by_subject.mean(1), initial=-1)))
         repeats = self._ceiling_from_repeats(members)
-        references, note = _ceilings_shown(low, high, repeats)
+        references = _ceilings_shown(low, high, repeats)
         best_at = f"matches {'the brain' if name == WHOLE else name} best at"
         scores = Scores.of(
             _TABLE,
-            Statistic(options.method_name, -1, 1),
+            Statistic(
+                options.method_name, -1, 1, words=f"{options.method_name} between the layer's and the brain's distances"
+            ),
             estimates,
-            Caption(generalises_to(options.leave_out, len(members)), best_at, references, [note]),
+            Caption(
+                generalises_to(options.leave_out, len(members)),
+                best_at,
+                references,
+                [] if references else [_NO_CEILING],
+                question=_QUESTION,
+            ),
             at={AREA: name},
             shared_cells={"ceiling_low": low, "ceiling_high": high, "ceiling_repeats": repeats},
             held_out=held_out_by_halves(estimates, dict(zip(keys, on_halves, strict=True)), options.seed),
@@ -213,22 +223,14 @@ def _ceiling_between(subjects: Pairs, best_score: float) -> tuple[float | None, 
     return low, high
 
 
-def _ceilings_shown(low: float | None, high: float | None, repeats: float | None) -> tuple[list[Reference], str]:
-    """Turn an area's noise ceilings into references for its chart, and into a sentence."""
+def _ceilings_shown(low: float | None, high: float | None, repeats: float | None) -> list[Reference]:
+    """Turn an area's noise ceilings into references for its chart and its answer."""
     references = []
-    words = []
     if low is not None and high is not None and np.isfinite(low):
-        references.append(Reference("Noise ceiling (subjects)", low, high))
-        words.append(f"{number(low)} to {number(high)} between subjects")
+        references.append(Reference("Noise ceiling (subjects)", low, high, "the noise ceiling between subjects"))
     if repeats is not None and np.isfinite(repeats):
-        references.append(Reference("Noise ceiling (repeats)", repeats))
-        words.append(f"{number(repeats)} from the repeats")
-    if not words:
-        return (
-            [],
-            "There is no noise ceiling: it takes enough repeats in every subject, or subjects with the same pairs.",
-        )
-    return references, f"The noise ceiling is {', and '.join(words)}."
+        references.append(Reference("Noise ceiling (repeats)", repeats, words="the noise ceiling from the repeats"))
+    return references
 
 
 def _any_has(scores: Sequence[Scores], column: str) -> bool:
@@ -245,11 +247,10 @@ def _citations(scores: Sequence[Scores]) -> list[str]:
     return keys
 
 
-def _methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, codes: Integers) -> list[str]:
-    """Describe the comparison, its ceilings, its intervals and its test for the methods paragraph."""
-    scores = of_all_areas.slices()
+def _methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions) -> list[str]:
+    """Describe the comparison and its ceilings for the methods."""
     n_subjects = max(map(len, brain.by_area.values()))
-    responses = f"1 − Pearson's r of the {'z-scored ' if options.zscore else ''}responses, repeats averaged"
+    responses = f"1 − Pearson's r of the {'z-scored ' if options.zscore else ''}responses"
     source = {"responses": responses, "similarity": "1 − similarity", "distance": "as given"}[brain.kind]
     whose, averaged = (
         (f"each of {n_subjects} subjects", ", and the scores averaged") if n_subjects > 1 else ("one subject", "")
@@ -271,11 +272,22 @@ def _methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, co
             f"reliability came from two sets with independent noise, over {HALVINGS} seeded draws, and the spread of "
             "the noiseless ones from deconvolution with a normal mixture (Bovy, Hogg and Roweis, 2011)."
         )
-    sentences.append(_intervals_in_words(scores, brain, options, codes))
+    return sentences
+
+
+def _statistics_methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, codes: Integers) -> list[str]:
+    """Describe the intervals, the test and the choice of layers for the methods."""
+    scores = of_all_areas.slices()
+    n_subjects = max(map(len, brain.by_area.values()))
+    sentences = [_intervals_in_words(scores, brain, options, codes)]
     sentences.append(shuffles.shuffles_in_methods(options.permutations, options.seed, shuffles.family_of(of_all_areas)))
     if any(each.has_choice for each in scores):
         has_new_subjects = n_subjects >= LEAST_SUBJECTS and options.leave_out != "subjects"
-        sentences.append(by_halves_in_words(f"{options.leave_out}{' and the subjects' if has_new_subjects else ''}"))
+        sentences.extend(
+            by_halves_in_words(
+                f"{options.leave_out}{' and the subjects' if has_new_subjects else ''}", "match to the brain"
+            )
+        )
     return sentences
 
 
@@ -293,4 +305,4 @@ def _intervals_in_words(scores: Sequence[Scores], brain: BrainData, options: Com
             "2023) and Welch–Satterthwaite degrees of freedom"
         )
     scope = " or ".join(dict.fromkeys(each.caption.generalises_to for each in scores))
-    return f"The 95% intervals of scores come from {origin}, and generalise to {scope}."
+    return f"The 95% intervals of the match to the brain came from {origin}, and were for {scope}."

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from invariscope.analysis.against import NO_DIFFERENCE, difference_table
+from invariscope.analysis.against import NO_DIFFERENCE, against_in_words, difference_table
 from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import InputError, notify, some
 from invariscope.measures.invariance import scores as invariance
-from invariscope.report.answers import against_cells
+from invariscope.report.answers import Answer
 from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
 from invariscope.scores.descriptions import LABELLING, Caption, ScoreAxis, ScoreTable
-from invariscope.scores.ranking import by_halves_in_words
+from invariscope.scores.ranking import against_cells, by_halves_in_words
 from invariscope.scores.scores import Scores
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import INVARIANCE_COLUMNS, auc, block_sums, category_means, invariance_row
@@ -31,17 +31,14 @@ _TABLE = ScoreTable(
 _TWO_LABELLINGS = ScoreAxis("labellings", "Labellings")
 
 
-def _methods(scores: Sequence[Scores]) -> list[str]:
-    """Describe invariance for the methods paragraph, and the choice of layers if any was made."""
-    choice = [by_halves_in_words("categories")] if any(each.has_choice for each in scores) else []
-    return [invariance.DEFINITION, invariance.JACKKNIFE, *choice]
-
-
 def invariance_by_labels(layers: Representations, options: CompareOptions) -> Findings:
     """Measure each layer's invariance under each labelling, and the differences between every two labellings."""
     layers.require_image_matrices("--by")
     labellings = {name: layers.labellings.get("--by", name) for name in options.by or ["category"]}
-    scores = [_scores(name, labels, layers.with_matrices, options.seed) for name, labels in labellings.items()]
+    question = f"How much does each model group the images by {some(labellings, 4).replace(', ', ', or by ')}?"
+    scores = [
+        _scores(name, labels, layers.with_matrices, options.seed, question) for name, labels in labellings.items()
+    ]
     by_image = {}
     if len(labellings) > 1 or options.leave_out == "images":
         for name, labels in labellings.items():
@@ -52,11 +49,22 @@ def invariance_by_labels(layers: Representations, options: CompareOptions) -> Fi
             Scores.of(_TABLE, invariance.PAIR_INVARIANCE, estimates, Caption("new images"), at={LABELLING: name})
             for name, estimates in by_image.items()
         ]
-    found = Findings([Scores.stack(scores)], contrasts, methods=_methods(scores), citations=[invariance.CITATION])
+    statistics = [invariance.JACKKNIFE]
+    if any(each.has_choice for each in scores):
+        statistics.extend(by_halves_in_words("categories", invariance.PAIR_INVARIANCE.name))
+    if contrasts and options.leave_out == "images" and against_in_words(options):
+        statistics.append("The intervals of differences in pair invariance came from a jackknife over the images.")
+    found = Findings(
+        [Scores.stack(scores)],
+        contrasts,
+        methods=[invariance.DEFINITION, f"The categories were the values of {' and then of '.join(labellings)}."],
+        statistics_methods=statistics,
+        citations=[invariance.CITATION],
+    )
     return found.then(_between_labellings(by_image)) if len(labellings) > 1 else found
 
 
-def _scores(name: str, labels: Labelling, layers: Sequence[Representation], seed: int) -> Scores:
+def _scores(name: str, labels: Labelling, layers: Sequence[Representation], seed: int, question: str) -> Scores:
     """Estimate each layer's invariance under one labelling, leaving out each of its values in turn."""
     has_label = labels.codes >= 0
     codes = labels.codes[has_label]
@@ -78,7 +86,7 @@ def _scores(name: str, labels: Labelling, layers: Sequence[Representation], seed
         _TABLE,
         invariance.PAIR_INVARIANCE,
         found.estimates,
-        Caption(f"new values of {name}", f"groups images by {name} most at"),
+        Caption("new values of the label", f"groups the images by {name} most at", question=question),
         at={LABELLING: name},
         cells=details,
         held_out=found.held_out,
@@ -100,9 +108,14 @@ def _between_labellings(by_image: Mapping[str, Mapping[Key, Estimate]]) -> Findi
         )
         for first, second in itertools.combinations(by_image, 2)
     ]
-    methods = ["Differences between labellings are paired, with a jackknife over images."]
-    answer = [
-        f"{table.name}.csv has, for each layer, how much more it groups the images by one labelling than by another. "
-        "Each of its intervals holds by itself, and is not corrected for the number of layers."
-    ]
-    return Findings([Scores.stack(scores)], contrasts=[], answer=answer, describes_scores=True, methods=methods)
+    remark = (
+        f"{table.name}.csv has how much more each layer groups the images by one labelling than by another, with "
+        "intervals that are not corrected for the number of layers."
+    )
+    return Findings(
+        [Scores.stack(scores)],
+        contrasts=[],
+        answer=Answer(remarks=[remark]),
+        describes_scores=True,
+        statistics_methods=["Differences between labellings were paired, with a jackknife over the images."],
+    )

@@ -22,12 +22,20 @@ def rankings_of_measures(layers: Representations, options: CompareOptions) -> li
         if measure.is_by_category and (options.by or options.labels):  # the labellings of --by take its place
             continue
         if slices := measure.ranked_scores(layers, options.seed):
-            methods = measure.methods(layers.models, PlotOptions())
+            statistics = measure.statistics_methods(layers.models, PlotOptions())
             if any(each.has_choice for each in slices):
-                methods.append(by_halves_in_words("categories" if measure.is_by_category else "images"))
+                cases = "categories" if measure.is_by_category else "images"
+                statistics.extend(by_halves_in_words(cases, slices[0].statistic.name))
             scores = Scores.stack(slices)
             steps.append(
-                Findings([scores], [], only_shown=[scores.table.name], methods=methods, citations=[measure.citation])
+                Findings(
+                    [scores],
+                    contrasts=[],
+                    only_shown=[scores.table.name],
+                    methods=measure.methods(layers.models),
+                    statistics_methods=statistics,
+                    citations=[measure.citation],
+                )
             )
     return steps
 
@@ -36,6 +44,7 @@ def contrasts_of_measures(layers: Representations, options: CompareOptions) -> F
     """Gather the measures' estimates, for the runner to take their differences."""
     contrasts = []
     methods = []
+    statistics = []
     citations = []
     for measure in reports_with_scores(layers):
         if measure.is_by_category and options.by:  # the labellings of --by take its place
@@ -49,12 +58,13 @@ def contrasts_of_measures(layers: Representations, options: CompareOptions) -> F
                     "another model. Give the runs the same --transforms."
                 )
         contrasts.append(Scores.stack(slices))
-        methods += measure.methods(layers.models, PlotOptions())
-        methods.append(
-            f"The intervals of differences in {slices[0].statistic.name} are for {slices[0].caption.generalises_to}."
+        methods += measure.methods(layers.models)
+        statistics.append(
+            f"The intervals of differences in {slices[0].statistic.name} came from a jackknife, and were for "
+            f"{slices[0].caption.generalises_to}."
         )
         citations.append(measure.citation)
-    return Findings(contrasts=contrasts, methods=methods, citations=citations)
+    return Findings(contrasts=contrasts, methods=methods, statistics_methods=statistics, citations=citations)
 
 
 def _has_both_sides(scores: Scores, options: CompareOptions) -> bool:

@@ -6,7 +6,8 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import notify, some
 from invariscope.io.frames import Row
-from invariscope.report.answers import number, place
+from invariscope.measures.invariance import scores as invariance
+from invariscope.report.answers import Answer, name_of, place
 from invariscope.representations.collection import Representations
 from invariscope.scores.shuffles import CITATION, p_in_words, p_value_cells, shuffles_in_methods
 from invariscope.stats.arrays import Floats
@@ -30,15 +31,14 @@ def invariance_tests_of(layers: Representations, options: CompareOptions) -> Fin
     answer = []
     if main := [key for key in keys if not layers.model_of(key).is_control]:
         best = max(main, key=lambda key: rows[key]["mean"])
-        answer.append(
-            f"The highest invariance by category is {number(rows[best]['mean'])}, at {place(best)} of {best.model}. "
-            + p_in_words("that invariance", rows[best]["p_family"], options.permutations)
-        )
+        subject = f"{place(best)} of {name_of(layers.model_of(best))}, which groups them most by category,"
+        answer.append(p_in_words(subject, rows[best]["p_family"], options.permutations))
     return Findings(
         tables={"invariance_tests": list(rows.values())},
-        answer=answer,
-        methods=[shuffles_in_methods(options.permutations, options.seed)],
-        citations=[CITATION],
+        answer=Answer(remarks=answer),
+        methods=[invariance.DEFINITION],
+        statistics_methods=[shuffles_in_methods(options.permutations, options.seed)],
+        citations=[invariance.CITATION, CITATION],
     )
 
 

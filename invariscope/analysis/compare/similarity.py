@@ -9,7 +9,7 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.errors import InputError
-from invariscope.report.answers import number, place
+from invariscope.report.answers import Answer, Question, layer_cell, name_of, number, place
 from invariscope.report.charts import Figure, HeatMap, MapAxis, PageSection
 from invariscope.report.curves import chart_choice_of, described
 from invariscope.report.styles import fixed_scale, own_scale, with_caveats
@@ -68,7 +68,7 @@ def _centred_grams(layers: Representations, keys: Sequence[Key], images: Integer
     return similarity.stacked_rows(map(similarity.u_centred, grams), len(keys))
 
 
-def _answer(keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions) -> list[str]:
+def _answer(keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions) -> Answer:
     """Name the two most alike layers of different models or, if there is one model, of that one."""
     main = {model.label for model in layers.models if not model.is_control}
     candidates = [
@@ -78,12 +78,26 @@ def _answer(keys: Sequence[Key], scores: Floats, layers: Representations, option
         if (keys[a].model != keys[b].model if len(main) > 1 else keys[a].layer != keys[b].layer)
     ]
     if not candidates:
-        return []
-    score, first, second = max(candidates, key=lambda candidate: candidate[0])
-    return [
-        f"{'Between the models' if len(main) > 1 else 'Within the model'}, the layers most alike are {place(first)} of "
-        f"{first.model} and {place(second)} of {second.model}: {options.method_name} {number(score)}."
+        return Answer()
+    candidates.sort(key=lambda candidate: -candidate[0])
+    best_of_pair: dict[tuple[str, str], tuple[float, Key, Key]] = {}
+    for score, first, second in candidates:
+        best_of_pair.setdefault((first.model, second.model), (score, first, second))
+    names = {model.label: name_of(model) for model in layers.models}
+    rows = [
+        [names[first.model], layer_cell(first), names[second.model], layer_cell(second), number(score)]
+        for score, first, second in best_of_pair.values()
     ]
+    _, first, second = candidates[0]
+    sentences = [
+        f"{'Between the models' if len(main) > 1 else 'Within the model'}, the layers most alike are {place(first)} of "
+        f"{names[first.model]} and {place(second)} of {names[second.model]}.",
+        f"{Statistic(options.method_name).title} is 1 for layers that relate the images alike. Picking the best pair "
+        "biases it upward.",
+    ]
+    header = ["model", "layer", "other model", "its layer", options.method_name]
+    question = Question.of("Which layers are most alike?", header, rows, sentences, "similarity.csv")
+    return Answer([question], layers={first.model: first, second.model: second})
 
 
 def _sections(
