@@ -16,6 +16,7 @@ from invariscope.stats.arrays import Floats
 
 MODEL_MENU = "Model"
 FEATURES_MENU = "Features"
+RANKED_MENU = "Ranked for"
 ALL_MODELS = ""
 """The entry of the menu of models that shows them together. No model has this label."""
 
@@ -67,6 +68,11 @@ class Curve:
     """The rows of the chart's table that the points come from."""
     is_in_legend: bool = True
 
+    @property
+    def has_one_interval(self) -> bool:
+        """Whether just one point has an interval. That is drawn as a bar, since a band would have no width."""
+        return self.low is not None and np.isfinite(self.low).sum() == 1
+
 
 class Span(NamedTuple):
     """A marked stretch of an axis."""
@@ -85,6 +91,20 @@ class ColourScale(NamedTuple):
     colours: Sequence[str]
     low: float
     high: float
+
+
+class Sample(NamedTuple):
+    """The values whose distribution a shape outlines.
+
+    They are not drawn, but a reader of the page can download them.
+    """
+
+    label: str
+    """The label of that shape's curve."""
+    layer: str
+    channels: Sequence[str]
+    values: Floats
+    """One row, with a value for each channel."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +129,9 @@ class Lines:
     """Explains the colours of the curves that are not in the legend."""
     caption: str = ""
     """Says what the chart leaves out."""
+    is_sideways: bool = False
+    """Whether the axis `x` runs down the page, so that each of its labels is written level, in a row of its own."""
+    samples: Sequence[Sample] = ()
 
 
 class MapAxis(NamedTuple):
@@ -193,6 +216,8 @@ class Browser:
     """Its curves show the channels that their `rows` give, with their `values` in `column`."""
     column: int = 0
     caption: str = ""
+    doubts: Sequence[str] = ()
+    """For each channel, why its tolerance is not to be trusted, or an empty text. The lists mark such a channel."""
 
 
 Chart = Lines | HeatMap | Sheet | Browser

@@ -133,13 +133,18 @@ class LayerCurves:
         return replace(chart, curves=curves)
 
     def with_steps(self, family: Models, name: str) -> Lines:
-        """Chart one network over its depth, with each step shaded in which it attends or subsamples."""
+        """Chart one network over its depth, and shade the steps that attend or subsample, unless all do the same."""
+        chart = self.over_depth(family, "")
+        drawn = {layer for curve in chart.curves for layer in curve.names}
+        layers = [layer for layer in family[-1].info.layers if layer.name in drawn and layer.depth > layer.step_from]
+        if len({layer.step for layer in layers}) < 2:
+            return replace(chart, title=short(name))
         steps = [
             Span(_STEPS[layer.step][0], layer.step_from, layer.depth, *_STEPS[layer.step][1:])
-            for layer in family[-1].info.layers
+            for layer in layers
             if layer.step
         ]
-        return replace(self.over_depth(family, ""), title=short(name), steps=steps)
+        return replace(chart, title=short(name), steps=steps)
 
     def over_epochs(self, family: Models, kind: str) -> Lines:
         """Chart the checkpoints of one training, with a curve for each layer."""
@@ -285,7 +290,7 @@ def reference_marks(references: Sequence[Reference], axis: Axis) -> tuple[list[C
     ends = np.array([axis.low, axis.high], float)
     single = [each for each in references if each.high is None]
     lines = [Curve(line.label, reference_style(n), ends, np.full(2, line.low)) for n, line in enumerate(single)]
-    return lines, [Span(label, low, high, "#999999") for label, low, high in references if high is not None]
+    return lines, [Span(each.label, each.low, each.high, "#999999") for each in references if each.high is not None]
 
 
 def chart_choice_of(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from invariscope.report.charts import (
+    RANKED_MENU,
     Axis,
     ChartChoice,
     ColourScale,
@@ -69,9 +70,13 @@ def score_sections(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models
             figures += curves.family_figures(name, title)
             if len(curves.families()) > 1:
                 figures.append(curves.joint_figure(name, title))
-    sections = [
-        PageSection(table.title, table.note, chart_choices, [*figures, *panel_figures(printed, stem, table.title)])
-    ]
+    note = (
+        f"These are {len(printed)} of {len(groups)}. {table.name}.csv has them all."
+        if len(printed) < len(groups)
+        else ""
+    )
+    figures += panel_figures(printed, stem, table.title, note)
+    sections = [PageSection(table.title, table.note, chart_choices, figures)]
     if trainings:
         over_epochs = [chart_choice for section in trainings for chart_choice in section.chart_choices]
         sections.append(
@@ -110,11 +115,12 @@ def _map_section(groups: Sequence[tuple[Scores, pd.DataFrame]], along: ScoreAxis
     return PageSection(table.title, table.note, chart_choices, figures)
 
 
-def panel_figures(groups: dict[str, LayerCurves], stem: str, title: str) -> list[Figure]:
+def panel_figures(groups: dict[str, LayerCurves], stem: str, title: str, note: str = "") -> list[Figure]:
     """Make a figure of all models for each kind of features, with a panel for each group, such as each view."""
     figures = []
     for kind in dict.fromkeys(kind for curves in groups.values() for kind in curves.kinds(curves.models)):
         charts = [replace(curves.over_depth(curves.models, kind), title=short(name)) for name, curves in groups.items()]
+        charts[0] = replace(charts[0], caption=f"{note} {charts[0].caption}".strip())
         models = [model for curves in groups.values() for model in curves.models]
         figures.append(Figure(f"{stem}-{kind}", with_caveats(described(title, kind), models), charts, columns=4))
     return figures
@@ -146,19 +152,25 @@ def ranking_section(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Model
         lines, ranges = reference_marks(scores.caption.references, axis)
         was_chosen = len(scores.estimates) > len(all_rows)
         interval = f"95% interval for {scores.caption.generalises_to}"
-        y_axis = Axis(f"Held-out {scores.statistic.name}" if was_chosen else scores.statistic.title)
+        y_axis = Axis(f"{scores.statistic.title}, corrected" if was_chosen else scores.statistic.title)
         keys = [Key(*cells) for cells in rows[list(Key._fields)].itertuples(index=False)]
         tops = np.array([scores.cells[key].get(scores.statistic.ceiling_column) for key in keys], float)
         if np.isfinite(tops).any():
             style = Style(GREY, "none", marker="open")
             lines.append(Curve(CEILING.capitalize(), style, np.arange(len(tops), dtype=float), tops, labels))
-        caption = (
-            "Controls have open circles on their bars." if any(by_label[label].is_control for label in labels) else ""
+        notes = ["Scores are corrected for the choice of each model's best layer."] if was_chosen else []
+        notes += ["Controls have open circles."] if any(by_label[label].is_control for label in labels) else []
+        caption = " ".join(notes)
+        chart = Lines(
+            "", axis, y_axis, [*curves, *lines], RANKING, interval, True, ranges, caption=caption, is_sideways=True
         )
-        chart = Lines("", axis, y_axis, [*curves, *lines], RANKING, interval, True, ranges, caption=caption)
         entry = "" if group == WHOLE else group
         chart_choices.append(
-            ChartChoice(chart, entry or "All models", {"Ranked for": [group]} if len(groups) > 1 else {})
+            ChartChoice(
+                chart,
+                f"All models, ranked for {entry}" if entry else "All models",
+                {RANKED_MENU: [group]} if len(groups) > 1 else {},
+            )
         )
         title = with_caveats(f"Models in order: {entry}" if entry else "Models in order", models)
         leads_alone = scores is groups[0][0] and sum(each.table == scores.table for each, _ in groups) == 1

@@ -24,7 +24,7 @@ def write_figures_and_page(page: Page, folder: Path) -> None:
     try:
         with atomic_directory(folder, owner_of_drawings(folder)) as staging:
             write_figures(page.sections, staging)
-            write_page(page, staging)
+            write_page(page, staging, folder)
     except InputError:
         raise
     except Exception as error:

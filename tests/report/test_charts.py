@@ -10,7 +10,7 @@ from helpers import CNN, close
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import invariscope
-from invariscope.report.charts import Lines
+from invariscope.report.charts import Axis, Curve, Figure, Lines, Style
 from invariscope.report.figures import draw
 from invariscope.report.runs import Report
 
@@ -73,7 +73,7 @@ def brain_of(results):
 
 def test_a_class_token_that_wins_is_in_the_picture(results, report, analyse):
     tables, page = analyse("compare", **brain_of(results))
-    assert "On all the data, vit matches the brain best at B2 (class token)" in tables.answer[0]
+    assert tables.whole_answer.questions[0].rows[0][:2] == ["vit", "B2 (class token)"]
     for charts in (figure(page.sections, "brain").charts, figure(report.sections, "all-models").charts):
         assert [chart.title for chart in charts] == ["Pooled features", "Raw features", "Class token"]
         assert "vit" in [curve.label for curve in charts[2].curves]
@@ -151,20 +151,18 @@ def test_confusions_have_their_counts(analyse):
 def test_a_comparison_by_cka_opens_on_cka_between_two_models(analyse):
     tables, page = analyse("compare", method="cka", permutations=19)
     assert page.sections[0].title == "Layer against layer"
-    assert tables.answer[0].startswith("Between the models")
+    assert tables.whole_answer.questions[0].header[-1] == "linear CKA"
     opening = next(each for each in page.sections[0].chart_choices if each.is_preferred)
     assert opening.shows == "vit, pooled features, against cnn, pooled features"
 
 
-def test_tolerances_answer_is_of_the_last_layer_and_of_training(results, report):
-    text = " ".join(report.answer.sentences)
-    assert "most tolerant at" not in text
-    assert "The last layer of vit, B2 (class token), is " in text
-    assert "Against an untrained copy (cnn+random), the highest tolerance of cnn is " in text
-    graded = next(each for each in report.answer.sentences if each.startswith("The last layer of cnn"))
+def test_tolerances_answer_is_of_the_deepest_layer_and_names_each_level(results, report):
+    question = report.answer.questions[1]
+    assert question.header[:3] == ["change", "vit, B2 (class token)", "cnn, relu2 (pooled)"]
     flip = results.tolerance.query("model == 'cnn' and layer == 'relu2' and transform == 'flip'")["tolerance"].iloc[0]
-    grade = "tolerant" if flip >= 0.8 else "partly tolerant" if flip >= 0.5 else "sensitive"
-    assert re.search(rf"(is|;) {grade} to [^;]*flip \({flip:.3f}\)", graded)
+    shown = {row[0]: row[2] for row in question.rows}
+    assert list(shown)[:2] == ["scale ×0.5", "scale ×0.71"]
+    close(float(shown["flip"]), flip, 0.005)
     controls = pd.read_csv(results.path / "controls.csv").query("statistic == 'tolerance' and group == 'flip'")
     row = controls.query("model == 'cnn' and against == 'pixels'").squeeze()
     pixels = results.tolerance.query("model == 'pixels' and transform == 'flip'")["tolerance"].item()
@@ -172,30 +170,54 @@ def test_tolerances_answer_is_of_the_last_layer_and_of_training(results, report)
     close(row["difference"], best - pixels, 0.01)
 
 
-def check_sentences(sentences, tables):
-    """No sentence has a pronoun for its subject, and each number with three decimals stands in a table."""
-    text = " ".join(sentences)
-    assert not re.search(r"\b(It|They|There it)\b", text)
-    cells = {f"{abs(value):.3f}" for table in tables for value in table.select_dtypes("number").to_numpy().ravel()}
-    numbers = re.findall(r"−?\d+\.\d{3}\b", text)
-    assert len(numbers) > 5
-    assert {number.removeprefix("−") for number in numbers} <= cells
-
-
-def test_each_sentence_names_its_subject_and_each_number_is_in_a_table(results, report, analyse):
-    check_sentences(report.answer.sentences, map(pd.read_csv, results.path.glob("*.csv")))
-    assert re.search(
-        r"By held-out scores, vit [a-z ]+ untrained copy \(vit\+random; difference", " ".join(report.answer.sentences)
-    )
+def test_no_sentence_has_a_pronoun_for_its_subject(results, report, analyse):
     responses = results.coordinates("cnn", "raw", "pool")[:, :5]
+    sentences = list(report.answer.sentences)
     for name, options in {"compare": brain_of(results), "encode": {"brain": responses}, "decode": {}}.items():
         tables, _ = analyse(name, against="wide", **options)
-        check_sentences(tables.answer, tables.values())
-        assert any(sentence.startswith("cnn reaches") and " wide (difference" in sentence for sentence in tables.answer)
+        sentences += tables.answer
+        assert "against wide" in tables.whole_answer.questions[0].header
+    assert not re.search(r"\b(It|They|There it)\b", " ".join(sentences))
 
 
-def test_an_invariance_is_named_with_its_labelling(results, analyse):
+def test_a_labelling_is_said_to_group_the_images(results, analyse):
     tables, _ = analyse("compare", by=["shape", "texture"], labels=results.path.parent / "labels.csv", permutations=19)
-    spoken = [each for each in tables.answer if "invariance" in each]
-    assert all(re.search("(by|for) (shape|texture|category)", each) for each in spoken)
-    assert any(each.startswith("The highest invariance by category is") for each in spoken)
+    question = tables.whole_answer.questions[0]
+    assert question.text == "How much does each model group the images by shape, or by texture?"
+    assert {row[0] for row in question.rows} == {"shape", "texture"}
+    assert "invariance for" not in tables.whole_answer.as_text()
+
+
+def test_the_ranking_has_a_row_for_each_model_with_its_name_written_level(analyse):
+    tables, page = analyse("decode", folds=3)
+    (panel,) = draw(figure(page.sections, "ranking")).axes
+    labels = panel.get_yticklabels()
+    assert [label.get_text()[:12] for label in labels] == [name[:12] for name in tables.ranking["model"]]
+    assert {label.get_rotation() for label in labels} == {0}
+    close([line.get_xdata()[0] for line in panel.lines[: len(labels)]], tables.ranking["held_out"])
+
+
+def test_a_summary_of_one_level_says_so_and_one_figure_has_all_models_over_all_levels(results, report):
+    summary = figure(report.sections, "tolerance-all-models-raw").charts[0]
+    assert summary.title == "scale ×1.41"
+    assert "middle level" in summary.caption
+    scale = figure(report.sections, "tolerance-levels-all-models").charts[0]
+    assert len(scale.curves) == len(results.models)
+    rows = results.tolerance.query("model == 'vit' and features == 'cls' and layer == 'B2' and transform == 'scale'")
+    assert scale.curves[0].label == "vit, B2 (class token)"
+    close(scale.curves[0].y, np.insert(rows["tolerance"].to_numpy(), 2, 1), 0)
+
+
+def test_an_interval_at_one_point_alone_is_a_bar():
+    low = np.array([np.nan, 0.1, np.nan])
+    curve = Curve("a", Style("#000000"), np.arange(3.0), np.array([0.1, 0.2, 0.3]), low=low, high=low + 0.2)
+    drawn = draw(Figure("name", "Title", [Lines("", Axis("x"), Axis("y"), [curve], interval="95% interval")]))
+    (bars,) = drawn.axes[0].collections
+    close([segment for segment in bars.get_segments() if len(segment)], [[[1, 0.1], [1, 0.3]]])
+
+
+@pytest.mark.parametrize(("granularity", "n_shaded"), [("block", 0), ("subblock", 2)])
+def test_steps_are_shaded_only_where_they_differ(run, photos, granularity, n_shaded):
+    results = run(model=nets.vit(), size=16, stimuli=photos, granularity=granularity, measures="variance")
+    (chart,) = figure(Report.of_runs([results]).sections, "variance").charts
+    assert [step.label for step in chart.steps] == ["Attention"] * n_shaded

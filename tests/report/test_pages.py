@@ -132,11 +132,14 @@ def check_charts(page, folder, run):
             own = matrix[~np.eye(len(matrix), dtype=bool)]
             close([cells["zmin"], cells["zmax"]], [-1, 1] if part["isChecked"] else [own.min(), own.max()])
         elif part["title"] == "Models in order":
-            rows, points = pd.read_csv(io.StringIO(part["csv"])), [each for each in part["traces"] if "error_y" in each]
+            rows, points = pd.read_csv(io.StringIO(part["csv"])), [each for each in part["traces"] if "error_x" in each]
             shown_rows = pd.read_csv(io.StringIO(part["csv"]), **AS_TEXT)
             assert len(shown_rows.merge(pd.read_csv(folder / "ranking.csv", **AS_TEXT))) == len(rows) == len(run.models)
-            close([each["y"][0] for each in points], rows["held_out"])
-            close([each["y"][0] + each["error_y"]["array"][0] for each in points], rows["ci_high"])
+            close([each["x"][0] for each in points], rows["held_out"])
+            close([each["x"][0] + each["error_x"]["array"][0] for each in points], rows["ci_high"])
+        elif part["title"] == "Tolerance of all models over the levels":
+            values = [y for trace in part["traces"] if "meta" in trace for y in trace["y"][1:]]
+            close(values, pd.read_csv(io.StringIO(part["csv"]))["tolerance"], 1e-6)
         elif part["title"] == "Confusions":
             rows = pd.read_csv(folder / "decoding.csv").query(
                 "model == @shown and (features == @features or model == 'pixels')"
@@ -236,7 +239,9 @@ def test_charts_and_tables_show_their_files_after_each_control_back_and_reload(b
             check_charts(page, folder, run)
             assert read(page) == before
             check_table(details, table[table[kind] == "pooled"].sort_values(by, ascending=False, kind="stable"))
-        assert downloaded(page, details.locator("button.csv")).path().read_bytes() == path.read_bytes()
+        rows = pd.read_csv(downloaded(page, details.locator("button.csv")).path())
+        expected = table[table[kind] == "pooled"].sort_values(by, ascending=False, kind="stable")
+        pd.testing.assert_frame_equal(rows, expected.reset_index(drop=True), check_dtype=False)
 
 
 def test_a_reader_enlarges_a_metamer_and_steps_through_the_layers(browser, photos, tmp_path):
@@ -251,6 +256,10 @@ def test_a_reader_enlarges_a_metamer_and_steps_through_the_layers(browser, photo
             assert list(map(base64.b64decode, shown)) == [file.read_bytes() for file in files]
         page.keyboard.press("Escape")
         page.locator("dialog").wait_for(state="detached")
+        first = grown.metamers.iloc[0]
+        limit = min(first["nearest"], first["first_error"]) / 2
+        assert f"error {first['error']:.3f}\nlimit {limit:.3f}" in page.locator(".sheet figcaption").nth(1).inner_text()
+        assert page.locator("[name=metamers-only-matched]").count()
 
 
 def test_a_reader_picks_a_channel(browser, photos, tmp_path):
@@ -269,10 +278,15 @@ def test_a_reader_picks_a_channel(browser, photos, tmp_path):
         part.locator("[name=channel]").press("Enter")
         for move in (lambda: None, page.reload):
             move()
-            assert part.locator(".facts").inner_text().startswith("Channel 3:")
+            assert part.locator(".facts").inner_text().startswith("Channel 3: tolerance 0.")
             assert part.locator(".sheet img").count()
             drawn = part.locator(".js-plotly-plot").first.evaluate("plot => plot.data.at(-1).y")
             close(drawn, [1, *results.channel_tolerance.query("channel == 3 and response == 'pooled'")["r"]], 1e-3)
+        section = page.locator(".part", has=page.get_by_role("heading", name="Category selectivity of single channels"))
+        values = pd.read_csv(downloaded(page, section.locator("button.csv")).path())
+        expected = results.channels.query("response == 'pooled'").dropna(subset="selectivity")
+        assert values["channel"].tolist() == expected["channel"].tolist()
+        close(values["Category selectivity"], expected["selectivity"], 1e-4)
 
 
 def downloaded(page, button):
@@ -372,7 +386,7 @@ def test_a_table_is_filtered_on_whole_values_keeps_its_names_in_sight_and_prints
 def test_a_cells_pictures_are_beside_the_matrix_and_a_click_holds_them(browser, mixed, width):
     with opened(browser, mixed.path, width) as page:
         section = part(page, "Correlation matrix")
-        assert f" at {section.locator('select').input_value()} (" in page.inner_text("#answer")
+        assert f"{section.locator('select').input_value()} (" in page.locator("#answer table").first.inner_text()
         area = section.locator(".nsewdrag")
         side = area.bounding_box()["width"] / 12
         area.click(position={"x": 7.5 * side, "y": 2.5 * side}, force=True)
@@ -384,13 +398,68 @@ def test_a_cells_pictures_are_beside_the_matrix_and_a_click_holds_them(browser, 
         assert max(box["y"] + box["height"] for box in boxes) - min(box["y"] for box in boxes) < 700
         text = downloaded(page, section.locator("button.csv")).path().read_text()
         assert 3 <= max(map(len, re.findall(r"\.(\d+)", text))) <= 7
+        for move in (page.reload, lambda: section.locator("select").select_option(index=1)):
+            move()
+            assert section.locator(".cell figcaption").all_inner_texts() == ["2", "7"]
+            value = section.locator(".plot").evaluate("plot => plot.data[0].z[2][7]")
+            assert section.locator(".cell strong").inner_text() == f"r = {value} (held)"
+
+
+def test_the_address_keeps_hidden_curves_and_open_tables(browser, mixed):
+    hidden = "plot => plot.data.filter(trace => trace.visible === 'legendonly').map(trace => trace.legendgroup)"
+    with opened(browser, mixed.path) as page:
+        part(page, "Invariance").locator(".legendtoggle").first.click()
+        page.locator("[data-table=tolerance] summary").click()
+        page.locator("[data-table=invariance] summary").click()
+        page.wait_for_function(
+            "() => ['hidden', 'tolerance-open', 'invariance-open'].every(x => location.hash.includes(x))"
+        )
+        page.reload()
+        assert set(part(page, "Invariance").locator(".plot").evaluate(hidden)) == {"cnn"}
+        assert [each.get_attribute("data-table") for each in page.locator("details[open]").all()] == ["tolerance"]
+
+
+def test_a_page_opens_on_what_its_answer_speaks_of(browser, awkward, tmp_path):
+    signal = awkward.coordinates(LABEL, "raw", "relu2")
+    responses = np.stack([np.random.default_rng(0).normal(size=signal.shape), signal])
+    options = {"axes": ["area=V1,IT", "stimulus", "unit"], "permutations": 19}
+    invariscope.compare(awkward, brain=responses, **options, out=tmp_path)
+    with opened(browser, tmp_path) as page:
+        assert "raw features, IT." in part(page, "Match to the brain").locator(".shows").inner_text()
+        assert "ranked for IT." in part(page, "Models in order").locator(".shows").inner_text()
+
+
+def test_captions_are_sentences_and_a_listed_file_exists(browser, pages):
+    for name in ("run", "paired", "decode"):
+        with opened(browser, pages / name) as page:
+            assert all(text.startswith("This ") for text in page.locator(".shows").all_inner_texts())
+            named = [text.split()[0] for text in page.locator("summary").all_inner_texts()]
+            assert "ranking.csv" in named
+            assert all((pages / name / file).exists() for file in named if file.endswith(".csv"))
+
+
+def test_the_interval_of_a_single_layer_is_a_bar_and_is_called_one(browser, awkward, tmp_path):
+    invariscope.decode(awkward, folds=3, model=LABEL, layers="relu2", out=tmp_path)
+    with opened(browser, tmp_path) as page:
+        section = part(page, "Reading out the label")
+        assert "Each bar shows the 95% interval" in section.locator(".shows").inner_text()
+        assert section.locator(".errorbar path").count()
+
+
+def test_a_phone_has_room_for_the_models_names_and_for_the_matrix(browser, mixed):
+    with opened(browser, mixed.path, 390) as page:
+        assert page.locator("nav [name=model]").bounding_box()["width"] > 340
+        assert max(map(len, page.locator("nav [name=model] option").all_inner_texts())) <= 36
+        section = part(page, "Correlation matrix")
+        assert section.locator(".nsewdrag").bounding_box()["width"] > 280
+        assert section.locator(".colorbar .cbaxis text").count() == 3
 
 
 def test_the_page_opens_on_the_answer_and_text_stays_text(browser, awkward):
     with opened(browser, awkward.path) as page:
         header, methods = page.inner_text("header"), page.inner_text("#methods")
-        assert page.inner_text("#answer").startswith(f"{LABEL} is most invariant at")
-        assert "pixels (difference" in header
+        assert page.inner_text("#answer").startswith("How much does each model group the images by category?")
+        assert {LABEL, f"untrained {LABEL}", "pixels"} <= set(page.locator("#answer td").all_inner_texts())
         assert all(
             word in header
             for word in ("Untrained weights", "nets.py:cnn", "16 × 16", "12 images", awkward.info["finished"][:10])

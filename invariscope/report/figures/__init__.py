@@ -9,6 +9,7 @@ from invariscope.io.names import distinct_file_names
 from invariscope.report.charts import Figure, HeatMap, Lines, PageSection, Sheet
 from invariscope.report.figures.lines import draw_lines
 from invariscope.report.figures.maps import draw_map, draw_map_grid
+from invariscope.report.figures.rows import draw_rows
 from invariscope.report.figures.saving import print_style, render
 from invariscope.report.figures.sheets import draw_sheet
 
@@ -47,6 +48,8 @@ def _draw(figure: Figure) -> PrintFigure:
     with print_style():
         if isinstance(first, Sheet):
             return draw_sheet(first, figure.title)
+        if isinstance(first, Lines) and first.is_sideways:
+            return draw_rows(first, figure.title)
         if isinstance(first, Lines):
             return draw_lines([chart for chart in figure.charts if isinstance(chart, Lines)], figure)
         assert isinstance(first, HeatMap)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.figure
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -23,6 +24,7 @@ DASHES: dict[Dash, Any] = {
     "dash-dotted": "-.",
     "none": "none",
 }
+HATCHING: dict[str, Any] = {"facecolor": "none", "hatch": "///", "linewidth": 0.6}
 _MOST_TICKS = 120
 _INCHES_A_TICK = 0.135
 _INCHES_A_LETTER = 0.065
@@ -58,7 +60,8 @@ def draw_lines(charts: Sequence[Lines], record: Figure) -> matplotlib.figure.Fig
     for chart in charts:
         if chart.interval:
             bar = Line2D([], [], color=GREY, marker="|", markersize=9, linestyle="none")
-            legend[chart.interval] = bar if chart.has_bars else Patch(color=GREY, alpha=0.2, linewidth=0)
+            are_bars = chart.has_bars or all(curve.low is None or curve.has_one_interval for curve in chart.curves)
+            legend[chart.interval] = bar if are_bars else Patch(color=GREY, alpha=0.2, linewidth=0)
     if key := charts[0].key:
         figure.colorbar(colours_of(key), ax=figure.axes, label=key.title, shrink=min(1, 2.4 / size[1]))
     return finish(figure, record.title, legend, list(dict.fromkeys(chart.caption for chart in charts if chart.caption)))
@@ -79,8 +82,7 @@ def _draw_panel(panel: Axes, chart: Lines, width: float) -> dict[str, Artist]:
         if curve.is_in_legend:
             legend[short(curve.label, 160)] = line
     for span in chart.ranges:
-        hatching: dict[str, Any] = {"facecolor": "none", "edgecolor": span.colour, "hatch": "///", "linewidth": 0.6}
-        legend[span.label] = panel.axhspan(span.start, span.stop, **hatching)
+        legend[span.label] = panel.axhspan(span.start, span.stop, edgecolor=span.colour, **HATCHING)
     for span in chart.steps:
         panel.axvspan(span.start, span.stop, facecolor=(span.colour, span.opacity), edgecolor="white", zorder=0)
         legend[span.label] = Patch(color=span.colour, alpha=span.opacity, linewidth=0)
@@ -124,9 +126,12 @@ def _draw_curve(panel: Axes, curve: Curve, has_bars: bool) -> Line2D:
         zorder=2 + style.opacity,
     )
     if curve.low is not None and curve.high is not None:
-        if has_bars or len(curve.x) == 1:
+        if has_bars or curve.has_one_interval:
             panel.vlines(curve.x, curve.low, curve.high, color=style.colour, alpha=0.6 * style.opacity, linewidth=0.8)
         else:
             alpha = 0.16 * style.opacity**1.5
-            panel.fill_between(curve.x, curve.low, curve.high, color=style.colour, alpha=alpha, linewidth=0)
+            has = np.isfinite(curve.low)
+            panel.fill_between(
+                curve.x[has], curve.low[has], curve.high[has], color=style.colour, alpha=alpha, linewidth=0
+            )
     return line

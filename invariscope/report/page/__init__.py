@@ -63,8 +63,8 @@ class Page:
         return cls(title, entries, answer, sections, tables, methods, notices, *about)
 
 
-def write_page(page: Page, folder: Path) -> None:
-    """Write report.html into the folder."""
+def write_page(page: Page, folder: Path, beside: Path | None = None) -> None:
+    """Write report.html into the folder. `beside` is the folder in which it will lie, if that is another."""
     from plotly.offline import get_plotlyjs
 
     sections = [section for section in page.sections if section.chart_choices]
@@ -78,11 +78,13 @@ def write_page(page: Page, folder: Path) -> None:
     templates.policies["json.dumps_kwargs"] = {"allow_nan": False, "separators": (",", ":")}
     text = templates.get_template("report.html").render(
         title=private(page.title),
-        answer=map(private, page.answer.sentences),
+        answer=page.answer,
+        private=private,
+        files={path.stem for path in (beside or folder).glob("*.csv")},
         facts=[(private(name), private(fact)) for name, fact in page.facts],
         warnings=map(private, page.warnings),
         table_sizes={name: len(table) for name, table in page.tables.items() if len(table)},
-        methods=page.methods.paragraph,
+        methods=page.methods.paragraphs(),
         citations=page.methods.references(),
         notices=[without_any_folder(private(notice)) for notice in page.notices],
         data=page_data(page.models, sections, tables, page.answer, private),

@@ -7,7 +7,7 @@ function plotLines(box, chart) {
 }
 
 // Makes the box in which a channel's name is typed, and a row of buttons for each list of channels.
-function channelControls({ names, lists }, chosen, pick) {
+function channelControls({ names, lists, doubts }, chosen, pick) {
   const options = element("datalist", { id: "channel-names" }, ...names.slice(0, MOST_MENU_ENTRIES).map((name) => new Option(name)));
   const typed = element("input", { value: names[chosen], size: 10, autocomplete: "off", name: "channel" });
   typed.setAttribute("list", options.id);
@@ -15,7 +15,7 @@ function channelControls({ names, lists }, chosen, pick) {
     typed.setCustomValidity(names.includes(typed.value.trim()) ? "" : `The channels run from ${names[0]} to ${names.at(-1)}.`);
     if (typed.reportValidity()) pick(typed.value.trim());
   };
-  const button = (channel) => element("button", { ariaPressed: String(channel === chosen), onclick: () => pick(names[channel]) }, names[channel]);
+  const button = (channel) => element("button", { ariaPressed: String(channel === chosen), onclick: () => pick(names[channel]) }, names[channel] + (doubts[channel] ? "*" : ""));
   const rows = lists.map(([title, channels]) => element("div", { className: "choices" }, element("span", {}, title), ...channels.map(button)));
   return [element("label", {}, "Channel ", typed, options), ...rows];
 }
@@ -35,12 +35,14 @@ function drawBrowser(plot, browser, wanted, pick) {
   const { names, profile, scatter } = browser;
   const chosen = names.includes(wanted) ? names.indexOf(wanted) : (browser.lists[0]?.[1][0] ?? 0);
   const facts = Object.entries(browser.facts).map(([name, values]) => `${name} ${digits(values[chosen])}`);
+  const values = profile && rowsOf(browser.values, names.length);
+  if (profile) facts.unshift(`tolerance ${values[chosen][browser.column]?.toFixed(3) ?? "undefined"}`);
+  const doubt = browser.doubts[chosen] ? ` It has ${browser.doubts[chosen]}, so its tolerance is unreliable.` : "";
   const boxes = [profile, scatter].filter(Boolean).map(() => element("div"));
-  const about = element("p", { className: "facts" }, element("strong", {}, `Channel ${names[chosen]}: `), `${facts.join(", ")}.`);
+  const about = element("p", { className: "facts" }, element("strong", {}, `Channel ${names[chosen]}: `), `${facts.join(", ")}.${doubt}`);
   plot.append(...channelControls(browser, chosen, pick), about, strongestImages(browser, chosen), element("div", { className: "pair" }, ...boxes));
   if (!profile) return;
 
-  const values = rowsOf(browser.values, names.length);
   const own = profile.curves.at(-1);
   const y = own.rows.map((column) => (column < 0 ? 1 : values[chosen][column]));
   plotLines(boxes[0], { ...profile, curves: [...profile.curves.slice(0, -1), { ...own, y, label: `Channel ${names[chosen]}` }] });

@@ -2,24 +2,27 @@
 const DASHES = { solid: "solid", dashed: "dash", dotted: "dot", "long-dashed": "longdash", "dash-dotted": "dashdot" };
 const PIXELS_A_POINT = 1.5;
 const PHONE = 500;
+const FONT = { family: "system-ui, Arial, sans-serif", size: 12, color: "#1c2329" };
 const PLOT_CONFIG = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
 
 const escaped = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const shortened = (text, most) => escaped(text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
+const withoutMiddle = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
+const shortened = (text, most) => escaped(withoutMiddle(text, most));
+const hasBars = (chart, curve) => chart.has_bars || curve.low.filter((end) => end !== null).length === 1;
 const digits = (value) => (Number.isFinite(value) ? value.toPrecision(4) : "undefined");
 const withOpacity = (colour, opacity) => colour + Math.round(255 * opacity).toString(16).padStart(2, "0");
 const colourStops = (scale) => scale.colours.map((colour, n) => [n / (scale.colours.length - 1), colour]);
 
 // Keeps at most one label for each 15 pixels of an axis.
-function ticks(values, labels, pixels) {
+function ticks(values, labels, pixels, mostLetters = 22) {
   const every = Math.ceil((15 * values.length) / Math.max(150, pixels));
   const kept = (list) => list.filter((_, n) => n % every === 0);
-  return { tickvals: kept(values), ticktext: kept(labels).map((label) => shortened(label, 22)) };
+  return { tickvals: kept(values), ticktext: kept(labels).map((label) => shortened(label, mostLetters)) };
 }
 
 // On a phone the colour bar lies above the chart, which keeps its width.
-function colourBar(title, width) {
-  const lying = { orientation: "h", y: 1.01, yanchor: "bottom", len: 0.9, tickangle: 0, nticks: 4 };
+function colourBar({ title, low, high }, width) {
+  const lying = { orientation: "h", y: 1.01, yanchor: "bottom", len: 0.8, tickangle: 0, tickvals: [low, (low + high) / 2, high], tickformat: ".2~r" };
   const standing = { lenmode: "pixels", len: 200, y: 1, yanchor: "top" };
   return { thickness: 10, ...(width < PHONE ? lying : standing), title: { text: escaped(title), side: width < PHONE ? "top" : "right" } };
 }
@@ -44,7 +47,7 @@ function curveTraces(curve, position, chart, width) {
   };
   if (style.fill) return [{ ...line, fill: "toself", fillcolor: withOpacity(style.colour, style.fill), hoverinfo: "skip" }];
   if (!low) return [line];
-  if (chart.has_bars || x.length === 1) {
+  if (hasBars(chart, curve)) {
     const distances = (ends) => ends.map((end, n) => (end === null ? null : Math.abs(end - y[n])));
     const bars = { array: distances(high), arrayminus: distances(low), color: withOpacity(style.colour, 0.6), thickness: 1.2, width: 0 };
     return [{ ...line, error_y: { type: "data", ...bars } }];
@@ -58,7 +61,7 @@ function curveTraces(curve, position, chart, width) {
 function rangeTrace({ label, start, stop, colour }, { low, high }) {
   const hatching = { fill: "toself", fillcolor: "#ffffff00", fillpattern: { shape: "/", fgcolor: colour, solidity: 0.1 } };
   const outline = { x: [low, high, high, low, low], y: [start, start, stop, stop, start], line: { color: colour, width: 1 } };
-  return { ...hatching, ...outline, name: escaped(label), mode: "lines", hoverinfo: "text", text: `${escaped(label)}: ${digits(start)} to ${digits(stop)}` };
+  return { ...hatching, ...outline, name: escaped(label), legendgroup: label, mode: "lines", hoverinfo: "text", text: `${escaped(label)}: ${digits(start)} to ${digits(stop)}` };
 }
 
 function stepShape({ label, start, stop, colour, opacity }, position, steps) {
@@ -76,7 +79,7 @@ function axisLayout(axis, pixels) {
 function drawLines(chart, { width }) {
   const traces = [...chart.ranges.map((range) => rangeTrace(range, chart.x)), ...chart.curves.flatMap((curve, n) => curveTraces(curve, n, chart, width))];
   if (chart.key) {
-    const marker = { color: [0], cmin: chart.key.low, cmax: chart.key.high, colorscale: colourStops(chart.key), colorbar: colourBar(chart.key.title, width) };
+    const marker = { color: [0], cmin: chart.key.low, cmax: chart.key.high, colorscale: colourStops(chart.key), colorbar: colourBar(chart.key, width) };
     traces.push({ x: [null], y: [null], mode: "markers", hoverinfo: "skip", showlegend: false, marker });
   }
   const names = traces.filter((trace) => trace.showlegend !== false).map((trace) => trace.name.length);
@@ -89,7 +92,21 @@ function drawLines(chart, { width }) {
     showlegend: names.length > 0,
     height: 380 + 20 * legendLines,
   };
-  return { traces, layout };
+  return chart.is_sideways ? turnedSideways(traces, layout, chart.x, width) : { traces, layout };
+}
+
+// Swaps the axes of a chart of lines, so that each label of its first axis has a row, from the top down.
+function turnedSideways(traces, layout, axis, width) {
+  const turned = traces.map(({ x, y, error_y, ...rest }) => ({ ...rest, x: y, y: x, ...(error_y && { error_x: error_y }) }));
+  const rows = { tickvals: axis.ticks, ticktext: axis.labels.map((label) => shortened(label, width < PHONE ? 20 : 44)), range: [axis.high, axis.low], zeroline: false };
+  return { traces: turned, layout: { ...layout, xaxis: layout.yaxis, yaxis: rows, height: layout.height - 290 + 26 * axis.labels.length } };
+}
+
+// Says what a chart's intervals are, and how they are drawn.
+function intervalInWords(chart) {
+  if (!chart.interval) return "";
+  const kinds = distinct(chart.curves.filter((curve) => curve.low).map((curve) => (hasBars(chart, curve) ? "bar" : "band")));
+  return kinds.length ? `Each ${kinds.sort().join(" or ")} shows the ${chart.interval}.` : "";
 }
 
 // Gives the rows of a packed matrix, to as many decimals as their 16 bits make true. An undefined value is null.
@@ -104,16 +121,16 @@ const unpacked = (map) => rowsOf(map.values, map.down.names.length);
 
 function mapAxisLayout(axis, pixels, width) {
   const look = { title: { text: shortened(axis.title, pixels / 6) }, ticks: "", showgrid: false, zeroline: false, constrain: "domain" };
-  if (axis.shows_names || (!axis.groups.length && axis.names.length <= 40)) return { ...look, ...ticks([...axis.names.keys()], axis.names, pixels) };
+  if (axis.shows_names || (!axis.groups.length && axis.names.length <= 40)) return { ...look, ...ticks([...axis.names.keys()], axis.names, pixels, width < PHONE ? 12 : 22) };
   const tickvals = axis.groups.map((_, n) => (axis.edges[n] + axis.edges[n + 1]) / 2 - 0.5);
-  return { ...look, tickvals, ticktext: axis.groups.map((name) => shortened(name, width < PHONE ? 14 : 30)) };
+  return { ...look, tickvals, ticktext: axis.groups.map((name) => shortened(name, width < PHONE ? 12 : 30)) };
 }
 
 function drawHeatMap(chart, { width, usesOtherScale }) {
   const { down, across } = chart;
   const [z, scale] = [unpacked(chart), usesOtherScale ? chart.other_scale : chart.scale];
   const text = z.map((row, i) => row.map((value, j) => `${escaped(down.names[i])}<br>${escaped(across.names[j])}<br>${value ?? "undefined"}`));
-  const cells = { type: "heatmap", z, text, hoverinfo: "text", zmin: scale.low, zmax: scale.high, colorscale: colourStops(scale), colorbar: colourBar(scale.title, width) };
+  const cells = { type: "heatmap", z, text, hoverinfo: "text", zmin: scale.low, zmax: scale.high, colorscale: colourStops(scale), colorbar: colourBar(scale, width) };
   const height = !chart.is_square ? Math.max(280, 190 + 16 * down.names.length) : width < PHONE ? width + 70 : 0.85 * width;
   const [bottom, right] = [down.names.length - 0.5, across.names.length - 0.5];
   const rule = { type: "line", line: { color: "black", width: 0.5 } };
@@ -125,20 +142,25 @@ function drawHeatMap(chart, { width, usesOtherScale }) {
   const annotations = chart.texts.flatMap((row, y) => row.map((text, x) => ({ x, y, text, showarrow: false, font: { size, color: chart.text_colours[y][x] } })));
   const xaxis = { ...mapAxisLayout(across, width - 150, width), tickangle: -90, range: [-0.5, right] };
   const yaxis = { ...mapAxisLayout(down, height - 120, width), range: [bottom, -0.5], ...(chart.is_square && { scaleanchor: "x", constraintoward: "top" }) };
-  return { traces: [cells], layout: { plot_bgcolor: "#bbb", height, xaxis, yaxis, shapes, annotations } };
+  const tight = width < PHONE && { font: { ...FONT, size: 10 }, margin: { l: 4, r: 4, t: 20, b: 4 } };
+  return { traces: [cells], layout: { ...tight, plot_bgcolor: "#bbb", height, xaxis, yaxis, shapes, annotations } };
 }
 
 // Makes the figure that Plotly takes. Nothing drags or zooms, so that a swipe scrolls the page.
 function plotlyFigure(chart, how) {
   const { traces, layout } = (chart.type === "Lines" ? drawLines : drawHeatMap)(chart, how);
   for (const axis of [layout.xaxis, layout.yaxis]) Object.assign(axis, { fixedrange: true, automargin: true });
-  const font = { family: "system-ui, Arial, sans-serif", size: 12, color: "#1c2329" };
-  return { data: traces, layout: { font, dragmode: false, hovermode: "closest", margin: { l: 45, r: 25, t: 20, b: 40 }, ...layout } };
+  return { data: traces, layout: { font: FONT, dragmode: false, hovermode: "closest", margin: { l: 45, r: 25, t: 20, b: 40 }, ...layout } };
 }
 
-// Writes the numbers of a chart as CSV: its rows of a table, or else its points or its matrix.
+// Writes the numbers of a chart as CSV: its rows of a table, or else its distributions' values, its points or its matrix.
 function chartAsCsv(chart) {
   if (chart.table) return tableAsCsv(chart.table, distinct(chart.rows ?? chart.curves.flatMap((curve) => curve.rows)));
+  if (chart.samples?.length) {
+    const shown = chart.samples.filter(({ label }) => chart.curves.some((curve) => curve.label === label));
+    const rows = shown.flatMap(({ label, layer, channels, values }) => rowsOf(values, 1)[0].flatMap((value, n) => (value === null ? [] : [[label, layer, channels[n], String(value)]])));
+    return toCsv([["curve", "layer", "channel", chart.y.title], ...rows]);
+  }
   if (chart.type === "Lines") {
     const points = chart.curves.filter((curve) => !curve.style.fill).flatMap(({ label, names, y }) => y.map((value, n) => [label, names[n] ?? "", String(value ?? "NaN")]));
     return toCsv([["curve", "point", chart.y.title], ...points]);

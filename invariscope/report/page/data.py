@@ -74,7 +74,8 @@ def page_data(
             MODEL_MENU: [(ALL_MODELS, "All models"), *entries] if len(main) > 1 else entries,
             FEATURES_MENU: [(kind, KIND_NAMES[kind]) for kind in kinds],
         },
-        "opening": {FEATURES_MENU: next((key.features for key in answer.layers.values()), None)},
+        "opening": {FEATURES_MENU: next((key.features for key in answer.layers.values()), None)}
+        | {menu: private(entry) for menu, entry in answer.opens_on.items()},
         "sections": [
             {
                 "title": private(section.title),
@@ -167,8 +168,8 @@ def _table(table: pd.DataFrame, private: Private) -> list[dict[str, Any]]:
     """Describe each column of a table, with its cells as text. Numbers are spelled as in the table's file."""
     columns = []
     for (name, exact), (_, values) in zip(table.items(), numeric(table).items(), strict=True):
-        is_number = pd.api.types.is_numeric_dtype(values)
         cells = [private(value) if isinstance(value, str) else cell(value) for value in exact.tolist()]
+        is_number = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
         is_name = str(name).removesuffix("_a").removesuffix("_b") in _NAMING_COLUMNS
         columns.append({"name": private(str(name)), "isNumber": is_number, "isName": is_name, "cells": cells})
     return columns

@@ -9,18 +9,26 @@ const menusOf = (chartChoices) => distinct(chartChoices.flatMap((chartChoice) =>
 // A menu that several sections have stands once, at the top of the page.
 const sharedMenus = distinct([MODEL, FEATURES, ...pageSections.flatMap(menusOf).filter((name, n, all) => all.indexOf(name) < n)]);
 
-function choose(name, value) {
+// Writes into the address something that the page already shows.
+function remember(name, value) {
   const next = state();
   next.set(name, value);
   history.replaceState(null, "", `#${next}`);
+}
+
+function choose(name, value) {
+  remember(name, value);
   render();
 }
+
+// A list of names stands in the address with a line break between two.
+const rememberedList = (name) => state().get(name)?.split("\n").filter(Boolean) ?? [];
 
 // Shows a menu of [value, text] entries within a parent, and returns the value that is chosen.
 function menu(parent, title, name, entries, usual) {
   let select = [...parent.querySelectorAll("select")].find((each) => each.name === name);
   if (!select) parent.append(element("label", {}, `${title} `, (select = element("select", { name, autocomplete: "off" }))));
-  if (select.dataset.entries !== JSON.stringify(entries)) select.replaceChildren(...entries.map(([value, text]) => new Option(text, value)));
+  if (select.dataset.entries !== JSON.stringify(entries)) select.replaceChildren(...entries.map(([value, text]) => new Option(withoutMiddle(text, innerWidth < PHONE ? 36 : 90), value)));
   select.dataset.entries = JSON.stringify(entries);
   const chosen = [state().get(name), usual, entries[0]?.[0]].find((wanted) => entries.some(([value]) => value === wanted));
   select.value = chosen;
@@ -42,7 +50,7 @@ function chartChoicesFor(chartChoices, choices) {
   const direct = suiting(chartChoices, choices);
   if (direct.length || choices[MODEL] !== ALL_MODELS) return { found: direct, note: "" };
   const found = data.models.map((model) => suiting(chartChoices, { ...choices, [MODEL]: model.label })).find((own) => own.length);
-  return { found: found ?? [], note: "This shows one model at a time: choose another under Model." };
+  return { found: found ?? [], note: "It takes one model at a time: choose another under Model." };
 }
 
 // Says why a section has nothing for the shared choices.
@@ -56,19 +64,21 @@ function whyEmpty(chartChoices, choices) {
 }
 
 // Shows the two images of the cell under the pointer. After a click they stay, until that cell is clicked again.
-function showCellsImages(plot, box, { down, across }) {
-  let held = "";
-  const show = ({ x, y, z }) => {
+// `heldNames` are those of the held cell's row and column, and `onHold` is told of new ones.
+function showCellsImages(plot, box, { down, across }, heldNames, onHold) {
+  const [y, x] = [down.names.indexOf(heldNames[0]), across.names.indexOf(heldNames[1])];
+  let held = x >= 0 && y >= 0 ? { x, y } : null;
+  const show = ({ x, y }) => {
     const both = [picture(down.pictures[y], down.names[y]), picture(across.pictures[x], across.names[x])];
-    box.replaceChildren(...both, element("strong", {}, `r = ${z ?? "undefined"}${held ? " (held)" : ""}`));
+    box.replaceChildren(...both, element("strong", {}, `r = ${plot.data[0].z[y][x] ?? "undefined"}${held ? " (held)" : ""}`));
   };
   plot.on("plotly_hover", ({ points }) => held || show(points[0]));
   plot.on("plotly_click", ({ points: [point] }) => {
-    held = held === `${point.x} ${point.y}` ? "" : `${point.x} ${point.y}`;
+    held = held?.x === point.x && held?.y === point.y ? null : point;
+    onHold(held ? [down.names[held.y], across.names[held.x]] : []);
     show(point);
   });
-  const [x, y] = [Math.min(1, across.names.length - 1), 0];
-  show({ x, y, z: plot.data[0].z[y][x] });
+  show(held ?? { x: Math.min(1, across.names.length - 1), y: 0 });
 }
 
 // Leaves out of a chart the curves and ranges that the reader has hidden by clicking on the legend.
@@ -83,7 +93,7 @@ function renderSection(section, position, choices) {
   const { title } = data.sections[position];
   let { found, note } = chartChoicesFor(pageSections[position], choices);
   for (const name of menusOf(pageSections[position]).filter((name) => !sharedMenus.includes(name))) {
-    const usual = found.find((chartChoice) => chartChoice.is_preferred)?.when[name][0];
+    const usual = data.opening[name] ?? found.find((chartChoice) => chartChoice.is_preferred)?.when[name][0];
     found = suiting(found, { [name]: menu(section.querySelector(".menus"), name, `${name}${position}`, entriesOf(found, name), usual) });
   }
   const [chartChoice] = found;
@@ -91,15 +101,20 @@ function renderSection(section, position, choices) {
   checkbox.checked = state().get(checkbox.name) === "true";
   checkbox.onchange = () => choose(checkbox.name, checkbox.checked);
   const picked = state().get(`picked${position}`);
-  const key = JSON.stringify([pageSections[position].indexOf(chartChoice), chartChoice ? note : choices, checkbox.checked, picked, section.clientWidth]);
-  if (key === section.dataset.key) return;
-  section.dataset.key = key;
+  const [heldName, hiddenName] = [`held${position}`, `hidden${position}`];
+  const key = () => JSON.stringify([pageSections[position].indexOf(chartChoice), chartChoice ? note : choices, checkbox.checked, picked, state().get(heldName), state().get(hiddenName), section.clientWidth]);
+  if (key() === section.dataset.key) return;
+  section.dataset.key = key();
+  const rememberList = (name, names) => {
+    remember(name, names.join("\n"));
+    section.dataset.key = key();
+  };
 
   const chart = chartChoice && resolved(chartChoice.chart);
-  const interval = chart?.interval && `${chart.has_bars ? "Bars" : "Shaded"}: ${chart.interval}.`;
-  const caption = [interval, chart?.caption].filter(Boolean).join(" ");
+  const caption = chart ? [intervalInWords(chart), chart.caption].filter(Boolean).join(" ") : "";
+  const shows = `This shows ${chartChoice?.shows.replace(/^All models/, "all models")}.`;
   section.className = `part ${chart?.type ?? "Empty"}`;
-  section.querySelector(".shows").textContent = chart ? [`${chartChoice.shows}.`, caption, note].filter(Boolean).join(" ") : whyEmpty(pageSections[position], choices);
+  section.querySelector(".shows").textContent = chart ? [shows, caption, note].filter(Boolean).join(" ") : whyEmpty(pageSections[position], choices);
   section.querySelector(".downloads").hidden = !["Lines", "HeatMap"].includes(chart?.type);
   checkbox.parentElement.hidden = !chart?.other_scale;
   box.hidden = !chart?.down?.pictures.length;
@@ -111,8 +126,14 @@ function renderSection(section, position, choices) {
 
   if (chart.other_scale) checkbox.nextElementSibling.textContent = `Colour from ${[chart.other_scale.low, chart.other_scale.high].map((end) => Number(end.toPrecision(3))).join(" to ")}`;
   const how = { width: plot.clientWidth, usesOtherScale: checkbox.checked && chart.other_scale };
-  Plotly.newPlot(plot, { ...plotlyFigure(chart, how), config: PLOT_CONFIG });
-  if (!box.hidden) showCellsImages(plot, box, chart);
+  const figure = plotlyFigure(chart, how);
+  for (const trace of figure.data) if (rememberedList(hiddenName).includes(trace.legendgroup)) trace.visible = "legendonly";
+  Plotly.newPlot(plot, { ...figure, config: PLOT_CONFIG });
+  plot.on("plotly_restyle", () => {
+    const ofOtherCharts = rememberedList(hiddenName).filter((label) => !plot.data.some((trace) => trace.legendgroup === label));
+    rememberList(hiddenName, distinct([...ofOtherCharts, ...plot.data.filter((trace) => trace.visible === "legendonly").map((trace) => trace.legendgroup)]));
+  });
+  if (!box.hidden) showCellsImages(plot, box, chart, rememberedList(heldName), (names) => rememberList(heldName, names));
   const heading = `${title}: ${chartChoice.shows}`;
   const name = heading.toLowerCase().replace(/[^\p{L}\p{N}+]+/gu, "-").replace(/-$/, "").slice(0, 120);
   section.querySelector(".svg").onclick = async () => download(`${name}.svg`, "image/svg+xml", await chartAsSvg(asShown(chart, plot), how, heading, caption));
@@ -122,7 +143,15 @@ function renderSection(section, position, choices) {
 function renderTable(details) {
   const name = details.dataset.table;
   const saved = (what) => state().get(`${name}-${what}`);
-  details.ontoggle = () => renderTable(details);
+  details.dataset.usual ??= details.open;
+  const wasOpen = () => (saved("open") ?? details.dataset.usual) === "true";
+  // The browser tells of a toggle only later. So the address sets the table only when the address has changed.
+  if (details.dataset.wasOpen !== String(wasOpen())) details.open = wasOpen();
+  details.dataset.wasOpen = wasOpen();
+  details.ontoggle = () => {
+    if (details.open !== wasOpen()) remember(`${name}-open`, details.open);
+    renderTable(details);
+  };
   if (!details.open) return;
   const columns = data.tables[name].filter((column) => column.isName || !column.isNumber);
   const parent = details.querySelector(".filters");
@@ -135,7 +164,6 @@ function renderTable(details) {
   });
   const [sort, most] = [Number(saved("sort")), isPrinting ? Infinity : Number(saved("most") ?? ROWS_AT_FIRST)];
   details.querySelector(".more").onclick = () => choose(`${name}-most`, 5 * most);
-  details.querySelector(".csv").onclick = () => download(`${name}.csv`, "text/csv", tableAsCsv(name));
   const key = JSON.stringify([values, sort, most, details.clientWidth]);
   if (key === details.dataset.key) return;
   details.dataset.key = key;

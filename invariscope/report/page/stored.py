@@ -13,7 +13,7 @@ from invariscope.errors import as_input_error
 from invariscope.io.paths import without_working_folder
 from invariscope.io.privacy import folder_remover
 from invariscope.report import charts
-from invariscope.report.answers import Answer
+from invariscope.report.answers import Answer, Question
 from invariscope.report.methods import Methods
 from invariscope.report.page import Page
 from invariscope.report.page.data import ModelEntry, as_file
@@ -24,7 +24,8 @@ from invariscope.store.records import Key
 
 STORED_RECORDS: dict[str, tuple[Any, str]] = {
     "Page": (Page, "title models answer topics tables methods notices facts warnings folders"),
-    "Answer": (Answer, "sentences controls layers picks_best is_ranked"),
+    "Answer": (Answer, "questions sentences layers opens_on tables methods"),
+    "Question": (Question, "text header rows sentences footnote"),
     "Methods": (Methods, "paragraph citations"),
     "ModelEntry": (ModelEntry, "label kinds is_control is_pixel_baseline"),
     "Key": (Key, "model features layer"),
@@ -33,7 +34,8 @@ STORED_RECORDS: dict[str, tuple[Any, str]] = {
     "Curve": (charts.Curve, "label style x y names low high rows is_in_legend"),
     "Span": (charts.Span, "label start stop colour opacity"),
     "ColourScale": (charts.ColourScale, "title colours low high"),
-    "Lines": (charts.Lines, "title x y curves table interval has_bars ranges steps key caption"),
+    "Lines": (charts.Lines, "title x y curves table interval has_bars ranges steps key caption is_sideways samples"),
+    "Sample": (charts.Sample, "label layer channels values"),
     "MapAxis": (charts.MapAxis, "names title shows_names edges groups pictures"),
     "HeatMap": (charts.HeatMap, "title values down across scale other_scale texts is_square table rows caption"),
     "Picture": (charts.Picture, "caption pixels is_marked"),

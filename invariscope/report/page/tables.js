@@ -27,8 +27,8 @@ function toCsv(rows) {
   return rows.map((row) => row.map((text) => quoted(harmless(text))).join(",") + "\n").join("");
 }
 
-// Writes some rows of a table, by default all of them, as CSV.
-function tableAsCsv(name, rows = [...data.tables[name][0].cells.keys()]) {
+// Writes some rows of a table as CSV.
+function tableAsCsv(name, rows) {
   const columns = data.tables[name];
   return toCsv([columns.map((column) => column.name), ...rows.map((row) => columns.map((column) => column.cells[row]))]);
 }
@@ -90,6 +90,7 @@ function drawTable(details, { filters, sort, most }, onSort) {
   details.querySelector("thead").replaceChildren(element("tr", {}, joined(naming.map((column) => column.name)), ...columns.map(heading)));
   details.querySelector("tbody").replaceChildren(...rows.slice(0, most).map(line));
   const total = columns[0].cells.length;
+  details.querySelector(".csv").onclick = () => download(`${details.dataset.table}.csv`, "text/csv", tableAsCsv(details.dataset.table, rows));
   const count = rows.length > most ? `The first ${most} of ${rows.length} rows.` : filters.length ? `${rows.length} of ${total} rows.` : "";
   details.querySelector(".count").textContent = count;
   details.querySelector(".more").hidden = rows.length <= most;
