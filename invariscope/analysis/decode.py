@@ -67,6 +67,7 @@ def decode(layers: Representations, options: DecodeOptions) -> Findings:
     tasks = [_task(by, layers, pictures, options) for by in options.by]
     read_out_every_layer(layers, tasks, "Decoding")
     slices = [_scores(task, options) for task in tasks]
+    jackknife = influence.METHODS.format(cases=generalises_over(options))
     choice = [WITHIN_FOLDS] if any(each.has_choice for each in slices) else []
     return Findings(
         scores=[Scores.stack(slices)],
@@ -76,7 +77,7 @@ def decode(layers: Representations, options: DecodeOptions) -> Findings:
         },
         sections=partial(_confusions, tasks, layers.models),
         methods=_methods(tasks, options),
-        statistics_methods=[f"{influence.METHODS}, and had the form of Wilson's.", *choice],
+        statistics_methods=[f"{jackknife}. The intervals had the form of Wilson's.", *choice],
         citations=references_for(options),
     )
 

@@ -109,7 +109,7 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
         },
         arrays={"encoding": _arrays(subjects, fitted)},
         methods=_methods(scores, max(map(len, brain.by_area.values())), held, options),
-        statistics_methods=_statistics_methods(scores, max(map(len, brain.by_area.values()))),
+        statistics_methods=_statistics_methods(scores, max(map(len, brain.by_area.values())), options),
         citations=references_for(options),
     ).then(how_it_was_read(brain, options), model)
 
@@ -309,16 +309,18 @@ def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: 
     if any(each.caption.references for each in scores):
         sentences.append(
             "A unit's noise ceiling was √(1 − noise variance / total variance) of its mean responses to the "
-            "scored images, from the repeats, and was lowered as r is in samples of a fold's size. A repeat's "
-            "baseline counted as noise only as far as the images differed in their repeats."
+            "scored images, or 0 if the noise was the larger. It came from the repeats, and was lowered as r is in "
+            "samples of a fold's size. A repeat's baseline counted as noise only as far as the images differed in "
+            "their repeats."
         )
     return sentences
 
 
-def _statistics_methods(scores: Sequence[Scores], n_subjects: int) -> list[str]:
+def _statistics_methods(scores: Sequence[Scores], n_subjects: int, options: EncodeOptions) -> list[str]:
     """Describe the intervals, and the choice of layers if there was any."""
-    plus_subjects = ", plus the variance over subjects" if n_subjects >= LEAST_SUBJECTS else ""
-    sentences = [f"{influence.METHODS}{plus_subjects}, on the scale of Fisher's z."]
+    plus_subjects = "added the variance over subjects, and " if n_subjects >= LEAST_SUBJECTS else ""
+    jackknife = influence.METHODS.format(cases=generalises_over(options))
+    sentences = [f"{jackknife}. The intervals {plus_subjects}were formed on the scale of Fisher's z."]
     if any(each.has_choice for each in scores):
         sentences.append(f"{WITHIN_FOLDS} Each unit's error was divided by its variance for that choice.")
     return sentences

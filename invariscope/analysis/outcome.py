@@ -10,6 +10,7 @@ import pandas as pd
 from invariscope.analysis.against import against_in_words, differences_of
 from invariscope.analysis.base import Findings
 from invariscope.config.analyses import AnalysisOptions
+from invariscope.config.sources import KINDS
 from invariscope.io.frames import Row, numeric, table_of_rows
 from invariscope.report.answers import Answer, about_controls
 from invariscope.report.charts import PageSection
@@ -92,6 +93,9 @@ class Outcome:
         if subtracted := against_in_words(options):
             statistics.append(f"Each layer's difference from {subtracted} was paired, and its interval not corrected.")
         statistics.append(f"Whatever this analysis drew at random came from the seed {options.seed}.")
+        keys = [
+            key for each in self.findings for scores in each.scores for part in scores.slices() for key in part.keys
+        ]
         given = options.model_dump(mode="json")
         labels = [f"Further labels of the images came from {options.labels.name}."] if options.labels else []
         return methods_of(
@@ -101,6 +105,7 @@ class Outcome:
             stimuli=[*labels, reading_in_words("The tables that name the images", given, _READING_OPTIONS)],
             data=[sentence for each in self.findings for sentence in each.data_methods],
             statistics=statistics,
+            uses_features=not keys or any(key.features in KINDS for key in keys),
         )
 
     def sections(self) -> Iterator[PageSection]:

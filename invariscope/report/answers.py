@@ -139,7 +139,12 @@ def main_models(models: Sequence[MeasuredModel]) -> list[MeasuredModel]:
 
 def place(key: Key) -> str:
     """Name a layer with its kind of features within a sentence, such as `layer3 (raw features)`."""
-    return f"{key.layer} ({KIND_NAMES.get(key.features, key.features)})"
+    return f"{layer_in_words(key.layer)} ({KIND_NAMES.get(key.features, key.features)})"
+
+
+def layer_in_words(name: str) -> str:
+    """Name a layer within a sentence. A name such as `5` would pass for a number, so it is called a layer."""
+    return f"layer {name}" if name[:1].isdigit() else name
 
 
 def layer_cell(key: Key) -> str:

@@ -65,7 +65,8 @@ def matrix_section(models: Sequence[MeasuredModel], plot_options: PlotOptions, b
             matrix = grid.matrix(model, key)
             scales = [own_scale("Pearson r", matrix), fixed_scale("Pearson r", plot_options.matrix_range or (-1, 1))]
             scale, other = reversed(scales) if plot_options.matrix_range else scales
-            charts[key] = HeatMap(key.layer, matrix, axis, axis, scale, other, is_square=True, caption=grid.caption())
+            caption = f"The matrix is of {grid.caption()}"
+            charts[key] = HeatMap(key.layer, matrix, axis, axis, scale, other, is_square=True, caption=caption)
             chart_choice = chart_choice_of(charts[key], model, key.features, {"Layer": [key.layer]}, key.layer)
             chart_choices.append(chart_choice._replace(is_preferred=key.layer == opening))
         for kind in [kind for kind in model.info.kinds if kind != "cls"] or model.info.kinds:

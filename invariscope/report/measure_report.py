@@ -7,7 +7,7 @@ from typing import ClassVar
 import pandas as pd
 
 from invariscope.config.measures import MEASURES
-from invariscope.report.answers import Answer, Question, main_models, name_of
+from invariscope.report.answers import Answer, Question, layer_in_words, main_models, name_of
 from invariscope.report.charts import PageSection
 from invariscope.report.curves import Models
 from invariscope.report.styles import PlotOptions
@@ -76,7 +76,7 @@ def peak_answer(table: pd.DataFrame, column: str, name: str, models: Models, fil
     if not found:
         return Answer(remarks=[f"No layer has a defined {name}."])
     rows = [[label, str(row["layer"]), f"{row[column]:.3g}".replace("-", "−")] for label, row in found.items()]
-    sentence = f"The {name} of {rows[0][0]} is highest at {rows[0][1]}."
+    sentence = f"The {name} of {rows[0][0]} is highest at {layer_in_words(rows[0][1])}."
     return Answer([Question.of(f"Where is the {name} highest?", ["model", "layer", name], rows, [sentence], file)])
 
 

@@ -91,6 +91,7 @@ def methods_of(
     stimuli: Iterable[str] = (),
     data: Iterable[str] = (),
     statistics: Iterable[str] = (),
+    uses_features: bool = True,
 ) -> Methods:
     """Write the methods under their usual headings. Those on the stimuli and on the models follow from the models.
 
@@ -101,6 +102,7 @@ def methods_of(
         stimuli: further sentences on the stimuli.
         data: the sentences on brain data or on people's trials.
         statistics: those on intervals, tests and the choice of layers.
+        uses_features: whether any layer's features were scored, and not just the networks' decisions.
     """
     origins = origins_of(models)
     of_stimuli = [
@@ -112,7 +114,7 @@ def methods_of(
         "Stimuli": [*of_stimuli, *stimuli],
         "Models": _models_in_words(models),
         "Brain and behavioural data": data,
-        "Measures": [*_features_in_words(_networks(models)), *measures],
+        "Measures": [*_features_in_words(_networks(models) if uses_features else []), *measures],
         "Statistics": statistics,
     }
     private = folder_remover(folders_of(models))
@@ -151,7 +153,7 @@ def _stimuli_in_words(origin: Origin) -> list[str]:
     if stimuli.were_picked:
         sentences.append(f"The categories were {some(stimuli.categories, 30)}.")
     if origin.options.get("per_category") and not stimuli.is_synthetic:
-        sentences.append(f"Of each category we took the first {counted(origin.options['per_category'], 'image')}.")
+        sentences.append(f"We took each category's first images, and at most {origin.options['per_category']:,}.")
     if isinstance(labels := origin.options.get("labels"), str):
         sentences.append(f"The images' labels came from {file_name(labels)}.")
     return [*sentences, reading_in_words("The images", origin.options, _OF_STIMULI)]
@@ -172,12 +174,15 @@ def _models_in_words(models: Sequence[MeasuredModel]) -> list[str]:
             sentences.append(f"{model.label} was built with {series(arguments)}.")
         sentences.append(reading_in_words(f"The weights and layers of {model.label}", entry, ("state_key", "layout")))
     sentences += [f"{model.label}: {model.description}" for model in models if model.description]
+    subject = (
+        "The measures ran" if all(each.info.is_pixel_baseline for each in networks) else "Networks were frozen and ran"
+    )
     for origin in origins_of(networks):
         precision = origin.options["precision"]
         versions = origin.record["versions"]
         is_plain = precision == "32" or (precision == "tf32" and origin.record["accelerator"] != "cuda")
         sentences.append(
-            f"Networks were frozen and ran in {'float32' if is_plain else precision + ' precision'}, with "
+            f"{subject} in {'float32' if is_plain else precision + ' precision'}, with "
             f"invariscope {versions['invariscope']} and PyTorch {versions['torch']}."
         )
         if versions["invariscope"] != VERSION:

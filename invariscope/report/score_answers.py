@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from invariscope.errors import counted, series
+from invariscope.errors import counted, series, some
 from invariscope.io.frames import Row
 from invariscope.io.names import composed
 from invariscope.report.answers import (
@@ -64,7 +64,7 @@ def reported_in(scores: Scores, ranking: Ranking, models: Models) -> list[Report
         elif best := best_key(scores.signed_scores, model.label):
             found.append(Reported(scores, ranking, model, best, scores.interval(best), n_layers[model.label] > 1))
     sign = 1 if scores.statistic.higher_is_better else -1
-    return sorted(found, key=lambda each: (each.is_biased, -sign * each.interval[0]))
+    return sorted(found, key=lambda each: -sign * each.interval[0])
 
 
 def verdicts_of(reported: Reported, models: Models, against: str | None = None) -> dict[str, str]:
@@ -106,7 +106,7 @@ def ranked_answer(
     if len(slices) == 1:
         sentences = _of_one_slice(main_by_slice[0], models, against)
     else:
-        sentences = _of_several_slices(leaders, top, models, against)
+        sentences = _of_several_slices(leaders, [reported[0] for reported in by_slice if reported], models, against)
     sentences += _what_the_score_is(shown)
     if len(slices) == 1:
         sentences += [*first.caption.notes, remark_on(first, top.best, f"{place(top.best)} of {name_of(top.model)}")]
@@ -145,16 +145,21 @@ def tally_of_verdicts(
     subject: str, reported: Sequence[Reported], models: Models, noun: str, against: str | None = None
 ) -> list[str]:
     """Say, with a sentence for each rival, in how many of some slices a model is higher and lower."""
-    by_rival: dict[str, Counter[str]] = {}
+    by_rival: dict[str, dict[str, str]] = {}
     for each in reported:
         for rival, verdict in verdicts_of(each, models, against).items():
-            by_rival.setdefault(rival, Counter())[verdict] += 1
-    return [
-        f"{subject} scores clearly higher than {_RIVALS.get(rival, rival)} for "
-        + _share_in_words(counts["higher"], counts.total(), noun)
-        + (f", and lower for {counts['lower']}." if counts["lower"] else ".")
-        for rival, counts in by_rival.items()
-    ]
+            by_rival.setdefault(_RIVALS.get(rival, rival), {})[each.scores.group] = verdict
+    sentences = []
+    for rival, verdicts in by_rival.items():
+        higher = [short(group) for group, verdict in verdicts.items() if verdict == "higher"]
+        n_lower = list(verdicts.values()).count("lower")
+        sentences.append(
+            f"{subject} scores clearly higher than {rival} for {_share_in_words(len(higher), len(verdicts), noun)}"
+            + (" with a verdict" if len(verdicts) < len(reported) else "")
+            + (f" ({series(higher)})" if 0 < len(higher) < min(3, len(reported)) else "")
+            + (f", and lower for {n_lower}." if n_lower else ".")
+        )
+    return sentences
 
 
 def _share_in_words(count: int, total: int, noun: str) -> str:
@@ -167,7 +172,7 @@ def _share_in_words(count: int, total: int, noun: str) -> str:
         return f"the one {noun}" if count else f"no {noun}"
     if count == total:
         return counted(total, noun).replace("2", "both", 1) if total == 2 else f"all {counted(total, noun)}"
-    return f"{count or 'none'} of the {counted(total, noun)}"
+    return f"{count or ('neither' if total == 2 else 'none')} of the {counted(total, noun)}"
 
 
 def beside_reference(reported: Reported, reference: Reference) -> str:
@@ -177,7 +182,7 @@ def beside_reference(reported: Reported, reference: Reference) -> str:
     what = f"{reference.words or reference.label.lower()}, which is {_values_of(reference, decimals_for(low, high))}"
     if low is None or high is None:
         return f"Read the score of {name_of(reported.model)} against {what}."
-    verb = "lies above" if low > top else "lies below" if high < reference.low else "reaches"
+    verb = "lies above" if low > top else "lies below" if high < reference.low else "overlaps"
     return f"The interval of {name_of(reported.model)} {verb} {what}."
 
 
@@ -241,30 +246,43 @@ def _of_one_slice(main: Sequence[Reported], models: Models, against: str | None)
             f"Whether {name} is above {series(rivals['depends'])} depends on the measure, since {statistic.name} and "
             f"{statistic.cross_check} disagree."
         )
-    if not verdicts and (leader.model.info.is_pixel_baseline or len(leader.scores.keys) == 1):
+    references = leader.scores.caption.references[:1]
+    low = leader.interval[1]
+    may_be_chance = any(each.label == "Chance" and low is not None and low <= each.low for each in references)
+    if not verdicts and (may_be_chance or leader.model.info.is_pixel_baseline or len(leader.scores.keys) == 1):
         sentences.append(f"{_capital(name)} scores {value_and_interval(*leader.interval)[0]}.")
     elif not verdicts:
         sentences.append(f"{_capital(name)} {leader.scores.caption.best_at} {place(leader.best)}.")
-    return sentences + [beside_reference(leader, reference) for reference in leader.scores.caption.references[:1]]
+    return sentences + [beside_reference(leader, reference) for reference in references]
 
 
-def _of_several_slices(leaders: Sequence[Reported], top: Reported, models: Models, against: str | None) -> list[str]:
-    """Say where the best score is highest and lowest, which model leads, and how often it is above its controls."""
-    noun = top.scores.axes[0].title.lower() if len(top.scores.axes) == 1 else "combination"
+def _of_several_slices(
+    leaders: Sequence[Reported], firsts: Sequence[Reported], models: Models, against: str | None
+) -> list[str]:
+    """Say where the best score is highest and lowest, which model leads, and how often it is above its controls.
+
+    `leaders` has each slice's best model that is no control, and `firsts` its best of all.
+    """
+    axes = leaders[0].scores.axes
+    noun = axes[0].title.lower() if len(axes) == 1 else "combination"
     ends = sorted(leaders, key=lambda each: each.interval[0])
     lowest, highest = (
         f"{value_and_interval(*each.interval)[0]} for {short(each.scores.group)}" for each in (ends[0], ends[-1])
     )
-    sentences = [f"The best score runs from {lowest} to {highest}. That difference was not tested."]
+    sentences = [f"The best network's score runs from {lowest} to {highest}, which were not tested against each other."]
     (leading, count), *others = Counter(each.model for each in leaders).most_common()
     name = _capital(name_of(leading))
-    if len(main_models(models)) > 1:
+    if len(main_models(models)) > 1 and 2 * count > len(leaders):
         sentences.append(f"{name} has the best score for {_share_in_words(count, len(leaders), noun)}.")
     sentences += tally_of_verdicts("The leading model" if others else name, leaders, models, noun, against)
-    if len({tuple(each.scores.caption.references[:1]) for each in leaders}) == 1:
-        return sentences + [beside_reference(top, reference) for reference in top.scores.caption.references[:1]]
-    of_top = [beside_reference(top, reference) for reference in top.scores.caption.references[:1]]
-    return sentences + [f"For {short(top.scores.group)}, t{sentence[1:]}" for sentence in of_top if sentence[0] == "T"]
+    if controls_lead := [
+        short(each.scores.group) for each, first in zip(leaders, firsts, strict=True) if first is not each
+    ]:
+        sentences.append(
+            "A control has a higher score still for "
+            f"{series(controls_lead) if len(controls_lead) < 4 else counted(len(controls_lead), noun)}."
+        )
+    return sentences
 
 
 def _what_the_score_is(shown: Sequence[Reported]) -> list[str]:
@@ -275,7 +293,9 @@ def _what_the_score_is(shown: Sequence[Reported]) -> list[str]:
         cause = (
             "the stimuli are too few to correct that, or for a verdict" if scores.held_out else "that is not corrected"
         )
-        sentences = [f"{what}.", f"Picking the best layer biases a score upward, and {cause}."]
+        biased = dict.fromkeys(short(each.scores.group) for each in shown if each.is_biased)
+        where = f" for {some(biased, 3)}" if len(biased) < len({each.scores.group for each in shown}) else ""
+        sentences = [f"{what}.", f"Picking the best layer biases a score upward{where}, and {cause}."]
     elif any(each.scores.has_choice for each in shown):
         sentences = [f"{what}.", "That score is corrected for the choice of the best layer, and is the one to report."]
     else:

@@ -13,8 +13,8 @@ from invariscope.stats.ridge import Readout, Ridge
 from invariscope.stats.splits import Cases
 
 METHODS = (
-    "The 95% intervals came from a jackknife over the pictures, which counted each both as a held-out image and, by "
-    "the leave-one-out formula of ridge regression, as a training image"
+    "The 95% intervals came from a jackknife over the {cases}. It counted each picture both as a held-out image and, "
+    "by the leave-one-out formula of ridge regression, as a training image"
 )
 
 

@@ -122,11 +122,11 @@ def test_each_verdict_in_a_sentence_has_its_row_in_a_saved_table(small):
 
 def test_each_count_of_verdicts_is_that_of_a_saved_table(small):
     answer, folder = small["run"]
-    counted = re.findall(r"net0 scores clearly higher than (.*?) for (both|none|1)", " ".join(answer.sentences))
+    counted = re.findall(r"net0 scores clearly higher than (.*?) for (both|neither|1)", " ".join(answer.sentences))
     assert [rival for rival, _ in counted] == ["an untrained copy", "the pixels"]
     for (_, count), rival in zip(counted, ("net0+random", "pixels"), strict=True):
         verdicts = [saved_verdict(folder, view, "net0", rival) for view in ("flip", "shift 1 px")]
-        assert verdicts.count("higher") == ["none", "1", "both"].index(count)
+        assert verdicts.count("higher") == ["neither", "1", "both"].index(count)
 
 
 def test_each_area_has_its_noise_ceiling_and_an_accuracy_its_chance(small):
@@ -161,3 +161,26 @@ def test_a_long_answer_keeps_the_conclusion_of_each_question():
     answer = Answer.joined([Answer(questions)])
     assert [question.sentences[0] for question in answer.questions] == [f"Conclusion {n}." for n in range(6)]
     assert 250 < len(" ".join(answer.sentences).split()) < 300
+
+
+def test_a_labelling_without_a_verdict_or_led_by_a_control_is_named(small, tmp_path):
+    run = invariscope.load(small["run"][1])
+    pd.DataFrame({"id": run.ids, "half": np.arange(N_IMAGES) // 18}).to_csv(tmp_path / "labels.csv", index=False)
+    options = {"by": ["category", "half"], "labels": tmp_path / "labels.csv", "permutations": 19, "no_figures": True}
+    tables = invariscope.compare(run, **options, out=tmp_path / "out")
+    text = " ".join(tables.answer)
+    assert set(tables.ranking_pairs["group"]) & {"category", "half"} == {"category"}
+    assert "labelling with a verdict" in text
+    assert tables.ranking.query("group == 'category'").nlargest(1, "held_out")["model"].item() == "pixels"
+    assert "A control has a higher score still for category" in text
+    assert "pair invariance by category for the choice" in tables.methods
+    assert "tested against chance was that by the images' category" in tables.methods
+
+
+def test_a_score_that_may_be_chance_gets_no_best_layer(small, tmp_path):
+    run = invariscope.load(small["run"][1])
+    pd.DataFrame({"id": run.ids, "junk": np.arange(N_IMAGES) % 2}).to_csv(tmp_path / "labels.csv", index=False)
+    options = {"by": "junk", "labels": tmp_path / "labels.csv", "groups": "none", "model": "net0", "no_figures": True}
+    tables = invariscope.decode(run, **options, out=tmp_path / "out")
+    assert tables.ranking["ci_low"].item() < 0.5
+    assert re.fullmatch(r"net0 scores 0\.\d+\.", tables.answer[0])

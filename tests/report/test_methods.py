@@ -232,3 +232,10 @@ def test_every_work_of_the_bibliography_is_read_whole():
         "International Conference on Learning Representations."
     )
     assert not any("{" in as_text(key) or "\\" in as_text(key) for key in keys)
+
+
+def test_the_methods_follow_the_level_the_groups_and_the_missing_intervals(methods):
+    assert "over all pairs of the categories of 24 images" in methods("compare", level="category")
+    assert "jackknife over the values of view" in methods("decode", groups="view")
+    assert "jackknife" not in methods("run", categories=["a", "b"])
+    assert "Raw features" not in methods("metamers", features=["pooled"])

@@ -50,6 +50,10 @@ def _of_decisions(by_statistic: ByStatistic, models: Models, task: Task) -> Answ
     rows = [_row(each[model], models) for model in in_order for each in reported.values() if model in each]
     first = {name: each[in_order[0]] for name, each in reported.items() if in_order[0] in each}
     sentences = [_kappa_in_words(first["kappa"])] if "kappa" in first else []
+    if sentences and first["accuracy"].interval[0] in (0, 1):
+        sentences = [
+            f"{name_of(in_order[0])} is always right or always wrong, so its κ can only be 0, and says nothing."
+        ]
     sentences.append(_accuracy_in_words(first["accuracy"], task))
     if "bias" in first:
         sentences.append(

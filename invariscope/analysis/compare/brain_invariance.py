@@ -134,7 +134,9 @@ def _answer(areas: Sequence[AreaInvariance]) -> Answer:
     """Give each area's relative invariance by category."""
     rows = []
     for area in areas:
+        name = "" if area.area == WHOLE else area.area
         if not (subjects := area.by_category("relative")):
+            rows.append([name, "undefined", "", "", ""])
             continue
         values = [row["relative"] for row in subjects]
         if len(subjects) > 1:
@@ -142,13 +144,23 @@ def _answer(areas: Sequence[AreaInvariance]) -> Answer:
         else:
             cells = [*value_and_interval(*(subjects[0][column] for column in RELATIVE_COLUMNS)), ""]
         cells[0] = f"at least {cells[0]}" if area.is_lower_bound else cells[0]
-        rows.append(["" if area.area == WHOLE else area.area, *cells])
-    if not rows:
+        rows.append([name, *cells, str(len(subjects))])
+    if not any(row[-1] for row in rows):
         return Answer()
     sentences = ["Relative invariance is the share of the difference between images that is ignored within a category."]
+    if not all(area.is_lower_bound for area in areas):
+        sentences.append(
+            "The correction for trial noise can take it past 1. A subject with too much noise is left out."
+        )
     if any(area.is_lower_bound for area in areas):
         sentences.append("Without repeats, trial noise cannot be corrected for, and the value is a lower bound.")
-    header = ["brain area", "relative invariance", "95% interval for new categories", "range over the subjects"]
+    header = [
+        "brain area",
+        "relative invariance",
+        "95% interval for new categories",
+        "range over the subjects",
+        "subjects",
+    ]
     text = "How much does the brain itself group the images by category?"
     return Answer([Question.of(text, header, rows, sentences, "brain_invariance.csv")])
 

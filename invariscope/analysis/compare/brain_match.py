@@ -255,9 +255,12 @@ def _methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions
     whose, averaged = (
         (f"each of {n_subjects} subjects", ", and the scores averaged") if n_subjects > 1 else ("one subject", "")
     )
+    stimuli = counted(len(brain.positions), brain.rows_are)
+    if options.level != brain.rows_are:
+        stimuli = f"the categories of {stimuli}"
     sentences = [
         f"Each layer's {options.distances_in_words} were compared by {options.method_name} with the distances "
-        f"({source}) of {whose}, over all pairs of {counted(len(brain.positions), brain.rows_are)}{averaged} "
+        f"({source}) of {whose}, over all pairs of {stimuli}{averaged} "
         "(Kriegeskorte et al., 2008)."
     ]
     if _any_has(scores, "ceiling_low"):

@@ -8,7 +8,7 @@ import numpy as np
 from invariscope.analysis.against import NO_DIFFERENCE, against_in_words, difference_table
 from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.options import CompareOptions
-from invariscope.errors import InputError, notify, some
+from invariscope.errors import InputError, notify, series, some
 from invariscope.measures.invariance import scores as invariance
 from invariscope.report.answers import Answer
 from invariscope.representations.base import Representation
@@ -49,9 +49,9 @@ def invariance_by_labels(layers: Representations, options: CompareOptions) -> Fi
             Scores.of(_TABLE, invariance.PAIR_INVARIANCE, estimates, Caption("new images"), at={LABELLING: name})
             for name, estimates in by_image.items()
         ]
-    statistics = [invariance.JACKKNIFE]
-    if any(each.has_choice for each in scores):
-        statistics.extend(by_halves_in_words("categories", invariance.PAIR_INVARIANCE.name))
+    statistics = [invariance.JACKKNIFE] if any(len(labels.names) > 2 for labels in labellings.values()) else []
+    if corrected := [each.group for each in scores if each.has_choice]:
+        statistics.extend(by_halves_in_words("categories", f"pair invariance by {series(corrected)}"))
     if contrasts and options.leave_out == "images" and against_in_words(options):
         statistics.append("The intervals of differences in pair invariance came from a jackknife over the images.")
     found = Findings(

@@ -37,7 +37,10 @@ def invariance_tests_of(layers: Representations, options: CompareOptions) -> Fin
         tables={"invariance_tests": list(rows.values())},
         answer=Answer(remarks=answer),
         methods=[invariance.DEFINITION],
-        statistics_methods=[shuffles_in_methods(options.permutations, options.seed)],
+        statistics_methods=[
+            "The invariance that was tested against chance was that by the images' category.",
+            shuffles_in_methods(options.permutations, options.seed),
+        ],
         citations=[invariance.CITATION, CITATION],
     )
 

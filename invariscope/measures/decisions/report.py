@@ -42,6 +42,7 @@ class DecisionsReport(MeasureReport):
         main = main_models([model for model in models if (table["model"] == model.label).any()])
         views = middle_views(changing_views(main[0].measurements))[:_MOST_NAMED_VIEWS]
         originals = table[table["transform"] == ORIGINAL].set_index("model")
+        main.sort(key=lambda model: -originals["accuracy"].astype(float).fillna(-1)[model.label])
         rows = [_row(model, table[table["model"] == model.label], views) for model in main]
         if not any(cell for row in rows for cell in row[1:]):
             return Answer(remarks=["decisions.csv has each model's decision on each image."])
@@ -55,9 +56,9 @@ class DecisionsReport(MeasureReport):
             sentences.append("Intervals are for new images.")
         if views:
             sentences.append(
-                "A view's column has the share of decisions that the transform's middle level leaves unchanged."
+                "The later columns have the share of decisions that stay the same, at each transform's middle level."
             )
-        header = ["model", "right", "accuracy", "95% interval", *(view.label for view in views)]
+        header = ["model", "right", "accuracy", "95% interval", *(f"same after {view.label}" for view in views)]
         return Answer([Question.of("How does each network decide?", header, rows, sentences, "accuracy.csv")])
 
     def methods(self, models: Models) -> list[str]:

@@ -24,7 +24,7 @@ class DimensionReport(MeasureReport):
         return [PageSection("Dimension", note, curves.chart_choices(), [curves.joint_figure("dimension", "Dimension")])]
 
     def answer(self, table: pd.DataFrame, models: Models) -> Answer:
-        return peak_answer(table, "corrected", "corrected dimension", models, f"{self.table}.csv")
+        return peak_answer(table, "corrected", "number of dimensions in use", models, f"{self.table}.csv")
 
     def methods(self, models: Models) -> list[str]:
         """Describe the participation ratio, for the methods."""

@@ -1,7 +1,9 @@
 """Pair invariance in a report."""
 
+import numpy as np
 import pandas as pd
 
+from invariscope.io.frames import numeric
 from invariscope.measures.invariance import scores as invariance
 from invariscope.measures.invariance.charts import relative_section
 from invariscope.report.answers import Answer
@@ -55,7 +57,9 @@ class InvarianceReport(MeasureReport):
         )
 
     def methods(self, models: Models) -> list[str]:
-        return [invariance.DEFINITION]
+        """Define invariance, and say so if a category had too few images for it."""
+        has_single = any(1 in np.bincount(model.stimuli.codes) for model in models if model.stimuli.categories)
+        return [invariance.DEFINITION, "A category with a single image was left out of that." if has_single else ""]
 
     def statistics_methods(self, models: Models, plot_options: PlotOptions) -> list[str]:
         """Describe the intervals, and the bands if they show something else."""
@@ -63,7 +67,9 @@ class InvarianceReport(MeasureReport):
             "The figures' bands of invariance are the standard deviation over pairs divided by the root of their "
             "number, which understates the uncertainty, since pairs share categories."
         )
-        return [invariance.JACKKNIFE, *([sem] if plot_options.band == "sem" else [])]
+        measured = [model for model in models if len(model.measurements.table(self.table))]
+        has_intervals = any(numeric(model.measurements.table(self.table))["ci_low"].notna().any() for model in measured)
+        return [invariance.JACKKNIFE if has_intervals else "", *([sem] if plot_options.band == "sem" else [])]
 
     def can_score(self, layers: Representations) -> bool:
         return bool(layers.with_matrices) and invariance.has_invariance(layers.stimuli)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from invariscope.config.transforms import View, view_of
-from invariscope.errors import counted
+from invariscope.errors import series
 from invariscope.measures.tolerance.scores import VIEW, scores_by_view
 from invariscope.measures.tolerance.views import changing_views, deepest_layer, middle_views
 from invariscope.report.answers import (
@@ -68,9 +68,9 @@ def tolerance_answer(table: pd.DataFrame, models: Models) -> Answer:
     text = "Which changes does the deepest measured layer tolerate?"
     question = Question.of(text, [*header, "95% interval"], rows, sentences, "tolerance.csv")
     if len(views) < len(every_view) or len(by_model) > len(columns):
-        levels = "the middle level of each transform" if len(views) < len(every_view) else "every view"
-        others = f"{counted(len(every_view), 'view')} and {counted(len(by_model), 'model')}"
-        question = question._replace(footnote=f"This is {levels}. tolerance.csv has all of the {others}.")
+        limits = ["the middle level of each transform"] if len(views) < len(every_view) else []
+        limits += [f"the first {len(columns)} of {len(by_model)} models"] if len(by_model) > len(columns) else []
+        question = question._replace(footnote=f"This shows {series(limits)}. tolerance.csv has the rest.")
     layers = {model.label: deepest_layer(model) for model in by_model}
     opens_on = {VIEW.title: middle_views(every_view)[0].label}
     return Answer.joined([Answer([question], layers=layers, opens_on=opens_on), controls])

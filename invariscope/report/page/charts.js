@@ -119,11 +119,17 @@ function rowsOf(values, count) {
 
 const unpacked = (map) => rowsOf(map.values, map.down.names.length);
 
+// Breaks a name after its first word, so that it takes little of a phone's width.
+function inTwoLines(name) {
+  const [first, ...rest] = name.split(" ");
+  return [first, rest.join(" ")].filter(Boolean).map((line) => shortened(line, 12)).join("<br>");
+}
+
 function mapAxisLayout(axis, pixels, width) {
   const look = { title: { text: shortened(axis.title, pixels / 6) }, ticks: "", showgrid: false, zeroline: false, constrain: "domain" };
   if (axis.shows_names || (!axis.groups.length && axis.names.length <= 40)) return { ...look, ...ticks([...axis.names.keys()], axis.names, pixels, width < PHONE ? 12 : 22) };
   const tickvals = axis.groups.map((_, n) => (axis.edges[n] + axis.edges[n + 1]) / 2 - 0.5);
-  return { ...look, tickvals, ticktext: axis.groups.map((name) => shortened(name, width < PHONE ? 12 : 30)) };
+  return { ...look, tickvals, ticktext: axis.groups.map((name) => (width < PHONE ? inTwoLines(name) : shortened(name, 30))) };
 }
 
 function drawHeatMap(chart, { width, usesOtherScale }) {
