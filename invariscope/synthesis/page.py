@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from invariscope.errors import counted, series
+from invariscope.engine.synthesis import MATCHED_BELOW
+from invariscope.errors import series
 from invariscope.io.frames import numeric
-from invariscope.report.answers import MOST_MODELS, Answer, number
+from invariscope.report.answers import Answer, Question, layer_cell, layer_in_words, name_of, number
 from invariscope.report.charts import Axis, Figure, PageSection, Picture, Sheet
 from invariscope.report.curves import LayerCurves, Models, Quantity, chart_choice_of, described
 from invariscope.report.methods import methods_of
 from invariscope.report.page import Page
 from invariscope.report.styles import with_caveats
-from invariscope.representations.models import MeasuredModel
 from invariscope.scores.descriptions import Reference
 from invariscope.store.records import Key
 
@@ -43,50 +43,70 @@ def page_of(
     """
     metamers = tables["metamers"]
     transfer = numeric(tables["transfer"])
-    paragraphs = [
-        _in_words(model, kind, metamers, transfer) for model in models[:MOST_MODELS] for kind in model.info.kinds
-    ]
-    caution = "A search that is not finished overstates invariance, so read each picture with its error."
     first = Key(models[0].label, models[0].info.kinds[0], "")
-    answer = Answer([*paragraphs, caution], layers={first.model: first})
+    answer = Answer([_question(models, numeric(metamers), transfer)], layers={first.model: first})
     judges = series(f"{layer} of {label}" for label, layer in judged_at.items())
     judging = (
         f"Each model judged every model's matched metamers, resized whole, by the pooled features of its last layer "
         f"({judges}). A metamer's identification was the share of the other stimuli with which it correlated less than "
-        "with its original, with a 95% jackknife interval over the images."
+        "with its original."
     )
-    methods = methods_of(models, [*how_grown, judging], ["feather2023model"])
+    methods = methods_of(models, [*how_grown, judging], ["feather2023model"], statistics=_intervals_in_words(transfer))
     sections = [_sheets(models, metamers, tables["originals"], folder), _transfer(models, transfer)]
     return Page.of(models[0].stimuli.folder.name, models, answer, sections, tables, methods, notices)
 
 
-def _in_words(model: MeasuredModel, kind: str, metamers: pd.DataFrame, transfer: pd.DataFrame) -> str:
-    """Say how many of a model's pictures are matched, and what is left of the originals at the first and last layer."""
-    rows = metamers[(metamers["model"] == model.label) & (metamers["features"] == kind)]
-    whose = described(model.label, kind)
-    if rows["matched"].isna().all():
-        return f"{whose}: with one stimulus, nothing says whether a picture is matched. Its error is under it."
-    matched = rows[rows["matched"].astype(bool)]
-    sentences = [
-        f"{whose}: {len(matched):,} of {counted(len(rows), 'picture')} {'is' if len(matched) == 1 else 'are'} matched."
+def _intervals_in_words(transfer: pd.DataFrame) -> list[str]:
+    """Describe the intervals of the identification, if there are any."""
+    if transfer["ci_low"].isna().all():
+        return []
+    return [
+        "The 95% interval of the mean identification came from a jackknife over the images. Where all images had the "
+        "same value, it was instead the binomial bound on the share of images that could differ."
     ]
-    if matched.empty:
-        return sentences[0]
-    likeness = matched["pixel_r"].astype(float).groupby(matched["layer"], sort=False).mean()
-    ends = dict.fromkeys([likeness.index[0], last := likeness.index[-1]])
-    correlations = series(f"{number(likeness[layer])} at {layer}" for layer in ends)
-    sentences.append(f"On average their pixels correlate with the originals' by {correlations}.")
-    judged = transfer[(transfer["model"] == model.label) & (transfer["features"] == kind) & (transfer["layer"] == last)]
-    if shares := list(_judgements(judged.dropna(subset="identified")[:MOST_MODELS])):
-        sentences.append(f"For those of {last}, the identification is {series(shares)}. Chance is 0.5.")
-    return " ".join(sentences)
 
 
-def _judgements(rows: pd.DataFrame) -> Iterator[str]:
-    """Yield each judge's share of identified metamers, in words."""
-    for judge, value, low, high in rows[["judge", "identified", "ci_low", "ci_high"]].itertuples(index=False):
-        interval = "" if pd.isna(low) else f" (95% interval {number(low)} to {number(high)})"
-        yield f"{number(value)} by {judge}{interval}"
+def _question(models: Models, metamers: pd.DataFrame, transfer: pd.DataFrame) -> Question:
+    """Give, for each layer, how many pictures are matched and what is left of their originals."""
+    names = {model.label: name_of(model) for model in models}
+    by_itself = transfer[transfer["judge"] == transfer["model"]].set_index(list(Key._fields))
+    rows = []
+    likeness = {}
+    for cells, own in metamers.groupby(list(Key._fields), sort=False):
+        key = Key(*map(str, cells))
+        matched = own[own["matched"].astype(float) == 1]
+        count = "" if own["matched"].isna().all() else f"{len(matched):,} of {len(own):,}"
+        rows.append([names[key.model], layer_cell(key), count, number(own["error"].mean()), "", ""])
+        if len(matched):
+            likeness[key] = number(matched["pixel_r"].mean())
+            rows[-1][-2:] = likeness[key], number(by_itself["identified"][key])
+    header = ["model", "layer", "matched", "error", "pixel r", "recognised"]
+    return Question.of(
+        "What does each layer ignore?", header, rows, _sentences(likeness, names, metamers), "metamers.csv"
+    )
+
+
+def _sentences(likeness: Mapping[Key, str], names: Mapping[str, str], metamers: pd.DataFrame) -> Iterator[str]:
+    """Say what is left of the originals at the first model's first and last layer, and explain the table's words."""
+    if of_first := [key for key in likeness if key[:2] == next(iter(likeness))[:2]]:
+        correlations = series(
+            f"{likeness[key]} at {layer_in_words(key.layer)}" for key in dict.fromkeys([of_first[0], of_first[-1]])
+        )
+        name = names[of_first[0].model]
+        yield f"The pixels of the metamers of {name} correlate with the originals' by {correlations}."
+    if metamers["matched"].isna().all():
+        yield "With one stimulus, nothing says whether the search has succeeded."
+    else:
+        yield (
+            "A picture is matched if the layer finds it under half as far from its original as the most similar other "
+            "image, and as its starting noise. Any other is a failed search, and says nothing of the layer."
+        )
+    yield "The error is the relative distance between their features. The later columns count only matched pictures."
+    if likeness:
+        yield (
+            "Recognised is the share of other images that the network's own last layer finds less like the metamer "
+            "than its original is, and chance is 0.5."
+        )
 
 
 def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, folder: Path) -> PageSection:
@@ -106,7 +126,10 @@ def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, fol
             pictures = [Picture("original", (folder / paths[model.label, image]).read_bytes())]
             for cells in own[(own["id"] == image) & (own["start"] == start)].to_dict("records"):
                 has_failed = cells["matched"] is not None and not cells["matched"]
-                text = f"{cells['layer']}\nerror {cells['error']:.3f}" + ("\nnot matched" if has_failed else "")
+                text = f"{cells['layer']}\nerror {cells['error']:.3f}"
+                if cells["matched"] is not None:
+                    text += f"\nlimit {MATCHED_BELOW * min(cells['nearest'], cells['first_error']):.3f}"
+                text += "\nnot matched" if has_failed else ""
                 pictures.append(Picture(text, (folder / cells["path"]).read_bytes(), has_failed))
             rows.append((f"{image}, start {start}" if every["start"].any() else image, pictures))
         sheet = Sheet("", rows, caption=caption, can_be_enlarged=True)
@@ -114,8 +137,9 @@ def _sheets(models: Models, metamers: pd.DataFrame, originals: pd.DataFrame, fol
         title = with_caveats(f"Metamers of {described(model.label, kind)}", [model])
         figures.append(Figure(f"metamers-{model.label}-{kind}", title, [sheet]))
     note = (
-        "A layer cannot tell a matched picture from the original, so it ignores what the picture has lost. Choose a "
-        "picture to enlarge it beside its original, and to step through the layers."
+        "A picture is matched if its error is under its limit. A layer cannot tell such a picture from the original, "
+        "so it ignores what the picture has lost. Choose a picture to enlarge it beside its original, and to step "
+        "through the layers."
     )
     return PageSection("Metamers", note, chart_choices, figures)
 
@@ -131,7 +155,7 @@ def _rows_to_show(every: pd.DataFrame, originals: pd.DataFrame, all_bytes: int) 
 
 def _transfer(models: Models, transfer: pd.DataFrame) -> PageSection:
     """Chart, for each judge, how well it identifies each layer's metamers."""
-    quantity = Quantity("transfer", "identified", Axis("Identified", -0.02, 1.02), "95% interval for new images")
+    quantity = Quantity("transfer", "identified", Axis("Recognised", -0.02, 1.02), "95% interval for new images")
     chart_choices = []
     figures = []
     for judge, rows in transfer.dropna(subset="identified").groupby("judge", sort=False):

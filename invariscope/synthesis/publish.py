@@ -21,6 +21,7 @@ from invariscope.io.safe_writing import write_json
 from invariscope.pipeline import provenance
 from invariscope.pipeline.inputs import Inputs
 from invariscope.pipeline.selection import Model
+from invariscope.report.answers import answer_for_record
 from invariscope.report.page.stored import save_page
 from invariscope.representations.from_runs import numbered
 from invariscope.representations.models import MeasuredModel
@@ -40,6 +41,7 @@ from invariscope.synthesis.plan import Metamer, MetamersPlan, Series
 
 Grown = Mapping[Series, list[dict[str, Any]]]
 """Holds each series' rows of metamers.csv, in the order of the plan's pictures."""
+_WHOLE_OUTPUT = "Raw features were the layer's whole output, which was not standardised."
 
 
 def publish(
@@ -81,7 +83,7 @@ def publish(
         save_page(page, staging)
         files = {name: size_and_checksum(staging / name) for name in plan.files()}
         write_json(
-            staging / folder.record.name, record | {"answer": page.answer.sentences, "notices": notices, "files": files}
+            staging / folder.record.name, record | answer_for_record(page.answer) | {"notices": notices, "files": files}
         )
 
 
@@ -225,17 +227,22 @@ def _notify_of_failures(table: pd.DataFrame, steps: int) -> None:
 
 
 def _how_they_were_grown(plan: MetamersPlan) -> list[str]:
-    """Describe the search and the check, for the methods paragraph."""
+    """Describe the search and the check, for the methods."""
+    early_stop = (
+        f"A matched picture stopped once {synthesis.STEPS_BETWEEN_CHECKS} steps lowered its error by less than "
+        f"{synthesis.LEAST_FALL:.0%}."
+    )
     return [
         f"For each image and layer we grew {counted(plan.search.starts, 'model metamer')} (Feather, Leclerc, Mądry and "
         f"McDermott, 2023) from grey with Gaussian noise (SD {synthesis.NOISE}, seed {plan.identity['--seed']}).",
         "We minimised the error, which was the Euclidean distance between the metamer's features and the image's, over "
-        "the length of the image's. Raw features were the layer's whole output, with every token and not standardised.",
+        "the length of the image's.",
+        _WHOLE_OUTPUT if any(each.features == "raw" for each in plan.series) else "",
         f"The search used Adam, with pixels clamped to 0…1 and a rate for each picture that began at "
         f"{synthesis.FIRST_RATE}, adapted to its progress, and faded along a cosine. Before that fading it was at "
         f"least {synthesis.STUCK_RATE} for a picture that {synthesis.STUCK_FROM:.0%} of the steps had not matched. "
-        f"The search took at most {counted(plan.search.steps, 'step')}. A matched picture stopped once "
-        f"{synthesis.STEPS_BETWEEN_CHECKS} steps lowered its error by less than {synthesis.LEAST_FALL:.0%}.",
+        f"The search took at most {counted(plan.search.steps, 'step')}.",
+        early_stop if plan.search.steps > synthesis.STEPS_BETWEEN_CHECKS else "",
         "Where the layer ended in a ReLU, the gradient passed it as if its slope below 0 were "
         f"{synthesis.SILENT_SLOPE}.",
         "Every number was measured on the saved 8-bit pictures. A metamer was matched if its error was under half that "

@@ -120,7 +120,7 @@ def test_the_sheets_the_methods_and_drawing_again(grown, cli):
         (grown.path / path).read_bytes() for path in first["path"]
     ]
     assert f"error {first['error'].iloc[0]:.3f}" in sheet.rows[0][1][1].caption
-    assert "pictures are matched" in cli("report", grown.path, "--out", "again")
+    assert "A picture is matched if" in cli("report", grown.path, "--out", "again")
 
 
 def test_after_one_step_nothing_is_matched_or_judged(grow):
