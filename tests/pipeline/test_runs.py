@@ -28,7 +28,7 @@ def test_the_command_writes_the_whole_folder(cli, photos, tmp_path):
     printed = cli("run", "--model", CNN, "--label", "net", "--size", "16x20", "--stimuli", photos)
     (folder,) = (tmp_path / "runs").iterdir()
     assert "100%" in printed
-    assert "ci_high" in printed
+    assert "95% interval" in printed
     assert str(folder) in printed
     headers = {
         "invariance": "model,features,layer,depth,mean,sem,ci_low,ci_high,n_images,n_categories,within,between,auc,"
@@ -37,6 +37,7 @@ def test_the_command_writes_the_whole_folder(cli, photos, tmp_path):
         "pairs": "model,features,layer,category_a,category_b,invariance,depth",
         "variance": "model,layer,depth,variance",
         "stimuli": "id,category",
+        "ranking": "group,model,features,layer,score,held_out,ci_low,ci_high,depth,statistic",
     }
     others = {
         "results.h5",

@@ -267,5 +267,5 @@ def test_zscore_repeats_and_subjects_only(compare, saved):
         1e-8,
     )
     assert 0.8 < row["ceiling_repeats"] < 1
-    assert "interval for new subjects" in printed
-    assert "from the repeats" in printed
+    assert "Intervals are for new subjects" in printed
+    assert "the noise ceiling between subjects" in printed

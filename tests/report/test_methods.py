@@ -71,7 +71,7 @@ CHANGES = {
         "std": 0.5,
         "stimuli": "textures",
         "categories": ["a", "b"],
-        "labels": "labels.csv",
+        "labels": (ARRAY | {"categories": None}, "array_labels.csv"),
         "label_case": "ignore",
         "key": (ARRAY, "second"),
         "image_axes": (ARRAY, "NWHC"),
@@ -129,6 +129,7 @@ def files(tmp_path_factory):
     pd.DataFrame({"path": ids, **labels}).to_csv(folder / "s.csv", index=False)
     pd.DataFrame({"id": ids, "size": list("sl") * 12}).to_csv(folder / "labels.csv", index=False)
     pd.DataFrame({"id": ids[::-1]}).to_csv(folder / "ids.csv", index=False)
+    pd.DataFrame({"category": CATEGORIES}).to_csv(folder / "array_labels.csv", index=False)
     np.savez(folder / "images.npz", first=images, second=images[::-1])
     torch.save({"first": nets.cnn().state_dict(), "second": nets.cnn().state_dict()}, folder / "both.pt")
     for name in ("classes", "other_classes"):

@@ -143,6 +143,6 @@ def test_a_view_that_changes_no_image_is_in_no_summary(cli):
     printed, alone = cli(*words, "grey", "flip", "--out", "a"), cli(*words, "flip", "--out", "b")
     assert "change no image, and stay out of every summary: grey." in printed
     assert "change no" not in alone
-    assert next(line for line in alone.splitlines() if "is sensitive to" in line or "is tolerant" in line) in printed
+    assert next(line for line in alone.splitlines() if line.startswith("The tolerance of")) in printed
     assert "No view changes any image" in cli(*words[:-2], "--transforms", "grey", "--out", "c")
     assert invariscope.load("a").tolerance["transform"].tolist() == ["grey", "flip"]
