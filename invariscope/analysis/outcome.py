@@ -12,7 +12,7 @@ from invariscope.analysis.base import Findings
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.config.sources import KINDS
 from invariscope.io.frames import Row, numeric, table_of_rows
-from invariscope.report.answers import Answer, about_controls
+from invariscope.report.answers import Answer, whole_answer
 from invariscope.report.charts import PageSection
 from invariscope.report.matrices import matrix_section, stimuli_sections
 from invariscope.report.methods import Methods, methods_of, reading_in_words
@@ -62,7 +62,7 @@ class Outcome:
         self.private = {table: column for each in self.findings for table, column in each.private.items()}
         self._steps = [self._add_step(each) for each in self.findings]
         parts = [part for step in self._steps for part in self._answers_of(step)]
-        self.answer = Answer.joined([*parts, about_controls(Answer.joined(parts), layers.models)])
+        self.answer = whole_answer(parts, layers.models)
         tables = {name: table_of_rows(rows, list(rows[0])) for name, rows in self._rows.items() if rows}
         if RANKING in tables and RANKING_PAIRS not in tables:  # a single model
             tables[RANKING_PAIRS] = table_of_rows([], PAIR_COLUMNS)

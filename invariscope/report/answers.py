@@ -117,12 +117,14 @@ def _within(sentences: Sequence[str], most_words: int) -> list[str]:
     return [sentence for n, sentence in enumerate(sentences, 1) if _count_words(sentences[:n]) <= most_words]
 
 
-def about_controls(answer: Answer, models: Sequence[MeasuredModel]) -> Answer:
-    """Say that there are no controls, if the answer scores layers and there are none."""
+def whole_answer(parts: Sequence[Answer], models: Sequence[MeasuredModel]) -> Answer:
+    """Join the parts of a command's answer. If they score layers and there are no controls, end by saying so."""
     has_controls = any(model.origin.has_controls for model in models)
-    if not answer.layers or has_controls or any(a.is_compared_with(b) for a in models for b in models):
-        return Answer()
-    return Answer(remarks=["No controls were run: --controls adds an untrained copy and the pixels."])
+    scores_layers = any(part.layers for part in parts)
+    if not scores_layers or has_controls or any(a.is_compared_with(b) for a in models for b in models):
+        return Answer.joined(parts)
+    remark = "No controls were run: --controls adds an untrained copy and the pixels."
+    return Answer.joined([*parts, Answer(remarks=[remark])])
 
 
 def name_of(model: MeasuredModel) -> str:

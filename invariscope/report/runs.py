@@ -11,7 +11,7 @@ from invariscope.config.options import ReportOptions, SelectionOptions
 from invariscope.errors import InputError, series
 from invariscope.io.frames import numeric, table_of_rows, write_csv
 from invariscope.io.safe_writing import atomic_directory, new_folder
-from invariscope.report.answers import Answer, about_controls
+from invariscope.report.answers import Answer, whole_answer
 from invariscope.report.charts import PageSection
 from invariscope.report.matrices import matrix_section, stimuli_sections
 from invariscope.report.measure_report import MeasureReport, all_measure_reports
@@ -57,7 +57,7 @@ class Report:
         """What the leading measures say or, if there are none, what the others say."""
         speaking = [each for each in self.measures if each[0].leads_answer] or self.measures
         parts = [measure.answer(table, self.models) for measure, table in speaking]
-        return Answer.joined([*parts, about_controls(Answer.joined(parts), self.models)])
+        return whole_answer(parts, self.models)
 
     @cached_property
     def answer_tables(self) -> dict[str, pd.DataFrame]:
