@@ -41,7 +41,7 @@ from invariscope.stats.arrays import Floats
 Models = Sequence[MeasuredModel]
 DEPTH_AXIS = Axis("Relative depth", -0.03, 1.03)
 CEILING = "the most that its accuracy allows"
-_MOST_BANDS = 2
+MOST_BANDS = 2
 """The most models in one chart whose intervals are shaded. The bands of more would merge, so they get bars."""
 _STEPS = {"attends": ("Attention", "#000000", 0.11), "subsamples": ("Subsampling", "#3C8DDE", 0.25)}
 
@@ -233,7 +233,7 @@ class LayerCurves:
         ]
         drawn = [each for each in drawn if each[1] == kind or not kind or not each[0].info.is_pixel_baseline]
         main = list(dict.fromkeys(model.label for model, _, _ in drawn if not model.is_control))
-        has_bars = n_main > _MOST_BANDS
+        has_bars = n_main > MOST_BANDS
         curves = []
         for model, series_kind, label in sorted(drawn, key=lambda each: each[0].is_control):
             curve = self._curve(model, series_kind, label, axis, is_alone=len(drawn) == 1)

@@ -23,7 +23,7 @@ from invariscope.report.charts import (
     Picture,
     Sheet,
 )
-from invariscope.report.curves import LayerCurves, Models, Quantity, chart_choice_of, described, layer_curve
+from invariscope.report.curves import MOST_BANDS, LayerCurves, Models, Quantity, chart_choice_of, described, layer_curve
 from invariscope.report.matrices import icons_of
 from invariscope.report.score_charts import panel_figures
 from invariscope.report.styles import DEPTH_KEY, SEQUENTIAL, model_style, short, with_caveats
@@ -139,7 +139,7 @@ def _all_models_over_levels(table: pd.DataFrame, models: Models) -> PageSection:
     """Chart each transform over its levels, with a curve for each model, at the layer that the answer speaks of."""
     keys = {model: deepest_layer(model) for model in models if model.keys()}
     deepest = table[pd.MultiIndex.from_frame(table[list(Key._fields)]).isin(list(keys.values()))]
-    has_bars = sum(not model.is_control for model in keys) > 2
+    has_bars = sum(not model.is_control for model in keys) > MOST_BANDS
     caption = "Each model is shown at its deepest measured layer."
     charts = []
     chart_choices = []

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from invariscope.report.charts import Axis, Curve, Dash, Figure, Lines
+from invariscope.report.charts import Axis, Curve, Dash, Figure, Lines, Style
 from invariscope.report.figures.layout import colours_of, finish
 from invariscope.report.styles import GREY, short
 
@@ -109,19 +109,26 @@ def _draw_shape(panel: Axes, curve: Curve) -> Artist:
     return panel.fill(curve.x, curve.y, **colours, linewidth=style.width)[0]
 
 
+def line_settings(style: Style) -> dict[str, Any]:
+    """Give matplotlib's settings for a style's colour, dash and width, and for the fill of its markers."""
+    return {
+        "color": style.colour,
+        "linestyle": DASHES[style.dash],
+        "linewidth": style.width,
+        "markerfacecolor": "white" if style.marker == "open" else style.colour,
+    }
+
+
 def _draw_curve(panel: Axes, curve: Curve, has_bars: bool) -> Line2D:
     """Draw one curve with its intervals, and return its line."""
     style = curve.style
     (line,) = panel.plot(
         curve.x,
         curve.y,
-        color=style.colour,
-        linestyle=DASHES[style.dash],
-        linewidth=style.width,
+        **line_settings(style),
         alpha=style.opacity,
         marker="" if style.marker == "none" else "o",
         markersize=style.width * (1.6 if len(curve.x) > 30 else 2.5),
-        markerfacecolor="white" if style.marker == "open" else style.colour,
         markeredgewidth=0.8,
         zorder=2 + style.opacity,
     )

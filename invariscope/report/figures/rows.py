@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 
 from invariscope.report.charts import Lines
 from invariscope.report.figures.layout import finish, inches
-from invariscope.report.figures.lines import DASHES, HATCHING
+from invariscope.report.figures.lines import HATCHING, line_settings
 from invariscope.report.styles import GREY, short
 
 _INCHES_A_ROW = 0.2
@@ -26,12 +26,9 @@ def draw_rows(chart: Lines, title: str) -> matplotlib.figure.Figure:
         (line,) = panel.plot(
             curve.y,
             curve.x,
-            color=style.colour,
-            linestyle=DASHES[style.dash],
-            linewidth=style.width,
+            **line_settings(style),
             marker="" if len(curve.x) > 1 and style.dash != "none" else "o",
             markersize=2.5 * style.width,
-            markerfacecolor="white" if style.marker == "open" else style.colour,
             zorder=3,
         )
         if curve.low is not None and curve.high is not None:
