@@ -113,7 +113,7 @@ def data(name: str, to: str | os.PathLike[str] | None = None) -> Path:
     Every file is checked against its published digest. What the cache already holds is not downloaded again.
 
     Args:
-        name: `it92`, `v4`, `silhouettes` or `cue-conflict`.
+        name: `it92`, `v4`, `it-positions`, `silhouettes` or `cue-conflict`.
         to: the folder to unpack it in. By default that is in the cache, which `INVARISCOPE_DATA` moves.
 
     Raises:

@@ -5,11 +5,14 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+NEURODECODER = "emeyers/NeuroDecodeR/826e2119a69d7879c3f58c75854272324dead2a7/inst/extdata"
+
 
 def copies_in(shared):
     """Map the public path of each file that `shared` has a copy of to that copy."""
     with (shared / "public/registry.csv").open() as file:
-        return {row["path"]: shared / row["copy"] for row in csv.DictReader(file) if row["copy"]}
+        listed = {row["path"]: shared / row["copy"] for row in csv.DictReader(file) if row["copy"]}
+    return listed | {f"{NEURODECODER}/{copy.name}": copy for copy in (shared / "it-positions").glob("*.Rda")}
 
 
 @contextmanager

@@ -48,7 +48,7 @@ def _readme(name: str) -> str:
     """Write the README of a set's folder, with its source, licence, citation and the commands to run next."""
     public = SETS[name]
     return (
-        f"{_first_line(name)}\n\nThis folder holds {public.summary}. `stimuli.csv` lists the pictures.\n\n"
+        f"{_first_line(name)}\n\nThis folder holds {public.summary}. `stimuli.csv` lists the stimuli.\n\n"
         f"- Source: {public.repository}\n- Licence: {public.licence}\n- Please cite: {public.citation}\n\n"
         f"To go on, run these commands in this folder:\n\n{textwrap.indent(public.commands, '    ')}\n"
     )

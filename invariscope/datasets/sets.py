@@ -3,15 +3,18 @@
 import csv
 import re
 import shutil
+import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from invariscope.io.order import natural_order
 
 Downloads = Mapping[PurePosixPath, Path]
 """Maps the published path of each of a set's files to its checked copy in the cache."""
+_V4_OBJECTS = ("bear", "elephant", "face", "car", "dog", "apple", "chair", "plane")
+"""What each block of 80 pictures shows. The source does not say, so these are model-labelled, from the pictures."""
 
 
 class PublicSet(NamedTuple):
@@ -45,14 +48,49 @@ def _unpack_it92(downloads: Downloads, folder: Path) -> None:
 
 
 def _unpack_v4(downloads: Downloads, folder: Path) -> None:
-    """Write the pictures in the order of the responses, and deal them in turn into five folds."""
+    """Write the pictures in the order of the responses, with their objects, and deal them in turn into five folds."""
     by_suffix = {path.suffix: copy for path, copy in downloads.items()}
     shutil.copyfile(by_suffix[".npy"], folder / "responses.npy")
     with zipfile.ZipFile(by_suffix[".zip"]) as archive:
         archive.extractall(folder / "images")
         paths = [f"images/{name}" for name in natural_order(archive.namelist())]
-    _write_table(folder / "stimuli.csv", ("path",), [(path,) for path in paths])
+    rows = [(path, _V4_OBJECTS[n // 80]) for n, path in enumerate(paths)]
+    _write_table(folder / "stimuli.csv", ("path", "category"), rows)
     _write_table(folder / "folds.csv", ("id", "fold"), [(path, n % 5) for n, path in enumerate(paths)])
+
+
+def _unpack_it_positions(downloads: Downloads, folder: Path) -> None:
+    """Write the neurons' responses in one window and over time, and a table of the stimuli, which have no pictures."""
+    import numpy as np
+
+    by_name = {path.name: copy for path, copy in downloads.items()}
+    ids, _, in_window = _spike_rates(by_name["ZD_400bins_400sampled_start100_end500.Rda"])
+    np.savez_compressed(folder / "responses.npz", responses=in_window[..., 0], id=ids)
+    ids, times, over_time = _spike_rates(by_name["ZD_150bins_50sampled.Rda"])
+    np.savez_compressed(folder / "over-time.npz", responses=over_time, id=ids, time=times)
+    _write_table(folder / "stimuli.csv", ("id", "object", "position"), [(name, *name.split("_")) for name in ids])
+
+
+def _spike_rates(path: Path) -> tuple[list[str], list[int], Any]:
+    """Read one of NeuroDecodeR's tables, which has a row for each neuron and trial, and a column for each bin of time.
+
+    Returns:
+        The stimuli's ids; the middle of each bin, in milliseconds; and the spikes a second, as (neurons, stimuli,
+        repeats, bins), padded with NaN. A repeat is each neuron's nth trial of a stimulus.
+    """
+    import numpy as np
+    import rdata
+
+    with warnings.catch_warnings(action="ignore"):  # that the table's own class is read as a plain table
+        trials = rdata.read_rda(path)["binned_data"]
+    bins = [name for name in trials.columns if name.startswith("time.")]
+    middles = [sum(map(int, name.removeprefix("time.").split("_"))) // 2 for name in bins]
+    ids, stimuli = np.unique(trials["labels.combined_ID_position"].to_numpy(str), return_inverse=True)
+    neurons = np.unique(trials["siteID"].to_numpy(int), return_inverse=True)[1]
+    repeats = trials.groupby([neurons, stimuli]).cumcount().to_numpy()
+    rates = np.full((neurons.max() + 1, len(ids), repeats.max() + 1, len(bins)), np.nan, np.float32)
+    rates[neurons, stimuli, repeats] = 1000 * trials[bins].to_numpy(float)
+    return ids.tolist(), middles, rates
 
 
 def _unpack_silhouettes(downloads: Downloads, folder: Path) -> None:
@@ -115,12 +153,26 @@ SETS = {
         "Cowley et al. (2026)",
         "Cowley, Stan, Pillow and Smith (2026). Compact deep neural network models of the visual cortex. Nature 652, "
         "947–954. This is their recording 210325. The pictures are rendered objects on grey scenes, from Bashivan, Kar "
-        "and DiCarlo (2019). Neural population control via deep image synthesis. Science 364(6439), eaav9436.",
+        "and DiCarlo (2019). Neural population control via deep image synthesis. Science 364(6439), eaav9436. The "
+        "categories in stimuli.csv are not theirs: they are model-labelled, from the pictures.",
         "https://github.com/cowleygroup/V4_compact_models",
         "GPL-3.0",
         "invariscope run --model timm/resnet18.a1_in1k --stimuli stimuli.csv --size 112 --controls --out runs/v4\n"
         "invariscope encode runs/v4 --brain responses.npy --axes unit stimulus repeat --labels folds.csv --folds fold",
         _unpack_v4,
+    ),
+    "it-positions": PublicSet(
+        "7 objects at 3 positions, with 132 neurons of monkey IT, and no pictures",
+        "Zhang et al. (2011)",
+        "Zhang, Meyers, Bichot, Serre, Poggio and Desimone (2011). Object decoding with attention in inferior temporal "
+        "cortex. PNAS 108(21), 8850–8855. The data are as distributed with NeuroDecodeR.",
+        "https://github.com/emeyers/NeuroDecodeR",
+        "GPL-3.0",
+        "invariscope compare --brain responses.npz --axes unit stimulus repeat --labels stimuli.csv --by object "
+        "--across position\n"
+        "invariscope decode --brain responses.npz --axes unit stimulus repeat --labels stimuli.csv --by object "
+        "--across position",
+        _unpack_it_positions,
     ),
     "silhouettes": PublicSet(
         "160 silhouettes, with ten people's trials",

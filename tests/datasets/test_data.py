@@ -101,12 +101,23 @@ def test_the_registry_is_the_published_one(shared):
 def test_a_set_has_the_studys_pictures_in_their_order(mirror, shared, name, original):
     folder = invariscope.data(name)
     found, expected = open_stimuli(folder / "stimuli.csv"), open_stimuli(shared / original)
-    assert found.labels == expected.labels
+    labels = pd.read_csv(shared / "v4/objects.csv")["object"].tolist() if name == "v4" else expected.labels
+    assert found.labels == labels
     for one, other in zip(found.ids, expected.ids, strict=True):
         assert np.array_equal(found.picture(one), expected.picture(other))
     if name == "v4":
         assert pd.read_csv(folder / "folds.csv")["fold"].equals(pd.read_csv(shared / "v4/folds.csv")["fold"])
         assert (folder / "responses.npy").read_bytes() == (shared / "v4/responses.npy").read_bytes()
+
+
+def test_it_positions_has_the_published_trials(mirror, shared):
+    folder = invariscope.data("it-positions")
+    assert (folder / "stimuli.csv").read_bytes() == (shared / "it-positions/stimuli.csv").read_bytes()
+    for name in ("responses.npz", "over-time.npz"):
+        with np.load(folder / name) as found, np.load(shared / "it-positions" / name) as expected:
+            assert found.files == expected.files
+            for variable in expected.files:
+                np.testing.assert_array_equal(found[variable], expected[variable], strict=True)
 
 
 def test_cue_conflict_has_the_columns_of_the_published_subset(shared, tmp_path):
