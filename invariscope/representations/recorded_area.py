@@ -11,9 +11,8 @@ from invariscope.representations.recordings import Recording
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.stats.geometry import Geometry
 from invariscope.stats.noise import TrialNoise, means_of
-from invariscope.store.records import Key
-
-_LEAST_UNITS = 3
+from invariscope.stats.row_sums import LEAST_UNITS, RowCorrelations, RowCovariances
+from invariscope.store.records import WHOLE, Key
 
 
 class RecordedArea(Representation):
@@ -41,23 +40,43 @@ class RecordedArea(Representation):
         if kind != "responses":
             self.whole = self.of_matrix(mean_of_present(recording.repeats))
             return
-        means = np.hstack([recording.means(block).mean for block in recording.blocks()])
-        self._units = np.asarray(~np.isnan(means).all(0))
-        if zscore and (flat := self._units & ~(np.fmax.reduce(means) > np.fmin.reduce(means))).any():
-            notify(
-                f"{recording.path}: left out {counted(int(flat.sum()), 'constant unit')}, which --zscore cannot scale."
+        self._units = np.zeros(len(recording.columns), bool)
+        self._centres = np.zeros(len(self._units))
+        self._scales = np.ones(len(self._units))
+        correlations = RowCorrelations()
+        variances = RowCovariances()
+        n_constant = 0
+        for block in recording.blocks():
+            means = recording.means(block).mean
+            self._units[block] = ~np.isnan(means).all(0)
+            if zscore:
+                is_constant = self._units[block] & ~(np.fmax.reduce(means) > np.fmin.reduce(means))
+                n_constant += int(is_constant.sum())
+                self._units[block] &= ~is_constant
+                self._centres[block] = mean_of_present(means)
+                self._scales[block] = np.sqrt(mean_of_present((means - self._centres[block]) ** 2))
+            if self._units[block].any():
+                scaled = self._scaled(means, block)
+                correlations.add(scaled, scaled)
+                variances.add(scaled, scaled)
+        if n_constant:
+            notify(f"{recording.path}: left out {counted(n_constant, 'constant unit')}, which --zscore cannot scale.")
+        if self.n_units < LEAST_UNITS:
+            where = "" if recording.area == WHOLE else f" in {recording.area} of subject {recording.subject}"
+            advice = "" if recording.area == WHOLE else " Leave that area out with --areas."
+            raise InputError(
+                f"{recording.path} has {counted(self.n_units, 'unit')}{where}. A correlation needs 3.{advice}"
             )
-            self._units &= ~flat
-        if self._units.sum() < _LEAST_UNITS:
-            raise InputError(f"{recording.path} has {counted(int(self._units.sum()), 'unit')}. A correlation needs 3.")
-        means = means[:, self._units]
-        self._centre = mean_of_present(means) if zscore else 0
-        self._scale = np.sqrt(mean_of_present((means - self._centre) ** 2)) if zscore else 1
-        if not zscore and (same := int((np.fmax.reduce(means, 1) == np.fmin.reduce(means, 1)).sum())):
+        own = correlations.result()
+        if same := int((np.isnan(np.diagonal(own)) & (variances.n_units >= LEAST_UNITS)).sum()):
             notify(f"{recording.path}: {same} stimuli have the same response in every unit, and so no correlation.")
-        scaled = (means - self._centre) / self._scale
-        self.whole = self.of_means(scaled, scaled)
-        self._variance_over_units = mean_of_present((scaled.T - mean_of_present(scaled.T)) ** 2)
+        self.whole = self.placed(own)
+        self._variance_over_units = variances.result()
+
+    @property
+    def n_units(self) -> int:
+        """The number of units that count. Data that are no responses have none."""
+        return int(self._units.sum()) if self.kind == "responses" else 0
 
     def correlation(self, among: Any = ALL) -> Floats:
         """Give the correlations of the mean responses, or the similarities as they are, or 1 less the distances."""
@@ -68,9 +87,8 @@ class RecordedArea(Representation):
         """Describe the mean responses as points in space. A stimulus that lacks any of them is not finite."""
         if self.kind != "responses":
             raise InputError(f"{self.recording.path} holds {self.kind} data, which give no inner products.")
-        means = np.hstack([self.recording.means(block).mean for block in self.recording.blocks()])
-        features = np.full((self._count, int(self._units.sum())), np.nan)
-        features[self._places] = (means[:, self._units] - self._centre) / self._scale
+        features = np.full((self._count, self.n_units), np.nan)
+        features[self._places] = np.hstack(list(self.scaled_means()))
         return Geometry.of_features(features)
 
     def noise(self) -> NoiseInPatterns | None:
@@ -106,20 +124,25 @@ class RecordedArea(Representation):
 
     def scaled_trials(self) -> Iterator[Floats]:
         """Yield the (trials, units) responses of a block of the units that count, on the scale of the correlations."""
-        centres, scales = np.full((2, len(self._units)), np.nan)
-        centres[self._units] = self._centre
-        scales[self._units] = self._scale
-        for block in self.recording.blocks():
-            yield ((self.recording.trials(block) - centres[block]) / scales[block])[:, self._units[block]]
+        return (self._scaled(self.recording.trials(block), block) for block in self._blocks())
+
+    def scaled_means(self) -> Iterator[Floats]:
+        """Yield the (recorded stimuli, units) mean responses in the same way."""
+        return (self._scaled(self.recording.means(block).mean, block) for block in self._blocks())
+
+    def _blocks(self) -> list[slice]:
+        return [block for block in self.recording.blocks() if self._units[block].any()]
+
+    def _scaled(self, values: Floats, block: slice) -> Floats:
+        """Keep those of a block's units that count, and scale their responses as `--zscore` asks."""
+        counts = self._units[block]
+        kept = values if counts.all() else values[:, counts]
+        return np.asarray((kept - self._centres[block][counts]) / self._scales[block][counts])
 
     def of_matrix(self, matrix: Floats) -> Floats:
         """Bring one of the recording's own matrices into the order of `positions`."""
         order = np.argsort(self.recording.positions)
         return self.placed(matrix[np.ix_(order, order)])
-
-    def of_means(self, down: Floats, across: Floats) -> Floats:
-        """Correlate two (stimuli, units) sets of scaled means by row, into a matrix in the order of `positions`."""
-        return self.placed(_correlate(down, across))
 
     def placed(self, matrix: Floats) -> Floats:
         """Spread a matrix of the recorded stimuli over all `positions`, with NaN for the stimuli that it lacks."""
@@ -128,25 +151,3 @@ class RecordedArea(Representation):
         placed = np.full((self._count, self._count), np.nan)
         placed[np.ix_(self._places, self._places)] = matrix
         return placed
-
-
-def _correlate(down: Floats, across: Floats) -> Floats:
-    """Correlate each row of one with each of the other, over the units that both have. NaN for fewer than three."""
-    x, y = (rows - mean_of_present(rows.T)[:, None] for rows in (down, across))
-    for centred, rows in ((x, down), (y, across)):
-        centred[np.fmax.reduce(rows, 1) == np.fmin.reduce(rows, 1)] = np.nan
-    with np.errstate(invalid="ignore", divide="ignore"):
-        if all((np.isnan(rows) == np.isnan(rows[:, :1])).all() for rows in (x, y)):
-            x, y = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (x, y))
-            return np.asarray(x @ y.T).clip(-1, 1)
-        has_x, has_y = (np.isfinite(rows).astype(float) for rows in (x, y))
-        x, y = np.nan_to_num(x), np.nan_to_num(y)
-        shared = has_x @ has_y.T
-        sum_x = x @ has_y.T
-        sum_y = has_x @ y.T
-        squares_x = x**2 @ has_y.T
-        squares_y = has_x @ y.T**2
-        spread_x = squares_x - sum_x**2 / shared
-        spread_y = squares_y - sum_y**2 / shared
-        defined = (shared >= _LEAST_UNITS) & (spread_x > 1e-12 * squares_x) & (spread_y > 1e-12 * squares_y)
-        return np.where(defined, (x @ y.T - sum_x * sum_y / shared) / np.sqrt(spread_x * spread_y), np.nan).clip(-1, 1)

@@ -12,6 +12,8 @@ from invariscope.errors import InputError, counted, some
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.noise import Means, TrialNoise, means_of
 
+BLOCK_VALUES = 2**21
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -63,7 +65,7 @@ class Recording:
 
     def blocks(self) -> list[slice]:
         """Split the units into blocks whose trials take a few megabytes each."""
-        step = max(1, 2**21 // (len(self.rows) * len(self.repeats)))
+        step = max(1, BLOCK_VALUES // (len(self.rows) * len(self.repeats)))
         return [slice(start, start + step) for start in range(0, len(self.columns), step)]
 
     def means(self, units: slice) -> Means:

@@ -23,10 +23,14 @@ class Means(NamedTuple):
 
 def means_of(trials: Floats, stimuli: Integers, count: int) -> Means:
     """Average (trials, units) responses by stimulus. `stimuli` gives each trial's number, out of `count`."""
-    present = ~np.isnan(trials)
-    number = _sums_by(stimuli, count, present.astype(float))
+    is_missing = np.isnan(trials)
+    if is_missing.any():
+        number = _sums_by(stimuli, count, (~is_missing).astype(float))
+        trials = np.where(is_missing, 0, trials)
+    else:
+        number = np.bincount(stimuli, minlength=count).astype(float)[:, None].repeat(trials.shape[1], 1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return Means(_sums_by(stimuli, count, np.where(present, trials, 0)) / number, number)
+        return Means(_sums_by(stimuli, count, trials) / number, number)
 
 
 def _sums_by(groups: Integers, count: int, values: Floats) -> Floats:
@@ -166,12 +170,14 @@ class TrialNoise:
         Stimuli that were shown in the same repeats share their baselines, and so seem more alike than they are. Means
         that have their `offsets` taken off still share the errors of those.
         """
-        products = np.zeros((len(self.means.mean),) * 2)
+        left = [np.zeros((len(self.means.mean), 0))]
+        right = left.copy()
         for units, shares, values, covariance, unknown, variance in self._baselines:
             of_errors = covariance * self.of_one_trial[units].sum()
             of_known = of_errors if are_offsets_off else values @ values.T - of_errors
-            products += _centred(shares) @ (of_known + unknown * variance.sum()) @ _centred(shares).T
-        return products
+            right.append(_centred(shares))
+            left.append(right[-1] @ (of_known + unknown * variance.sum()))
+        return np.asarray(np.hstack(left) @ np.hstack(right).T)
 
 
 def _centred(shares: Floats) -> Floats:

@@ -182,3 +182,18 @@ def test_small_folds_lower_the_ceiling_as_they_lower_the_score(results):
     found = sessions.analysed("encode", results, trials, folds=60).encoding
     folds = np.random.default_rng(0).permutation(240).reshape(60, 4)
     close(found["ceiling"], np.mean([pearsonr(signal[f], trials.mean(0)[f]).statistic for f in folds]), 0.025)
+
+
+@pytest.mark.parametrize("share_missing", [0, 0.1])
+def test_reading_the_units_in_blocks_changes_nothing_but_the_draws(layer, monkeypatch, share_missing):
+    (run, values), rng = layer, np.random.default_rng(1)
+    trials = 1e4 + values + 2 * rng.normal(size=(4, 80, 256))
+    trials[:, rng.random((80, 256)) < share_missing] = np.nan
+    trials[:, 7] = trials[:, :, 100:200] = np.nan
+    whole = sessions.analysed("compare", run, trials, permutations=1, zscore=True)
+    monkeypatch.setattr("invariscope.representations.recordings.BLOCK_VALUES", 320 * 50)
+    monkeypatch.setattr("invariscope.representations.halves._CELLS_AT_ONCE", 3 * 80**2)
+    in_blocks = sessions.analysed("compare", run, trials, permutations=1, zscore=True)
+    close(in_blocks.comparison["score"], whole.comparison["score"], 1e-9)
+    close(in_blocks.brain_invariance.iloc[:, 2:], whole.brain_invariance.iloc[:, 2:], 1e-9)
+    close(in_blocks.comparison["ceiling_repeats"], whole.comparison["ceiling_repeats"], 0.01)
