@@ -1,6 +1,7 @@
 """Balanced accuracy of a ridge read-out on held-out images, and its interval."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri
 
-from invariscope.stats.arrays import Floats, Integers
+from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.stats.estimates import Estimate, Refits
 from invariscope.stats.influence import Influence, centred_within
 from invariscope.stats.ridge import Ridge
@@ -31,6 +32,21 @@ class Gain(NamedTuple):
 
     classes: Integers
     amounts: Floats
+
+
+@dataclass(frozen=True)
+class ClassShares:
+    """Each tested class's share of right images. Called as an estimate's `ends`, it gives `interval_of_shares`."""
+
+    shares: Floats
+    sizes: Integers
+    n_cases: Integers
+    of_single_cases: float = 0
+    """The part of the variance that comes from classes with one tested case. Wilson's form allows for it by itself."""
+
+    def __call__(self, value: float, variance: float, t: float) -> tuple[float, float]:
+        variance = max(0, variance - self.of_single_cases)
+        return interval_of_shares(self.shares, self.sizes, self.n_cases, value, variance, t)
 
 
 def plain_accuracy(labels: Integers, split: Split) -> list[Gain]:
@@ -89,16 +105,61 @@ def balanced_accuracy(folds: Mapping[int, ClassifiedFold], labels: Integers, spl
     pictures = split.pictures[tested]
     shares = np.bincount(classes, right) / np.bincount(classes)
     value = float(shares.mean())
+    n_cases = np.array([_count_by_class(classes, cases.of_picture[pictures]) for cases in split.cases])
+    within_classes = []
     ways = []
-    for cases in split.cases:
+    for cases, counts in zip(split.cases, n_cases, strict=True):
+        groups = cases.groups[cases.of_picture[pictures]]
         by_case = np.bincount(cases.of_picture[pictures], weights * (right - shares[classes]), len(cases.groups))
         surplus = centred_within((by_case * _leverage(cases))[cases.is_tested], cases.classes[cases.is_tested])
         left_out = value - np.bincount(cases.groups[cases.is_tested], surplus, cases.groups.max() + 1).astype(float)
-        ways.append(Estimate(value, left_out, degrees=cases.degrees))
-    n_pictures = _count_by_class(classes, pictures)
-    n_cases = np.min([_count_by_class(classes, cases.of_picture[pictures]) for cases in split.cases], 0)
-    estimate = with_refits(Estimate.in_all_ways(ways), folds)
-    return estimate._replace(ends=partial(interval_of_shares, shares, n_pictures, n_cases))
+        within_classes.append(Estimate(value, left_out, degrees=cases.degrees))
+        # One case shows no spread within its class, so such a class is set against the mean of all classes instead.
+        of_single_cases = np.bincount(groups, weights * (right - value) * (counts[classes] == 1), len(left_out))
+        ways.append(Estimate(value, left_out - of_single_cases, degrees=cases.degrees))
+    estimate, narrower = (with_refits(Estimate.in_all_ways(each), folds) for each in (ways, within_classes))
+    added = estimate.jackknife_variance() - narrower.jackknife_variance()
+    return estimate._replace(ends=ClassShares(shares, _count_by_class(classes, pictures), n_cases.min(0), added))
+
+
+def mean_accuracy(subjects: Sequence[Estimate]) -> Estimate:
+    """Average several subjects' accuracies for the same classes.
+
+    Their interval keeps the form of Wilson's. The subjects saw the same pictures, so their decisions count as no more
+    independent cases than one subject's.
+    """
+    if len(subjects) == 1:
+        return subjects[0]
+    ends = subjects[0].ends
+    if tallies := [astuple(each.ends) for each in subjects if isinstance(each.ends, ClassShares)]:
+        shares, sizes, n_cases, of_single_cases = (np.array(values) for values in zip(*tallies, strict=True))
+        ends = ClassShares(shares.mean(0), sizes.sum(0), n_cases.max(0), of_single_cases.mean() / len(subjects))
+    return Estimate.over_subjects(subjects)._replace(ends=ends)
+
+
+def mean_over_tests(shares: Floats, n_images: int) -> Estimate:
+    """Average the balanced accuracies of several tests, with an interval for new classes.
+
+    The tests share their images, and the images of a class may resemble each other in ways that no column tells.
+    Leaving out whole classes allows for both.
+
+    Args:
+        shares: the (tests, classes) share of right images, with NaN for a class that a test lacks.
+        n_images: how many images were tested in all. The interval is at least as wide as Wilson's for so many.
+    """
+    is_tested = np.isfinite(shares)
+    sums = np.nansum(shares, 1, keepdims=True)
+    counts = is_tested.sum(1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        left_out = mean_of_present((sums - np.nan_to_num(shares)) / (counts - is_tested))
+    cases = is_tested.sum(0) > 0
+    return Estimate(float(np.mean(sums / counts)), left_out[cases], cases=cases, ends=partial(_no_narrower, n_images))
+
+
+def _no_narrower(n_images: int, value: float, variance: float, t: float) -> tuple[float, float]:
+    """Give the usual interval, widened where it is narrower than Wilson's, as when all classes do equally well."""
+    low, high = interval_of_share(value, n_images)
+    return min(low, value - t * variance**0.5), max(high, value + t * variance**0.5)
 
 
 def _leverage(cases: Cases) -> Floats:

@@ -121,3 +121,15 @@ def test_distances_that_are_constant_without_a_large_group_have_no_score(method)
     for pair in (rows, rows[::-1]):
         found = subset_scores(*pair, groups, []).left_out[0, 0]
         assert np.isnan(found).tolist() == [True, False, False, False]
+
+
+def test_equal_models_are_not_told_apart_by_one_tested_image_a_class():
+    rng, labels = np.random.default_rng(0), np.arange(32) // 4
+    split = Split.of(np.where(np.arange(32) % 4, -1, 0), np.arange(32), 0, labels)
+
+    def estimate():
+        features = 0.45 * rng.normal(size=(8, 30))[labels] + rng.normal(size=(32, 30))
+        return accuracy.balanced_accuracy(accuracy.classify(features @ features.T, labels, split), labels, split)
+
+    _, low, high = np.transpose([estimate().minus(estimate()).with_interval() for _ in range(200)])
+    assert np.mean((low > 0) | (high < 0)) <= 0.08
