@@ -163,12 +163,32 @@ def _gap(scores: Scores, best: Key, other_best: Key, size_of_family: int) -> Gap
     assert theirs is not None
     limits = scores.statistic.of_difference()
     value, low, high = ours.minus(theirs).with_interval(limits.low, limits.high, size_of_family)
-    verdict: Verdict = "unclear"
-    if low is not None and high is not None and (low > 0 or high < 0) and abs(value) > _ROUNDING:
-        verdict = "higher" if value > 0 else "lower"
-        if value * (scores.cross_check.get(best, np.nan) - scores.cross_check.get(other_best, np.nan)) < 0:
-            verdict = "depends"
+    verdict = verdict_on(value, low, high)
+    by_cross_check = scores.cross_check.get(best, np.nan) - scores.cross_check.get(other_best, np.nan)
+    if verdict != "unclear" and value * by_cross_check < 0:
+        verdict = "depends"
     return Gap(best.model, other_best.model, value, low, high, verdict)
+
+
+def verdict_on(difference: float, low: float | None, high: float | None) -> Verdict:
+    """Say whether a difference is clearly above or below 0, by its interval."""
+    if low is not None and high is not None and (low > 0 or high < 0) and abs(difference) > _ROUNDING:
+        return "higher" if difference > 0 else "lower"
+    return "unclear"
+
+
+def ties_with_best(estimates: Mapping[Key, Estimate]) -> dict[Key, bool]:
+    """Say for each layer whether it is not clearly worse than its model's best. A model's layers are one family."""
+    ties = dict.fromkeys(estimates, False)
+    for model in dict.fromkeys(key.model for key in estimates):
+        own = {key: each for key, each in estimates.items() if key.model == model and np.isfinite(each.value)}
+        best = max(own.values(), key=lambda each: each.value, default=None)
+        for key, estimate in own.items():
+            assert best is not None
+            ties[key] = estimate is best or (
+                verdict_on(*best.minus(estimate).with_interval(n_intervals=len(own) - 1)) != "higher"
+            )
+    return ties
 
 
 def held_out_in_folds(

@@ -79,6 +79,27 @@ class Estimate(NamedTuple):
         return estimate._replace(subjects=values, by_subject=left_out) if len(values) >= LEAST_SUBJECTS else estimate
 
     @classmethod
+    def over_subjects(cls, estimates: Sequence["Estimate"], are_stimuli_new: bool = True) -> "Estimate":
+        """Average the subjects' own estimates, which may each lack some of the cases.
+
+        The interval is for new subjects on these very stimuli, unless those are to be new as well.
+        """
+        values = np.array([each.value for each in estimates])
+        if not are_stimuli_new:
+            return cls(float(values.mean()), None, values) if len(values) > 1 else cls(float(values[0]), np.empty(0))
+        left_out = np.array([each.for_every_case() for each in estimates])
+        cases = np.any(
+            [np.full(left_out.shape[1], True) if each.cases is None else each.cases for each in estimates], 0
+        )
+        degrees = [each.degrees for each in estimates if each.degrees is not None]
+        refits = [each.refits for each in estimates if each.refits]
+        return cls.of_subjects(values, left_out[:, cases], max(degrees, default=None))._replace(
+            cases=cases,
+            refits=Refits.total(refits, 1 / len(estimates)) if refits else None,
+            crossed=tuple(map(cls.over_subjects, zip(*(each.crossed for each in estimates), strict=True))),
+        )
+
+    @classmethod
     def mean_of(cls, estimates: Sequence["Estimate"]) -> "Estimate":
         """Average several estimates from the same data."""
         first = estimates[0]
@@ -134,14 +155,15 @@ class Estimate(NamedTuple):
     def minus(self, other: "Estimate") -> "Estimate":
         """Subtract another estimate from the same data, and keep what the paired difference's interval needs."""
         left_out = None
+        alike = np.array_equal(self.cases, other.cases)  # type: ignore[arg-type]
         if self.left_out is not None and other.left_out is not None:
-            alike = np.array_equal(self.cases, other.cases)  # type: ignore[arg-type]
             left_out = self.left_out - other.left_out if alike else self.for_every_case() - other.for_every_case()
         subjects = None if self.subjects is None or other.subjects is None else self.subjects - other.subjects
         refits = self.refits and other.refits and Refits(*map(np.subtract, self.refits, other.refits))
         crossed = tuple(ours.minus(theirs) for ours, theirs in zip(self.crossed, other.crossed, strict=True))
         each = None if self.by_subject is None or other.by_subject is None else self.by_subject - other.by_subject
-        difference = Estimate(self.value - other.value, left_out, subjects, refits=refits, degrees=self.degrees)
+        cases = self.cases if alike else None
+        difference = Estimate(self.value - other.value, left_out, subjects, cases, refits, degrees=self.degrees)
         return difference._replace(crossed=crossed, by_subject=each, of_choice=self.of_choice + other.of_choice)
 
     def with_interval(

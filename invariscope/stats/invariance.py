@@ -17,7 +17,7 @@ INVARIANCE_COLUMNS = (
     *RELATIVE_COLUMNS,
 )
 _STRIP_VALUES = 2**20
-_ROUNDING = 1e-5
+ROUNDING = 1e-5
 """Correlations are exact only to about this much."""
 
 
@@ -136,6 +136,16 @@ class Corrected(NamedTuple):
     """(within − between) / identical, the pair invariance without noise. It is None unless there is clear signal."""
     relative: Estimate | None
     """(within − between) / (identical − between). It is None unless the responses clearly tell the images apart."""
+    identical: float
+
+
+def is_clearly_positive(values: Floats) -> bool:
+    """Say whether the interval of the first value lies above 0. The others are its jackknife's values.
+
+    Where those are too few for an interval, the value itself decides.
+    """
+    value, low, _ = Estimate(float(values[0]), values[1:]).with_interval()
+    return (value if low is None else low) > 0
 
 
 def corrected_invariance(
@@ -165,12 +175,11 @@ def corrected_invariance(
 
     def estimate(values: Floats) -> Estimate:
         """Make an estimate of a value for all categories, which the values without each follow."""
-        return Estimate(float(values[0]), values[1:])
+        return Estimate(float(values[0]), values[1:]).among(used)
 
     def is_positive(values: Floats) -> bool:
         """Say whether something lies above 0, and for noisy responses whether its whole interval does."""
-        low = values[0] if reliabilities is None else estimate(values).with_interval()[1]
-        return bool((values[0] if low is None else low) > 0)
+        return bool(values[0] > 0) if reliabilities is None else is_clearly_positive(values)
 
     with np.errstate(invalid="ignore", divide="ignore"):
         if reliabilities is not None:
@@ -184,6 +193,7 @@ def corrected_invariance(
             float(difference[0]),
             estimate(difference / identical) if has_signal else None,
             estimate(difference / (identical - between)) if tells_images_apart else None,
+            float(identical[0]),
         )
 
 
@@ -196,7 +206,7 @@ def relative_cells(means: Floats, sizes: Integers) -> dict[str, float | None]:
     if len(means) < 2 or np.isnan(means).any():
         return dict.fromkeys(RELATIVE_COLUMNS, np.nan)
     relative = corrected_invariance(means).relative
-    if relative is None or 1 - within_and_between(means)[1][0] <= _ROUNDING:
+    if relative is None or 1 - within_and_between(means)[1][0] <= ROUNDING:
         return dict.fromkeys(RELATIVE_COLUMNS)
     return dict(zip(RELATIVE_COLUMNS, relative.with_interval(high=1), strict=True))
 

@@ -11,6 +11,8 @@ from invariscope.config.sources import KINDS
 FORMAT_VERSION = 4
 WHOLE = "all"
 """The name of the one group, where data have no groups such as brain areas."""
+BRAIN = "brain"
+"""What the column `model` calls a recording. Its `layer` is then a brain area."""
 
 Gallery = dict[int, NDArray[np.uint8]]
 """Thumbnails, by the image's row."""
