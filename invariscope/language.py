@@ -11,7 +11,7 @@ _NAME = r"(?=\S*(?:[/_\d]|[.:]\w))[\w./~][^\s,;]*(?<![.:])"
 """A path or a name from code, which is no word of the sentence."""
 _WITH_NAMES = (
     "model label features layers state-key stimuli categories labels key transforms fill band matrix-range config out "
-    "logger brain by against test trials conflict"
+    "logger brain by against across areas test trials conflict"
 )
 
 # For each flag, the pattern of the values that a message may put after it. Any other word is part of the sentence.

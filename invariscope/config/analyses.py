@@ -61,6 +61,7 @@ class BrainOptions(Checked):
     subjects: Several[Name] | None = option(
         None, "NAME", "each file's subject. Files of one subject, such as two hemispheres, join their units", "+"
     )
+    areas: Distinct[Name] | None = option(None, "NAME", "only these brain areas, in this order", "+")
     key: Name | None = option(None, "NAME", "the array, the struct's field or the sheet")
     kind: Word[Literal["responses", "similarity", "distance"]] | None = option(
         None, "K", "responses, similarity or distance"
@@ -78,6 +79,15 @@ class BrainOptions(Checked):
         None, "NAME=ROLE", "what a column or a variable tells apart: stimulus, subject, area, repeat or other", "+"
     )
     ignore_diagonal: bool = option(False, "", "a matrix's diagonal was overwritten, and means nothing")
+
+
+class AreaOptions(BrainOptions):
+    """The options of an analysis that measures brain areas as it measures layers."""
+
+    zscore: bool = option(False, "", "scale each unit's responses over the stimuli first")
+    across: Name | None = option(
+        None, "COLUMN", "a way in which the stimuli vary, such as position, while --by stays the same"
+    )
 
 
 class ReadoutOptions(AnalysisOptions):

@@ -15,6 +15,7 @@ from invariscope.config.analyses import BrainOptions
 from invariscope.errors import InputError, nearest, notify, say, some
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
 from invariscope.io.tables import ID_COLUMNS, as_name, list_in, read_table
+from invariscope.readers.brain.areas import in_order_of_areas, without_empty_areas
 from invariscope.readers.brain.axes import (
     LEADING,
     UNNAMED,
@@ -53,22 +54,13 @@ def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
         recordings = name_subjects([_with_roles(file, options) for file in files], parts, options.subjects)
     recordings = [replace(each, area=each.area or WHOLE, subject=each.subject or "1") for each in recordings]
     if parts[0].kind == "responses":
-        recordings = _without_empty_areas(recordings)
+        recordings = without_empty_areas(recordings)
+    recordings = in_order_of_areas(recordings, options.areas)
     brain = replace(parts[0], recordings=recordings, readings=[part.readings[0] for part in parts])
     for reading in brain.readings:
         say(f"Read {reading['file']}: {in_words(reading)}.")
     _check_stimuli(brain, matcher)
     return brain
-
-
-def _without_empty_areas(recordings: Sequence[Recording]) -> list[Recording]:
-    """Leave out each area in which no unit varies, such as the background of a volume, unless no other area is left."""
-    if len({each.area for each in recordings}) < 2:
-        return list(recordings)
-    varies = [each.varies() for each in recordings]
-    if any(varies) and (empty := [each.area for each, has in zip(recordings, varies, strict=True) if not has]):
-        notify(f"Left out these areas wherever none of their units varies: {some(dict.fromkeys(empty))}.")
-    return [each for each, has in zip(recordings, varies, strict=True) if has or not any(varies)]
 
 
 def _check_stimuli(brain: BrainData, matcher: Matcher) -> None:
@@ -79,7 +71,8 @@ def _check_stimuli(brain: BrainData, matcher: Matcher) -> None:
             "The brain data's rows are categories. Name their images, or to compare pass --level category."
         )
     if brain.by_order:
-        notify(f"The brain data have no ids: their rows are taken to follow stimuli.csv ({some(names, 3)}).")
+        listing = matcher.stimuli.table_path.name
+        notify(f"The brain data have no ids: their rows are taken to follow {listing} ({some(names, 3)}).")
     if absent := [names[position] for position in np.setdiff1d(np.arange(len(names)), brain.positions)]:
         notify(
             f"Compared on the {len(brain.positions):,} of {len(names):,} that the brain data have. Left out: "

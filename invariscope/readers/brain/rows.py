@@ -23,8 +23,8 @@ def match_rows(file: BrainFile, labels: Sequence[Label], count: int, matcher: Ma
         The match, and the name of the label that gave it. The name is empty if the order did.
     """
     advice = (
-        "Or name the rows with --ids, which also takes an order such as that of sorted(); if they follow the run's "
-        f"order, --ids {matcher.stimuli.folder / 'stimuli.csv'}"
+        "Or name the rows with --ids, which also takes an order such as that of sorted(); if they follow "
+        f"{matcher.stimuli.owner}'s order, --ids {matcher.stimuli.table_path}"
     )
     labels = [label for label in labels if label.stated == "stimulus"] or [label for label in labels if label.varies]
     numberings = [label for label in labels if label.role in ("counter", "repeat", "") and label.numbers is not None]
