@@ -132,7 +132,8 @@ def compare(*runs: Any, **options: Any) -> Tables:
     """Compare saved runs with brain data, with controls or with each other, and save the result in a folder.
 
     Args:
-        *runs: one or more runs of the same stimuli, each as its folder or as its `Results`.
+        *runs: one or more runs of the same stimuli, each as its folder or as its `Results`. Without any, the
+            recording in `brain` is measured alone, and `labels` lists its stimuli.
         **options: the options of the command `invariscope compare`, with `_` for `-`. `brain` may also be an array, a
             DataFrame, or an xarray DataArray with named dimensions.
 
@@ -173,8 +174,9 @@ def decode(*runs: Any, **options: Any) -> Tables:
     """Predict the images' labels from each layer with a linear classifier, and score it on held-out images.
 
     Args:
-        *runs: one or more runs of the same stimuli, each as its folder or as its `Results`.
-        **options: the options of the command `invariscope decode`, with `_` for `-`.
+        *runs: one or more runs of the same stimuli, each as its folder or as its `Results`. Without any, the
+            recording in `brain` is decoded alone, and `labels` lists its stimuli.
+        **options: the options of the command `invariscope decode`, with `_` for `-`. `brain` is as for `compare`.
 
     Returns:
         The saved tables, as `compare` returns them. The main one is `decoding`.
@@ -220,8 +222,10 @@ def analyse(name: str, /, *runs: Any, **options: Any) -> Tables:
 
     given = [*runs, options.pop("runs", [])]
     listed = [run for some in given for run in (some if isinstance(some, list | tuple) else [some])]
-    if not listed:
-        raise InputError("Name at least one run: its folder, or its Results.")
+    takes_brain_alone = load_analysis(name).takes_brain_alone
+    if not listed and not (takes_brain_alone and options.get("brain") is not None):
+        alone = " To measure a recording alone, name it with --brain." if takes_brain_alone else ""
+        raise InputError(f"Name at least one run: its folder, or its Results.{alone}")
     if others := [run for run in listed if not isinstance(run, str | os.PathLike) and not hasattr(run, "path")]:
         raise InputError(f"A run is given as its folder or as its Results, and not as {type(others[0]).__name__}.")
     brain = options.get("brain")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import pandas as pd
+
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.io.frames import Row
 from invariscope.report.answers import Answer
@@ -14,6 +16,12 @@ from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Arrays
 
 OptionsT = TypeVar("OptionsT", bound=AnalysisOptions)
+TableReader = Callable[[str], pd.DataFrame]
+"""Gives the whole numeric table of that name."""
+
+
+def _no_sections(_: TableReader) -> list[PageSection]:
+    return []
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,8 @@ class Findings:
     """The datasets of each HDF5 file, by the file's name without its suffix."""
     files: Mapping[str, bytes | Path] = field(default_factory=dict)
     """Further files, by their paths within the folder. Each is given by its content, or by a file to copy."""
-    sections: Callable[[], Sequence[PageSection]] = list
-    """Makes further charts. It is called only once the numbers are saved."""
+    sections: Callable[[TableReader], Sequence[PageSection]] = _no_sections
+    """Makes further charts, and may read the finished tables for them. It is called only once those are saved."""
     answer: Answer = field(default_factory=Answer)
     """Further questions and remarks for the answer."""
     describes_scores: bool = False
@@ -80,3 +88,5 @@ class Analysis(Generic[OptionsT]):
     """The files that it writes. A folder that holds one of them is refused before the work, and not only after it."""
     settles: Sequence[str] = ()
     """The options for which it chooses a value from the data, if the user gave none."""
+    takes_brain_alone: bool = False
+    """Whether it also works without a run, from `--brain` and `--labels`."""

@@ -111,7 +111,7 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
         methods=_methods(scores, max(map(len, brain.by_area.values())), held, options),
         statistics_methods=_statistics_methods(scores, max(map(len, brain.by_area.values())), options),
         citations=references_for(options),
-    ).then(how_it_was_read(brain, options), model)
+    ).then(how_it_was_read(brain, layers.stimuli, options), model)
 
 
 def _check_folds(subjects: Sequence[Subject], held: HoldOut, options: EncodeOptions) -> None:

@@ -15,7 +15,7 @@ from invariscope.io.frames import Row, numeric, table_of_rows
 from invariscope.report.answers import Answer, whole_answer
 from invariscope.report.charts import PageSection
 from invariscope.report.matrices import matrix_section, stimuli_sections
-from invariscope.report.methods import Methods, methods_of, reading_in_words
+from invariscope.report.methods import Methods, listed_in_words, methods_of, reading_in_words
 from invariscope.report.score_answers import answer_of_table
 from invariscope.report.score_charts import ranking_section, score_sections
 from invariscope.report.styles import PlotOptions
@@ -26,6 +26,7 @@ from invariscope.scores.ranking import PAIR_COLUMNS, RANKING, RANKING_PAIRS, SIM
 from invariscope.scores.rows import score_rows
 from invariscope.scores.scores import Scores
 from invariscope.scores.shuffles import with_p_values
+from invariscope.version import VERSION
 
 _READING_OPTIONS = ("na", "label_case", "count_from", "skip_unknown")
 
@@ -98,6 +99,9 @@ class Outcome:
         ]
         given = options.model_dump(mode="json")
         labels = [f"Further labels of the images came from {options.labels.name}."] if options.labels else []
+        if not self._layers.models:
+            labels = [listed_in_words(self._layers.stimuli)]
+            statistics.append(f"All was computed with invariscope {VERSION}.")
         return methods_of(
             self._layers.models,
             [sentence for each in self.findings for sentence in each.methods],
@@ -119,7 +123,7 @@ class Outcome:
             for table, slices in step.by_table.items():
                 rows = numeric(self._tables[table.name])
                 yield from score_sections([(each.scores, rows.iloc[each.rows]) for each in slices], models)
-            yield from step.findings.sections()
+            yield from step.findings.sections(lambda name: numeric(self._tables[name]))
         plot_options = PlotOptions(matrix_range=getattr(self._options, "matrix_range", None))
         for section in (matrix_section(models, plot_options, self.answer.layers), *stimuli_sections(models)):
             yield PageSection(section.title, section.note, section.chart_choices)

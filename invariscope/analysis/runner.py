@@ -23,6 +23,7 @@ from invariscope.report.page.stored import save_page
 from invariscope.report.writing import write_figures_and_page
 from invariscope.representations.collection import Representations
 from invariscope.representations.from_runs import models_of
+from invariscope.representations.listed import without_a_run
 from invariscope.representations.selection import selected
 from invariscope.store.analyses import save_tables
 from invariscope.store.folder import RESULTS
@@ -31,11 +32,14 @@ from invariscope.store.saved import SavedRun
 
 
 def analyse_runs(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) -> Tables:
-    """Run the analysis of that name on the layers of saved runs that the options choose."""
+    """Run the analysis of that name on the layers of saved runs that the options choose, or else on no layers."""
     if len({run.path.resolve() for run in runs}) < len(runs):
         raise InputError("A run is named twice.")
     with keeping_notices() as notices:
-        layers = Representations.of(selected(models_of(runs), options, options.against), options)
+        if runs:
+            layers = Representations.of(selected(models_of(runs), options, options.against), options)
+        else:
+            layers = without_a_run(options)
     return run_analysis(name, layers, options, [run.path / RESULTS for run in runs], notices)
 
 

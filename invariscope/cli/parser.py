@@ -111,7 +111,12 @@ def _parsers(asked: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
     if asked in ANALYSES:
         of_saved_runs[asked] = load_analysis(asked).options
     for name, options in of_saved_runs.items():
-        commands[name].add_argument("runs", nargs="+", metavar="RUN", help="a finished run's folder")
+        if name in ANALYSES and load_analysis(name).takes_brain_alone:
+            commands[name].add_argument(
+                "runs", nargs="*", metavar="RUN", help="a finished run's folder. Without one, --brain is measured alone"
+            )
+        else:
+            commands[name].add_argument("runs", nargs="+", metavar="RUN", help="a finished run's folder")
         _add_flags(commands[name], options, options.model_fields)
     export = commands["export"].add_argument
     export("run", metavar="RUN", help="a finished run's folder")

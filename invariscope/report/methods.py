@@ -159,6 +159,11 @@ def _stimuli_in_words(origin: Origin) -> list[str]:
     return [*sentences, reading_in_words("The images", origin.options, _OF_STIMULI)]
 
 
+def listed_in_words(stimuli: StimulusSet) -> str:
+    """Say which stimuli an analysis without a run had."""
+    return f"The stimuli were {_counts(stimuli)}, whose labels came from {stimuli.table_path.name}."
+
+
 def _models_in_words(models: Sequence[MeasuredModel]) -> list[str]:
     """Say which networks were run, how their images were prepared, and which layers were read."""
     networks = _networks(models)

@@ -32,6 +32,11 @@ class Labelling(NamedTuple):
     codes: Integers
     """The position of each image's label in `names`. It is −1 where the image's cell is empty."""
 
+    def among(self, images: Integers) -> "Labelling":
+        """Keep these images, all of which have a label, and only the labels that they have."""
+        present, codes = np.unique(self.codes[images], return_inverse=True)
+        return Labelling([self.names[code] for code in present], codes)
+
 
 class Labellings:
     """The columns by which some runs' images can be labelled. A column of `--labels` replaces one of the same name."""
@@ -47,6 +52,10 @@ class Labellings:
                 if self.columns.setdefault(name, cells) != cells and name not in self._added:
                     self._disputed[name] = listed.folder
         self.columns |= self._added
+
+    def has(self, column: str) -> bool:
+        """Say whether there is a column of that name, in any letter case."""
+        return heading(column) in map(heading, self.columns)
 
     def get(self, flag: str, column: str, is_quiet: bool = False) -> Labelling:
         """Look up one column by its name, in any letter case. `flag` is the option that asked for it, for messages.
@@ -103,8 +112,15 @@ def _columns_of(stimuli: StimulusSet, ids: Sequence[str]) -> dict[str, list[str]
     return {name: cells for name, cells in columns.items() if any(cells)}
 
 
-def _read(path: Path, matcher: Matcher) -> dict[str, list[str]]:
-    """Read the table of `--labels`, and give each of its columns with a cell for every image of the run."""
+class LabelTable(NamedTuple):
+    """The table of `--labels`, with its rows as they stand in the file."""
+
+    ids: list[str]
+    columns: dict[str, list[str]]
+
+
+def read_labels(path: Path) -> LabelTable:
+    """Read the table of `--labels`. Refuse one without a column of ids."""
     rows = read_table(path)
     found = find_any_header(path, rows, ID_COLUMNS)
     if not found or not found[2]:
@@ -112,13 +128,18 @@ def _read(path: Path, matcher: Matcher) -> dict[str, list[str]]:
             f"--labels: {path} has no rows under a column called 'id'; its first row is: {some(rows[0].cells)}."
         )
     header, column, body = found
-    names = [as_name(cell_of(path, row, column, header)) for row in body]
-    rows_are, positions = matched = matcher.by_name(names, path)
+    ids = [as_name(cell_of(path, row, column, header)) for row in body]
+    return LabelTable(ids, other_columns(header, body, [column], ["id"]))
+
+
+def _read(path: Path, matcher: Matcher) -> dict[str, list[str]]:
+    """Give each column of the table of `--labels`, with a cell for every image of the run."""
+    ids, columns = read_labels(path)
+    if matcher.stimuli.listed_in == path:
+        return columns
+    rows_are, positions = matched = matcher.by_name(ids, path)
     notify_of_skipped(matched, path)
     if rows_are != "image" or len(set(positions) - {-1}) < (positions >= 0).sum():
         raise InputError(f"--labels: {path} must name each image once, as stimuli.csv does.")
-    columns = {
-        name: dict(zip(positions.tolist(), cells, strict=True))
-        for name, cells in other_columns(header, body, [column], ["id"]).items()
-    }
-    return {name: [cells.get(row, "") for row in range(len(matcher.stimuli.ids))] for name, cells in columns.items()}
+    by_row = {name: dict(zip(positions.tolist(), cells, strict=True)) for name, cells in columns.items()}
+    return {name: [cells.get(row, "") for row in range(len(matcher.stimuli.ids))] for name, cells in by_row.items()}

@@ -61,9 +61,10 @@ class Matcher:
             return best
         advice = "\nTo leave out such rows, as of blank trials, pass --skip-unknown." if can_skip else ""
         if self.options.count_from is None and not numbered and unknown[0].isdecimal() and not self._numbers:
-            advice += "\nIf these are places in stimuli.csv, pass --count-from 0 or --count-from 1."
+            listing = self.stimuli.table_path.name
+            advice += f"\nIf these are places in {listing}, pass --count-from 0 or --count-from 1."
         raise InputError(
-            f"{source}: the run has no stimulus or category {some(map(repr, unknown))}. "
+            f"{source}: {self.stimuli.owner} has no stimulus or category {some(map(repr, unknown))}. "
             f"{nearest(unknown[0], [*self.stimuli.ids[:10_000], *self.stimuli.categories])}{advice}"
         )
 
@@ -87,7 +88,7 @@ class Matcher:
             return MatchedRows(rows_are, np.arange(count))
         groups = f" in {len(stimuli.categories):,} categories" if stimuli.categories else ""
         raise InputError(
-            f"{source} has {count:,} rows, and the run {len(stimuli.ids):,} stimuli{groups}.\n"
+            f"{source} has {count:,} rows, and {stimuli.owner} {len(stimuli.ids):,} stimuli{groups}.\n"
             "Name the rows with --ids, or in a column called 'id'. Rows of categories need --level category."
         )
 
@@ -143,9 +144,9 @@ class Matcher:
             start = 0
         elif start is None:
             raise InputError(
-                f"{source} numbers the images {min(given)} to {max(given)}, and the run counts them from 0, up to "
-                f"{max(by_number)}.\nIf its first image is number 1, as in MATLAB and R, pass --count-from 1. If it is "
-                "number 0, pass --count-from 0."
+                f"{source} numbers the images {min(given)} to {max(given)}, and {self.stimuli.owner} counts them from "
+                f"0, up to {max(by_number)}.\nIf its first image is number 1, as in MATLAB and R, pass --count-from "
+                "1. If it is number 0, pass --count-from 0."
             )
         if not by_number:
             self._need_one_order("image", source)
@@ -179,7 +180,7 @@ class Matcher:
 def notify_of_skipped(rows: MatchedRows, source: object) -> None:
     """Give a notice that counts the rows which were left out for naming no image of the run."""
     if skipped := int((rows.positions < 0).sum()):
-        notify(f"{source}: left out {counted(skipped, 'row')} whose id is not among the run's.")
+        notify(f"{source}: left out {counted(skipped, 'row')} whose id is not among the stimuli.")
 
 
 def _has_pairs(shape: Sequence[int], count: int) -> bool:

@@ -39,6 +39,18 @@ class StimulusSet:
     """Reads the thumbnails that the figure of the stimuli shows, by their images' rows."""
     icons: Callable[[], Mapping[int, bytes]] = dict
     """Reads small JPEG files of the images, by their rows."""
+    listed_in: Path | None = None
+    """The user's table that lists them, if they belong to no run."""
+
+    @property
+    def owner(self) -> str:
+        """What a message calls the holder of these stimuli."""
+        return self.listed_in.name if self.listed_in else "the run"
+
+    @property
+    def table_path(self) -> Path:
+        """The file that lists them in their order."""
+        return self.listed_in or self.folder / "stimuli.csv"
 
     @classmethod
     def of(cls, ids: Sequence[str], categories: Sequence[str], codes: Integers, is_synthetic: bool = False) -> Self:

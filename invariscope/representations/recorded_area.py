@@ -1,18 +1,19 @@
 """One subject's brain area as a representation, of which the same can be asked as of a layer."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from invariscope.errors import InputError, counted, notify
 from invariscope.representations.base import ALL, NoiseInPatterns, Representation
-from invariscope.representations.recordings import Recording
+from invariscope.representations.recordings import BrainData, Recording
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.stats.geometry import Geometry
 from invariscope.stats.noise import TrialNoise, means_of
 from invariscope.stats.row_sums import LEAST_UNITS, RowCorrelations, RowCovariances
-from invariscope.store.records import WHOLE, Key
+from invariscope.store.records import BRAIN, WHOLE, Key
 
 
 class RecordedArea(Representation):
@@ -25,29 +26,29 @@ class RecordedArea(Representation):
         zscore: whether each unit's responses are first scaled over the stimuli.
 
     Attributes:
-        whole: the matrix from all repeats together: of distances if that is its kind, and otherwise of similarities.
+        has_stimulus: for responses, whether any unit has one to each of the stimuli at `positions`.
+        n_repeats: for responses, the mean number of trials behind a unit's mean response to a stimulus.
     """
 
     depth = np.nan
     omits = True
 
     def __init__(self, recording: Recording, kind: str, positions: Integers, zscore: bool) -> None:
-        self.key = Key("brain", kind, recording.area)
+        self.key = Key(BRAIN, kind, recording.area)
         self.recording = recording
         self.kind = kind
         self._places = np.searchsorted(positions, recording.stimuli)
         self._count = len(positions)
         if kind != "responses":
-            self.whole = self.of_matrix(mean_of_present(recording.repeats))
             return
         self._units = np.zeros(len(recording.columns), bool)
         self._centres = np.zeros(len(self._units))
         self._scales = np.ones(len(self._units))
-        correlations = RowCorrelations()
+        n_trials = 0.0
         variances = RowCovariances()
         n_constant = 0
         for block in recording.blocks():
-            means = recording.means(block).mean
+            means, trials = recording.means(block)
             self._units[block] = ~np.isnan(means).all(0)
             if zscore:
                 is_constant = self._units[block] & ~(np.fmax.reduce(means) > np.fmin.reduce(means))
@@ -57,7 +58,7 @@ class RecordedArea(Representation):
                 self._scales[block] = np.sqrt(mean_of_present((means - self._centres[block]) ** 2))
             if self._units[block].any():
                 scaled = self._scaled(means, block)
-                correlations.add(scaled, scaled)
+                n_trials += float(trials[:, self._units[block]].sum())
                 variances.add(scaled, scaled)
         if n_constant:
             notify(f"{recording.path}: left out {counted(n_constant, 'constant unit')}, which --zscore cannot scale.")
@@ -67,16 +68,37 @@ class RecordedArea(Representation):
             raise InputError(
                 f"{recording.path} has {counted(self.n_units, 'unit')}{where}. A correlation needs 3.{advice}"
             )
-        own = correlations.result()
-        if same := int((np.isnan(np.diagonal(own)) & (variances.n_units >= LEAST_UNITS)).sum()):
-            notify(f"{recording.path}: {same} stimuli have the same response in every unit, and so no correlation.")
-        self.whole = self.placed(own)
         self._variance_over_units = variances.result()
+        self._units_by_stimulus = variances.n_units
+        self.has_stimulus = np.isin(np.arange(self._count), self._places[variances.n_units > 0])
+        self.n_repeats = n_trials / float(variances.n_units.sum())
+
+    @cached_property
+    def whole(self) -> Floats:
+        """The matrix from all repeats together: of distances if that is its kind, and otherwise of similarities."""
+        if self.kind != "responses":
+            return self.of_matrix(mean_of_present(self.recording.repeats))
+        correlations = RowCorrelations()
+        for means in self.scaled_means():
+            correlations.add(means, means)
+        own = correlations.result()
+        if same := int((np.isnan(np.diagonal(own)) & (self._units_by_stimulus >= LEAST_UNITS)).sum()):
+            notify(
+                f"{self.recording.path}: {same} stimuli have the same response in every unit, and so no correlation."
+            )
+        return self.placed(own)
 
     @property
     def n_units(self) -> int:
         """The number of units that count. Data that are no responses have none."""
         return int(self._units.sum()) if self.kind == "responses" else 0
+
+    @property
+    def holds_correlations(self) -> bool:
+        """Whether its matrix is on the scale of correlations, on which an image's likeness to itself is 1."""
+        if self.kind == "similarity":
+            return bool(np.nanmax(abs(self.whole)) <= 1 + 1e-6)
+        return self.kind == "responses"
 
     def correlation(self, among: Any = ALL) -> Floats:
         """Give the correlations of the mean responses, or the similarities as they are, or 1 less the distances."""
@@ -91,8 +113,37 @@ class RecordedArea(Representation):
         features[self._places] = np.hstack(list(self.scaled_means()))
         return Geometry.of_features(features)
 
+    def filled_gram(self, classes: Integers) -> tuple[Floats, int]:
+        """Compute the inner products of the centred mean responses, for a read-out. Also count the units in them.
+
+        A response that is missing takes its unit's mean. A unit that lacks a whole class is left out, since its gaps
+        alone would give that class away. `classes` has that of each stimulus at `positions`, or −1 for none.
+        """
+        own = classes[self._places]
+        is_counted = self.has_stimulus[self._places] & (own >= 0)
+        members = (np.unique(own[is_counted])[:, None] == own).astype(float)
+        gram = np.zeros((len(own), len(own)))
+        n_units = 0
+        n_filled = 0
+        for means in self.scaled_means():
+            means = means[:, (members @ np.isfinite(means) > 0).all(0)]
+            n_units += means.shape[1]
+            n_filled += int(np.isnan(means[is_counted]).sum())
+            centred = np.nan_to_num(means - mean_of_present(means))
+            gram += centred @ centred.T
+        whose = f"Subject {self.recording.subject} ({self.recording.area})"
+        if n_units < self.n_units:
+            notify(f"{whose}: left out {counted(self.n_units - n_units, 'unit')} without any response to some class.")
+        if n_filled:
+            notify(f"{whose}: each unit's mean stands in for its missing responses, which are {n_filled:,} in all.")
+        return self.placed(gram), n_units
+
     def noise(self) -> NoiseInPatterns | None:
         """Estimate the noise for the stimuli at `positions`. Without repeated responses there is no estimate."""
+        return self._noise
+
+    @cached_property
+    def _noise(self) -> NoiseInPatterns | None:
         recording = self.recording
         if self.kind != "responses" or len(recording.trial_stimuli()) == len(self._places):
             return None
@@ -151,3 +202,10 @@ class RecordedArea(Representation):
         placed = np.full((self._count, self._count), np.nan)
         placed[np.ix_(self._places, self._places)] = matrix
         return placed
+
+
+def recorded_areas(brain: BrainData, zscore: bool) -> Iterator[list[RecordedArea]]:
+    """Yield the subjects of one area after the other, so that only one area's matrices are in memory at a time."""
+    positions = brain.positions
+    for recordings in brain.by_area.values():
+        yield [RecordedArea(recording, brain.kind, positions, zscore) for recording in recordings]

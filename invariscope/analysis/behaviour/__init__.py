@@ -61,7 +61,7 @@ def behaviour(layers: Representations, options: BehaviourOptions) -> Findings:
             "bias_by_class": by_class,
             "folds": task.held.rows(layers) if has_read_outs else [],
         },
-        sections=lambda: [bias_section(by_class, layers.models, options.by), *disagreements(task, decided, layers)],
+        sections=lambda _: [bias_section(by_class, layers.models, options.by), *disagreements(task, decided, layers)],
         answer=answer_of(scores, layers.models, task),
         describes_scores=True,
         data_methods=task.people.methods if task.people else (),
