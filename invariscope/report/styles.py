@@ -69,6 +69,8 @@ def colour_at(scale: ColourScale, value: float) -> str:
 
 def text_colour_on(scale: ColourScale, value: float) -> str:
     """Choose black or white, whichever can be read better on the colour of that value."""
+    if np.isnan(value):  # such a cell is grey
+        return "#000000"
     red, green, blue = bytes.fromhex(colour_at(scale, value)[1:])
     return "#000000" if 0.299 * red + 0.587 * green + 0.114 * blue > 135 else "#ffffff"
 

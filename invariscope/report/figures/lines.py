@@ -39,16 +39,19 @@ def draw_lines(charts: Sequence[Lines], record: Figure) -> matplotlib.figure.Fig
     columns = 1 if width > 4 else min(record.columns, len(charts))
     rows = math.ceil(len(charts) / columns)
     label_inches = _INCHES_A_LETTER * max((len(label) for label in labels if _stand_upright(labels, width)), default=0)
-    size = max(4.6, 0.9 + width * columns), 0.4 + (1.9 if is_small else 2.5) * rows + label_inches
+    widths = [width] * columns
+    if columns > 1 and rows == 1 and charts[0].x.labels and charts[0].x.title != charts[1].x.title:
+        widths[0] = min(width, max(1.1, 0.55 * len(charts[0].x.labels)))  # such as a few areas beside many layers
+    size = max(4.6, 0.9 + sum(widths)), 0.4 + (1.9 if is_small else 2.5) * rows + label_inches
     figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
-    grid = figure.subplots(rows, columns, sharey=record.shares_y, squeeze=False)
+    grid = figure.subplots(rows, columns, sharey=record.shares_y, squeeze=False, width_ratios=widths)
     legend: dict[str, Artist] = {}
     for position, panel in enumerate(grid.flat):
         if position >= len(charts):
             panel.remove()
             continue
         chart = charts[position]
-        for label, handle in _draw_panel(panel, chart, width).items():
+        for label, handle in _draw_panel(panel, chart, widths[position % columns]).items():
             legend.setdefault(label, handle)
         if position % columns == 0 or not record.shares_y:
             panel.set_ylabel(chart.y.title)

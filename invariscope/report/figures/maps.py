@@ -24,8 +24,9 @@ def draw_map(chart: HeatMap, title: str) -> matplotlib.figure.Figure:
     n_rows, n_columns = chart.values.shape
     cell = 0.3 if chart.texts else 0.1 if chart.across.groups else 0.17
     width = float(np.clip(cell * n_columns, 2.2, 12))
-    height = width if chart.is_square else float(np.clip(0.9 * cell * n_rows, 1.2, 12))
+    height = width if chart.is_square else float(np.clip(0.9 * min(cell, 0.17) * n_rows, 1.2, 12))
     beside, below = (_widest(axis.names, 24) + _widest(axis.groups, 40) for axis in (chart.down, chart.across))
+    names_lie_flat = _widest(chart.across.names, 24) < width / n_columns
     figure = matplotlib.figure.Figure(
         figsize=(max(4.6, width + beside + 1.5), height + below + 1.0), layout="constrained"
     )
@@ -35,7 +36,7 @@ def draw_map(chart: HeatMap, title: str) -> matplotlib.figure.Figure:
     for axis, names in ((panel.xaxis, chart.across.names), (panel.yaxis, chart.down.names)):
         every = math.ceil(len(names) / _MOST_NAMES)
         axis.set_ticks(range(0, len(names), every), [short(name, 24) for name in names[::every]])
-    panel.tick_params("x", labelrotation=90)
+    panel.tick_params("x", labelrotation=0 if names_lie_flat else 90)
     if chart.down.groups:
         right = panel.secondary_yaxis("right")
         top = panel.secondary_xaxis("top")
@@ -49,7 +50,7 @@ def draw_map(chart: HeatMap, title: str) -> matplotlib.figure.Figure:
     extend: Literal["min", "neither"] = "min" if (chart.values < chart.scale.low - 1e-6).any() else "neither"
     shrink = min(1, 2.2 / height)
     figure.colorbar(colours_of(chart.scale), ax=panel, label=chart.scale.title, shrink=shrink, aspect=14, extend=extend)
-    return finish(figure, title)
+    return finish(figure, f"{title}. {chart.caption}" if chart.caption else title)
 
 
 def draw_map_grid(charts: Sequence[HeatMap | None], record: Figure) -> matplotlib.figure.Figure:
