@@ -1,187 +1,257 @@
-"""The brain's own pair invariance, corrected for trial noise, to set beside the layers'."""
+"""The brain's own pair invariance, corrected for trial noise: in each subject, in each area, and beside the layers'."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from invariscope.analysis.base import Findings
+from invariscope.analysis.base import Findings, TableReader
+from invariscope.analysis.brain_words import areas_generalise_to, over_subjects_in_words, values_of
+from invariscope.analysis.compare.area_answers import invariance_answer
 from invariscope.analysis.compare.options import CompareOptions
-from invariscope.errors import notify
-from invariscope.io.frames import Row, numeric, table_of_rows
+from invariscope.errors import notify, series, some
+from invariscope.io.frames import Row
+from invariscope.io.tables import heading
 from invariscope.measures.invariance import scores as invariance
-from invariscope.measures.invariance.charts import invariance_section, relative_section
-from invariscope.report.answers import Answer, Question, number, value_and_interval
-from invariscope.report.charts import PageSection
-from invariscope.representations.base import NoiseInPatterns
+from invariscope.report.area_charts import AreasAndLayers, areas_section
+from invariscope.report.charts import Axis, PageSection
+from invariscope.report.curves import Quantity
+from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
-from invariscope.scores.descriptions import Reference
+from invariscope.scores.areas import AreaScore, gaps_between
 from invariscope.stats.arrays import Integers
-from invariscope.stats.invariance import RELATIVE_COLUMNS, corrected_invariance
+from invariscope.stats.estimates import Estimate
+from invariscope.stats.invariance import RELATIVE_COLUMNS, Corrected, corrected_invariance, invariance_row
 from invariscope.stats.similarity import is_constant
-from invariscope.store.records import WHOLE
+from invariscope.store.records import BRAIN
 
-_CORRECTION = (
-    "A recording's invariance was divided by how well an image correlated with itself, which also took the place of 1 "
-    "in its relative invariance. That was the squared mean of the roots of the images' reliabilities, 1 − noise / "
-    "total, with the noise estimated from the repeats. What the repeats' baselines added to the correlations was "
-    "subtracted."
+_MEAN_COLUMNS = ("mean", "ci_low", "ci_high")
+_SIDE_BY_SIDE = "brain_and_layers"
+CORRECTION = (
+    "A recording's correlations were set against how well an image correlated with itself, which is 1 for a layer. "
+    "That was the squared mean of the roots of the images' reliabilities, 1 − noise / total, with the noise estimated "
+    "from the repeats. What the repeats' baselines added to the correlations was subtracted."
+)
+_IN_INVARIANCE = (
+    "An image's correlation with itself divided a recording's invariance, and took the place of 1 in the relative one."
+)
+_BETWEEN_AREAS = (
+    "Differences in relative invariance between areas were paired within the subjects that had both areas, and their "
+    "intervals were simultaneous over all pairs of areas, by Šidák's rule."
 )
 
 
-class AreaInvariance(NamedTuple):
-    """The invariance of one area's subjects."""
+class _OfSubject(NamedTuple):
+    """One subject's invariance in one area, under one labelling."""
 
-    area: str
-    rows: list[Row]
-    """Their rows of brain_invariance.csv."""
-    is_lower_bound: bool
-    """Whether some subject has no repeats, so that its trial noise could not be corrected for."""
-
-    def by_category(self, column: str) -> list[Row]:
-        """List the rows for the stimuli's own categories that have a value in this column."""
-        return [row for row in self.rows if row.get("by", "category") == "category" and row[column] is not None]
+    values: Corrected
+    uncorrected: float
+    is_corrected: bool
+    n_units: int
 
 
-def labellings_of(layers: Representations, brain: BrainData, options: CompareOptions) -> dict[str, Integers]:
+class _OfArea(NamedTuple):
+    """One area's invariance under one labelling."""
+
+    subjects: dict[str, _OfSubject]
+    mean: AreaScore
+    relative: AreaScore
+
+
+class AreaInvariances:
+    """Measures one area after the other, under the stimuli's categories and under each column of `--by`."""
+
+    def __init__(self, layers: Representations, brain: BrainData, options: CompareOptions) -> None:
+        self._layers = layers
+        self._brain = brain
+        self._options = options
+        self._are_stimuli_new = options.leave_out != "subjects"
+        self._cases = values_of(options.by or ["category"]) if self._are_stimuli_new else "subjects"
+        # Distances have no invariance, since they are on no fixed scale.
+        self._labellings = {} if brain.kind == "distance" else _labellings_of(layers, brain, options)
+        self._areas: dict[str, list[_OfArea]] = {}
+
+    def add(self, subjects: Sequence[RecordedArea]) -> None:
+        """Measure the subjects of one area."""
+        if not self._labellings:
+            return
+        if self._brain.rows_are == "category" and is_constant(np.array([np.diagonal(each.whole) for each in subjects])):
+            notify("The brain data have no similarities within categories, and so no invariance.")
+            return
+        area = subjects[0].recording.area
+        for by, codes in self._labellings.items():
+            measured = {subject.recording.subject: self._measure(subject, codes) for subject in subjects}
+            if not (found := {name: each for name, each in measured.items() if each}):
+                continue
+            is_lower_bound = not all(each.is_corrected for each in found.values())
+            mean, relative = (
+                AreaScore.of(area, by_subject, self._are_stimuli_new, is_lower_bound)
+                for by_subject in (
+                    {name: each.values.mean for name, each in found.items()},
+                    {name: each.values.relative for name, each in found.items()},
+                )
+            )
+            if relative.estimate and (noisy := [name for name in found if name not in relative.by_subject]):
+                notify(
+                    f"In {relative.name}, the responses of these subjects do not clearly tell the images apart, so "
+                    f"the relative invariance by {by} is the mean of the others: {some(noisy)}."
+                )
+            self._areas.setdefault(by, []).append(_OfArea(found, mean, relative))
+
+    def findings(self) -> Findings:
+        """Give the tables, the answer and the charts of all areas that were added."""
+        by_labelling = {by: self._areas[by] for by in self._labellings if by in self._areas}
+        if not by_labelling:
+            return Findings()
+        everything = [(by, area) for by, areas in by_labelling.items() for area in areas]
+        if any(area.relative.is_lower_bound for _, area in everything):
+            notify("Without repeated responses, the brain's invariance keeps its trial noise, and is a lower bound.")
+        relative = {by: [area.relative for area in areas] for by, areas in by_labelling.items()}
+        gaps = {by: gaps_between(areas, self._are_stimuli_new) for by, areas in relative.items()}
+        of_layers = [row for by in by_labelling for row in self._layer_rows(by)]
+        asked = [by for by in self._options.by or by_labelling if by in by_labelling]
+        return Findings(
+            tables={
+                "areas": [self._area_row(by, area) for by, area in everything],
+                "area_pairs": [{"by": by} | gap._asdict() for by, of_by in gaps.items() for gap in of_by],
+                "brain_invariance": self._subject_rows(everything),
+                _SIDE_BY_SIDE: [self._row_as_a_layer(by, area) for by, area in everything] + of_layers,
+            },
+            sections=partial(self._sections, list(dict.fromkeys([*asked, *by_labelling]))),
+            answer=invariance_answer({by: relative[by] for by in asked}, gaps, of_layers, self._layers, self._cases),
+            methods=self._methods(list(by_labelling)),
+            statistics_methods=[
+                invariance.JACKKNIFE,
+                *over_subjects_in_words("invariance", self._cases, [area.relative for _, area in everything]),
+                *([_BETWEEN_AREAS] if any(gap.verdict for of_by in gaps.values() for gap in of_by) else []),
+            ],
+            citations=[invariance.CITATION],
+        )
+
+    def _measure(self, subject: RecordedArea, codes: Integers) -> _OfSubject | None:
+        """Measure one subject under one labelling. The code −1 means that an image has no label."""
+        noise = subject.noise()
+        if self._brain.rows_are == "image":
+            values, uncorrected = invariance.denoised_invariance(subject, codes, noise)
+        else:  # the diagonal holds the similarities within the categories
+            values = corrected_invariance(subject.whole)
+            uncorrected = values.difference
+        if np.isnan(uncorrected):
+            recording = subject.recording
+            notify(f"Subject {recording.subject} ({recording.area}) has too few pairs for an invariance.")
+            return None
+        values = values if subject.holds_correlations else values._replace(relative=None)
+        return _OfSubject(values, uncorrected, noise is not None, subject.n_units)
+
+    def _cells(self, mean: Estimate | None, relative: Estimate | None, is_corrected: bool) -> tuple[Row, Row]:
+        """Give the cells of both measures with their intervals.
+
+        A value that is corrected for noise can pass its limit by chance, so its interval is not cut off there.
+        """
+        limit = np.inf if is_corrected else 1
+        limit_of_mean = 2 * limit if self._brain.kind == "responses" else np.inf
+        of_mean = mean.with_interval(-limit_of_mean, limit_of_mean) if mean else (None,) * 3
+        of_relative = relative.with_interval(high=limit) if relative else (None,) * 3
+        return dict(zip(_MEAN_COLUMNS, of_mean, strict=True)), dict(zip(RELATIVE_COLUMNS, of_relative, strict=True))
+
+    def _subject_rows(self, everything: Sequence[tuple[str, _OfArea]]) -> list[Row]:
+        """List the rows of brain_invariance.csv, area by area."""
+        order = list(self._brain.by_area)
+        rows: list[Row] = []
+        for by, area in sorted(everything, key=lambda each: order.index(each[1].mean.area)):
+            for name, subject in area.subjects.items():
+                mean, relative = self._cells(subject.values.mean, subject.values.relative, subject.is_corrected)
+                whose = {"group": area.mean.area, "subject": name}
+                labelling = {"by": by} if self._options.by else {}
+                rows.append({**whose, **mean, **labelling, **relative, "uncorrected": subject.uncorrected})
+        return rows
+
+    def _area_row(self, by: str, area: _OfArea) -> Row:
+        """Make one area's row of areas.csv."""
+        subjects = area.subjects.values()
+        mean, relative = self._cells(area.mean.estimate, area.relative.estimate, not area.mean.is_lower_bound)
+        identical = None if area.mean.is_lower_bound else float(np.mean([each.values.identical for each in subjects]))
+        return {
+            "by": by,
+            "area": area.mean.area,
+            **mean,
+            **relative,
+            "uncorrected": float(np.mean([each.uncorrected for each in subjects])),
+            "identical": identical,
+            "n_subjects": len(subjects),
+            "n_units": sum(each.n_units for each in subjects) or None,
+        }
+
+    def _row_as_a_layer(self, by: str, area: _OfArea) -> Row:
+        """Make one area's row of the table in which it stands beside the layers."""
+        mean, relative = self._cells(area.mean.estimate, area.relative.estimate, not area.mean.is_lower_bound)
+        whose = {"model": BRAIN, "features": self._brain.kind, "layer": area.mean.area, "depth": None}
+        return {"by": by, **whose, **mean, **relative}
+
+    def _layer_rows(self, by: str) -> list[Row]:
+        """Measure each layer under one labelling, on just the stimuli that were recorded."""
+        rows: list[Row] = []
+        for layer in self._layers.with_matrices:
+            cells = self._of_layer(layer, self._labellings[by])
+            values = {column: cells[column] for column in (*_MEAN_COLUMNS, *RELATIVE_COLUMNS)}
+            rows.append({"by": by, **layer.key._asdict(), "depth": layer.depth, **values})
+        return rows
+
+    def _of_layer(self, layer: Representation, codes: Integers) -> Row:
+        """Compute one layer's cells of a table of invariance. `codes` has the label of each recorded stimulus."""
+        positions = self._brain.positions
+        categories = self._layers.stimuli.codes
+        if self._brain.rows_are == "category":
+            means, sizes = layer.category_blocks(categories)
+            return invariance_row(means[np.ix_(positions, positions)], sizes[positions], None)
+        if np.array_equal(codes, categories):  # the run has saved these means
+            return invariance_row(*layer.category_blocks(categories), None)
+        has_label = codes >= 0
+        matrix = layer.correlation(positions[has_label])
+        return invariance_row(*invariance.means_by_label(matrix, codes[has_label], layer.omits), None)
+
+    def _methods(self, labellings: Sequence[str]) -> list[str]:
+        """Describe the measure and its correction."""
+        sentences = [invariance.DEFINITION, f"Each brain area's invariance was measured by {series(labellings)}."]
+        subjects = [each for areas in self._areas.values() for area in areas for each in area.subjects.values()]
+        if self._options.zscore:
+            sentences.append("Each unit's responses were first z-scored over the stimuli.")
+        if any(each.is_corrected for each in subjects):
+            sentences += [CORRECTION, _IN_INVARIANCE]
+        return sentences
+
+    def _sections(self, labellings: Sequence[str], read_table: TableReader) -> list[PageSection]:
+        """Chart the areas beside the layers. Scaling only the brain's units would distort its `mean`."""
+        table = read_table(_SIDE_BY_SIDE)
+
+        def section(column: str, ends: tuple[str, str], title: str, note: str, stem: str) -> PageSection:
+            by_labelling = {}
+            for by in labellings:
+                areas = [getattr(area, column) for area in self._areas[by]]
+                scope = areas_generalise_to(values_of([by]) if self._are_stimuli_new else "subjects", areas)
+                by_labelling[by] = AreasAndLayers(table[table["by"] == by], areas, scope)
+            interval = f"95% interval for new {values_of(labellings)}"
+            quantity = Quantity(_SIDE_BY_SIDE, column, Axis(title), interval, ends=ends)
+            return areas_section(title, note, stem, quantity, by_labelling, self._layers.models)
+
+        title = invariance.RELATIVE_INVARIANCE.title
+        sections = [section("relative", RELATIVE_COLUMNS[1:], title, invariance.RELATIVE_NOTE, "invariance-areas")]
+        if not (self._options.zscore and self._layers.models):
+            note = f"{invariance.INVARIANCE_TABLE.note} In the brain it depends on how the units are scaled."
+            title = invariance.PAIR_INVARIANCE.title
+            sections.append(section("mean", _MEAN_COLUMNS[1:], title, note, "pair-invariance-areas"))
+        return sections
+
+
+def _labellings_of(layers: Representations, brain: BrainData, options: CompareOptions) -> dict[str, Integers]:
     """Give each recorded stimulus's label, or −1 for none, under the categories and under each column of `--by`."""
     if brain.rows_are == "category":
         return {"category": brain.positions}
-    labellings = {"category": layers.stimuli.codes[brain.positions]}
-    for name in options.by or ():
-        labellings[name] = layers.labellings.get("--by", name).codes[brain.positions]
+    names = list(options.by or ())
+    if layers.labellings.has("category"):
+        names.insert(0, next((name for name in names if heading(name) == "category"), "category"))
+    labellings = {name: layers.labellings.get("--by", name).codes[brain.positions] for name in names}
     return {name: codes for name, codes in labellings.items() if (codes >= 0).any()}
-
-
-def invariance_of_area(
-    subjects: Sequence[RecordedArea], labellings: Mapping[str, Integers], brain: BrainData, options: CompareOptions
-) -> AreaInvariance:
-    """Measure one area's subjects. Distances have no invariance, since they are on no fixed scale."""
-    area = subjects[0].recording.area
-    if brain.kind == "distance" or not labellings:
-        return AreaInvariance(area, [], False)
-    if brain.rows_are == "category" and is_constant(np.array([np.diagonal(each.whole) for each in subjects])):
-        notify("The brain data have no similarities within categories, and so no invariance.")
-        return AreaInvariance(area, [], False)
-    rows: dict[str, list[Row]] = {name: [] for name in labellings}
-    is_lower_bound = False
-    for subject in subjects:
-        noise = subject.noise()
-        is_lower_bound |= noise is None
-        for name, codes in labellings.items():
-            if row := _row(subject, noise, codes, brain, {"by": name} if options.by else {}):
-                rows[name].append(row)
-    return AreaInvariance(area, [row for of_labelling in rows.values() for row in of_labelling], is_lower_bound)
-
-
-def invariance_findings(areas: Sequence[AreaInvariance], layers: Representations, options: CompareOptions) -> Findings:
-    """Give the table, and charts of the layers' invariance in which each area's mean is a line."""
-    if not (areas := [area for area in areas if area.rows]):
-        return Findings()
-    methods = [invariance.DEFINITION]
-    if any(area.is_lower_bound for area in areas):
-        notify("Without repeated responses, the brain's invariance keeps its trial noise, and is a lower bound.")
-    if not all(area.is_lower_bound for area in areas):
-        methods.append(_CORRECTION)
-    of_layers = []
-    if invariance.has_invariance(layers.stimuli):
-        of_layers = [invariance.row_by_category(layer, layers.stimuli.codes) for layer in layers.with_matrices]
-    name = invariance.INVARIANCE_TABLE.name
-    return Findings(
-        tables={"brain_invariance": [row for area in areas for row in area.rows], name: of_layers},
-        only_shown=[name],
-        sections=partial(_sections, areas, of_layers, layers, options) if of_layers else list,
-        answer=_answer(areas),
-        methods=methods,
-        statistics_methods=[invariance.JACKKNIFE],
-        citations=[invariance.CITATION],
-    )
-
-
-def _row(
-    subject: RecordedArea, noise: NoiseInPatterns | None, codes: Integers, brain: BrainData, labelling: Row
-) -> Row | None:
-    """Measure one subject under one labelling, whose cell is given. The code −1 means that an image has no label."""
-    if brain.rows_are == "image":
-        found, uncorrected = invariance.denoised_invariance(subject, codes, noise)
-    else:  # the diagonal holds the similarities within the categories
-        found = corrected_invariance(subject.whole)
-        uncorrected = found.difference
-    recording = subject.recording
-    if np.isnan(uncorrected):
-        notify(f"Subject {recording.subject} ({recording.area}) has too few pairs for an invariance.")
-        return None
-    # A value that is corrected for noise can pass its limit by chance, so its interval is not cut off there.
-    limit = 1 if noise is None else np.inf
-    are_correlations = brain.kind == "responses" or np.nanmax(abs(subject.whole)) <= 1 + 1e-6
-    relative = found.relative.with_interval(high=limit) if found.relative and are_correlations else (None,) * 3
-    limits = (-2 * limit, 2 * limit) if brain.kind == "responses" else ()
-    mean = found.mean.with_interval(*limits) if found.mean else (None,) * 3
-    return {
-        "group": recording.area,
-        "subject": recording.subject,
-        **dict(zip(("mean", "ci_low", "ci_high"), mean, strict=True)),
-        **labelling,
-        **dict(zip(RELATIVE_COLUMNS, relative, strict=True)),
-        "uncorrected": uncorrected,
-    }
-
-
-def _answer(areas: Sequence[AreaInvariance]) -> Answer:
-    """Give each area's relative invariance by category."""
-    rows = []
-    for area in areas:
-        name = "" if area.area == WHOLE else area.area
-        if not (subjects := area.by_category("relative")):
-            rows.append([name, "undefined", "", "", ""])
-            continue
-        values = [row["relative"] for row in subjects]
-        if len(subjects) > 1:
-            cells = [number(float(np.mean(values))), "", f"{number(min(values))} to {number(max(values))}"]
-        else:
-            cells = [*value_and_interval(*(subjects[0][column] for column in RELATIVE_COLUMNS)), ""]
-        cells[0] = f"at least {cells[0]}" if area.is_lower_bound else cells[0]
-        rows.append([name, *cells, str(len(subjects))])
-    if not any(row[-1] for row in rows):
-        return Answer()
-    sentences = ["Relative invariance is the share of the difference between images that is ignored within a category."]
-    if not all(area.is_lower_bound for area in areas):
-        sentences.append(
-            "The correction for trial noise can take it past 1. A subject with too much noise is left out."
-        )
-    if any(area.is_lower_bound for area in areas):
-        sentences.append("Without repeats, trial noise cannot be corrected for, and the value is a lower bound.")
-    header = [
-        "brain area",
-        "relative invariance",
-        "95% interval for new categories",
-        "range over the subjects",
-        "subjects",
-    ]
-    text = "How much does the brain itself group the images by category?"
-    return Answer([Question.of(text, header, rows, sentences, "brain_invariance.csv")])
-
-
-def _sections(
-    areas: Sequence[AreaInvariance], of_layers: Sequence[Row], layers: Representations, options: CompareOptions
-) -> list[PageSection]:
-    """Chart the layers' invariance beside the areas'. Scaling only the brain's units would distort its `mean`."""
-    rows = numeric(table_of_rows(of_layers, list(of_layers[0])))
-    sections = [relative_section(rows, layers.models, _references(areas, "relative"))]
-    if not options.zscore:
-        sections.append(invariance_section(rows, layers.models, _references(areas, "mean")))
-    return sections
-
-
-def _references(areas: Sequence[AreaInvariance], column: str) -> list[Reference]:
-    """Average one column of the rows by category over each area's subjects."""
-    references = []
-    for area in areas:
-        if rows := area.by_category(column):
-            name = "Brain" if area.area == WHOLE else f"Brain, {area.area}"
-            name += " (lower bound)" if area.is_lower_bound else ""
-            references.append(Reference(name, float(np.mean([row[column] for row in rows]))))
-    return references

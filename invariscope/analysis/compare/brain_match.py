@@ -1,13 +1,12 @@
 """Layers against brain data: how well each layer's distances between stimuli match each brain area's."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from invariscope.analysis.base import Findings
-from invariscope.analysis.brain_words import AREA, generalises_to, how_it_was_read
-from invariscope.analysis.compare.brain_invariance import invariance_findings, invariance_of_area, labellings_of
+from invariscope.analysis.brain_words import AREA, generalises_to
+from invariscope.analysis.compare.best_layers import TIES, best_layers
 from invariscope.analysis.compare.distances import distances_of
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.errors import InputError, counted, notify, some
@@ -18,7 +17,7 @@ from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
 from invariscope.scores import shuffles
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
-from invariscope.scores.ranking import by_halves_in_words, held_out_by_halves
+from invariscope.scores.ranking import by_halves_in_words, held_out_by_halves, ties_with_best
 from invariscope.scores.scores import Scores
 from invariscope.stats import ceilings, resampling
 from invariscope.stats.arrays import Floats, Integers
@@ -35,7 +34,7 @@ _TABLE = ScoreTable(
     "The interval speaks of new data. The p-values in the table speak of these images, so the two can disagree.",
     columns=(
         *(*Key._fields, "group", "score", "ci_low", "ci_high", "ceiling_low", "ceiling_high"),
-        *("p", "p_adjusted", "p_family", "ceiling_repeats"),
+        *("p", "p_adjusted", "p_family", "ceiling_repeats", "depth", "ties_best"),
     ),
     figure="brain",
 )
@@ -48,38 +47,11 @@ _SHARED_PAIRS = 0.9
 """The share of each subject's pairs that all subjects must have, for their ranks to be pooled."""
 
 
-class _Area(NamedTuple):
-    """What was found for one brain area."""
-
-    scores: Scores
-    subject_rows: list[Row]
-
-
-def match_to_brain(layers: Representations, brain: BrainData, options: CompareOptions) -> Findings:
-    """Score each layer against each subject of each area, with intervals, noise ceilings and tests."""
-    comparison = _Comparison(layers, brain, options)
-    positions = brain.positions
-    labellings = labellings_of(layers, brain, options)
-    areas = []
-    invariances = []
-    for name, recordings in brain.by_area.items():
-        subjects = [RecordedArea(recording, brain.kind, positions, options.zscore) for recording in recordings]
-        invariances.append(invariance_of_area(subjects, labellings, brain, options))
-        areas.append(comparison.with_area(name, subjects))
-    scores = Scores.stack([area.scores for area in areas])
-    return Findings(
-        [scores],
-        tables={"subjects": [row for area in areas for row in area.subject_rows]},
-        methods=_methods(scores.slices(), brain, options),
-        statistics_methods=_statistics_methods(scores, brain, options, comparison.codes),
-        citations=_citations(scores.slices()),
-    ).then(how_it_was_read(brain, options), invariance_findings(invariances, layers, options))
-
-
-class _Comparison:
-    """Every layer's distances between the stimuli that the brain data have, ready to be set against each area."""
+class BrainMatch:
+    """Every layer's distances between the stimuli that the brain data have, to be set against each area in turn."""
 
     def __init__(self, layers: Representations, brain: BrainData, options: CompareOptions) -> None:
+        self._models = layers.models
         self._brain = brain
         self._options = options
         self._depths = layers.depths
@@ -91,9 +63,24 @@ class _Comparison:
         self._strata = np.zeros(self._cases.max() + 1, int)
         if options.level == "image" and not by_category:
             self._strata = resampling.strata_of(self.codes)
+        self._scores: list[Scores] = []
+        self._subject_rows: list[Row] = []
 
-    def with_area(self, name: str, members: Sequence[RecordedArea]) -> _Area:
-        """Compare the layers with one area's subjects."""
+    def findings(self) -> Findings:
+        """Give the scores of all areas that were added."""
+        scores = Scores.stack(self._scores)
+        ties = [TIES] if any(len(model.matrix_keys()) > 1 for model in self._models) else []
+        return Findings(
+            [scores],
+            tables={"subjects": self._subject_rows},
+            methods=_methods(scores.slices(), self._brain, self._options),
+            statistics_methods=[*_statistics_methods(scores, self._brain, self._options, self.codes), *ties],
+            citations=_citations(scores.slices()),
+        ).then(best_layers(self._scores, self._models))
+
+    def add(self, members: Sequence[RecordedArea]) -> None:
+        """Score each layer against each subject of one area, with intervals, noise ceilings and tests."""
+        name = members[0].recording.area
         options = self._options
         keys = self._keys
         members, subjects = self._usable(name, members)
@@ -105,7 +92,6 @@ class _Comparison:
         left_out = resampling.within_strata(left_out, self._strata)
         degrees = len(self._strata) - len(np.unique(self._strata))
         estimates = {}
-        rows: list[Row] = []
         for key, values, without, present in zip(keys, by_subject, left_out, self._layers.present, strict=True):
             estimates[key] = Estimate.of_subjects(values, without, degrees)
             if options.leave_out == "subjects":
@@ -114,7 +100,7 @@ class _Comparison:
                 _, *ends = Estimate(float(values[n]), without[n], degrees=degrees).with_interval(-1, 1)
                 n_pairs = int((present & subjects.present[n]).sum())
                 cells = name, member.recording.subject, float(values[n]), n_pairs, self._depths[key[::2]], *ends
-                rows.append(dict(zip(_SUBJECT_COLUMNS, (*key, *cells), strict=True)))
+                self._subject_rows.append(dict(zip(_SUBJECT_COLUMNS, (*key, *cells), strict=True)))
         are_subjects_new = estimates[keys[0]].subjects is not None
         on_halves = on_halves_of_subjects(on_halves, are_subjects_new, options.seed)
         low, high = _ceiling_between(subjects, float(np.nanmax(by_subject.mean(1), initial=-1)))
@@ -136,10 +122,11 @@ class _Comparison:
             ),
             at={AREA: name},
             shared_cells={"ceiling_low": low, "ceiling_high": high, "ceiling_repeats": repeats},
+            cells={key: {"ties_best": ties} for key, ties in ties_with_best(estimates).items()},
             held_out=held_out_by_halves(estimates, dict(zip(keys, on_halves, strict=True)), options.seed),
             shuffles=self._shuffles(subjects).T,
         )
-        return _Area(scores, rows)
+        self._scores.append(scores)
 
     def _distances(self, matrix: Floats) -> Floats:
         """Turn a subject's matrix into its distances for each pair, at the level that is compared."""

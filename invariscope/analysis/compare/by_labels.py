@@ -18,7 +18,7 @@ from invariscope.scores.descriptions import LABELLING, Caption, ScoreAxis, Score
 from invariscope.scores.ranking import against_cells, by_halves_in_words
 from invariscope.scores.scores import Scores
 from invariscope.stats.estimates import Estimate
-from invariscope.stats.invariance import INVARIANCE_COLUMNS, auc, block_sums, category_means, invariance_row
+from invariscope.stats.invariance import INVARIANCE_COLUMNS, auc, invariance_row
 from invariscope.store.records import Key
 
 _TABLE = ScoreTable(
@@ -76,9 +76,7 @@ def _scores(name: str, labels: Labelling, layers: Sequence[Representation], seed
     details = {}
     for layer in layers:
         matrix = layer.correlation(has_label)
-        is_valid = ~np.isnan(np.diagonal(matrix))
-        sums = block_sums(matrix, np.where(is_valid, codes, -1), len(labels.names))
-        means, sizes = category_means(sums, codes, is_valid, layer.omits)
+        means, sizes = invariance.means_by_label(matrix, codes, layer.omits)
         blocks.append((layer, means, sizes))
         details[layer.key] = invariance_row(means, sizes, auc(matrix, codes, layer.omits))
     found = invariance.ranked_invariance(blocks, codes, seed)

@@ -19,7 +19,7 @@ def rankings_of_measures(layers: Representations, options: CompareOptions) -> li
     """Gather the measures' scores, for the runner to rank the models by them."""
     steps = []
     for measure in reports_with_scores(layers):
-        if measure.is_by_category and (options.by or options.labels):  # the labellings of --by take its place
+        if measure.is_by_category and options.asks_for_labels:  # the labellings of --by take its place
             continue
         if slices := measure.ranked_scores(layers, options.seed):
             statistics = measure.statistics_methods(layers.models, PlotOptions())

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from invariscope.config.analyses import AnalysisOptions, BrainOptions
+from invariscope.config.analyses import AnalysisOptions, AreaOptions
 from invariscope.config.fields import option
 from invariscope.config.options import MATRIX_RANGE_HELP
 from invariscope.config.values import Distinct, Interval, Name, Word
@@ -13,11 +13,10 @@ RSA_CITATION = "kriegeskorte2008representational"
 _METHODS = {"spearman": "Spearman's rho", "pearson": "Pearson's r", "kendall": "Kendall's tau-a", "cka": "linear CKA"}
 
 
-class CompareOptions(AnalysisOptions, BrainOptions):
+class CompareOptions(AnalysisOptions, AreaOptions):
     """The options of `compare`."""
 
     by: Distinct[Name] | None = option(None, "COLUMN", "invariance by these columns of the stimuli", "+")
-    zscore: bool = option(False, "", "scale each unit's responses over the stimuli first")
     level: Word[Literal["image", "category"]] = option("image", "L", "image (default) or category")
     method: Word[Literal["spearman", "pearson", "kendall", "cka"]] = option(
         "spearman", "M", "spearman (default), pearson, kendall; cka between layers"
@@ -27,6 +26,11 @@ class CompareOptions(AnalysisOptions, BrainOptions):
     )
     permutations: Annotated[int, Field(ge=1, le=10**6)] = option(9999, "N", "shuffles in each test (default: 9999)")
     matrix_range: Interval | None = option(None, "R", MATRIX_RANGE_HELP, 2)
+
+    @property
+    def asks_for_labels(self) -> bool:
+        """Whether the layers' invariance is measured anew: by `--by`, or by the categories that `--labels` may give."""
+        return bool(self.by or (self.labels and not self.across))
 
     @property
     def method_name(self) -> str:

@@ -1,7 +1,6 @@
 """Each layer against each other: how alike they find the same images."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -40,7 +39,7 @@ def compare_layers(layers: Representations, options: CompareOptions) -> Findings
     rows = [sides[0][a] | sides[1][b] | {"score": float(score)} for (a, b), score in np.ndenumerate(scores)]
     return Findings(
         tables={"similarity": rows},
-        sections=partial(_sections, keys, scores, layers, options),
+        sections=lambda _: _sections(keys, scores, layers, options),
         answer=_answer(keys, scores, layers, options),
         methods=[method],
         citations=citations,

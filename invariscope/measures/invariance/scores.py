@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from invariscope.io.frames import Row
 from invariscope.io.progress import progress
 from invariscope.representations.base import NoiseInPatterns, Representation
 from invariscope.representations.collection import Representations
@@ -19,9 +18,10 @@ from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import (
     Corrected,
     block_means,
+    block_sums,
+    category_means,
     corrected_invariance,
     invariance_on_halves,
-    invariance_row,
     mean_invariance,
     pair_invariance,
     pairs_of_defined,
@@ -108,11 +108,11 @@ def scores_by_category(layers: Representations, seed: int) -> Scores:
     )
 
 
-def row_by_category(layer: Representation, codes: Integers) -> Row:
-    """Compute a layer's row of invariance.csv from its (K, K) matrix, which gives all but `auc`."""
-    cells = invariance_row(*layer.category_blocks(codes), None)
-    del cells["auc"]
-    return layer.key._asdict() | {"depth": layer.depth} | cells
+def means_by_label(matrix: Floats, codes: Integers, omits: bool) -> tuple[Floats, Integers]:
+    """Average a layer's (N, N) correlations over each two labels, and count the images of each label that count."""
+    is_valid = ~np.isnan(np.diagonal(matrix))
+    sums = block_sums(matrix, np.where(is_valid, codes, -1), codes.max() + 1)
+    return category_means(sums, codes, is_valid, omits)
 
 
 def of_category_means(means: Floats, sizes: Integers) -> Estimate:
