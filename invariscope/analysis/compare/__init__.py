@@ -1,46 +1,92 @@
 """`invariscope compare`: a short chain of analyses, each in a file of this folder.
 
-With brain data, the layers are matched to it. Without, they are compared with each other, their invariance is tested,
-and the models are ranked by what the runs measured. Either way, `--by` adds invariance under other labels.
+With brain data, the layers are matched to it, and its areas are measured as layers are. Without, the layers are
+compared with each other, their invariance is tested, and the models are ranked by what the runs measured. Either way,
+`--by` adds invariance under other labels, and `--across` adds tolerance to a variation of the stimuli.
 """
 
 import numpy as np
 
 from invariscope.analysis.against import against_in_words
 from invariscope.analysis.base import Analysis, Findings
-from invariscope.analysis.compare.brain_match import match_to_brain
+from invariscope.analysis.brain_words import check_brain_options, how_it_was_read
+from invariscope.analysis.compare.across import TolerancesAcross
+from invariscope.analysis.compare.brain_invariance import AreaInvariances
+from invariscope.analysis.compare.brain_match import BrainMatch
 from invariscope.analysis.compare.by_labels import invariance_by_labels
 from invariscope.analysis.compare.contrasts import contrasts_of_measures, rankings_of_measures, reports_with_scores
 from invariscope.analysis.compare.invariance_tests import invariance_tests_of
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.similarity import compare_layers
-from invariscope.config.analyses import BrainOptions
-from invariscope.errors import InputError, notify
+from invariscope.errors import InputError, notify, some
 from invariscope.measures.invariance.scores import has_invariance
 from invariscope.readers.brain.reading import read_brain
 from invariscope.report.methods import CORRELATION
-from invariscope.representations.collection import Representations
+from invariscope.representations.collection import MAX_COMPARED, Representations
+from invariscope.representations.recorded_area import recorded_areas
 from invariscope.representations.recordings import BrainData
 
-_TABLES = ("comparison", "subjects", "brain_invariance", "similarity", "invariance_tests", "invariance_by")
+_TABLES = [
+    *("comparison", "subjects", "similarity", "invariance_tests", "invariance_by", "tolerance_across"),
+    *("areas", "area_pairs", "brain_invariance", "brain_and_layers", "brain_tolerance"),
+]
 
 
 def compare(layers: Representations, options: CompareOptions) -> Findings:
     """Choose the analyses that the options ask for, and run them."""
     _check_options(options, layers)
     brain = read_brain(options, layers.matcher(options.level)) if options.brain else None
-    if options.zscore and not (brain and brain.kind == "responses"):
-        raise InputError("--zscore scales units, so it needs --brain with responses. Leave it out.")
+    check_brain_options(options, brain)
     settled = {
         "leave_out": options.leave_out or _default_leave_out(layers, brain, options),
         "kind": brain and brain.kind,
     }
     options = options.model_copy(update=settled)
-    by_labels = [invariance_by_labels(layers, options)] if options.by or options.labels else []
-    steps = (
-        [match_to_brain(layers, brain, options), *by_labels] if brain else _without_brain(layers, options, by_labels)
-    )
-    return Findings(methods=[CORRELATION], record={"brain": None}, settled_options=settled).then(*steps)
+    by_labels = [invariance_by_labels(layers, options)] if layers.models and options.asks_for_labels else []
+    across = TolerancesAcross(layers, brain, options) if options.across else None
+    if brain:
+        steps = [*_with_brain(layers, brain, options, across), *by_labels]
+    else:
+        steps = _without_brain(layers, options, by_labels)
+    if across:  # what the options ask for by name is shown first
+        steps.insert(0, across.findings())
+    methods = [CORRELATION] if layers.models else []
+    return Findings(methods=methods, record={"brain": None}, settled_options=settled).then(*steps)
+
+
+def _with_brain(
+    layers: Representations, brain: BrainData, options: CompareOptions, across: TolerancesAcross | None
+) -> list[Findings]:
+    """Go through the areas once, and hand each to every analysis of them. Without a run, there is no match."""
+    if not layers.models:
+        _check_brain_alone(layers, brain, options)
+    match = BrainMatch(layers, brain, options) if layers.models else None
+    invariances = AreaInvariances(layers, brain, options)
+    for subjects in recorded_areas(brain, options.zscore):
+        invariances.add(subjects)
+        if match:
+            match.add(subjects)
+        if across:
+            across.add(subjects)
+    of_areas = invariances.findings()
+    if not (match or across or of_areas.tables):
+        raise InputError("No subject has two labels of two stimuli each, which invariance takes. Choose another --by.")
+    return [match.findings() if match else Findings(), how_it_was_read(brain, layers.stimuli, options), of_areas]
+
+
+def _check_brain_alone(layers: Representations, brain: BrainData, options: CompareOptions) -> None:
+    """Refuse a recording without a run, if nothing of its own can be measured."""
+    if brain.kind == "distance":
+        raise InputError("Distances have no invariance of their own. Name a run to compare them with.")
+    if not (options.by or layers.labellings.has("category")):
+        raise InputError(
+            f"{options.labels} has no column 'category'. Name the column to group the stimuli by with --by. It has: "
+            f"{some(layers.labellings.columns) or 'none'}."
+        )
+    if len(brain.positions) > MAX_COMPARED:
+        raise InputError(
+            f"{len(brain.positions):,} stimuli pass the limit of {MAX_COMPARED:,}. List fewer in --labels."
+        )
 
 
 def _without_brain(layers: Representations, options: CompareOptions, by_labels: list[Findings]) -> list[Findings]:
@@ -48,7 +94,7 @@ def _without_brain(layers: Representations, options: CompareOptions, by_labels: 
     is_paired = bool(against_in_words(options))
     can_pair = bool(reports_with_scores(layers))
     has_categories = bool(layers.with_matrices) and has_invariance(layers.stimuli)
-    if is_paired and not (can_pair or options.by):
+    if is_paired and not (can_pair or options.by or options.across):
         raise InputError(
             "--against needs --brain, runs with --transforms, or stimuli with two categories of two images."
         )
@@ -80,20 +126,25 @@ def _default_leave_out(layers: Representations, brain: BrainData | None, options
 
 def _check_options(options: CompareOptions, layers: Representations) -> None:
     """Refuse options that contradict each other, or that these runs cannot serve."""
-    if not options.brain and (idle := [name for name in BrainOptions.model_fields if getattr(options, name)]):
-        raise InputError(f"--{idle[0].replace('_', '-')} describes brain data. Name the files with --brain.")
     if not options.brain and options.leave_out == "subjects":
         raise InputError("--leave-out subjects needs --brain. Leave it out.")
     if options.method == "cka" and (options.brain or options.level == "category"):
         raise InputError("--method cka compares layers image by image. Use spearman, pearson or kendall here.")
-    if not layers.stimuli.categories and (options.level == "category" or options.leave_out == "categories"):
+    needs_categories = options.level == "category" or (options.leave_out == "categories" and layers.models)
+    if needs_categories and not layers.stimuli.categories:
         raise InputError(
-            f"The stimuli of {layers.stimuli.folder} have no categories. Pass --level image --leave-out images."
+            f"The stimuli of {layers.stimuli.listed_in or layers.stimuli.folder} have no categories. Pass --level "
+            "image --leave-out images."
         )
     if options.level == "category" and options.leave_out == "images":
         raise InputError("At --level category, intervals leave out categories. Pass --leave-out categories.")
 
 
 COMPARE = Analysis(
-    "comparison", CompareOptions, compare, files=[f"{name}.csv" for name in _TABLES], settles=["leave_out", "kind"]
+    "comparison",
+    CompareOptions,
+    compare,
+    files=[f"{name}.csv" for name in _TABLES],
+    settles=["leave_out", "kind"],
+    takes_brain_alone=True,
 )
