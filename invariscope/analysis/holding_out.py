@@ -60,7 +60,7 @@ def hold_out(
     crossed = None
     if options.groups and not groups and "none" in layers.labellings.columns:
         raise InputError("--groups none means random images, and the stimuli have a column called none. Rename it.")
-    sources = _sources(groups, layers, images)
+    sources = sources_of(groups, layers, images)
     apart = f", with no value of {' or '.join(groups)} on both sides" if groups else ""
     if options.test:
         if "folds" in options.model_fields_set:
@@ -106,11 +106,11 @@ def without_read_out(layers: Representations, options: ReadoutOptions, pictures:
     folds = np.zeros(len(images), int)
     if options.test:
         folds, what = _test_set(options.test, layers, images)
-    sources = _sources(options.sources, layers, images)
+    sources = sources_of(options.sources, layers, images)
     return HoldOut(images, Split.of(folds, pictures[images], options.seed, labels[images], sources), ["test"], what)
 
 
-def _sources(columns: list[str], layers: Representations, images: Integers) -> Integers:
+def sources_of(columns: list[str], layers: Representations, images: Integers) -> Integers:
     """Read these images' values in the columns of `--groups`, as (images, columns)."""
     sources = np.array([_full_column("--groups", name, layers, images).codes for name in columns], int)
     return sources.reshape(len(columns), len(images)).T

@@ -20,7 +20,7 @@ from toy_representation import representations_of
 import invariscope
 from invariscope import InputError, Notice
 from invariscope.analysis import ANALYSES, AnalysisListing
-from invariscope.analysis.decode import DecodeOptions
+from invariscope.analysis.decode.tasks import DecodeOptions
 from invariscope.analysis.runner import run_analysis
 from invariscope.config.measures import MEASURES
 from invariscope.config.options import JobOptions

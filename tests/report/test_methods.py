@@ -13,7 +13,7 @@ from helpers import CNN, TESTS, save_images
 import invariscope
 from invariscope.analysis.behaviour.task import BehaviourOptions
 from invariscope.analysis.compare.options import CompareOptions
-from invariscope.analysis.decode import DecodeOptions
+from invariscope.analysis.decode.tasks import DecodeOptions
 from invariscope.analysis.encode import EncodeOptions
 from invariscope.config.measures import DecisionsOptions, FeaturesOptions
 from invariscope.config.options import Options
@@ -52,6 +52,7 @@ OF_BRAIN = {
     "subjects": ({"brain": ["brain.csv", "other_brain.csv"], "subjects": ["p", "q"]}, ["p", "p"]),
     "units": ["u0", "u1", "u2"],
     "roles": {"u0": "other"},
+    "areas": (AS_ARRAY | {"axes": ["area=V1,IT", "stimulus", "unit"]}, ["IT"]),
 }
 CHANGES = {
     "run": {
@@ -97,13 +98,22 @@ CHANGES = {
         "ignore_diagonal": ({"brain": "distances.npy", "kind": "distance"}, True),
         "by": ["view"],
         "zscore": True,
+        "across": "view",
         "level": "category",
         "method": "pearson",
         "leave_out": "categories",
         "permutations": 29,
     },
     "encode": {**OF_READ_OUT, **OF_BRAIN, "kind": None, "ignore_diagonal": None},  # It takes only responses.
-    "decode": {**OF_READ_OUT, "by": ["view"]},
+    "decode": {
+        **OF_READ_OUT,
+        **OF_BRAIN,
+        **dict.fromkeys(["kind", "ignore_diagonal"]),
+        **{name: ({"brain": "brain.csv"}, OF_BRAIN[name]) for name in ("units", "roles")},
+        "zscore": ({"brain": "brain.csv"}, True),
+        "by": ["view"],
+        "across": "view",
+    },
     "behaviour": {
         **OF_READ_OUT,
         "trials": "fewer_trials.csv",
