@@ -28,6 +28,7 @@ nav:
       - Brain data: brain.md
       - Comparisons: compare.md
       - Read-outs: readout.md
+      - A brain beside the layers: areas.md
       - Decisions and people: behaviour.md
       - Conclusions: conclusions.md
   - Python:
