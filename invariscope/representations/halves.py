@@ -117,6 +117,7 @@ class _Copy:
         self._variances = RowCovariances(), RowCovariances()
 
     def add(self, down: Floats, across: Floats) -> None:
+        """Take one block of units of both sets."""
         self._correlations.add(down, across)
         for variances, means in zip(self._variances, (down, across), strict=True):
             variances.add(means, means)
@@ -142,6 +143,7 @@ class _Design(NamedTuple):
 
     @classmethod
     def of(cls, subject: RecordedArea) -> Self:
+        """Read through the trials once."""
         recording = subject.recording
         stimuli = recording.trial_stimuli()
         was_shown = np.full(len(stimuli), False)
@@ -221,6 +223,7 @@ class _Reliabilities:
         self._with_draws = [RowCovariances() for _ in range(HALVINGS)]
 
     def add(self, block: _Block) -> None:
+        """Take one block of units, with its draws of noise."""
         self._total.add(block.means, block.means)
         for number in range(HALVINGS):
             drawn, _ = block.draw(number)

@@ -10,10 +10,15 @@ from invariscope.errors import InputError, counted, notify
 from invariscope.representations.base import ALL, NoiseInPatterns, Representation
 from invariscope.representations.recordings import BrainData, Recording
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
+from invariscope.stats.gain import SharedGain
 from invariscope.stats.geometry import Geometry
 from invariscope.stats.noise import TrialNoise, means_of
 from invariscope.stats.row_sums import LEAST_UNITS, RowCorrelations, RowCovariances
-from invariscope.store.records import BRAIN, WHOLE, Key
+from invariscope.store.records import BRAIN, Key
+
+
+class TooFewUnitsError(InputError):
+    """A recording has too few units for a correlation."""
 
 
 class RecordedArea(Representation):
@@ -26,7 +31,7 @@ class RecordedArea(Representation):
         zscore: whether each unit's responses are first scaled over the stimuli.
 
     Attributes:
-        has_stimulus: for responses, whether any unit has one to each of the stimuli at `positions`.
+        has_stimulus: whether it has any data for each of the stimuli at `positions`.
         n_repeats: for responses, the mean number of trials behind a unit's mean response to a stimulus.
     """
 
@@ -40,6 +45,7 @@ class RecordedArea(Representation):
         self._places = np.searchsorted(positions, recording.stimuli)
         self._count = len(positions)
         if kind != "responses":
+            self.has_stimulus = np.isin(np.arange(self._count), self._places)
             return
         self._units = np.zeros(len(recording.columns), bool)
         self._centres = np.zeros(len(self._units))
@@ -63,11 +69,8 @@ class RecordedArea(Representation):
         if n_constant:
             notify(f"{recording.path}: left out {counted(n_constant, 'constant unit')}, which --zscore cannot scale.")
         if self.n_units < LEAST_UNITS:
-            where = "" if recording.area == WHOLE else f" in {recording.area} of subject {recording.subject}"
-            advice = "" if recording.area == WHOLE else " Leave that area out with --areas."
-            raise InputError(
-                f"{recording.path} has {counted(self.n_units, 'unit')}{where}. A correlation needs 3.{advice}"
-            )
+            raise TooFewUnitsError(f"{recording.path} has {counted(self.n_units, 'unit')}. A correlation needs 3.")
+        self._mean_over_units = variances.means()
         self._variance_over_units = variances.result()
         self._units_by_stimulus = variances.n_units
         self.has_stimulus = np.isin(np.arange(self._count), self._places[variances.n_units > 0])
@@ -144,6 +147,7 @@ class RecordedArea(Representation):
 
     @cached_property
     def _noise(self) -> NoiseInPatterns | None:
+        """The estimate, which takes two more readings of the trials."""
         recording = self.recording
         if self.kind != "responses" or len(recording.trial_stimuli()) == len(self._places):
             return None
@@ -159,14 +163,21 @@ class RecordedArea(Representation):
         of_noise = np.zeros(len(self._places))
         n_units = np.zeros(len(self._places))
         products = np.zeros((len(self._places),) * 2)
+        gain = SharedGain(stimuli)
+        is_repeated = np.full(len(self._places), False)
         for trials in self.scaled_trials():
             noise = TrialNoise(trials - shared, stimuli, repeats, len(self._places))
+            gain.add(noise.errors_of_means(), noise.means.mean - self._mean_over_units[:, None])
+            is_repeated |= (noise.means.trials > 1).any(1)
             products += noise.shared_by_baselines()
             variances = noise.variances()
             of_noise += np.nansum(variances, 1)
             n_units += np.isfinite(variances).sum(1)
         if not n_units.any():
             return None
+        if (of_noise <= 1e-20 * n_units * np.nan_to_num(self._variance_over_units)).all():
+            notify(f"{recording.path}: its repeats are exact copies of each other, so they show no trial noise.")
+        of_noise -= gain.noise_of(of_noise, is_repeated)
         reliabilities = np.full(self._count, np.nan)
         with np.errstate(invalid="ignore", divide="ignore"):
             reliabilities[self._places] = 1 - of_noise / n_units / self._variance_over_units
@@ -207,5 +218,16 @@ class RecordedArea(Representation):
 def recorded_areas(brain: BrainData, zscore: bool) -> Iterator[list[RecordedArea]]:
     """Yield the subjects of one area after the other, so that only one area's matrices are in memory at a time."""
     positions = brain.positions
+    refusals = []
     for recordings in brain.by_area.values():
-        yield [RecordedArea(recording, brain.kind, positions, zscore) for recording in recordings]
+        subjects = []
+        for recording in recordings:
+            try:
+                subjects.append(RecordedArea(recording, brain.kind, positions, zscore))
+            except TooFewUnitsError as refusal:
+                refusals.append(refusal)
+                if len(refusals) == len(brain.recordings):
+                    raise
+                notify(f"Subject {recording.subject} ({recording.area}) is left out, since it has under 3 units.")
+        if subjects:
+            yield subjects

@@ -13,7 +13,7 @@ POOLED: LevelPair = (-1, -1)
 """Stands for all pairs of different levels together."""
 
 
-class Tolerance(NamedTuple):
+class ToleranceOfLevels(NamedTuple):
     """How alike one object is at two levels, beside how alike two objects are there."""
 
     same: float
@@ -24,7 +24,7 @@ class Tolerance(NamedTuple):
 
 def tolerances_across(
     matrix: Floats, objects: Integers, levels: Integers, reliabilities: Floats | None = None
-) -> dict[LevelPair, Tolerance]:
+) -> dict[LevelPair, ToleranceOfLevels]:
     """Compute the tolerance for all different levels together, and for each two levels a ≤ b that some object has.
 
     In the pooled value, two levels weigh in `different` as much as they do in `same`. Where objects lack levels, the
@@ -78,7 +78,9 @@ def tolerances_across(
         estimate = Estimate(
             float(values[0, column]), values[1:][cases, column], cases=cases, degrees=int(has_both[:, column].sum()) - 1
         )
-        found[pair] = Tolerance(float(same[0, column]), float(different[0, column]), estimate if is_defined else None)
+        found[pair] = ToleranceOfLevels(
+            float(same[0, column]), float(different[0, column]), estimate if is_defined else None
+        )
     return found
 
 

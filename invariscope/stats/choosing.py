@@ -52,7 +52,7 @@ def chosen_in_folds(held_out: Estimate, layers: Sequence[Estimate], seed: int) -
     chosen = (scores.sum(1, keepdims=True) - scores).argmax(2)
     repeated = np.take_along_axis(scores, chosen[..., None], 2).mean((1, 2))
     added = float(repeated.var() - scores[..., values.argmax()].mean(1).var())
-    return held_out._replace(of_choice=_STEADINESS * max(0.0, added))
+    return held_out._replace(added_variance=_STEADINESS * max(0.0, added))
 
 
 def halves(strata: Integers, seed: int | Sequence[int]) -> list[Mask]:
@@ -133,7 +133,9 @@ def chosen_on_other_half(estimates: Sequence[Estimate], on_halves: Floats, seed:
     # Other data would choose other layers. Repeating the choice under errors shows what that adds to the variance.
     errors = _draw_errors(estimates, seed)
     added = held_out(errors).var() - errors[:, chosen].mean(1).var()
-    return estimate._replace(value=float(held_out(np.zeros((1, len(estimates))))[0]), of_choice=max(0.0, float(added)))
+    return estimate._replace(
+        value=float(held_out(np.zeros((1, len(estimates))))[0]), added_variance=max(0.0, float(added))
+    )
 
 
 def _draw_errors(estimates: Sequence[Estimate], seed: int) -> Floats:

@@ -66,8 +66,8 @@ class Estimate(NamedTuple):
 
     The noise of single responses shows both between subjects and between stimuli. With these it is counted once.
     """
-    of_choice: float = 0
-    """The variance that comes from choosing a layer, which no jackknife of the chosen layer's values shows."""
+    added_variance: float = 0
+    """Variance that the jackknife does not show, such as that which comes from choosing a layer."""
 
     @classmethod
     def of_subjects(cls, values: Floats, left_out: Floats, degrees: float | None = None) -> "Estimate":
@@ -164,7 +164,9 @@ class Estimate(NamedTuple):
         each = None if self.by_subject is None or other.by_subject is None else self.by_subject - other.by_subject
         cases = self.cases if alike else None
         difference = Estimate(self.value - other.value, left_out, subjects, cases, refits, degrees=self.degrees)
-        return difference._replace(crossed=crossed, by_subject=each, of_choice=self.of_choice + other.of_choice)
+        return difference._replace(
+            crossed=crossed, by_subject=each, added_variance=self.added_variance + other.added_variance
+        )
 
     def with_interval(
         self, low: float = -np.inf, high: float = np.inf, n_intervals: int = 1
@@ -223,7 +225,7 @@ class Estimate(NamedTuple):
             parts.append((self.jackknife_variance(), self._degrees()))
         if self.subjects is not None and len(self.subjects) > 1:
             parts.append((float(np.var(self.subjects, ddof=1)) / len(self.subjects), len(self.subjects) - 1))
-        parts[0] = parts[0][0] + self.of_choice, parts[0][1]
+        parts[0] = parts[0][0] + self.added_variance, parts[0][1]
         variance = sum(part for part, _ in parts)
         if shared := self._shared_variance():
             if shared >= parts[1][0]:  # the subjects differ by no more than their noise

@@ -113,6 +113,11 @@ class TrialNoise:
         variance = (np.square(values).sum(0) - self.of_one_trial[units] * np.trace(covariance)) / max(1, n_known)
         self._baselines.append(_Baselines(units, shares, values, covariance, np.eye(len(known)) - known, variance))
 
+    def errors_of_means(self) -> Floats:
+        """Give the (trials, units) noise, scaled so that a stimulus's squares add up to the variance of its mean."""
+        number = self.means.trials
+        return np.asarray(self._residuals * np.sqrt(self._lost / (number * (number - 1)).clip(1))[self._stimuli])
+
     def draw_residuals(self, rng: np.random.Generator) -> Floats:
         """Give each trial's noise about its stimulus's mean, as (trials, units).
 

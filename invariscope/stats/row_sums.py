@@ -17,12 +17,12 @@ class _Shifted:
     """Takes from each row its mean in the first block, so that a large offset costs the sums no digits."""
 
     def __init__(self) -> None:
-        self._shifts: Floats | None = None
+        self.shifts = np.empty((0, 1))
 
     def __call__(self, block: Floats) -> Floats:
-        if self._shifts is None:
-            self._shifts = np.nan_to_num(mean_of_present(block.T))[:, None]
-        return block - self._shifts
+        if not len(self.shifts):
+            self.shifts = np.nan_to_num(mean_of_present(block.T))[:, None]
+        return block - self.shifts
 
 
 class RowCovariances:
@@ -38,6 +38,7 @@ class RowCovariances:
         self.n_units: Any = 0
 
     def add(self, first: Floats, second: Floats) -> None:
+        """Take the same block of units of both arrays."""
         x = self._shifted[0](first)
         y = self._shifted[1](second)
         products = x * y
@@ -45,7 +46,12 @@ class RowCovariances:
         self._sums = self._sums + np.array([values.sum(1, where=has_both) for values in (x, y, products)])
         self.n_units = self.n_units + has_both.sum(1)
 
+    def means(self) -> Floats:
+        """Give the mean of each row of the first array."""
+        return np.asarray(self._sums[0] / self.n_units.clip(1) + self._shifted[0].shifts[:, 0])
+
     def result(self) -> Floats:
+        """Give each row's covariance."""
         with np.errstate(invalid="ignore", divide="ignore"):
             mean_x, mean_y, mean_product = self._sums / self.n_units
         return np.asarray(mean_product - mean_x * mean_y)
@@ -60,6 +66,7 @@ class RowCorrelations:
         self._sums: list[Any] = [0] * 6
 
     def add(self, down: Floats, across: Floats) -> None:
+        """Take the same block of units of both arrays."""
         x = self._shifted[0](down)
         y = x if across is down else self._shifted[1](across)
         has_x = ~np.isnan(x)
