@@ -210,8 +210,9 @@ class _Reader:
         are_units = kind == "responses" and not (given and given.names[-1:] == ["stimulus"])
         if are_units and (by_unit := [label.name for label in file.labels if label.role == "unit" and label.varies]):
             raise InputError(
-                f"{file.path}: its rows are told apart by {by_unit[0]}. If each row is one unit's responses, pass "
-                "--axes unit stimulus. Otherwise give each unit a column."
+                f"{file.path}: its rows are told apart by {by_unit[0]}. If each row has one unit's responses to all "
+                "stimuli, pass --axes unit stimulus. If it has one response, give each unit a column first, as pandas' "
+                "pivot does."
             )
         if file.header and not all(map(str.isdecimal, file.header)):
             with suppress(InputError):

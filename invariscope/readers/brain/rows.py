@@ -5,8 +5,10 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
 
-from invariscope.errors import InputError, some
+from invariscope.errors import InputError, notify, some
 from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.representations.matching import MatchedRows, Matcher
 from invariscope.stats.arrays import Integers
@@ -130,12 +132,24 @@ def sessions_of(labels: Sequence[Label], rows: Integers, positions: Integers) ->
     """Number the session or run of each of these rows, whose stimuli are at `positions`, if some labels tell it.
 
     Labels such as `session` and `run` are combined, from the coarsest on. One that leaves too few trials in each for a
-    baseline, such as a count of the trials, is passed over.
+    baseline, such as a count of the trials, is passed over. One that gives sets of stimuli several sessions of their
+    own is used alone: its baselines set those stimuli apart, and dividing them further would hide that.
     """
     most = max(int(np.bincount(positions).max()), min(len(rows) // _LEAST_TRIALS, _MOST_SESSIONS))
     columns = [label.values[rows].astype(str) for label in labels if label.role == "repeat" and not label.closed]
+    from_coarsest = sorted((np.unique(column, return_inverse=True)[1] for column in columns), key=np.max)
+    for codes in (codes for codes in from_coarsest if 0 < codes.max() < most):
+        links = scipy.sparse.csr_array((np.ones(len(rows)), (np.unique(positions, return_inverse=True)[1], codes)))
+        n_sets = connected_components(links.T @ links, return_labels=False)
+        if n_sets == codes.max() + 1 and n_sets < links.shape[0] < len(rows):
+            notify(
+                "Each stimulus was recorded in only one session. So a difference between the sessions cannot be told "
+                "from one between their stimuli, and no correction for noise removes it."
+            )
+        elif 1 < n_sets <= codes.max():
+            return codes
     sessions = np.zeros(len(rows), int)
-    for codes in sorted((np.unique(column, return_inverse=True)[1] for column in columns), key=np.max):
+    for codes in from_coarsest:
         combined = np.unique(sessions * (codes.max() + 1) + codes, return_inverse=True)[1]
         if combined.max() < most:
             sessions = combined
