@@ -253,3 +253,71 @@ def test_real_v4_neurons(shared, tmp_path):
         )
     close(whole[["uncorrected", "mean", "relative"]].iloc[0], [0.0161, 0.017, 0.070], 0.003)
     close(two["relative"], whole["relative"], 0.01)
+
+
+@pytest.mark.parametrize("n_repeats", [2, 6])
+def test_a_gain_that_all_units_share_in_a_trial_is_no_noise(n_repeats):
+    rng = np.random.default_rng(0)
+    rates = 5 * rng.gamma(2, size=2000) * np.exp(0.25 * mice.layers_of(rng, 2000)[3])
+    gains = np.stack([np.ones((n_repeats, 32, 1)), rng.gamma(1 / 0.3**2, 0.3**2, (n_repeats, 32, 1))])
+    found = mice.analysed("compare", rng.poisson(gains * rates)[None].astype(float), ["calm", "restless"])
+    close(found.areas["relative"], mice.relative_invariance(rates), 0.02)
+
+
+def test_gain_and_shared_noise_alone_give_no_invariance():
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(5, 1, 4, 32, 3)) @ rng.normal(size=(3, 100))
+    trials = rng.gamma(10, 0.1, (5, 1, 4, 32, 1)) * 5 * rng.gamma(2, size=100) + shared + rng.normal(size=shared.shape)
+    assert mice.analysed("compare", trials, ["V1"]).brain_invariance["relative"].isna().all()
+
+
+def test_the_answer_follows_the_paired_test_where_the_means_point_the_other_way():
+    rng = np.random.default_rng(0)
+    layers = mice.layers_of(rng, 300)
+    trials = np.concatenate([mice.trials_of(layers[each], [1, 1], rng, 1, 3) for each in ([0, 1], [3, 3], [3, 3])])
+    trials[1:, 1] = np.nan
+    assert mice.analysed("compare", trials, ["V1", "LM"]).answer[:2] == [
+        "The relative invariance is highest in V1 and lowest in LM.",
+        "Compared in the one subject that has both, V1 is clearly lower than LM.",
+    ]
+
+
+def test_areas_are_compared_on_the_stimuli_that_both_have(trials):
+    both = trials[:1, [3, 3]].copy()
+    both[:, 0, :, ::4] = trials[:1, 0, :, ::4]
+    both[:, 1, :, ::4] = np.nan
+    found = mice.analysed("compare", both, ["V1", "LM"], across="view")
+    assert found.areas["relative"].diff().iloc[1] > 0.1
+    close(found.area_pairs["difference"], 0, 0.01)
+    assert found.area_tolerance_pairs["verdict"].isna().all()
+
+
+def test_areas_of_different_animals_are_compared_as_in_welchs_test():
+    rng = np.random.default_rng(0)
+    trials = mice.trials_of(mice.layers_of(rng, 100)[[0, 3]], [1, 1], rng, 8, 3)
+    trials[:4, 0] = trials[4:, 1] = np.nan
+    found = mice.analysed("compare", trials, ["V1", "LI"], only=["V1", "LI"], leave_out="subjects")
+    first, second = (rows["relative"] for _, rows in found.brain_invariance.groupby("group", sort=False))
+    reach = stats.t.ppf(0.975, 3) * np.sqrt(first.var() / 4 + second.var() / 4)
+    close(
+        found.area_pairs[["ci_low", "ci_high"]].iloc[0], first.mean() - second.mean() + np.array([-reach, reach]), 1e-9
+    )
+
+
+def test_a_column_that_numbers_the_repeats_does_not_hide_the_sessions(tmp_path):
+    rng = np.random.default_rng(0)
+    images, own_session, repeat = np.indices((32, 2, 3)).reshape(3, -1)
+    sessions = 2 * mice.CATEGORIES[images] + own_session
+    values = rng.normal(size=(32, 200))[images] + rng.normal(size=(16, 200))[sessions] + rng.normal(size=(192, 200))
+    table = pd.DataFrame(values).add_prefix("u").assign(id=images, session=sessions, repeat=repeat)
+    pd.DataFrame({"id": range(32), "category": mice.CATEGORIES}).to_csv(tmp_path / "s.csv", index=False)
+    how = {"kind": "responses", "labels": tmp_path / "s.csv", "no_figures": True}
+    close(invariscope.compare(brain=table, **how, out=tmp_path / "a").areas["relative"], 0, 0.08)
+    with pytest.warns(Notice, match="recorded in only one session"):
+        invariscope.compare(brain=table.assign(session=sessions // 2), **how, out=tmp_path / "b")
+
+
+def test_one_subjects_tiny_area_is_left_out(trials):
+    few = trials[:2, :2].copy()
+    few[1, 1, ..., 2:] = np.nan
+    assert mice.analysed("compare", few, ["V1", "LM"]).areas["n_subjects"].tolist() == [2, 1]

@@ -77,5 +77,5 @@ def test_a_choice_among_close_layers_widens_the_interval_and_a_clear_one_does_no
     for strengths, is_wider in (([0.8] * 4, True), ([0, 0, 3], False)):
         _, held_out = rankings.encoding(np.random.default_rng(0), strengths)
         estimate = held_out(list(range(len(strengths))))
-        widths = [np.ptp(each.with_interval()[1:]) for each in (estimate, estimate._replace(of_choice=0))]
+        widths = [np.ptp(each.with_interval()[1:]) for each in (estimate, estimate._replace(added_variance=0))]
         assert (widths[0] > 1.05 * widths[1]) == is_wider

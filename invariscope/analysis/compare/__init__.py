@@ -28,7 +28,7 @@ from invariscope.representations.recordings import BrainData
 
 _TABLES = [
     *("comparison", "subjects", "similarity", "invariance_tests", "invariance_by", "tolerance_across"),
-    *("areas", "area_pairs", "brain_invariance", "brain_and_layers", "brain_tolerance"),
+    *("areas", "area_pairs", "brain_invariance", "brain_and_layers", "brain_tolerance", "area_tolerance_pairs"),
 ]
 
 
@@ -60,6 +60,8 @@ def _with_brain(
     """Go through the areas once, and hand each to every analysis of them. Without a run, there is no match."""
     if not layers.models:
         _check_brain_alone(layers, brain, options)
+    if len({tuple(recording.stimuli) for recording in brain.recordings}) > 1:
+        notify("The subjects or areas have different stimuli. Each one's own values are of the stimuli that it has.")
     match = BrainMatch(layers, brain, options) if layers.models else None
     invariances = AreaInvariances(layers, brain, options)
     for subjects in recorded_areas(brain, options.zscore):

@@ -1,6 +1,6 @@
 """Tolerance across a variation of the user's own stimuli, as `--across` asks, for layers and brain areas alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from invariscope.analysis.brain_words import (
 )
 from invariscope.analysis.compare.across_charts import levels_section
 from invariscope.analysis.compare.area_answers import tolerance_answer
-from invariscope.analysis.compare.brain_invariance import CORRECTION
+from invariscope.analysis.compare.brain_invariance import BETWEEN_AREAS, CORRECTION, LOWER_BOUNDS
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.variations import ALL_LEVELS, VARIATION, Variation
 from invariscope.errors import InputError, notify, series, some
@@ -26,11 +26,11 @@ from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
-from invariscope.scores.areas import AreaScore, Interval
+from invariscope.scores.areas import AreaGap, AreaScore, Interval, gaps_between
 from invariscope.scores.descriptions import Caption, ScoreTable, Statistic
 from invariscope.scores.ranking import by_halves_in_words, held_out_by_halves
 from invariscope.scores.scores import Scores
-from invariscope.stats.across import POOLED, LevelPair, Tolerance, tolerances_across
+from invariscope.stats.across import POOLED, LevelPair, ToleranceOfLevels, tolerances_across
 from invariscope.stats.arrays import Integers
 from invariscope.stats.choosing import halves, on_halves_from_jackknife
 from invariscope.store.records import BRAIN, Key
@@ -77,20 +77,21 @@ class TolerancesAcross:
     def add(self, subjects: Sequence[RecordedArea]) -> None:
         """Measure the subjects of one area."""
         if not (self._has_images and all(subject.holds_correlations for subject in subjects)):
-            notify("The brain data are no responses or correlations for single images, and so have no tolerance.")
+            notify("The brain has no tolerance: that takes responses to single images, or similarities from −1 to 1.")
             return
         key = subjects[0].key
-        is_lower_bound = any(subject.noise() is None for subject in subjects)
-        limit = 1 if is_lower_bound else np.inf
+        limit = 1 if any(subject.noise() is None for subject in subjects) else np.inf
         for variation in self._variations:
             among = np.searchsorted(self._positions, variation.images)
             by_subject = {subject.recording.subject: _measure(subject, variation, among) for subject in subjects}
             for pair in sorted({pair for found in by_subject.values() for pair in found}):
                 own = {name: found[pair] for name, found in by_subject.items() if pair in found}
                 estimates = {name: each.estimate for name, each in own.items()}
-                area = AreaScore.of(key.layer, estimates, self._are_stimuli_new, is_lower_bound)
+                area = AreaScore.of(subjects, estimates, self._are_stimuli_new)
                 same, different = np.mean([each[:2] for each in own.values()], 0).tolist()
-                cells = _cells(variation, pair, Tolerance(same, different, None)) | _values(area.interval(high=limit))
+                cells = _cells(variation, pair, ToleranceOfLevels(same, different, None)) | _values(
+                    area.interval(high=limit)
+                )
                 self._area_rows.append({**key._asdict(), "depth": None, **cells})
                 if pair != POOLED:
                     continue
@@ -120,17 +121,24 @@ class TolerancesAcross:
             ]
         if not (slices or self._areas):
             raise InputError(f"Nothing has a tolerance across {self._across}: see the notices.")
+        gaps = {by: gaps_between(areas, self._are_stimuli_new) for by, areas in self._areas.items()}
+        pair_rows = [{"by": by, "across": self._across} | gap.row() for by, of_by in gaps.items() for gap in of_by]
+        has_verdicts = any(row["verdict"] for row in pair_rows)
         return Findings(
             [Scores.stack(slices)] if slices else [],
-            tables={TABLE.name: rows + self._area_rows, "brain_tolerance": self._subject_rows},
+            tables={
+                TABLE.name: rows + self._area_rows,
+                "brain_tolerance": self._subject_rows,
+                "area_tolerance_pairs": pair_rows,
+            },
             sections=self._sections,
-            answer=self._answer(),
+            answer=self._answer(gaps),
             methods=self._methods(),
-            statistics_methods=self._statistics_methods(slices),
+            statistics_methods=self._statistics_methods(slices) + ([BETWEEN_AREAS] if has_verdicts else []),
             citations=["biscione2021convolutional"],
         )
 
-    def _scores(self, variation: Variation, pooled: dict[Key, Tolerance]) -> Scores:
+    def _scores(self, variation: Variation, pooled: dict[Key, ToleranceOfLevels]) -> Scores:
         """Hand over the layers' pooled tolerance. Each model's layer is chosen on half of the objects."""
         seed = self._options.seed
         estimates = {key: each.estimate for key, each in pooled.items() if each.estimate}
@@ -147,18 +155,19 @@ class TolerancesAcross:
             held_out=held_out_by_halves(estimates, on_halves, seed),
         )
 
-    def _layer_row(self, key: Key, variation: Variation, pair: LevelPair, tolerance: Tolerance) -> Row:
+    def _layer_row(self, key: Key, variation: Variation, pair: LevelPair, tolerance: ToleranceOfLevels) -> Row:
+        """Make one layer's row for two levels."""
         interval = tolerance.estimate and tolerance.estimate.with_interval(high=1)
         cells = _cells(variation, pair, tolerance) | _values(interval)
         return {**key._asdict(), "depth": self._layers.by_key[key].depth, **cells}
 
-    def _answer(self) -> Answer:
+    def _answer(self, gaps: Mapping[str, Sequence[AreaGap]]) -> Answer:
         """Put the areas' tolerance into words. The runner does that for the layers'."""
         if not self._areas:
             return Answer()
         by = next(iter(self._areas))
         of_pairs = [row for row in self._area_rows if row["by"] == by and row["level_a"] != row["level_b"]]
-        return tolerance_answer(self._areas, self._across, of_pairs, self._cases)
+        return tolerance_answer(self._areas, gaps[by], self._across, of_pairs, self._cases)
 
     def _methods(self) -> list[str]:
         """Describe the measure and its correction."""
@@ -173,6 +182,8 @@ class TolerancesAcross:
                 CORRECTION,
                 "For tolerance, the roots were averaged at each of the two levels, and multiplied.",
             ]
+        if any(area.is_lower_bound for areas in self._areas.values() for area in areas):
+            sentences.append(LOWER_BOUNDS)
         return sentences
 
     def _statistics_methods(self, slices: Sequence[Scores]) -> list[str]:
@@ -208,7 +219,9 @@ class TolerancesAcross:
         ]
 
 
-def _measure(representation: Representation, variation: Variation, among: Integers) -> dict[LevelPair, Tolerance]:
+def _measure(
+    representation: Representation, variation: Variation, among: Integers
+) -> dict[LevelPair, ToleranceOfLevels]:
     """Measure a layer or a subject's area alike. `among` has the places of the variation's images in its matrix.
 
     `same` and `different` stay as they were measured, whatever the correction for noise takes from them.
@@ -224,7 +237,7 @@ def _measure(representation: Representation, variation: Variation, among: Intege
     return {pair: as_measured[pair]._replace(estimate=each.estimate) for pair, each in corrected.items()}
 
 
-def _cells(variation: Variation, pair: LevelPair, tolerance: Tolerance) -> dict[str, object]:
+def _cells(variation: Variation, pair: LevelPair, tolerance: ToleranceOfLevels) -> dict[str, object]:
     """Give a row's cells from `by` to `different`."""
     level_a, level_b = (ALL_LEVELS if pair == POOLED else variation.levels.names[level] for level in pair)
     which = {"by": variation.by, "across": variation.across, "level_a": level_a, "level_b": level_b}

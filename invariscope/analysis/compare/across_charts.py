@@ -20,13 +20,15 @@ from invariscope.report.charts import (
     Style,
 )
 from invariscope.report.curves import Models, chart_choice_of, described, layer_curve
-from invariscope.report.styles import DEPTH_KEY, PALETTE, SEQUENTIAL, short, with_caveats
+from invariscope.report.styles import DEPTH_KEY, SEQUENTIAL, short, with_caveats
 from invariscope.scores.descriptions import LABELLING
 from invariscope.store.records import BRAIN, WHOLE
 
 _TABLE = "tolerance_across"
 _MOST_MAPPED_PAIRS = 120
 _MOST_WRITTEN_CELLS = 300
+_AREA_COLOURS = ("#000000", "#D55E00", "#CC79A7", "#E69F00", "#882255", "#999999")
+"""None of them is among the colours of depth."""
 _NOTE = "The table has each value's interval."
 
 
@@ -77,6 +79,7 @@ def _over_distance(layers: pd.DataFrame, areas: pd.DataFrame, variation: Variati
     numbers = dict(zip(variation.levels.names, variation.numbers.tolist(), strict=True))
 
     def by_distance(rows: pd.DataFrame) -> tuple[list[float], list[float]]:
+        """List the distances in some rows, and the mean tolerance at each."""
         distances = [float(f"{each:.10g}") for each in rows["level_b"].map(numbers) - rows["level_a"].map(numbers)]
         means = rows["tolerance"].groupby(np.array(distances)).mean()
         return means.index.tolist(), means.tolist()
@@ -86,12 +89,14 @@ def _over_distance(layers: pd.DataFrame, areas: pd.DataFrame, variation: Variati
         for layer, rows in layers.groupby("layer", sort=False)
     ]
     for position, (area, rows) in enumerate(areas.groupby("layer", sort=False)):
-        style = Style(PALETTE[(position + 1) % len(PALETTE)], "dashed", 1.6, marker="open")
+        style = Style(_AREA_COLOURS[position % len(_AREA_COLOURS)], "dashed", 1.6, marker="open")
         distances, means = by_distance(rows)
         curves.append(Curve(_area_name(area), style, np.array(distances), np.array(means)))
     axis = Axis(f"Difference in {short(variation.across)}")
     caption = "Each point is the mean over the pairs of levels that lie so far apart."
-    return Lines("", axis, Axis("Tolerance"), curves, key=DEPTH_KEY if len(layers) else None, caption=caption)
+    values = np.concatenate([curve.y for curve in curves])
+    y_axis = Axis("Tolerance", min(0, np.nanmin(values)) - 0.03, max(1, np.nanmax(values)) + 0.03)
+    return Lines("", axis, y_axis, curves, key=DEPTH_KEY if len(layers) else None, caption=caption)
 
 
 def _map(rows: pd.DataFrame, variation: Variation) -> HeatMap | None:

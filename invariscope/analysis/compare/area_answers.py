@@ -43,10 +43,13 @@ def invariance_answer(
     return Answer([question], opens_on={LABELLING.title: by})
 
 
-def tolerance_answer(by_labelling: ByLabelling, across: str, of_pairs: Sequence[Row], cases: str) -> Answer:
+def tolerance_answer(
+    by_labelling: ByLabelling, gaps: Sequence[AreaGap], across: str, of_pairs: Sequence[Row], cases: str
+) -> Answer:
     """Give each area's pooled tolerance. `of_pairs` has the first area's rows for each two different levels."""
     by, areas = next(iter(by_labelling.items()))
-    sentences = _most_and_least(areas, f"tolerance{f' by {short(by)}' if len(by_labelling) > 1 else ''}", [])
+    sentences = _most_and_least(areas, f"tolerance{f' by {short(by)}' if len(by_labelling) > 1 else ''}", gaps)
+    sentences += _steps(areas, gaps)
     ends = sorted((row for row in of_pairs if row["tolerance"] is not None), key=lambda row: row["tolerance"])
     if len(areas) == 1 and len(ends) > 1:
         lowest, highest = (
@@ -89,13 +92,16 @@ def _most_and_least(areas: Sequence[AreaScore], statistic: str, gaps: Sequence[A
         only = ordered or [area for area in areas if area.estimate and len(areas) == 1]
         return [f"The {statistic} of {short(area.name)} is {_written(area)[0]}." for area in only]
     lowest, highest = ordered[0], ordered[-1]
-    verdict = next((gap.verdict for gap in gaps if set(gap[:2]) == {lowest.area, highest.area}), None)
-    tested = "do not clearly differ" if verdict == "unclear" else "clearly differ"
+    gap = next(gap for gap in gaps if set(gap[:2]) == {lowest.area, highest.area})
     start = "Of the areas with a corrected value, the" if len(ordered) < len(areas) else "The"
-    return [
-        f"{start} {statistic} is highest in {short(highest.name)} and lowest in {short(lowest.name)}, which "
-        f"{tested if verdict else 'were not tested against each other'}."
-    ]
+    first = f"{start} {statistic} is highest in {short(highest.name)} and lowest in {short(lowest.name)}"
+    if gap.verdict is None:
+        return [f"{first}, which were not tested against each other."]
+    if not gap.scope:
+        return [f"{first}, which {'do not clearly differ' if gap.verdict == 'unclear' else 'clearly differ'}."]
+    # The test then rests on other data than the two means, and may even point the other way.
+    verb = "does not clearly differ from" if gap.verdict == "unclear" else f"is clearly {gap.verdict} than"
+    return [f"{first}.", f"Compared {gap.scope}, {short(gap.area_a)} {verb} {short(gap.area_b)}."]
 
 
 def _steps(areas: Sequence[AreaScore], gaps: Sequence[AreaGap]) -> list[str]:
@@ -104,18 +110,19 @@ def _steps(areas: Sequence[AreaScore], gaps: Sequence[AreaGap]) -> list[str]:
     steps = list(itertools.pairwise(area.area for area in areas))
     if len(steps) < 2 or not all(verdicts[step] for step in steps):
         return []
+    order = f"In the order {some((short(area.area) for area in areas), 5)}"
     clauses = []
     for verb, verdict in (("rises", "lower"), ("falls", "higher")):
         found = [step for step in steps if verdicts[step] == verdict]
         if len(found) == len(steps):
-            return [f"It clearly {verb} at each of the {len(steps)} steps from one area to the next."]
+            return [f"{order}, it clearly {verb} at each step."]
         if len(found) > 2:
             clauses.append(f"{verb} at {len(found)} of the {len(steps)} steps")
         elif found:
             clauses.append(f"{verb} {series(f'from {short(first)} to {short(second)}' for first, second in found)}")
     if not clauses:
-        return ["No step from one area to the next is clear."]
-    return [f"Between neighbours in this order, it clearly {', and '.join(clauses)}."]
+        return [f"{order}, no single step is clear."]
+    return [f"{order}, it clearly {', and '.join(clauses)}."]
 
 
 def _range_of_layers(rows: Sequence[Row], layers: Representations) -> list[str]:
@@ -135,12 +142,16 @@ def _caveats(by_labelling: ByLabelling, cases: str) -> list[str]:
     """Say what the intervals are for, and what became of the trial noise."""
     areas = [area for of_labelling in by_labelling.values() for area in of_labelling]
     sentences = []
-    if any(area.is_lower_bound for area in areas):
-        sentences.append("Without repeats, trial noise cannot be corrected for, so a value is only a lower bound.")
-    if any(area.estimate is None for area in areas):
-        sentences.append("It is undefined where the data do not clearly tell the images apart.")
+    if has_bounds := any(area.is_lower_bound for area in areas):
+        sentences.append("Where a subject lacks repeats, its trial noise stays in, and the value is a lower bound.")
+    if undefined := dict.fromkeys(short(area.name) for area in areas if area.estimate is None):
+        sentences.append(
+            f"There is no value for {some(undefined, 3)}, where the data do not clearly tell the images apart."
+        )
     if any(_written(area)[1] for area in areas):
         sentences.append(f"Intervals are for {areas_generalise_to(cases, areas)}.")
+    elif len(undefined) < len(areas):
+        sentences.append(f"The {cases} are too few for an interval.")
     if any(area.estimate and not area.is_lower_bound for area in areas):
-        sentences.append("Trial noise is corrected for.")
+        sentences.append(f"{'Elsewhere, trial' if has_bounds else 'Trial'} noise is corrected for.")
     return sentences

@@ -48,7 +48,7 @@ def _answer(slices: Sequence[Scores], models: Models) -> Answer:
         f"In {name_of(model)}, {', '.join(clauses[:-1])}, and {clauses[-1]}.",
         "These are the layers that are not clearly worse than the best, however low that scores.",
     ]
-    if set(tied.values()) == {"any layer"}:
+    if set(tied.values()) == {"no layer in particular"}:
         sentences = [f"For no area is any layer of {name_of(model)} clearly worse than its best."]
     header = ["brain area", f"layers of {name_of(model)}"]
     rows = [[area, layers] for area, layers in tied.items()]
@@ -62,7 +62,7 @@ def _tied_layers(scores: Scores, model: MeasuredModel) -> str:
     if len(names) <= _MOST_NAMED:
         return series(names, "or")
     if len(names) == len(model.info.layers):
-        return "any layer"
+        return "no layer in particular"
     return f"any of {len(names)} layers from {names[0]} to {names[-1]}"
 
 
@@ -77,6 +77,7 @@ def _sections(slices: Sequence[Scores], models: Models, read_table: TableReader)
     best = [{best_key(scores.signed_scores, model.label) for model in models} for scores in slices]
 
     def chart(shown: Sequence[Key], down: MapAxis) -> HeatMap:
+        """Make the map with a row for each of these layers."""
         values = np.array([[scores.estimates[key].value for scores in slices] for key in shown])
         marks = [
             ["●" if key in best[n] else "○" if each.cells[key]["ties_best"] else "" for n, each in enumerate(slices)]

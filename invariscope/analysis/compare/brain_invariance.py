@@ -33,14 +33,19 @@ _SIDE_BY_SIDE = "brain_and_layers"
 CORRECTION = (
     "A recording's correlations were set against how well an image correlated with itself, which is 1 for a layer. "
     "That was the squared mean of the roots of the images' reliabilities, 1 − noise / total, with the noise estimated "
-    "from the repeats. What the repeats' baselines added to the correlations was subtracted."
+    "from the repeats. What the repeats' baselines added to the correlations was subtracted, and a gain that all units "
+    "shared in a trial did not count as noise."
+)
+LOWER_BOUNDS = (
+    "Where a subject lacked repeated responses, nothing was corrected, and its area's value was a lower bound."
 )
 _IN_INVARIANCE = (
     "An image's correlation with itself divided a recording's invariance, and took the place of 1 in the relative one."
 )
-_BETWEEN_AREAS = (
-    "Differences in relative invariance between areas were paired within the subjects that had both areas, and their "
-    "intervals were simultaneous over all pairs of areas, by Šidák's rule."
+BETWEEN_AREAS = (
+    "Differences between areas were paired within the subjects that had both, on the stimuli that both had. For areas "
+    "without a common subject, the variance of each one's subjects was added. The intervals were simultaneous over all "
+    "pairs of areas, by Šidák's rule."
 )
 
 
@@ -57,6 +62,8 @@ class _OfArea(NamedTuple):
     """One area's invariance under one labelling."""
 
     subjects: dict[str, _OfSubject]
+    counted: list[_OfSubject]
+    """Those of the subjects that its means are of."""
     mean: AreaScore
     relative: AreaScore
 
@@ -81,25 +88,21 @@ class AreaInvariances:
         if self._brain.rows_are == "category" and is_constant(np.array([np.diagonal(each.whole) for each in subjects])):
             notify("The brain data have no similarities within categories, and so no invariance.")
             return
-        area = subjects[0].recording.area
         for by, codes in self._labellings.items():
             measured = {subject.recording.subject: self._measure(subject, codes) for subject in subjects}
             if not (found := {name: each for name, each in measured.items() if each}):
                 continue
-            is_lower_bound = not all(each.is_corrected for each in found.values())
-            mean, relative = (
-                AreaScore.of(area, by_subject, self._are_stimuli_new, is_lower_bound)
-                for by_subject in (
-                    {name: each.values.mean for name, each in found.items()},
-                    {name: each.values.relative for name, each in found.items()},
-                )
-            )
-            if relative.estimate and (noisy := [name for name in found if name not in relative.by_subject]):
+            relative = {name: each.values.relative for name, each in found.items()}
+            of_relative = AreaScore.of(subjects, relative, self._are_stimuli_new)
+            if of_relative.estimate and (noisy := [name for name in found if name not in of_relative.by_subject]):
                 notify(
-                    f"In {relative.name}, the responses of these subjects do not clearly tell the images apart, so "
-                    f"the relative invariance by {by} is the mean of the others: {some(noisy)}."
+                    f"The invariance by {by} of {of_relative.name} leaves out these subjects, whose responses do not "
+                    f"clearly tell the images apart: {some(noisy)}."
                 )
-            self._areas.setdefault(by, []).append(_OfArea(found, mean, relative))
+            counted = {name: found[name] for name in of_relative.by_subject} or found
+            mean = {name: each.values.mean for name, each in counted.items()}
+            of_mean = AreaScore.of(subjects, mean, self._are_stimuli_new)
+            self._areas.setdefault(by, []).append(_OfArea(found, list(counted.values()), of_mean, of_relative))
 
     def findings(self) -> Findings:
         """Give the tables, the answer and the charts of all areas that were added."""
@@ -107,16 +110,22 @@ class AreaInvariances:
         if not by_labelling:
             return Findings()
         everything = [(by, area) for by, areas in by_labelling.items() for area in areas]
-        if any(area.relative.is_lower_bound for _, area in everything):
-            notify("Without repeated responses, the brain's invariance keeps its trial noise, and is a lower bound.")
+        if bounds := dict.fromkeys(area.relative.name for _, area in everything if area.relative.is_lower_bound):
+            notify(
+                f"Some subject has no repeated responses in {some(bounds)}. There the invariance keeps its trial "
+                "noise, and is a lower bound."
+            )
         relative = {by: [area.relative for area in areas] for by, areas in by_labelling.items()}
-        gaps = {by: gaps_between(areas, self._are_stimuli_new) for by, areas in relative.items()}
+        gaps = {
+            by: gaps_between(areas, self._are_stimuli_new, partial(self._on_shared_stimuli, by))
+            for by, areas in relative.items()
+        }
         of_layers = [row for by in by_labelling for row in self._layer_rows(by)]
         asked = [by for by in self._options.by or by_labelling if by in by_labelling]
         return Findings(
             tables={
                 "areas": [self._area_row(by, area) for by, area in everything],
-                "area_pairs": [{"by": by} | gap._asdict() for by, of_by in gaps.items() for gap in of_by],
+                "area_pairs": [{"by": by} | gap.row() for by, of_by in gaps.items() for gap in of_by],
                 "brain_invariance": self._subject_rows(everything),
                 _SIDE_BY_SIDE: [self._row_as_a_layer(by, area) for by, area in everything] + of_layers,
             },
@@ -126,7 +135,7 @@ class AreaInvariances:
             statistics_methods=[
                 invariance.JACKKNIFE,
                 *over_subjects_in_words("invariance", self._cases, [area.relative for _, area in everything]),
-                *([_BETWEEN_AREAS] if any(gap.verdict for of_by in gaps.values() for gap in of_by) else []),
+                *([BETWEEN_AREAS] if any(gap.verdict for of_by in gaps.values() for gap in of_by) else []),
             ],
             citations=[invariance.CITATION],
         )
@@ -145,6 +154,19 @@ class AreaInvariances:
             return None
         values = values if subject.holds_correlations else values._replace(relative=None)
         return _OfSubject(values, uncorrected, noise is not None, subject.n_units)
+
+    def _on_shared_stimuli(self, by: str, subject: str, *areas: str) -> tuple[Estimate, Estimate] | None:
+        """Measure two of a subject's areas again, on the stimuli that both have."""
+        brain = self._brain
+        recordings = [next(each for each in brain.by_area[area] if each.subject == subject) for area in areas]
+        both = [RecordedArea(each, brain.kind, brain.positions, self._options.zscore) for each in recordings]
+        is_shared = both[0].has_stimulus & both[1].has_stimulus
+        for each in both:
+            each.whole[~is_shared] = each.whole[:, ~is_shared] = np.nan
+        first, second = (self._measure(each, self._labellings[by]) for each in both)
+        if first and second and first.values.relative and second.values.relative:
+            return first.values.relative, second.values.relative
+        return None
 
     def _cells(self, mean: Estimate | None, relative: Estimate | None, is_corrected: bool) -> tuple[Row, Row]:
         """Give the cells of both measures with their intervals.
@@ -171,7 +193,7 @@ class AreaInvariances:
 
     def _area_row(self, by: str, area: _OfArea) -> Row:
         """Make one area's row of areas.csv."""
-        subjects = area.subjects.values()
+        subjects = area.counted
         mean, relative = self._cells(area.mean.estimate, area.relative.estimate, not area.mean.is_lower_bound)
         identical = None if area.mean.is_lower_bound else float(np.mean([each.values.identical for each in subjects]))
         return {
@@ -221,6 +243,8 @@ class AreaInvariances:
             sentences.append("Each unit's responses were first z-scored over the stimuli.")
         if any(each.is_corrected for each in subjects):
             sentences += [CORRECTION, _IN_INVARIANCE]
+        if not all(each.is_corrected for each in subjects):
+            sentences.append(LOWER_BOUNDS)
         return sentences
 
     def _sections(self, labellings: Sequence[str], read_table: TableReader) -> list[PageSection]:
@@ -228,6 +252,7 @@ class AreaInvariances:
         table = read_table(_SIDE_BY_SIDE)
 
         def section(column: str, ends: tuple[str, str], title: str, note: str, stem: str) -> PageSection:
+            """Chart one of the two measures."""
             by_labelling = {}
             for by in labellings:
                 areas = [getattr(area, column) for area in self._areas[by]]

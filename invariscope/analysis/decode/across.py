@@ -10,7 +10,7 @@ import pandas as pd
 from invariscope.analysis.base import Findings, TableReader
 from invariscope.analysis.brain_words import AREA, values_of
 from invariscope.analysis.decode.areas import DecodedAreas, accuracy_cells, area_findings, key_of
-from invariscope.analysis.decode.tasks import ACCURACY, TABLE, DecodeOptions, Task, read_out_everything
+from invariscope.analysis.decode.tasks import ACCURACY, TABLE, DecodeOptions, DecodingTask, read_out_everything
 from invariscope.analysis.holding_out import HoldOut, generalises_over, references_for, sources_of
 from invariscope.analysis.variations import Variation
 from invariscope.errors import InputError, notify, some
@@ -110,6 +110,12 @@ class _Grid:
             means = {each: self.mean([task.areas[area][each].predictions for task in tasks]) for each in whole}
             if means:
                 areas.append(AreaScore(area, means, mean_accuracy(list(means.values()))))
+        if any(len(task.areas.get(each.area, ())) > len(each.by_subject) for task in tasks for each in areas) or any(
+            len(task.areas) > len(areas) for task in tasks
+        ):
+            notify(
+                f"A subject that lacks some pair of levels is left out of the mean, though {_CELLS}.csv has the others."
+            )
         return DecodedAreas(self.variation.by, areas, tasks[0].areas, self.cells, values_of([self.variation.by]))
 
     def rows(self, layers: Representations) -> list[Row]:
@@ -131,7 +137,7 @@ class _Grid:
 
 def _task(
     variation: Variation, trained: int, tested: int, pictures: Integers, sources: Integers, seed: int
-) -> Task | None:
+) -> DecodingTask | None:
     """Set up what `--test` would for just two levels, without the classes that cannot be learnt. None if too few can.
 
     `pictures` and `sources` cover the variation's images.
@@ -150,7 +156,7 @@ def _task(
     if not can_leave_out_sources(split.sources[split.sides(0)[1]]):
         return None
     held = HoldOut(variation.images[rows], split, ["test", "train"], "")
-    return Task.of(variation.by, *variation.objects.among(rows), held)
+    return DecodingTask.of(variation.by, *variation.objects.among(rows), held)
 
 
 def decode_across(
@@ -169,9 +175,10 @@ def decode_across(
     slices = [grid.scores(options.seed) for grid in grids] if layers.models else []
     classes = values_of(options.by)
     statistics = [
-        f"{influence.METHODS.format(cases=generalises_over(options))}. The intervals had the form of Wilson's.",
-        f"The interval of the mean over all pairs of levels came from a jackknife over the {classes} instead, and was "
-        "at least as wide as Wilson's for the tested images.",
+        f"The 95% interval of the mean over all pairs of levels came from a jackknife over the {classes}, and was at "
+        "least as wide as Wilson's for the tested images.",
+        influence.METHODS.replace("intervals", "intervals of the single pairs").format(cases=generalises_over(options))
+        + ". Those intervals had the form of Wilson's.",
         *(by_halves_in_words(classes, "mean accuracy") if any(each.has_choice for each in slices) else []),
     ]
     apart = f" No image trained that shared its {' or its '.join(options.sources)} with a tested one."

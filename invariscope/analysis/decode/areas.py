@@ -81,10 +81,12 @@ def _answer(decoded: Sequence[DecodedAreas], models: Models, options: DecodeOpti
     first = decoded[0]
     has_intervals = any(area.interval()[1] is not None for area in first.areas)
     sentences = [
-        _against_chance(first),
+        _against_chance(first) if len(decoded) == 1 else f"Chance is {series(map(_chance_for, decoded))}.",
         "An area's accuracy grows with its units and its repeats, "
         + ("so it is not ranked among the models." if models else "so it is no property of the area alone."),
-        f"Intervals are for {areas_generalise_to(first.cases, first.areas)}." if has_intervals else "",
+        f"Intervals are for {areas_generalise_to(first.cases, first.areas)}."
+        if has_intervals
+        else f"The {first.cases} are too few for an interval.",
     ]
     if options.across:
         sentences.insert(2, f"The read-out was trained at each {short(options.across)}, and tested at each other.")
@@ -99,12 +101,16 @@ def _range_of(counts: Sequence[float]) -> str:
     return " to ".join(dict.fromkeys(f"{round(end):,}" for end in (min(counts), max(counts))))
 
 
+def _chance_for(decoded: DecodedAreas) -> str:
+    return f"{number(decoded.cells['chance'])} for {short(decoded.by)}"
+
+
 def _against_chance(decoded: DecodedAreas) -> str:
     """Say where a single area's interval lies. Counting those of several that pass chance would claim too much."""
     chance = decoded.cells["chance"]
     _, low, _ = decoded.areas[0].interval()
     if len(decoded.areas) > 1 or low is None:
-        return f"Chance for {short(decoded.by)} is {number(chance)}."
+        return f"Chance is {_chance_for(decoded)}."
     verb = "lies" if low > chance else "does not lie"
     return f"The interval {verb} above chance, which for {short(decoded.by)} is {number(chance)}."
 

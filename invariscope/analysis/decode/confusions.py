@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from invariscope.analysis.brain_words import AREA
-from invariscope.analysis.decode.tasks import Task
+from invariscope.analysis.decode.tasks import DecodingTask
 from invariscope.report.answers import place
 from invariscope.report.charts import ChartChoice, ColourScale, Figure, HeatMap, MapAxis, PageSection
 from invariscope.report.curves import chart_choice_of
@@ -21,7 +21,7 @@ _MOST_COUNTED_CLASSES = 30
 """With more classes than these, the confusions are not charted, or their counts are not written in the cells."""
 
 
-def confusions(tasks: Sequence[Task], models: Sequence[MeasuredModel]) -> list[PageSection]:
+def confusions(tasks: Sequence[DecodingTask], models: Sequence[MeasuredModel]) -> list[PageSection]:
     """Chart the confusions of the best layer of each model and kind of features."""
     chart_choices = []
     figures = []
@@ -45,7 +45,7 @@ def confusions(tasks: Sequence[Task], models: Sequence[MeasuredModel]) -> list[P
     return [PageSection("Confusions", note, chart_choices, figures), _of_areas(tasks, note)]
 
 
-def _of_areas(tasks: Sequence[Task], note: str) -> PageSection:
+def _of_areas(tasks: Sequence[DecodingTask], note: str) -> PageSection:
     """Chart the confusions of each brain area, with those of its subjects added up."""
     chart_choices = []
     figures = []
@@ -61,7 +61,7 @@ def _of_areas(tasks: Sequence[Task], note: str) -> PageSection:
     return PageSection("Confusions in the brain", note, chart_choices, figures)
 
 
-def _confusion_map(task: Task, predictions: Sequence[Integers]) -> HeatMap:
+def _confusion_map(task: DecodingTask, predictions: Sequence[Integers]) -> HeatMap:
     """Count how often each true label was taken for each other by some read-outs."""
     names = task.names
     counts = np.zeros((len(names), len(names)), int)

@@ -5,7 +5,7 @@ import numpy as np
 from invariscope.analysis.base import Findings
 from invariscope.analysis.decode.areas import DecodedAreas, area_findings, key_of
 from invariscope.analysis.decode.confusions import confusions
-from invariscope.analysis.decode.tasks import ACCURACY, TABLE, DecodeOptions, Task, read_out_everything
+from invariscope.analysis.decode.tasks import ACCURACY, TABLE, DecodeOptions, DecodingTask, read_out_everything
 from invariscope.analysis.holding_out import (
     check_classes_are_trained,
     check_no_sources_are_shared,
@@ -52,7 +52,7 @@ def decode_held_out(
     )
 
 
-def _task(by: str, layers: Representations, pictures: Integers, options: DecodeOptions) -> Task:
+def _task(by: str, layers: Representations, pictures: Integers, options: DecodeOptions) -> DecodingTask:
     """Read one labelling, and make its folds. Refuse folds that leave a class with nothing to learn from."""
     of_all = layers.labellings.get("--by", by)
     images = np.flatnonzero((of_all.codes >= 0) & (pictures >= 0))
@@ -67,10 +67,10 @@ def _task(by: str, layers: Representations, pictures: Integers, options: DecodeO
     check_no_sources_are_shared(layers, held, by, labelling, options)
     if untested := [names[k] for k in np.setdiff1d(labels, labels[held.split.folds >= 0])]:
         notify(f"The test set lacks these values of {by}, so the accuracy is a mean over the others: {some(untested)}.")
-    return Task.of(by, names, labels, held)
+    return DecodingTask.of(by, names, labels, held)
 
 
-def _scores(task: Task, options: DecodeOptions) -> Scores:
+def _scores(task: DecodingTask, options: DecodeOptions) -> Scores:
     """Hand over each layer's accuracy for one labelling, with the level of chance and each model's held-out score."""
     chance = Reference("Chance", task.chance, words=f"chance for {len(task.names)} labels")
     question = f"How well can {' or '.join(options.by)} be read out of each model?"
@@ -86,11 +86,11 @@ def _scores(task: Task, options: DecodeOptions) -> Scores:
     )
 
 
-def _shared_cells(task: Task) -> Row:
+def _shared_cells(task: DecodingTask) -> Row:
     return {"chance": task.chance, "n_images": int((task.held.split.folds >= 0).sum()), "n_classes": len(task.names)}
 
 
-def _decoded_areas(task: Task, options: DecodeOptions) -> DecodedAreas:
+def _decoded_areas(task: DecodingTask, options: DecodeOptions) -> DecodedAreas:
     """Average each area's accuracy for one labelling over its subjects."""
     areas = []
     for area, fits in task.areas.items():
@@ -99,7 +99,7 @@ def _decoded_areas(task: Task, options: DecodeOptions) -> DecodedAreas:
     return DecodedAreas(task.by, areas, task.areas, _shared_cells(task), generalises_over(options))
 
 
-def _prediction_rows(task: Task, layers: Representations, has_subjects: bool) -> list[Row]:
+def _prediction_rows(task: DecodingTask, layers: Representations, has_subjects: bool) -> list[Row]:
     """List what each layer's read-out, and each subject's, took each held-out image for."""
     read_outs = [(key, None, predictions) for key, predictions in task.predictions.items()]
     of_areas = [

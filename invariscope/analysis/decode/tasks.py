@@ -52,7 +52,7 @@ class SubjectFit(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class Task(Classifiers):
+class DecodingTask(Classifiers):
     """The classifiers of one column of labels, with the names of that column and of its classes."""
 
     by: str
@@ -97,7 +97,7 @@ class Task(Classifiers):
 
 
 def read_out_everything(
-    layers: Representations, brain: BrainData | None, tasks: Sequence[Task], options: DecodeOptions
+    layers: Representations, brain: BrainData | None, tasks: Sequence[DecodingTask], options: DecodeOptions
 ) -> None:
     """Fit each task to each subject's brain areas, and to each layer."""
     if brain:
@@ -112,7 +112,9 @@ def read_out_everything(
         read_out_every_layer(layers, tasks, "Decoding")
 
 
-def _read_out_subject(subject: RecordedArea, classes: Integers, positions: Integers, tasks: Sequence[Task]) -> None:
+def _read_out_subject(
+    subject: RecordedArea, classes: Integers, positions: Integers, tasks: Sequence[DecodingTask]
+) -> None:
     """Fit the tasks of one labelling to one subject's area. `classes` has the label of each stimulus at `positions`."""
     gram, n_units = subject.filled_gram(classes)
     for task in tasks:
@@ -121,5 +123,5 @@ def _read_out_subject(subject: RecordedArea, classes: Integers, positions: Integ
             recording = subject.recording
             notify(
                 f"Subject {recording.subject} ({recording.area}) is left out wherever it lacks varying responses to "
-                f"some value of {task.by}, to train on or to test."
+                f"some value of {task.by}, among the images that train or those that are tested."
             )

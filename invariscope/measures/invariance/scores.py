@@ -180,4 +180,5 @@ def denoised_invariance(representation: Representation, codes: Integers, noise: 
         return Denoised(as_measured, as_measured.difference)
     means = block_means(matrix - noise.shared[np.ix_(has_label, has_label)], labels)
     categories = np.unique(labels, return_inverse=True)[1]
-    return Denoised(corrected_invariance(means, noise.reliabilities[has_label], categories), as_measured.difference)
+    reliabilities = np.where(np.isnan(np.diagonal(matrix)), np.nan, noise.reliabilities[has_label])
+    return Denoised(corrected_invariance(means, reliabilities, categories), as_measured.difference)
