@@ -10,6 +10,7 @@ from invariscope.distributed import collectives
 from invariscope.engine import memory
 from invariscope.engine.plan import Shard, Work, whole_bytes
 from invariscope.errors import InputError, size_text
+from invariscope.io.memory import free_on_host
 
 
 def must_slice(trainer: Trainer, shards: Mapping[str, Sequence[Shard]], batch_bytes: int) -> bool:
@@ -39,7 +40,7 @@ def must_slice(trainer: Trainer, shards: Mapping[str, Sequence[Shard]], batch_by
 def _least_free(trainer: Trainer) -> int:
     """Find the free memory, in bytes, of the rank that has least. Every rank must call this."""
     device = trainer.strategy.root_device
-    free = memory.free_on_gpu(device) if device.type == "cuda" else memory.free_on_host(trainer.num_devices)
+    free = memory.free_on_gpu(device) if device.type == "cuda" else free_on_host(trainer.num_devices)
     if trainer.world_size == 1:
         return free
     return math.floor(collectives.all_gather(torch.tensor([free], device=device)).min())

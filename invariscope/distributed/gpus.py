@@ -38,3 +38,10 @@ def why_unusable(local_card: int, chosen: Sequence[int]) -> str:
             "--index-url https://download.pytorch.org/whl/cu126"
         )
     return ""
+
+
+def describe_gpu(index: int) -> tuple[str, str, int]:
+    """Give PyTorch's name for a card, the card's own name, and its free bytes."""
+    device = torch.device("cuda", index)
+    reserved = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return str(device), torch.cuda.get_device_name(device), int(torch.cuda.mem_get_info(device)[0] + reserved)

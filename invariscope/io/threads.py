@@ -26,6 +26,9 @@ def in_parallel(function: Callable[[A], B], items: Iterable[A], threads: int = M
     """
     rest = iter(items)
     threads = max(1, min(threads, cores()))
+    if threads == 1:
+        yield from map(function, rest)
+        return
     with ThreadPoolExecutor(threads) as pool:
         while some := list(itertools.islice(rest, 16 * threads)):
             yield from pool.map(function, some)

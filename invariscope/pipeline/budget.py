@@ -14,13 +14,13 @@ from invariscope.distributed.world import World
 from invariscope.engine import memory, plan
 from invariscope.engine.plan import Plan, Shard, Work
 from invariscope.errors import InputError, notify, size_text
+from invariscope.io.memory import DEFAULT_SHARE, free_on_host
 from invariscope.io.threads import cores
 from invariscope.pipeline.selection import Model
 from invariscope.stimuli.datamodule import BATCHES_AHEAD
 from invariscope.stimuli.pixels import Fit
 from invariscope.stimuli.stimulus_list import Survey
 
-_DEFAULT_SHARE = 0.8
 # Over the activations that the trial saw: the libraries' workspaces, and what the allocator cannot reuse.
 _HEADROOM = 1.5
 _PIXEL_SHARE = 0.25
@@ -72,7 +72,7 @@ def free_memory(world: World, joined: bool) -> int | None:
     if world.accelerator == "cuda":
         return memory.free_on_gpu(world.device) if memory.has_gpu(world.device) else None
     ranks = world.per_node
-    return memory.free_on_host(ranks) - (0 if joined else psutil.Process().memory_info().rss * (ranks - 1) // ranks)
+    return free_on_host(ranks) - (0 if joined else psutil.Process().memory_info().rss * (ranks - 1) // ranks)
 
 
 def make_plans(
@@ -103,7 +103,7 @@ def make_plans(
                 "Allow more, or lower --batch-size, --size or the number of images, or leave correlation out of "
                 "--measures."
             )
-    share = int(_PIXEL_SHARE * (budget if world.accelerator == "cpu" else memory.free_on_host(world.per_node)))
+    share = int(_PIXEL_SHARE * (budget if world.accelerator == "cpu" else free_on_host(world.per_node)))
     own_cores = cores() // world.per_node if cores() == os.cpu_count() else cores()  # else srun has shared them out
     each = max(survey.costs, default=1)
     wanted = max(2, own_cores) if world.accelerator == "cpu" else own_cores + 1  # a GPU leaves all cores to decoding
@@ -130,14 +130,14 @@ def allowed_bytes(run: RunOptions, free: int | None) -> tuple[int, str]:
         raise InputError("There is no such GPU here. Name its memory with --memory, such as --memory 70GB.")
     if run.memory:
         notify(f"--memory {size_text(run.memory)} is more than is free; planning with what is.")
-    budget = max(0, int(_DEFAULT_SHARE * free))
+    budget = max(0, int(DEFAULT_SHARE * free))
     return budget, f"only {size_text(budget)} is free"
 
 
 def check_host(works: Sequence[Work]) -> None:
     """Refuse a run whose largest matrix does not fit rank 0's own memory, where results are put together."""
     needed = max((shard.footprint.sums for work in works for shard in work.shards), default=0)
-    if needed > (free := memory.free_on_host(1)):
+    if needed > (free := free_on_host(1)):
         raise InputError(
             f"One matrix takes {size_text(needed)}, and this machine has {size_text(free)} free.\n"
             "Use fewer images, or leave correlation out of --measures."

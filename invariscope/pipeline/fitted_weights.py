@@ -26,6 +26,7 @@ from invariscope.engine.fitted_network import FittedNetwork
 from invariscope.engine.module import FrozenBackbone
 from invariscope.errors import InputError, size_text
 from invariscope.io import progress
+from invariscope.io.memory import free_on_host
 from invariscope.io.paths import as_saved, as_typed_here
 from invariscope.models.backbone import Examined, examine, spec_of, weights_digest
 from invariscope.pipeline.inputs import Inputs
@@ -131,7 +132,7 @@ def _same_network(inputs: Inputs, run: SavedRun, key: Key, device: torch.device)
 
 def _batch_size(n_features: int, n_units: int, module: FrozenBackbone, device: torch.device) -> int:
     """Choose how many images fit beside the weights. Refuse weights that do not fit, as float64 and then as float32."""
-    free = memory.free_on_host(1)
+    free = free_on_host(1)
     free = min(free, memory.free_on_gpu(device) - module.profile.weight_bytes) if device.type == "cuda" else free
     needed = 12 * n_features * (n_units + 1)
     an_image = 2 * module.profile.trial.peak_bytes + 16 * n_features

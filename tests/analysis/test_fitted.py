@@ -134,7 +134,7 @@ def test_what_has_changed_or_cannot_be_repeated_is_refused(run, tmp_path, monkey
 
     refused("network was an object in Python", run(model=nets.cnn(), size=16, stimuli=tmp_path / "images"))
     with monkeypatch.context() as patch:
-        patch.setattr("invariscope.engine.memory.free_on_host", lambda processes: 20_000)
+        patch.setattr("invariscope.pipeline.fitted_weights.free_on_host", lambda processes: 20_000)
         refused("Choose fewer with --units")
     save_images(tmp_path / "images", {"03.png": np.zeros((16, 20, 3))})
     refused("images in .* have changed")

@@ -210,7 +210,7 @@ def test_what_does_not_fit_is_refused_before_the_first_batch(photos, monkeypatch
         StimulusModule(photos, model.preprocessing),
         [callbacks.CorrelationCallback(), callbacks.InvarianceCallback()],
     )
-    monkeypatch.setattr("invariscope.engine.memory.free_on_host", lambda processes: 100_000)
+    monkeypatch.setattr("invariscope.callbacks.capacity.free_on_host", lambda processes: 100_000)
     with pytest.raises(
         InputError, match=r"(?s)100.0 KB is free.*CorrelationCallback \d.*InvarianceCallback \d.*invariscope.run"
     ):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from invariscope import InputError
 from invariscope.config.options import RunOptions
 from invariscope.distributed.launchers import check_launcher, find_launcher
-from invariscope.engine import memory
 from invariscope.engine.plan import MAX_PASSES, Shard, Work, make_plan, slices, smallest_budget, state_bytes, without
+from invariscope.io.memory import free_on_host
 from invariscope.measures.base import Design, make_measure
 from invariscope.models.descriptions import Layer, Layout, Point
 
@@ -102,12 +102,12 @@ def test_free_memory_respects_a_limit_on_any_enclosing_group(tmp_path, line, fol
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert memory.free_on_host(2, tmp_path, {}) == 400
+    assert free_on_host(2, tmp_path, {}) == 400
 
 
 def test_free_memory_respects_slurm(tmp_path):
-    assert memory.free_on_host(1, tmp_path, {"SLURM_MEM_PER_CPU": "10", "SLURM_CPUS_ON_NODE": "2"}) == 0
-    assert memory.free_on_host(1, tmp_path, {}) > 0
+    assert free_on_host(1, tmp_path, {"SLURM_MEM_PER_CPU": "10", "SLURM_CPUS_ON_NODE": "2"}) == 0
+    assert free_on_host(1, tmp_path, {}) > 0
 
 
 def test_only_srun_and_torchrun_count_as_launchers():
