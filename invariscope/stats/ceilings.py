@@ -8,9 +8,13 @@ import numpy as np
 import scipy.stats
 from scipy.special import gammaln, hyp2f1
 
+from invariscope.io.progress import progress
 from invariscope.stats.arrays import Floats, Mask, mean_of_present
+from invariscope.stats.condensed import parts_of
 from invariscope.stats.deconvolution import draw_noiseless, draw_normal_noiseless
+from invariscope.stats.devices import device_of, namespace, on_host
 from invariscope.stats.noise import TrialNoise
+from invariscope.stats.rdms import Rdm, correlate
 from invariscope.stats.similarity import Pairs, score
 
 _N_DRAWS = 5
@@ -18,31 +22,37 @@ _MOST_PAIRS = 200_000
 """A seeded sample of so many pairs tells a ceiling from the repeats as well as all pairs do."""
 
 
-def noise_ceiling(subjects: Pairs) -> tuple[float, float]:
+def noise_ceiling(subjects: Sequence[Rdm]) -> tuple[float, float]:
     """Compute the lower and the upper noise ceiling between subjects.
 
     The lower one is each subject's mean score against the pool of the others, and the upper one against the pool of
     all.
     """
-    count = len(subjects.values)
-    pooled = np.zeros(subjects.values.shape)
-    most = subjects.present.sum(1).max()
-    for row, present in enumerate(subjects.present):
-        subject_values = subjects.transformed(row, present)
-        if subjects.method == "pearson":
-            pooled[row, present] = (subject_values - subject_values.mean()) / subject_values.std()
-        else:  # a subject with fewer pairs has its ranks stretched to the others' range
-            pooled[row, present] = (subject_values - 0.5) * (most / len(subject_values))
-    ends = []
-    for row in range(count):
-        others = np.arange(count) != row
-        with np.errstate(invalid="ignore"):
-            pools = np.array(
-                [pooled[members].sum(0) / subjects.present[members].sum(0) for members in (others, slice(None))]
+    first = subjects[0]
+    most = max(subject.n_pairs for subject in subjects)
+    has_gaps = any(subject.present is not None for subject in subjects)
+    xp = namespace(first.values)
+
+    def pool_of(members: Sequence[Rdm]) -> Rdm:
+        """Average some subjects' z-scores or ranks.
+
+        One with fewer pairs has its ranks stretched to the others' range.
+        """
+        stretches = [1 if first.method == "pearson" else most / member.n_pairs for member in members]
+        pooled = np.empty(len(first.values))
+        for pairs in parts_of(first.values):
+            total = sum(
+                xp.astype(each.values[pairs], xp.float64) * by for each, by in zip(members, stretches, strict=True)
             )
-        ends.append(score(Pairs(subjects.values[[row]], subjects.method), Pairs(pools, subjects.method))[0])
-    low, high = np.mean(ends, 0)
-    return float(low), float(high)
+            with np.errstate(invalid="ignore"):
+                pooled[pairs] = on_host(total / sum(each.presence(pairs) for each in members) if has_gaps else total)
+        return Rdm.of(pooled, first.method, device_of(first.values))
+
+    against_others = [
+        correlate([subject], [pool_of([other for other in subjects if other is not subject])])
+        for subject in progress(subjects, "Noise ceiling")
+    ]
+    return float(np.mean(against_others)), float(correlate(subjects, [pool_of(subjects)]).mean())
 
 
 def unit_ceilings(noise: TrialNoise, parts: Sequence[Mask], n_folds: int) -> Floats:

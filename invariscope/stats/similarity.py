@@ -1,6 +1,6 @@
 """How alike two sets of distances are. Each function takes rows of pairs: (rows, pairs)."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TypeVar
 
@@ -14,7 +14,6 @@ from invariscope.stats.arrays import Floats, Integers, Mask
 Value = TypeVar("Value", bound=np.generic)
 _FLAT = 1e-7
 _MANY_VALUES = 2**24
-_CHUNK_VALUES = 2**23
 
 
 def upper(matrices: NDArray[Value]) -> NDArray[Value]:
@@ -24,8 +23,8 @@ def upper(matrices: NDArray[Value]) -> NDArray[Value]:
 
 def is_constant(pairs: Floats) -> bool:
     """Say whether some values are all equal to within rounding, which ranking them would blow up into a result."""
-    values = pairs[~np.isnan(pairs)]
-    return len(values) < 2 or float(np.ptp(values)) <= _FLAT * float(abs(values).max())
+    low, high = (float(end.reduce(pairs, None, initial=np.nan)) for end in (np.fmin, np.fmax))
+    return not high - low > _FLAT * max(-low, high)
 
 
 def group_by_defined_images(masks: Iterable[Mask]) -> list[tuple[Mask, list[int]]]:
@@ -53,15 +52,11 @@ def row_products(left: Floats, right: Floats) -> Floats:
 
 
 class Pairs:
-    """Rows of distances, sorted once so that any subset of the pairs can be ranked quickly.
+    """Rows of distances, sorted once so that any subset of the pairs can be ranked quickly. `Rdm` serves large ones."""
 
-    Rows that are ranked only once need not keep their order, which saves memory.
-    """
-
-    def __init__(self, values: Floats, method: str, keeps_order: bool = True) -> None:
+    def __init__(self, values: Floats, method: str) -> None:
         self.values = values
         self.method = method
-        self._keeps_order = keeps_order
         self.present: Mask = ~np.isnan(values)
         if self.present.all():
             self.present = np.broadcast_to(True, values.shape)  # which takes no memory
@@ -70,12 +65,6 @@ class Pairs:
             patterns.setdefault(np.packbits(present).tobytes(), []).append(row)
         self.alike = list(patterns.values())
         """The rows, grouped by which pairs they have."""
-
-    def in_chunks(self) -> Iterator["Pairs"]:
-        """Yield a few rows at a time, so that what is computed from them stays small. Few rows are one chunk."""
-        step = max(1, _CHUNK_VALUES // self.values.shape[1])
-        for start in range(0, len(self.values), step):
-            yield self if step >= len(self.values) else Pairs(self.values[start : start + step], self.method)
 
     @cached_property
     def levels(self) -> list[NDArray[np.int32]]:
@@ -86,7 +75,7 @@ class Pairs:
         """Give one row's values at the kept pairs or, for a rank method, their ranks with ties averaged."""
         if self.method == "pearson":
             return np.asarray(self.values[row, keep])
-        levels = (self.levels[row] if self._keeps_order else _levels(self.values[row]))[keep]
+        levels = self.levels[row][keep]
         counts = np.bincount(levels)
         return np.asarray(counts.cumsum()[levels] - (counts[levels] - 1) / 2)
 

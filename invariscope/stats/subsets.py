@@ -1,18 +1,21 @@
 """How the match between layers and subjects changes on subsets of the stimuli: without one of them, or on a half."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import squareform
 
 from invariscope.io.progress import progress
 from invariscope.io.threads import in_parallel
 from invariscope.stats.arrays import Floats, Integers, Mask
+from invariscope.stats.condensed import parts_of, strips_of
+from invariscope.stats.devices import Array, beside, namespace, on_host
+from invariscope.stats.rdms import Rdm, as_pairs, correlate
 from invariscope.stats.similarity import Pairs, score, upper
 
+_N_BINS = 2**12
+"""How a pair shifts the ranks of the others changes smoothly with its own rank, and is tabulated at so many ranks."""
 MOST_RESCORED = 100
 """With up to so many images or categories, each subset is scored anew. With more, first derivatives stand in."""
 
@@ -26,7 +29,9 @@ class SubsetScores(NamedTuple):
     on_halves: Floats
 
 
-def subset_scores(layers: Pairs, subjects: Pairs, cases: Integers, halves: Sequence[Mask]) -> SubsetScores:
+def subset_scores(
+    layers: Sequence[Rdm], subjects: Sequence[Rdm], cases: Integers, halves: Sequence[Mask]
+) -> SubsetScores:
     """Score every layer against every subject: on all stimuli, without each case in turn, and on some halves.
 
     Args:
@@ -34,11 +39,18 @@ def subset_scores(layers: Pairs, subjects: Pairs, cases: Integers, halves: Seque
         cases: for each stimulus, the image or category with which it is left out. They are numbered from 0.
         halves: masks of the cases.
     """
-    whole = score(layers, subjects)
     n_cases = int(cases.max()) + 1
-    subsets = _rescored if n_cases <= MOST_RESCORED else _linearised
-    values = subsets(layers, subjects, cases, np.reshape(halves, (-1, n_cases)).astype(bool))
-    return SubsetScores(whole, values[..., :n_cases], values[..., n_cases:])
+    masks = np.reshape(halves, (-1, n_cases)).astype(bool)
+    if n_cases <= MOST_RESCORED:
+        whole = correlate(layers, subjects)
+        values = _rescored(as_pairs(layers), as_pairs(subjects), cases, masks)
+        return SubsetScores(whole, values[..., :n_cases], values[..., n_cases:])
+    subsets = _Subsets(cases, masks, layers[0].values)
+    matches = [(layer, subject) for layer in layers for subject in subjects]
+    threads = 4 if namespace(layers[0].values) is np else 1
+    found = in_parallel(lambda match: _linearised(*match, subsets), matches, threads)
+    values = np.reshape(list(progress(found, "Intervals", len(matches))), (len(layers), len(subjects), -1))
+    return SubsetScores(values[..., 0], values[..., 1 : 1 + n_cases], values[..., 1 + n_cases :])
 
 
 def _rescored(layers: Pairs, subjects: Pairs, cases: Integers, halves: Mask) -> Floats:
@@ -48,72 +60,98 @@ def _rescored(layers: Pairs, subjects: Pairs, cases: Integers, halves: Mask) -> 
     return np.stack(list(progress(scores, "Intervals", len(subsets))), -1)
 
 
-def _linearised(layers: Pairs, subjects: Pairs, cases: Integers, halves: Mask) -> Floats:
-    """Approximate the (layers, subjects, cases + halves) scores, as the infinitesimal jackknife does (Jaeckel, 1972).
+class _Subsets:
+    """Adds up a value of each pair over all pairs, over those without each case, and over those within each half."""
 
-    To the first order, the score on a subset is the whole score plus the mean influence of the subset's pairs.
+    def __init__(self, cases: Integers, halves: Mask, like: Array) -> None:
+        self._cases = cases
+        self._like = like
+        xp = namespace(like)
+        # The first column stands for all stimuli.
+        self._members = xp.astype(beside(like, np.c_[np.ones(len(cases)), halves[:, cases].T]), like.dtype)
+        self._shared_cases = beside(like, cases) if len(np.unique(cases)) < len(cases) else None
+        self._counts: dict[bytes, Floats] = {}
+
+    def sums(self, values_of: Callable[[slice], Array]) -> Floats:
+        """Give the 1 + cases + halves sums. `values_of` gives the values of a range of the pairs."""
+        xp = namespace(self._like)
+        of_stimuli = xp.zeros(len(self._cases), dtype=xp.float64, device=self._like.device)
+        totals = xp.zeros(self._members.shape[1], dtype=xp.float64, device=self._like.device)
+        for strip in strips_of(self._like):
+            rectangle = strip.filled(values_of(strip.pairs))
+            columns = slice(strip.rows.start, None)
+            by_row = xp.astype(rectangle @ self._members[columns], xp.float64)
+            totals += xp.sum(by_row * self._members[strip.rows], axis=0)
+            of_stimuli[strip.rows] += by_row[:, 0]
+            if (cases := self._shared_cases) is not None:  # a pair within one case goes only once
+                rectangle = rectangle * (cases[strip.rows, None] != cases[columns])
+            of_stimuli[columns] += self._members[strip.rows, 0] @ rectangle
+        whole, *of_halves = on_host(totals)
+        return np.concatenate([[whole], whole - np.bincount(self._cases, on_host(of_stimuli)), of_halves])
+
+    def counts(self, rdm: Rdm) -> Floats:
+        """Count an RDM's pairs in each subset."""
+        if (pattern := rdm.pattern) not in self._counts:
+            self._counts[pattern] = self.sums(rdm.presence)
+        return self._counts[pattern]
+
+
+def _linearised(layer: Rdm, subject: Rdm, subsets: _Subsets) -> Floats:
+    """Score one layer against one subject, and approximate that on each subset, as the infinitesimal jackknife does.
+
+    To the first order, the score on a subset is the whole score plus the mean influence of the subset's pairs (Jaeckel,
+    1972). A pair's influence is how fast the score rises with that pair's share of all pairs.
     """
-    in_halves = halves[:, cases].T.astype(float)
-    is_within_a_case = cases[:, None] == cases
-
-    def sums_by_subset(pair_values: Floats) -> Floats:
-        """Add up a value for each pair over the pairs of each subset."""
-        square = squareform(pair_values, checks=False)
-        of_stimulus = square.sum(1) - square.sum(1, where=is_within_a_case) / 2
-        of_halves = np.einsum("ih,ih->h", in_halves, square @ in_halves) / 2
-        return np.concatenate([pair_values.sum() - np.bincount(cases, of_stimulus), of_halves])
-
-    counts: dict[bytes, Floats] = {}  # the number of pairs in each subset, for each pattern of missing pairs
-
-    def of_one_match(rows: tuple[int, int]) -> Floats:
-        """Approximate one layer's scores against one subject."""
-        present = layers.present[rows[0]] & subjects.present[rows[1]]
-        pattern = np.packbits(present).tobytes()
-        if pattern not in counts:
-            counts[pattern] = sums_by_subset(present.astype(float))
-        influences = np.zeros(len(present))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            value, influences[present] = _influences(layers, subjects, rows, present)
-            return np.where(counts[pattern] >= 3, value + sums_by_subset(influences) / counts[pattern], np.nan)
-
-    shape = len(layers.values), len(subjects.values)
-    matches = list(itertools.product(range(shape[0]), range(shape[1])))
-    values = progress(in_parallel(of_one_match, matches, threads=4), "Intervals", len(matches))
-    return np.reshape(list(values), (*shape, -1))
+    x, y = layer.among(subject.present), subject.among(layer.present)
+    counts = subsets.counts(x)
+    if x.n_pairs < 3 or (x.method != "kendall" and np.isnan(x.spread * y.spread)):
+        return np.full(len(counts), np.nan)
+    value, influences = (_influences_on_tau if x.method == "kendall" else _influences_on_r)(x, y)
+    sums = subsets.sums(influences if x.present is None else lambda pairs: influences(pairs) * x.presence(pairs))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.where(counts >= 3, value + (sums / counts - sums[0] / counts[0]), np.nan)
 
 
-def _influences(layers: Pairs, subjects: Pairs, rows: tuple[int, int], present: Mask) -> tuple[float, Floats]:
-    """Compute one layer's score against one subject, and the influence on it of each pair that is `present`.
+def _influences_on_r(x: Rdm, y: Rdm) -> tuple[float, Callable[[slice], Array]]:
+    """Correlate two RDMs of the same pairs. Also give a function for their influences, up to a constant."""
+    xp = namespace(x.values)
+    r = float(correlate([x], [y])[0, 0])
+    sides = [(x, y), (y, x)] if x.method == "spearman" else []
+    n_pairs = x.n_pairs
 
-    A pair's influence is how fast the score rises with that pair's share of all pairs. The influences average to 0.
-    """
-    layer, subject = rows
-    if present.sum() < 3:
-        return np.nan, np.zeros(present.sum())
-    if layers.method == "kendall":
-        concordance = _concordance(layers.levels[layer][present], subjects.levels[subject][present])
-        return float(concordance.mean()), 2 * (concordance - concordance.mean())
-    x, x_spread = _z_scores(layers.transformed(layer, present))
-    y, y_spread = _z_scores(subjects.transformed(subject, present))
-    r = float(np.mean(x * y))
-    influences = x * y - r * (x**2 + y**2) / 2
-    if layers.method == "spearman":  # a pair also raises the rank of every pair above it
-        influences += _sums_above(layers.levels[layer][present], y - r * x) / x_spread
-        influences += _sums_above(subjects.levels[subject][present], x - r * y) / y_spread
-    return r, influences - influences.mean()
+    def bins_of(rdm: Rdm, pairs: slice) -> Array:
+        return xp.astype(rdm.values[pairs] * (_N_BINS / n_pairs) + _N_BINS / 2, xp.int64)
+
+    # A pair also raises the rank of every pair above it, which counts by what those leave unexplained.
+    tables = []
+    for own, other in sides:
+        by_bin = xp.zeros(_N_BINS + 1, dtype=xp.float64, device=x.values.device)
+        for pairs in parts_of(x.values):
+            residuals = other.values[pairs] * (1 / other.spread) - own.values[pairs] * (r / own.spread)
+            by_bin += xp.bincount(bins_of(own, pairs), xp.astype(residuals, xp.float64), _N_BINS + 1)
+        above = xp.sum(by_bin) - xp.cumulative_sum(by_bin) + by_bin / 2
+        tables.append(xp.astype(above / own.spread, x.values.dtype))
+
+    def influences(pairs: slice) -> Array:
+        """Compute the influences of a range of the pairs."""
+        u, v = (rdm.values[pairs] * (1 / rdm.spread) for rdm in (x, y))
+        values = u * v - (u * u + v * v) * (r / 2)
+        for (own, _), table in zip(sides, tables, strict=True):
+            values += table.take(bins_of(own, pairs))
+        return values
+
+    return r, influences
 
 
-def _z_scores(values: Floats) -> tuple[Floats, float]:
-    """Standardise some values, and also give their standard deviation."""
-    centred = values - values.mean(dtype=float)
-    spread = np.sqrt(np.mean(centred**2))
-    return centred / spread, float(spread)
-
-
-def _sums_above(levels: NDArray[np.int32], values: Floats) -> Floats:
-    """For each pair, add up the values of the pairs at higher levels, and half of those at its own level."""
-    by_level = np.bincount(levels, values)
-    return np.asarray((by_level.sum() - by_level.cumsum() + by_level / 2)[levels])
+def _influences_on_tau(x: Rdm, y: Rdm) -> tuple[float, Callable[[slice], Array]]:
+    """Do the same for Kendall's tau, which is computed on the CPU."""
+    xp = namespace(x.values)
+    both = as_pairs([x, y])
+    present = both.present[0]
+    concordance = np.zeros(len(present))
+    concordance[present] = _concordance(*(levels[present] for levels in both.levels))
+    value = float(concordance[present].mean())
+    return value, lambda pairs: xp.astype(beside(x.values, 2 * (concordance[pairs] - value)), x.values.dtype)
 
 
 def _concordance(x: NDArray[np.int32], y: NDArray[np.int32]) -> Floats:
