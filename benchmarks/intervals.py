@@ -13,7 +13,9 @@ import numpy as np
 from invariscope.stats import resampling
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import block_means, invariance_weights, pair_invariance, summarise
-from invariscope.stats.similarity import Pairs, score, upper
+from invariscope.stats.rdms import Rdm, correlate
+from invariscope.stats.shuffling import ShuffledScores, ShuffledSums
+from invariscope.stats.similarity import upper
 from invariscope.stats.subsets import subset_scores
 
 DRAWS, TRUTH_DRAWS, NULL_DRAWS, SHUFFLES, LATENT = 1000, 3000, 2000, 199, 30
@@ -44,8 +46,8 @@ def estimates(rng, design, with_intervals):
     codes, layers, brain = draw(rng, *design)
     pairs = [pair_invariance(block_means(matrix, codes)) for matrix in layers]
     first_layer, gap = summarise(pairs[0]), summarise(pairs[0] - pairs[1])
-    models, subjects = Pairs(upper(1 - layers), "spearman"), Pairs(upper(1 - brain), "spearman")
-    each = score(models, subjects)
+    models, subjects = Rdm.of_rows(upper(1 - layers), "spearman"), Rdm.of_rows(upper(1 - brain), "spearman")
+    each = correlate(models, subjects)
     if not with_intervals:
         return first_layer.mean, gap.mean, each[0].mean(), (each[0] - each[1]).mean()
     left = subset_scores(models, subjects, codes if design[0] >= 4 else np.arange(len(codes)), []).left_out
@@ -57,14 +59,12 @@ def estimates(rng, design, with_intervals):
 def rejections(rng, design):
     """With labels that mean nothing, and with a brain that is unrelated to the layer."""
     codes, layers, brain = draw(rng, *design, related=False)
-    seed, count = int(rng.integers(2**32)), len(codes)
-    weights, pairs = (
-        invariance_weights(rng.permutation(codes)),
-        (Pairs(upper(1 - each), "spearman") for each in (layers[:1], brain)),
-    )
+    seed = int(rng.integers(2**32))
+    weights = invariance_weights(rng.permutation(codes))
+    layer, subjects = (Rdm.of_rows(upper(1 - each), "spearman") for each in (layers[:1], brain))
     tests = (
-        resampling.weighted_shuffles(upper(layers[:1]), weights, count, SHUFFLES, seed),
-        resampling.score_shuffles(*pairs, count, SHUFFLES, seed),
+        ShuffledSums([weights], SHUFFLES, seed).of(upper(layers[:1]))[..., 0],
+        ShuffledScores(subjects, SHUFFLES, seed).of(layer),
     )
     return tuple(resampling.p_values(shuffles)[0] <= 0.05 for shuffles in tests)
 

@@ -39,7 +39,7 @@ class AreaScore(NamedTuple):
         Among many subjects of pure noise, some pass any test of signal by chance. Those alone must not give a value.
         """
         area = subjects[0].recording.area
-        is_lower_bound = any(each.noise() is None for each in subjects if each.recording.subject in by_subject)
+        is_lower_bound = any(not each.has_noise_estimate for each in subjects if each.recording.subject in by_subject)
         counted = {subject: estimate for subject, estimate in by_subject.items() if estimate is not None}
         if not counted or 2 * len(counted) < len(by_subject):
             return cls(area, {}, None, is_lower_bound)

@@ -67,10 +67,12 @@ def p_in_words(subject: str, p_family: float, n_shuffles: int) -> str:
     return f"On these images, {subject} {verb} than with shuffled labels (corrected p = {p_family:.2g}{floor})."
 
 
-def shuffles_in_methods(n_shuffles: int, seed: int, family: str = ALL_LAYERS) -> str:
+def shuffles_in_methods(n_shuffles: int, seed: int, are_rotations: bool, family: str = ALL_LAYERS) -> str:
     """Describe the test for the methods paragraph. `family` names all that its p-values are corrected over."""
     return (
         f"One-sided p-values came from {n_shuffles:,} shuffles of the stimuli's labels (seed "
         f"{seed}), and were corrected for {family}, by the maximum of the standardised statistic (p_family; "
         "Westfall and Young, 1993) and by Holm's method (p_adjusted)."
+    ) + (
+        " The shuffles were the rotations of rings on which the stimuli lay in random orders." if are_rotations else ""
     )

@@ -18,6 +18,8 @@ from scipy.spatial.distance import squareform
 
 import invariscope
 from invariscope.stats import resampling, similarity
+from invariscope.stats.rdms import Rdm
+from invariscope.stats.shuffling import ShuffledScores
 
 RSA = {"spearman": "spearman", "pearson": "corr", "kendall": "tau-a"}
 RAW = ("net", "raw", "relu2")
@@ -190,7 +192,7 @@ def test_the_score_tests_p_against_every_shuffle(method, gaps):
     shuffles = np.array([similarity.upper(matrix[np.ix_(order, order)]) for order in itertools.permutations(range(5))])
     values = similarity.score(similarity.Pairs(shuffles, method), subjects).mean(1)
     close(
-        resampling.p_values(resampling.score_shuffles(similarity.Pairs(layer, method), subjects, 5, 1500, 0)),
+        resampling.p_values(ShuffledScores(Rdm.of_rows(brain, method), 1500, 0).of(Rdm.of_rows(layer, method))),
         (values >= values[0] - 1e-12).mean(),
         0.05,
     )

@@ -12,8 +12,9 @@ from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 
 from invariscope.representations.units import Subject
 from invariscope.stats import accuracy, predictivity, splits
+from invariscope.stats.rdms import Rdm
 from invariscope.stats.ridge import PENALTIES, Ridge
-from invariscope.stats.similarity import Pairs, upper
+from invariscope.stats.similarity import upper
 from invariscope.stats.splits import Split
 from invariscope.stats.subsets import subset_scores
 
@@ -117,7 +118,7 @@ def test_each_unit_is_scored_on_the_images_that_it_has():
 def test_distances_that_are_constant_without_a_large_group_have_no_score(method):
     rng, groups = np.random.default_rng(0), np.repeat([0, 1, 2, 3], [700, 5, 5, 5])
     distances = np.where((groups[:, None] == 0) | (groups == 0), rng.random((715, 715)), 0.3)
-    rows = Pairs(upper(distances)[None], method), Pairs(rng.random((1, 715 * 357)), method)
+    rows = Rdm.of_rows(upper(distances)[None], method), Rdm.of_rows(rng.random((1, 715 * 357)), method)
     for pair in (rows, rows[::-1]):
         found = subset_scores(*pair, groups, []).left_out[0, 0]
         assert np.isnan(found).tolist() == [True, False, False, False]
