@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
+from invariscope.stats.devices import CPU, Device
 from invariscope.stats.estimates import Estimate, Refits
 from invariscope.stats.influence import Influence, centred_within
 from invariscope.stats.ridge import Ridge
@@ -54,7 +55,9 @@ def plain_accuracy(labels: Integers, split: Split) -> list[Gain]:
     return [Gain(labels, _weights(np.zeros_like(labels), split))]
 
 
-def classify(gram: Floats, labels: Integers, split: Split, gains: Sequence[Gain] = ()) -> dict[int, ClassifiedFold]:
+def classify(
+    gram: Floats, labels: Integers, split: Split, gains: Sequence[Gain] = (), device: Device = CPU
+) -> dict[int, ClassifiedFold]:
     """Fit a classifier for each fold on its training images, and predict the classes of its held-out images.
 
     The `refits` are those of the score that has these `gains`, which by default is the balanced accuracy.
@@ -63,7 +66,7 @@ def classify(gram: Floats, labels: Integers, split: Split, gains: Sequence[Gain]
     gains = gains or [Gain(labels, _weights(labels, split))]
     folds = {}
     for fold in split.fold_numbers():
-        solver = Ridge.for_fold(gram, split, fold, labels)
+        solver = Ridge.for_fold(gram, split, fold, labels, device)
         fit = solver.fit(targets, together=True)
         held_out = solver.held_out
         width = 2**0.5 * solver.typical_size(fit, targets) * (split.pictures.max() + 1) ** -0.2

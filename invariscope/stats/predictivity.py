@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.stats.arrays import Floats, Integers, Mask, mean_of_present
+from invariscope.stats.devices import CPU, Device
 from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate, Refits
 from invariscope.stats.influence import Influence
-from invariscope.stats.ridge import Readout, Ridge
+from invariscope.stats.ridge import Readout, Ridge, is_large
 from invariscope.stats.splits import Cases, Split, can_leave_out_sources
 
 LEAST_FOLD = 3
@@ -108,7 +109,12 @@ class _Fit(NamedTuple):
 
 
 def encode_folds(
-    gram: Floats, subjects: Sequence[SubjectLike], images: Integers, split: Split, done: Callable[[float], object] = str
+    gram: Floats,
+    subjects: Sequence[SubjectLike],
+    images: Integers,
+    split: Split,
+    done: Callable[[float], object] = str,
+    device: Device = CPU,
 ) -> list[Folds]:
     """Fit every unit in every fold, on the images that it has. `done` hears how many units' worth each step was.
 
@@ -118,7 +124,7 @@ def encode_folds(
     for subject in subjects:
         numbers = split.among(np.searchsorted(images, subject.images)).fold_numbers()
         results.append({fold: EncodedFold(len(subject.units), split, fold) for fold in numbers})
-    for fit in _fits(gram, subjects, images, split):
+    for fit in _fits(gram, subjects, images, split, device):
         fold = results[fit.subject][fit.fold]
         fold.penalties[fit.units] = fit.solver.penalties[fit.readout.choices]
         fold.errors[fit.units] = fit.solver.relative_errors(fit.readout, fit.responses)
@@ -133,7 +139,7 @@ def encode_folds(
     if split.is_grouped:
         # How a prediction sways a pooled correlation is known only once all are made, so the folds are fitted again.
         slopes = [_pooled(folds, each, images, split)[2] for folds, each in zip(results, subjects, strict=True)]
-        for fit in _fits(gram, subjects, images, split):
+        for fit in _fits(gram, subjects, images, split, device):
             fold = results[fit.subject][fit.fold]
             of_fit = slopes[fit.subject][np.ix_(fit.rows, fit.units)] / fold.scales[fit.units]
             for influence in fold.influences:
@@ -141,8 +147,11 @@ def encode_folds(
     return list(results)
 
 
-def _fits(gram: Floats, subjects: Sequence[SubjectLike], images: Integers, split: Split) -> Iterator[_Fit]:
+def _fits(
+    gram: Floats, subjects: Sequence[SubjectLike], images: Integers, split: Split, device: Device
+) -> Iterator[_Fit]:
     """Yield the read-out of each block of units in each fold. Units with the same images share the costly part."""
+    is_quick = is_large(len(images), sum(len(subject.units) for subject in subjects))
     alike: dict[bytes, list[tuple[int, CohortLike]]] = defaultdict(list)
     for position, subject in enumerate(subjects):
         for cohort in subject.cohorts:
@@ -151,14 +160,14 @@ def _fits(gram: Floats, subjects: Sequence[SubjectLike], images: Integers, split
         shown = cohorts[0][1].images
         rows = np.searchsorted(images, shown)
         shown_split = split.among(rows)
-        shown_gram = gram[np.ix_(shown, shown)]
+        shown_gram = gram if len(shown) == len(gram) else gram[np.ix_(shown, shown)]
         folds = [fold for fold in shown_split.fold_numbers() if can_score(shown_split, fold)]
         if np.ptp(shown_gram) > 0:
             for fold in folds:
-                solver = Ridge.for_fold(shown_gram, shown_split, fold)
+                solver = Ridge.for_fold(shown_gram, shown_split, fold, device=device)
                 for position, cohort in cohorts:
                     for units, responses in cohort.blocks():
-                        readout = solver.fit(responses)
+                        readout = solver.fit(responses, is_quick=is_quick)
                         yield _Fit(position, fold, len(folds), units, solver, readout, responses, rows[solver.held_out])
 
 

@@ -5,12 +5,15 @@ eigendecomposition serves every penalty and target.
 """
 
 from collections import defaultdict
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
 from invariscope.stats.arrays import Floats, Integers, Mask
+from invariscope.stats.devices import CPU, Array, Device, namespace, on_device, on_host
 from invariscope.stats.splits import Split
 
 MAX_IMAGES = 20_000
@@ -19,12 +22,23 @@ PENALTIES = np.logspace(-12, 4, 33)
 _GRID = range(16, len(PENALTIES))
 """The penalties that are always tried. Those below are tried only while the error keeps falling."""
 _LEAST_GAIN = 1e-3
+_LARGE = 4e9
+"""A problem is large from so many images² × targets on, such as 2,000 images and 1,000 units."""
 METHODS = (
     "The fit was ridge regression with an intercept on all features, solved exactly from their Gram matrix. In each "
     "fold, the penalty was chosen by leave-one-out squared error within the training images, from 17 values between "
     "10⁻⁴ and 10⁴ times the features' total variance. Where the smallest won, the search went on in half decades "
     "while the error fell by over 0.1%."
 )
+QUICK_METHODS = (
+    "Of those 17 penalties, every fourth was tried in float32, and then the neighbours of each unit's best, two steps "
+    "and one step away."
+)
+
+
+def is_large(n_images: int, n_targets: int) -> bool:
+    """Say whether a full search for each target's penalty would take so long that the quick one is used."""
+    return n_images**2 * n_targets >= _LARGE
 
 
 class Readout(NamedTuple):
@@ -54,6 +68,7 @@ class Ridge:
         trains: the images that may train, if those are not all the others.
         sources: each image's source in each of some columns, as (images, columns). The penalty is then chosen by
             leaving out whole sources.
+        device: where the decomposition and the large products are computed. Arguments and results are NumPy's.
 
     Attributes:
         trained: the first image of each training picture.
@@ -67,7 +82,9 @@ class Ridge:
         classes: Integers | None = None,
         trains: Mask | None = None,
         sources: Integers | None = None,
+        device: Device = CPU,
     ) -> None:
+        self._device = device
         pictures = np.arange(len(gram)) if pictures is None else pictures
         self.held_out = held_out
         self.pictures = pictures
@@ -95,37 +112,53 @@ class Ridge:
         direction = np.sqrt(self._shares * 2 * (np.trace(inner) + self.penalties[_GRID[0]]))
         for row, component in zip(inner, direction, strict=True):
             row += component * direction
-        variances, axes = np.linalg.eigh(inner)
-        self._axes = np.ascontiguousarray(axes[:, :-1])
-        self._inverses = 1 / (variances[:-1].clip(0) + self.penalties[:, None])
-        self._leverage = self._inverses @ np.square(self._axes).T
-        self._outer = outer @ self._axes
+        inner = self._there(inner)
+        variances, axes = namespace(inner).linalg.eigh(inner)
+        del inner
+        self._axes = axes[:, :-1] * 1  # a copy without gaps, whose products are faster
+        self._inverses = 1 / (on_host(variances)[:-1].clip(0) + self.penalties[:, None])
+        self._leverage = on_host(self._there(self._inverses) @ (self._axes**2).T)
+        self._outer = self._there(outer) @ self._axes
         self._blocks = [] if sources is None or not sources.size else _left_out_together(sources[self.trained])
         self._solvers: dict[int, scipy.sparse.csr_array] = {}
 
     @classmethod
-    def for_fold(cls, gram: Floats, split: Split, fold: int, classes: Integers | None = None) -> Self:
+    def for_fold(
+        cls, gram: Floats, split: Split, fold: int, classes: Integers | None = None, device: Device = CPU
+    ) -> Self:
         """Set up the regression for one fold of a split."""
         held_out, trains = split.sides(fold)
-        return cls(gram, held_out, split.pictures, classes, trains, split.sources)
+        return cls(gram, held_out, split.pictures, classes, trains, split.sources, device)
 
-    def fit(self, targets: Floats, together: bool = False) -> Readout:
-        """Fit (all images, targets) values, of which only the training images' are read, and predict the held-out ones.
+    def _there(self, values: NDArray[Any]) -> Array:
+        return on_device(values, self._device)
 
-        Each target gets its own penalty, unless they are to be fitted `together`.
-        """
+    def _rotated(self, targets: Floats) -> tuple[Array, Floats]:
+        """Give the centred training targets in the coordinates of the axes, and their means."""
         by_picture = self._average @ targets
         mean = self._shares @ by_picture
-        rotated = self._axes.T @ (self._roots[:, None] * (by_picture - mean))
-        choices = self._choose(rotated, together)
-        shrunk = self._inverses[choices].T * rotated
-        errors = self._axes @ shrunk
+        return self._axes.T @ self._there(self._roots[:, None] * (by_picture - mean)), mean
+
+    def _shrunk(self, rotated: Array, choices: Integers) -> Array:
+        """Apply to each column the inverse of the penalised Gram matrix, for its own choice of the penalty."""
+        return self._there(self._inverses.T.take(choices, 1)) * rotated
+
+    def fit(self, targets: Floats, together: bool = False, is_quick: bool = False) -> Readout:
+        """Fit (all images, targets) values, of which only the training images' are read, and predict the held-out ones.
+
+        Each target gets its own penalty, unless they are to be fitted `together`. A search that `is_quick` tries about
+        half of the penalties, in float32. The fit itself is the same.
+        """
+        rotated, mean = self._rotated(targets)
+        choices = self._choose(rotated, together, is_quick)
+        shrunk = self._shrunk(rotated, choices)
+        errors = on_host(self._axes @ shrunk)
         if self._blocks:
             for choice in np.unique(choices):
                 errors[:, choices == choice] = self._without_sources(choice) @ errors[:, choices == choice]
         else:
-            errors /= self._leverage[choices].T
-        return Readout(self._outer @ shrunk + mean, choices, errors, mean)
+            errors /= self._leverage.T.take(choices, 1)
+        return Readout(on_host(self._outer @ shrunk) + mean, choices, errors, mean)
 
     def dual_form(self, gram: Floats, targets: Floats) -> tuple[Floats, Floats]:
         """Fit the targets, and give the (all images, targets) coefficients A and the intercepts b of that fit.
@@ -134,8 +167,7 @@ class Ridge:
         """
         fit = self.fit(targets)
         coefficients = np.zeros(targets.shape)
-        rotated = self._axes.T @ (self._roots[:, None] * (self._average @ targets - fit.mean))
-        duals = self._roots[:, None] * (self._axes @ (self._inverses[fit.choices].T * rotated))
+        duals = self._roots[:, None] * on_host(self._axes @ self._shrunk(self._rotated(targets)[0], fit.choices))
         coefficients[self.trained] = duals - duals.mean(0)  # only rounding keeps their sum from 0
         return coefficients, fit.mean - self._shares @ gram[self.trained] @ coefficients
 
@@ -147,7 +179,7 @@ class Ridge:
 
     def spread(self, fit: Readout, targets: Floats) -> Floats:
         """Compute how far each target's fitted and predicted values lie from its mean, as a root mean square."""
-        rotated = self._axes.T @ (self._roots[:, None] * (self._average @ targets - fit.mean))
+        rotated = on_host(self._rotated(targets)[0])
         shares_kept = 1 - self._inverses[fit.choices].T * self.penalties[fit.choices]
         squares = np.square(shares_kept * rotated).sum(0) + np.square(fit.predictions - fit.mean).sum(0)
         return np.asarray(np.sqrt(squares / (np.square(self._roots).sum() + len(fit.predictions))))
@@ -159,8 +191,8 @@ class Ridge:
         are inv(G[B, B]) @ (G @ y)[B]. For a single picture that is the usual leave-one-out formula.
         """
         if choice not in self._solvers:
-            scaled = self._axes * np.sqrt(self._inverses[choice])
-            inverse = scaled @ scaled.T
+            scaled = self._axes * self._there(np.sqrt(self._inverses[choice]))
+            inverse = on_host(scaled @ scaled.T)
             values = []
             rows = []
             columns = []
@@ -187,7 +219,7 @@ class Ridge:
         moves a prediction by exactly minus its leave-one-out residual times its weight in that prediction. A score
         that is `centred` does not see the intercept.
         """
-        pulls = self._axes @ (self._inverses[fit.choices].T * (self._outer.T @ slopes))
+        pulls = on_host(self._axes @ self._shrunk(self._outer.T @ self._there(slopes), fit.choices))
         through_intercept = 0 if centred else self._pulls_on_mean(fit) @ slopes.sum(0)
         return -np.asarray(np.einsum("pt,pt->p", pulls, fit.errors) + through_intercept)
 
@@ -199,10 +231,11 @@ class Ridge:
         A score that is `centred` does not change when all predictions move together, so that part is left out.
         """
         effects = np.zeros((len(held_out), len(trained)))
-        outer = self._outer[held_out] - self._outer.mean(0) if centred else self._outer[held_out]
+        outer = self._outer[self._there(held_out)] - (self._outer.mean(0) if centred else 0)
+        axes = self._axes[self._there(trained)]
         for choice in np.unique(fit.choices):
             targets = fit.choices == choice
-            weights = (outer * self._inverses[choice]) @ self._axes[trained].T
+            weights = on_host((outer * self._there(self._inverses[choice])) @ axes.T)
             effects -= weights * (slopes[held_out][:, targets] @ fit.errors[trained][:, targets].T)
         return effects if centred else effects - slopes[held_out] @ self._pulls_on_mean(fit)[trained].T
 
@@ -218,21 +251,55 @@ class Ridge:
                 residuals[in_class] -= np.average(residuals[in_class], 0, self._shares[in_class])
         return np.asarray(self._shares[:, None] * residuals)
 
-    def _choose(self, rotated: Floats, together: bool) -> Integers:
+    @cached_property
+    def _axes_in_float32(self) -> Array:
+        return namespace(self._axes).astype(self._axes, namespace(self._axes).float32)
+
+    def _errors(self, rotated: Array, choice: int) -> Floats:
+        """Compute some targets' summed squares of leave-one-out errors under one penalty, in the targets' precision."""
+        xp = namespace(rotated)
+        axes = self._axes if rotated.dtype == xp.float64 else self._axes_in_float32
+        scale = self._inverses[choice].max()  # it cancels, and keeps the values within the range of float32
+        duals = axes @ (xp.astype(self._there(self._inverses[choice, :, None] / scale), rotated.dtype) * rotated)
+        if self._blocks:
+            return np.asarray(np.square(self._without_sources(choice) @ on_host(duals) * scale).sum(0))
+        duals *= xp.astype(self._there(scale / self._leverage[choice, :, None]), rotated.dtype)
+        duals *= duals
+        return on_host(xp.sum(duals, axis=0, dtype=xp.float64))
+
+    def _quick_choices(self, rotated: Array) -> Integers:
+        """Find each target's best penalty on the grid: among every fourth, and then among ever closer neighbours."""
+        xp = namespace(rotated)
+        lengths = xp.sqrt(xp.sum(rotated**2, axis=0))
+        rotated = xp.astype(rotated / xp.where(lengths > 0, lengths, xp.ones_like(lengths)), xp.float32)
+        errors = np.full((len(PENALTIES), rotated.shape[1]), np.inf)
+        errors[_GRID[::4]] = [self._errors(rotated, choice) for choice in _GRID[::4]]
+        for step in (2, 1):
+            best = _GRID[0] + errors[_GRID].argmin(0)
+            for choice in _GRID:
+                if len(targets := np.flatnonzero(abs(best - choice) == step)):
+                    errors[choice, targets] = self._errors(rotated[:, self._there(targets)], choice)
+        return np.asarray(_GRID[0] + errors[_GRID].argmin(0))
+
+    def _choose(self, rotated: Array, together: bool, is_quick: bool) -> Integers:
         """Find the penalty with the least leave-one-out error, on the grid and then below it."""
 
-        def errors(choice: int, targets: Mask | slice = slice(None)) -> Floats:
-            """Compute some targets' summed squares of leave-one-out errors under one penalty."""
-            duals = self._axes @ (self._inverses[choice, :, None] * rotated[:, targets])
-            if self._blocks:
-                each = np.square(self._without_sources(choice) @ duals).sum(0)
-            else:
-                each = self._leverage[choice] ** -2 @ np.square(duals, out=duals)
-            return np.asarray(np.full(len(each), each.sum()) if together else each)
+        def errors(choice: int, targets: Mask | None = None) -> Floats:
+            """Compute the errors of all targets, or of the marked ones."""
+            each = self._errors(
+                rotated if targets is None else rotated[:, self._there(np.flatnonzero(targets))], choice
+            )
+            return np.full(len(each), each.sum()) if together else each
 
-        on_grid = np.array([errors(choice) for choice in _GRID])
-        choices = _GRID[0] + on_grid.argmin(0)
-        least = on_grid.min(0)
+        if is_quick:
+            choices = self._quick_choices(rotated)
+            least = np.full(len(choices), np.inf)
+            if (are_lowest := choices == _GRID[0]).any():
+                least[are_lowest] = errors(_GRID[0], are_lowest)
+        else:
+            on_grid = np.array([errors(choice) for choice in _GRID])
+            choices = _GRID[0] + on_grid.argmin(0)
+            least = on_grid.min(0)
         for choice in reversed(range(_GRID[0])):
             if not (searching := choices == choice + 1).any():
                 break
