@@ -9,6 +9,7 @@ import numpy as np
 from invariscope.errors import notify
 from invariscope.representations.models import MeasuredModel
 from invariscope.stats.arrays import Floats, Integers, Mask
+from invariscope.stats.condensed import pairs_among
 from invariscope.stats.geometry import Geometry
 from invariscope.stats.invariance import block_sums, category_means
 from invariscope.store.records import Key
@@ -51,6 +52,11 @@ class Representation(ABC):
     def correlation(self, among: Any = ALL) -> Floats:
         """Give the square matrix of correlations between the stimuli that the index or mask `among` picks."""
         return np.asarray(self.geometry().correlation[among][:, among])
+
+    def distances_among(self, images: Integers) -> Floats:
+        """Give 1 − R for each pair of these images, in the order of SciPy's condensed distances."""
+        pairs = pairs_among(self.correlation(), images)
+        return np.subtract(1, pairs, out=pairs)
 
     def noise(self) -> NoiseInPatterns | None:
         """Estimate the trial noise. Only responses that were repeated have an estimate."""
@@ -111,11 +117,14 @@ class LayerRepresentation(Representation):
     def geometry(self) -> Geometry:
         saved = self._measurements.geometry(self.key.features, self.key.layer)
         order = self.image_order
-        return Geometry(saved.correlation[np.ix_(order, order)], saved.mean[order], saved.norm[order], saved.width)
+        return Geometry(_among(saved.correlation, order), saved.mean[order], saved.norm[order], saved.width)
 
     def correlation(self, among: Any = ALL) -> Floats:
-        rows = self.image_order[among]
-        return np.asarray(self._read("correlation")[rows].take(rows, 1))
+        return _among(self._read("correlation"), self.image_order[among])
+
+    def distances_among(self, images: Integers) -> Floats:
+        pairs = pairs_among(self._read("correlation"), self.image_order[images])
+        return np.subtract(1, pairs, out=pairs)
 
     def defined_images(self) -> Mask:
         return np.isfinite(self._read("image_norm")[self.image_order])
@@ -129,3 +138,8 @@ class LayerRepresentation(Representation):
         """Read the array of that name, in the order of the model's own stimuli."""
         with self._measurements.arrays(self.key.features, self.key.layer, name) as arrays:
             return np.asarray(arrays[name])
+
+
+def _among(matrix: Floats, rows: Integers) -> Floats:
+    """Take some rows of a square matrix with the same columns. All of them in their order need no copy."""
+    return matrix if np.array_equal(rows, np.arange(len(matrix))) else matrix[np.ix_(rows, rows)]

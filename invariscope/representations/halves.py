@@ -12,7 +12,7 @@ import numpy as np
 from invariscope.errors import notify
 from invariscope.representations.recorded_area import RecordedArea
 from invariscope.stats.arrays import Floats, Integers, Mask, mean_of_present
-from invariscope.stats.noise import TrialNoise, means_of
+from invariscope.stats.noise import SharedByBaselines, TrialNoise, means_of
 from invariscope.stats.row_sums import RowCorrelations, RowCovariances
 
 HALVINGS = 10
@@ -39,7 +39,9 @@ def noisy_matrices(subject: RecordedArea, seed: int) -> NoisyMatrices | None:
 
 def _of_matrices(subject: RecordedArea, rng: np.random.Generator) -> NoisyMatrices | None:
     """Make them for data that are repeated matrices. A pair with only one value borrows the others' noise."""
-    repeats = subject.recording.repeats
+    if len(subject.recording.repeats) < 2:
+        return None
+    repeats = subject.matrices()
     shape = repeats[0].shape
     trials = np.reshape(repeats, (len(repeats), -1))
     stimuli = np.zeros(len(repeats), int)
@@ -55,9 +57,9 @@ def _of_matrices(subject: RecordedArea, rng: np.random.Generator) -> NoisyMatric
             of_one_trial = np.nanvar((noise * np.sqrt(number))[is_repeated])
             borrowed = np.triu(rng.normal(size=shape) * np.sqrt(of_one_trial / number.clip(1)))
             noise = np.where(np.isnan(noise), borrowed + borrowed.T, noise)
-            yield subject.of_matrix(mean + noise), subject.of_matrix(mean - noise)
+            yield mean + noise, mean - noise
 
-    return NoisyMatrices(subject.whole, halves(), subject.of_matrix(np.log2(number.clip(1)) // 1))
+    return NoisyMatrices(subject.whole, halves(), np.log2(number.clip(1)) // 1)
 
 
 def _of_responses(subject: RecordedArea, seed: int) -> NoisyMatrices | None:
@@ -82,12 +84,13 @@ def _of_responses(subject: RecordedArea, seed: int) -> NoisyMatrices | None:
 
     blocks = list(read_blocks()).__iter__ if len(recording.blocks()) == 1 else read_blocks
     whole = _Copy()
-    shared = np.zeros((count, count))
+    of_baselines = SharedByBaselines(count, are_offsets_off=True)
     reliabilities = _Reliabilities()
     for block in blocks():
         whole.add(block.means, block.means)
-        shared += block.noise.shared_by_baselines(are_offsets_off=True) / subject.n_units
+        of_baselines.add(block.noise)
         reliabilities.add(block)
+    shared = of_baselines.result() / subject.n_units
     roots = reliabilities.roots(design.n_trials.clip(1))
     attenuation = subject.placed(np.outer(roots, roots))
 

@@ -1,5 +1,6 @@
 """One subject's brain area as a representation, of which the same can be asked as of a layer."""
 
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 
 from invariscope.errors import InputError, counted, notify
 from invariscope.representations.base import ALL, NoiseInPatterns, Representation
-from invariscope.representations.recordings import BrainData, Recording
+from invariscope.representations.recordings import BLOCK_VALUES, BrainData, Recording
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
+from invariscope.stats.condensed import pairs_among, parts_of, square_of
 from invariscope.stats.gain import SharedGain
 from invariscope.stats.geometry import Geometry
-from invariscope.stats.noise import TrialNoise, means_of
+from invariscope.stats.noise import SharedByBaselines, TrialNoise, means_of
 from invariscope.stats.row_sums import LEAST_UNITS, RowCorrelations, RowCovariances
 from invariscope.store.records import BRAIN, Key
 
@@ -32,6 +34,7 @@ class RecordedArea(Representation):
 
     Attributes:
         has_stimulus: whether it has any data for each of the stimuli at `positions`.
+        is_repeated: whether it has any of those stimuli more than once.
         n_repeats: for responses, the mean number of trials behind a unit's mean response to a stimulus.
     """
 
@@ -43,7 +46,10 @@ class RecordedArea(Representation):
         self.recording = recording
         self.kind = kind
         self._places = np.searchsorted(positions, recording.stimuli)
+        self.positions = positions
+        self._lacks_noise_estimate: bool | None = None
         self._count = len(positions)
+        self.is_repeated = np.full(self._count, kind != "responses" and len(recording.repeats) > 1)
         if kind != "responses":
             self.has_stimulus = np.isin(np.arange(self._count), self._places)
             return
@@ -56,6 +62,7 @@ class RecordedArea(Representation):
         for block in recording.blocks():
             means, trials = recording.means(block)
             self._units[block] = ~np.isnan(means).all(0)
+            self.is_repeated[self._places] |= (trials > 1).any(1)
             if zscore:
                 is_constant = self._units[block] & ~(np.fmax.reduce(means) > np.fmin.reduce(means))
                 n_constant += int(is_constant.sum())
@@ -80,9 +87,12 @@ class RecordedArea(Representation):
     def whole(self) -> Floats:
         """The matrix from all repeats together: of distances if that is its kind, and otherwise of similarities."""
         if self.kind != "responses":
-            return self.of_matrix(mean_of_present(self.recording.repeats))
+            return mean_of_present(self.matrices())
         correlations = RowCorrelations()
-        for means in self.scaled_means():
+        blocks = self.scaled_means()
+        at_once = max(1, self._count**2 // BLOCK_VALUES)  # a product of few units would not repay its large result
+        while some := list(itertools.islice(blocks, at_once)):
+            means = np.hstack(some)
             correlations.add(means, means)
         own = correlations.result()
         if same := int((np.isnan(np.diagonal(own)) & (self._units_by_stimulus >= LEAST_UNITS)).sum()):
@@ -105,7 +115,8 @@ class RecordedArea(Representation):
 
     def correlation(self, among: Any = ALL) -> Floats:
         """Give the correlations of the mean responses, or the similarities as they are, or 1 less the distances."""
-        matrix = self.whole[among][:, among]
+        rows = np.arange(self._count)[among]
+        matrix = self.whole if np.array_equal(rows, np.arange(self._count)) else self.whole[np.ix_(rows, rows)]
         return np.asarray(1 - matrix if self.kind == "distance" else matrix)
 
     def geometry(self) -> Geometry:
@@ -162,14 +173,12 @@ class RecordedArea(Representation):
         shared = (sums / counts.clip(1))[:, None]
         of_noise = np.zeros(len(self._places))
         n_units = np.zeros(len(self._places))
-        products = np.zeros((len(self._places),) * 2)
+        of_baselines = SharedByBaselines(len(self._places))
         gain = SharedGain(stimuli)
-        is_repeated = np.full(len(self._places), False)
         for trials in self.scaled_trials():
             noise = TrialNoise(trials - shared, stimuli, repeats, len(self._places))
             gain.add(noise.errors_of_means(), noise.means.mean - self._mean_over_units[:, None])
-            is_repeated |= (noise.means.trials > 1).any(1)
-            products += noise.shared_by_baselines()
+            of_baselines.add(noise)
             variances = noise.variances()
             of_noise += np.nansum(variances, 1)
             n_units += np.isfinite(variances).sum(1)
@@ -177,12 +186,15 @@ class RecordedArea(Representation):
             return None
         if (of_noise <= 1e-20 * n_units * np.nan_to_num(self._variance_over_units)).all():
             notify(f"{recording.path}: its repeats are exact copies of each other, so they show no trial noise.")
-        of_noise -= gain.noise_of(of_noise, is_repeated)
+        of_noise -= gain.noise_of(of_noise, self.is_repeated[self._places])
         reliabilities = np.full(self._count, np.nan)
         with np.errstate(invalid="ignore", divide="ignore"):
             reliabilities[self._places] = 1 - of_noise / n_units / self._variance_over_units
             lengths = np.sqrt(n_units * self._variance_over_units)
-            return NoiseInPatterns(reliabilities, self.placed(products / np.outer(lengths, lengths)))
+            shared_part = of_baselines.result()
+            shared_part /= lengths
+            shared_part /= lengths[:, None]
+        return NoiseInPatterns(reliabilities, self.placed(shared_part))
 
     def scaled_trials(self) -> Iterator[Floats]:
         """Yield the (trials, units) responses of a block of the units that count, on the scale of the correlations."""
@@ -201,10 +213,42 @@ class RecordedArea(Representation):
         kept = values if counts.all() else values[:, counts]
         return np.asarray((kept - self._centres[block][counts]) / self._scales[block][counts])
 
-    def of_matrix(self, matrix: Floats) -> Floats:
-        """Bring one of the recording's own matrices into the order of `positions`."""
-        order = np.argsort(self.recording.positions)
-        return self.placed(matrix[np.ix_(order, order)])
+    def matrices(self) -> list[Floats]:
+        """Give each repeat of data that are matrices as a square, in the order of `positions`."""
+        rows = self._rows_by_position()
+        squares = [square_of(pairs_among(repeat, rows)) for repeat in self.recording.repeats]
+        for square, repeat in zip(squares, self.recording.repeats, strict=True):
+            diagonal = np.diagonal(repeat)[rows] if repeat.ndim == 2 else np.nan
+            np.fill_diagonal(square, np.where(rows < 0, np.nan, diagonal))
+        return squares
+
+    def distances(self) -> Floats:
+        """Give the distance of each pair of the stimuli at `positions`. Matrices need no square for this."""
+        if self.kind == "responses":
+            pairs = pairs_among(self.whole, np.arange(self._count))
+        else:
+            pairs, *others = (pairs_among(repeat, self._rows_by_position()) for repeat in self.recording.repeats)
+            for part in parts_of(pairs) if others else ():
+                pairs[part] = mean_of_present([each[part] for each in (pairs, *others)])
+        return pairs if self.kind == "distance" else np.subtract(1, pairs, out=pairs)
+
+    def _rows_by_position(self) -> Integers:
+        """Give, for each stimulus at `positions`, its row in the recording's matrices, or −1 if it has none."""
+        rows = np.full(self._count, -1)
+        rows[self._places] = self.recording.rows[np.argsort(self.recording.positions)]
+        return rows
+
+    def forget_matrices(self) -> None:
+        """Free the memory of what has been computed. It is computed again if it is asked for."""
+        if "_noise" in vars(self):
+            self._lacks_noise_estimate = self._noise is None
+        for name in ("whole", "_noise"):
+            vars(self).pop(name, None)
+
+    @property
+    def has_noise_estimate(self) -> bool:
+        """Whether `noise` gives an estimate. That is remembered when the estimate itself is forgotten."""
+        return self.noise() is not None if self._lacks_noise_estimate is None else not self._lacks_noise_estimate
 
     def placed(self, matrix: Floats) -> Floats:
         """Spread a matrix of the recorded stimuli over all `positions`, with NaN for the stimuli that it lacks."""

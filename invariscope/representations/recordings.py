@@ -23,7 +23,10 @@ class Recording:
     area: str
     subject: str
     repeats: Sequence[NDArray[Any]]
-    """The data of each repeat: a square matrix or, for responses, a (rows, units) view of the file."""
+    """The data of each repeat: a symmetric matrix, square or condensed, or for responses (rows, units).
+
+    It views the file.
+    """
     rows: Integers
     positions: Integers
     """The place of each of those rows among the run's images or categories. Rows that share one are repeats."""

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.estimates import Estimate
-from invariscope.stats.similarity import upper
 
 RELATIVE_COLUMNS = ("relative", "relative_low", "relative_high")
 INVARIANCE_COLUMNS = (
@@ -48,12 +47,15 @@ def block_means(matrix: Floats, codes: Integers) -> Floats:
     The result has a row and a column only for the codes that occur.
     """
     _, codes = np.unique(codes, return_inverse=True)
-    present = ~np.isnan(matrix) & ~np.eye(len(matrix), dtype=bool)
-    sums, counts = (
-        block_sums(values, codes, codes.max() + 1)
-        for values in (np.where(present, matrix, 0), present.astype(np.float64))
-    )
-    return sums / np.where(counts > 0, counts, np.nan)
+    members = scipy.sparse.csc_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+    sums, counts = np.zeros((2, members.shape[0], members.shape[0]))
+    step = max(1, _STRIP_VALUES // len(codes))
+    for rows in (slice(start, start + step) for start in range(0, len(codes), step)):
+        present = ~np.isnan(matrix[rows])
+        np.fill_diagonal(present[:, rows], False)
+        for total, values in ((sums, np.where(present, matrix[rows], 0)), (counts, present.astype(np.float64))):
+            np.add.at(total, codes[rows], (members @ values.T).T)
+    return np.asarray(sums / np.where(counts > 0, counts, np.nan))
 
 
 def to_correlation(products: Floats) -> Floats:
@@ -264,5 +266,10 @@ def invariance_weights(codes: Integers) -> Floats:
     n_categories = len(np.unique(codes))
     size = np.bincount(codes)[codes]
     within = 2 / (n_categories * size * (size - 1))
-    between = -2 / (n_categories * (n_categories - 1) * np.outer(size, size))
-    return upper(np.where(codes == codes[:, None], within, between))
+    scale = -2 / (n_categories * (n_categories - 1))
+    return np.concatenate(
+        [
+            np.where(codes[row + 1 :] == codes[row], within[row], scale / (size[row] * size[row + 1 :]))
+            for row in range(len(codes))
+        ]
+    )

@@ -5,12 +5,15 @@ of variance. A baseline that all stimuli share moves all of their means alike, a
 different repeats, the baselines move their means apart, and that counts.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from invariscope.stats.arrays import Floats, Integers, Mask
+
+_MOST_WAITING_REPEATS = 1000
 
 
 class Means(NamedTuple):
@@ -169,20 +172,44 @@ class TrialNoise:
             variances[:, units] += np.square(shares @ values) - from_the_fit + from_unlinked_repeats
         return variances
 
-    def shared_by_baselines(self, are_offsets_off: bool = False) -> Floats:
-        """Estimate what the baselines add to the product of every two stimuli's means, summed over the units.
+    def covariances_of_baselines(self, are_offsets_off: bool) -> Iterator[tuple[Floats, Floats]]:
+        """Yield, for each set of units with the same trials, how the baselines reach the means, and how they covary.
 
-        Stimuli that were shown in the same repeats share their baselines, and so seem more alike than they are. Means
-        that have their `offsets` taken off still share the errors of those.
+        The first is (stimuli, repeats). The second is (repeats, repeats), summed over those units. Means that have
+        their `offsets` taken off still share the errors of those.
         """
-        left = [np.zeros((len(self.means.mean), 0))]
-        right = left.copy()
         for units, shares, values, covariance, unknown, variance in self._baselines:
             of_errors = covariance * self.of_one_trial[units].sum()
             of_known = of_errors if are_offsets_off else values @ values.T - of_errors
-            right.append(_centred(shares))
-            left.append(right[-1] @ (of_known + unknown * variance.sum()))
-        return np.asarray(np.hstack(left) @ np.hstack(right).T)
+            yield _centred(shares), of_known + unknown * variance.sum()
+
+
+class SharedByBaselines:
+    """Estimates what the baselines add to the product of every two stimuli's means, summed over blocks of units.
+
+    Stimuli that were shown in the same repeats share their baselines, and so seem more alike than they are.
+    """
+
+    def __init__(self, n_stimuli: int, are_offsets_off: bool = False) -> None:
+        self._are_offsets_off = are_offsets_off
+        self._products = np.zeros((n_stimuli, n_stimuli))
+        self._waiting: dict[bytes, tuple[Floats, Floats]] = {}
+
+    def add(self, noise: TrialNoise) -> None:
+        """Take one block. Units with the same trials are added up first, and share one large product."""
+        for shares, covariance in noise.covariances_of_baselines(self._are_offsets_off):
+            if abs(shares).max() > 1e-12:
+                self._waiting.setdefault(shares.tobytes(), (shares, 0 * covariance))[1][:] += covariance
+            if len(self._waiting) * shares.shape[1] > _MOST_WAITING_REPEATS:
+                self.result()
+
+    def result(self) -> Floats:
+        """Give the (stimuli, stimuli) sums so far."""
+        if self._waiting:
+            left = np.hstack([shares @ covariance for shares, covariance in self._waiting.values()])
+            self._products += left @ np.hstack([shares for shares, _ in self._waiting.values()]).T
+            self._waiting.clear()
+        return self._products
 
 
 def _centred(shares: Floats) -> Floats:

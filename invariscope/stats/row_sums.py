@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from invariscope.stats.arrays import Floats, mean_of_present
+from invariscope.stats.condensed import STRIP_VALUES
 
 LEAST_UNITS = 3
 
@@ -62,8 +63,9 @@ class RowCorrelations:
 
     def __init__(self) -> None:
         self._shifted = _Shifted(), _Shifted()
-        # Each sum broadcasts to (rows, rows). All but the products stay small as long as no value is missing.
-        self._sums: list[Any] = [0] * 6
+        # Each sum broadcasts to (rows, rows). They stay small as long as no value is missing.
+        self._sums: list[Any] = [0] * 5
+        self._products: Any = 0
 
     def add(self, down: Floats, across: Floats) -> None:
         """Take the same block of units of both arrays."""
@@ -85,14 +87,24 @@ class RowCorrelations:
             of_x = [x @ weights_y.T, np.square(x) @ weights_y.T]
             of_y = [weights_x @ y.T, weights_x @ np.square(y).T]
             n_shared = weights_x @ weights_y.T
-        self._sums = [total + term for total, term in zip(self._sums, (n_shared, *of_x, *of_y, x @ y.T), strict=True)]
+        self._sums = [total + term for total, term in zip(self._sums, (n_shared, *of_x, *of_y), strict=True)]
+        self._products += x @ y.T
 
     def result(self) -> Floats:
-        """Give the (rows, rows) correlations. Rows that share under three units, or are constant on those, get NaN."""
-        n_shared, sum_x, squares_x, sum_y, squares_y, products = self._sums
-        with np.errstate(invalid="ignore", divide="ignore"):
-            spread_x = squares_x - sum_x**2 / n_shared
-            spread_y = squares_y - sum_y**2 / n_shared
-            correlations = (products - sum_x * sum_y / n_shared) / np.sqrt(spread_x * spread_y)
-        is_defined = (n_shared >= LEAST_UNITS) & (spread_x > 1e-12 * squares_x) & (spread_y > 1e-12 * squares_y)
-        return np.where(is_defined, correlations, np.nan).clip(-1, 1)
+        """Turn the sums into the (rows, rows) correlations, once.
+
+        Rows that share under three units, or are constant on those, get NaN.
+        """
+        correlations: Floats = self._products
+        step = max(1, STRIP_VALUES // len(correlations))
+        for rows in (slice(start, start + step) for start in range(0, len(correlations), step)):
+            n_shared, sum_x, squares_x, sum_y, squares_y = (
+                each[rows] if np.ndim(each) == 2 else each for each in self._sums
+            )
+            with np.errstate(invalid="ignore", divide="ignore"):
+                spread_x = squares_x - sum_x**2 / n_shared
+                spread_y = squares_y - sum_y**2 / n_shared
+                values = (correlations[rows] - sum_x * sum_y / n_shared) / np.sqrt(spread_x * spread_y)
+            is_defined = (n_shared >= LEAST_UNITS) & (spread_x > 1e-12 * squares_x) & (spread_y > 1e-12 * squares_y)
+            correlations[rows] = np.where(is_defined, values, np.nan).clip(-1, 1)
+        return correlations

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from invariscope.errors import InputError
 from invariscope.readers.brain.brain_file import BrainFile, role_of
+from invariscope.stats.condensed import STRIP_VALUES, side_of
 
 UNNAMED = ""
 """The name of a leading axis that `--axes` has not named. The file's labels may still say what it is."""
@@ -43,18 +44,28 @@ class Axes(NamedTuple):
         )
 
 
-def side_of(pairs: int) -> int:
-    """Find the side of the square matrix that has so many pairs above its diagonal. It is 0 if there is none."""
-    side = (1 + math.isqrt(1 + 8 * pairs)) // 2
-    return side if side * (side - 1) // 2 == pairs else 0
+def is_symmetric(values: NDArray[Any], axes: tuple[int, int], is_exact: bool = False) -> bool:
+    """Say whether values are symmetric in two axes, to four digits.
 
-
-def is_symmetric(values: NDArray[Any], axes: tuple[int, int]) -> bool:
-    """Say whether values are symmetric in two axes. NaN on one side of the diagonal agrees with anything."""
-    if values.shape[axes[0]] != values.shape[axes[1]]:
+    NaN on one side of the diagonal agrees with anything. If `is_exact` is set, both sides must be the same, also in
+    their NaN.
+    """
+    side = values.shape[axes[0]]
+    if side != values.shape[axes[1]]:
         return False
-    values = values.astype(float, copy=False)
-    return not (abs(values - values.swapaxes(*axes)) > 1e-4 * np.nanmax(abs(values), initial=0)).any()
+    matrices = np.moveaxis(np.asarray(values), axes, (-2, -1))
+    step = max(64, math.isqrt(STRIP_VALUES * side**2 // max(1, values.size)) // 2)
+    tolerance = None
+    for down, across in itertools.combinations_with_replacement(range(0, side, step), 2):
+        above = matrices[..., down : down + step, across : across + step]
+        below = matrices[..., across : across + step, down : down + step].swapaxes(-1, -2)
+        if np.array_equal(above, below) or np.array_equal(above, below, equal_nan=True):
+            continue
+        if tolerance is None:
+            tolerance = 1e-4 * max(abs(float(end.reduce(values, None))) for end in (np.fmin, np.fmax))
+        if is_exact or (abs(above.astype(float) - below) > tolerance).any():
+            return False
+    return True
 
 
 def parse_axes(axes: Sequence[str] | None) -> Axes | None:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from invariscope.errors import InputError, notify, some
-from invariscope.readers.brain.axes import LEADING, UNNAMED, Axes, side_of
+from invariscope.readers.brain.axes import LEADING, UNNAMED, Axes
 from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.stats.arrays import Integers
+from invariscope.stats.condensed import side_of
 
 HEADER = "header"
 # Where several axes have a label's length, the order in which they are meant.

@@ -31,12 +31,13 @@ from invariscope.readers.brain.columns import data_columns, name_units
 from invariscope.readers.brain.from_file import read_brain_file
 from invariscope.readers.brain.labels import Owners, owners_along, placed_labels
 from invariscope.readers.brain.rows import check_repeats, match_rows, sessions_of
-from invariscope.readers.brain.squares import as_squares, check_diagonal
+from invariscope.readers.brain.squares import as_symmetric, check_diagonal, without_diagonal
 from invariscope.readers.brain.subjects import name_subjects
 from invariscope.representations.matching import MatchedRows, Matcher, notify_of_skipped
 from invariscope.representations.orders import ORDERS
 from invariscope.representations.recordings import BrainData, Recording, in_words
 from invariscope.stats.arrays import Integers
+from invariscope.stats.condensed import side_of
 from invariscope.store.records import WHOLE
 
 
@@ -94,7 +95,7 @@ class _Arranged(NamedTuple):
     labels: Mapping[int, Sequence[Label]]
     """The labels along each of the file's own axes."""
     values: NDArray[Any]
-    """The data, with the leading axes first. They end in (stimuli, units), or in square matrices."""
+    """The data, with the leading axes first. They end in (stimuli, units), or in square or condensed matrices."""
     rows: MatchedRows
     named_by: str
     """What named the rows. It is empty if they were matched by their order."""
@@ -117,7 +118,7 @@ class _Reader:
             unit_labels = data.labels[data.axes.names.index("unit")]
             units, columns = name_units(self.file, data.values, unit_labels, self.options.units)
         else:
-            data = self._without_skipped_rows(data)
+            self._check_rows_are_distinct(data)
             units = []
             columns = np.arange(0)
         recordings = self._recordings(data, kind, units, columns)
@@ -178,14 +179,16 @@ class _Reader:
         axes = name_axes(file, kind, given, counts, has_ids)
         labels = placed_labels(file, axes)
         values = axes.arranged(file.values)
+        count = side_of(values.shape[-1]) if "pair" in axes.names else values.shape[-2]
         if kind != "responses":
-            values = as_squares(file, values, axes, labels)
-            if self.options.ignore_diagonal:
-                values[..., np.eye(values.shape[-1], dtype=bool)] = np.nan
+            values = as_symmetric(file, values, axes, labels)
+        if axes.names.count("stimulus") == 2 and self.options.ignore_diagonal:
+            values = without_diagonal(values)
+        elif axes.names.count("stimulus") == 2:
             check_diagonal(file.path, values, kind)
         on_stimuli = next(labels[axis] for axis, name in enumerate(axes.names) if name in ("stimulus", "pair"))
         try:
-            return _Arranged(axes, labels, values, *self._rows(on_stimuli, values.shape[-2], ids))
+            return _Arranged(axes, labels, values, *self._rows(on_stimuli, count, ids))
         except InputError as error:
             if kind == "responses" and not given and values.shape[-1] in counts:  # its axes may be the other way round
                 raise InputError(f"{error}\n{readings(file.values.shape, counts)}") from None
@@ -245,23 +248,21 @@ class _Reader:
         notify_of_skipped(rows, path)
         return rows, named_by
 
-    def _without_skipped_rows(self, data: _Arranged) -> _Arranged:
-        """Cut square matrices down to the rows that name a stimulus. Refuse a stimulus that has several rows."""
-        kept = np.flatnonzero(data.rows.positions >= 0)
-        if len(set(data.rows.positions[kept])) < len(kept):
+    def _check_rows_are_distinct(self, data: _Arranged) -> None:
+        """Refuse a matrix in which a stimulus has several rows."""
+        positions = data.rows.positions[data.rows.positions >= 0]
+        if len(set(positions)) < len(positions):
             raise InputError(f"{self.file.path}: an id names several rows of a matrix. Only responses can repeat so.")
-        rows = data.rows._replace(positions=data.rows.positions[kept])
-        return data._replace(values=data.values[..., kept[:, None], kept], rows=rows)
 
     def _recordings(self, data: _Arranged, kind: str, units: Sequence[str], columns: Integers) -> list[Recording]:
         """Make a recording for each group and subject, which the leading axes, the rows or the units may tell apart."""
         kept = np.flatnonzero(data.rows.positions >= 0)
-        by_row = by_unit = Owners([""] * len(kept), [""] * len(kept))
+        by_row = by_unit = Owners(*[[""] * len(data.rows.positions)] * 2)
         if kind == "responses":
             by_row, by_unit = (self._owners(data, data.axes.names.index(name)) for name in ("stimulus", "unit"))
         leading = self._leading_owners(data)
         repeats_by_owner = defaultdict(list)
-        for index in np.ndindex(data.values.shape[:-2]):
+        for index in np.ndindex(data.values.shape[: len(leading)]):
             owner = _joined(owners.at(position) for owners, position in zip(leading, index, strict=True))
             repeats_by_owner[owner].append(data.values[index])
         recordings = []
