@@ -9,9 +9,9 @@ import numpy as np
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.brain_words import AREA, generalises_to, how_it_was_read
 from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out, methods_sentences, references_for
-from invariscope.analysis.readouts import find_pictures, gram_matrices
+from invariscope.analysis.readouts import find_pictures, fit_every_layer, plan_read_outs
 from invariscope.analysis.refitting import saved_model
-from invariscope.config.analyses import BrainOptions, ReadoutOptions
+from invariscope.config.analyses import BrainOptions, DeviceOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.errors import InputError, counted, notify
 from invariscope.io import progress
@@ -26,6 +26,7 @@ from invariscope.stats import influence, ridge
 from invariscope.stats.arrays import Arrays, Floats, Integers, mean_of_present
 from invariscope.stats.choosing import BestInEachFold
 from invariscope.stats.estimates import LEAST_SUBJECTS
+from invariscope.stats.influence import Influence
 from invariscope.stats.predictivity import (
     LEAST_FOLD,
     BestForEachUnit,
@@ -37,6 +38,7 @@ from invariscope.stats.predictivity import (
     mean_over_subjects,
     subject_scores,
 )
+from invariscope.stats.splits import Cases
 from invariscope.store.records import WHOLE, Key
 
 _TABLE = ScoreTable(
@@ -68,7 +70,7 @@ ByUnit = Mapping[tuple[str, str], Sequence[Floats]]
 """Holds, for each model and kind of features, each subject's units' scores when each unit chooses its own layer."""
 
 
-class EncodeOptions(ReadoutOptions, BrainOptions):
+class EncodeOptions(DeviceOptions, ReadoutOptions, BrainOptions):
     """The options of `encode`."""
 
     save_model: bool = option(False, "", "also save the best layer's fit, so that the folder is a --model for `run`")
@@ -80,10 +82,15 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
         raise InputError(
             "encode predicts responses: name them with --brain. For distances or similarities, use compare."
         )
-    pictures = find_pictures(layers, "encode")
+    layers.require_image_matrices("encode", ridge.MAX_IMAGES)
     ids = layers.stimuli.ids
     brain = read_brain(options.model_copy(update={"kind": "responses"}), layers.matcher())
-    keep = sum(8 * len(each.stimuli) * len(each.units) for each in brain.recordings) <= _KEPT_BYTES
+    n_units = sum(len(each.units) for each in brain.recordings)
+    of_means = sum(8 * len(each.stimuli) * len(each.units) for each in brain.recordings)
+    # Under --groups, the predictions of the layer in hand and of the best ones are kept, with their slopes.
+    plan_read_outs(layers, n_units, kept_bytes=6 * of_means if options.sources else 0)
+    keep = of_means <= min(_KEPT_BYTES, layers.work.spare_bytes)
+    pictures = find_pictures(layers, "encode")
     subjects = [Subject(recording, keep) for recording in brain.recordings]
     images = np.unique(np.concatenate([subject.images for subject in subjects]))
     pictures = np.where(np.isin(np.arange(len(ids)), images), pictures, -1)
@@ -159,29 +166,30 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
     def scored(position: int, folds: Folds) -> SubjectScores:
         return subject_scores(folds, subjects[position], held.images, held.split)
 
-    with progress.bar(desc="Encoding", total=n_units * len(layers.with_matrices), bar_format=progress.SHARE) as bar:
-        usable = ((key, gram) for key, gram in gram_matrices(layers) if gram is not None)
-        for model, of_model in itertools.groupby(usable, lambda pair: pair[0].model):
-            chosen = {area: BestInEachFold[dict[int, EncodedFold]]() for area in areas}
-            by_kind: dict[str, list[BestForEachUnit]] = defaultdict(lambda: [BestForEachUnit() for _ in subjects])
-            for key, gram in of_model:
-                by_subject = encode_folds(gram, subjects, held.images, held.split, bar.update)
-                for best, folds in zip(by_kind[key.features], by_subject, strict=True):
-                    best.offer(folds)
-                fitted[key] = [scored(position, folds) for position, folds in enumerate(by_subject)]
-                for (area, members), fold in itertools.product(areas.items(), held.split.fold_numbers()):
-                    if fits := {member: by_subject[member][fold] for member in members if fold in by_subject[member]}:
-                        chosen[area].offer(fold, fits, float(mean_of_present([fit.error for fit in fits.values()])))
-            held_out[model] = [
-                scored(n, {fold: fits[n] for fold, fits in chosen[subject.recording.area].items() if n in fits})
-                for n, subject in enumerate(subjects)
+    def fit(gram: Floats) -> list[Folds]:
+        """Fit all units to one layer."""
+        with progress.bar(desc="This layer", total=n_units, bar_format=progress.SHARE, delay=5, leave=False) as bar:
+            return encode_folds(gram, subjects, held.images, held.split, bar.update, layers.work.device)
+
+    by_layer = fit_every_layer(layers, "Encoding", fit, [EncodedFold, Influence, Cases])
+    for model, of_model in itertools.groupby(by_layer, lambda pair: pair[0].model):
+        chosen = {area: BestInEachFold[dict[int, EncodedFold]]() for area in areas}
+        by_kind: dict[str, list[BestForEachUnit]] = defaultdict(lambda: [BestForEachUnit() for _ in subjects])
+        for key, by_subject in of_model:
+            for best, folds in zip(by_kind[key.features], by_subject, strict=True):
+                best.offer(folds)
+            fitted[key] = [scored(position, folds) for position, folds in enumerate(by_subject)]
+            for (area, members), fold in itertools.product(areas.items(), held.split.fold_numbers()):
+                if fits := {member: by_subject[member][fold] for member in members if fold in by_subject[member]}:
+                    chosen[area].offer(fold, fits, float(mean_of_present([fit.error for fit in fits.values()])))
+        held_out[model] = [
+            scored(n, {fold: fits[n] for fold, fits in chosen[subject.recording.area].items() if n in fits})
+            for n, subject in enumerate(subjects)
+        ]
+        for kind, choices in by_kind.items():
+            by_unit[model, kind] = [
+                best.scores(subject, held.images, held.split) for best, subject in zip(choices, subjects, strict=True)
             ]
-            for kind, choices in by_kind.items():
-                by_unit[model, kind] = [
-                    best.scores(subject, held.images, held.split)
-                    for best, subject in zip(choices, subjects, strict=True)
-                ]
-        bar.n = bar.total
     if any(np.isnan(scores.units).any() for each in fitted.values() for scores in each):
         notify(
             "Some units have too few images, or vary in no fold in which their prediction does. They have no score, "
@@ -303,6 +311,7 @@ def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: 
         f"{counted(n_subjects, 'subject')} to {counted(n_images, 'image')}, with a penalty for each unit.",
         *methods_sentences(held, options, is_stratified=False),
         ridge.METHODS,
+        ridge.QUICK_METHODS if ridge.is_large(len(held.images), n_units) else "",
         f"A unit's score was Pearson's r between its predicted and measured responses {over_folds}. The scores were "
         f"averaged over units{then_subjects}.",
     ]

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,9 +15,9 @@ import h5py
 import pandas as pd
 
 from invariscope.analysis.base import Analysis
-from invariscope.config.analyses import AnalysisOptions
+from invariscope.config.analyses import AnalysisOptions, DeviceOptions
 from invariscope.errors import InputError, as_input_error, some
-from invariscope.io.digests import file_digest
+from invariscope.io.digests import digest, file_digest
 from invariscope.io.frames import write_csv
 from invariscope.io.paths import is_typed_relative, relative_to
 from invariscope.io.safe_writing import ALONE, Fate, atomic_directory, check_writable, new_folder, state_of, write_json
@@ -25,11 +26,12 @@ from invariscope.representations.orders import ORDERS
 from invariscope.stats.arrays import Arrays
 from invariscope.store.analyses import ANALYSIS_FORMAT
 from invariscope.store.folder import CHARTS, TABLES, is_whole, signs_of_results, size_and_checksum
+from invariscope.store.layer_results import LayerResults
 from invariscope.version import VERSION
 
 _FILE_OPTIONS = ("brain", "ids", "labels", "trials")
 """The options that name files. Two analyses are the same if those files have the same content, wherever they lie."""
-_OPTIONS_OF_OUTPUT = {"out", "no_figures", "matrix_range", "save_model"}
+_OPTIONS_OF_OUTPUT = {"out", "no_figures", "matrix_range", "save_model", *DeviceOptions.model_fields}
 """The options that change no number, and so may differ when the same analysis is repeated."""
 
 
@@ -46,6 +48,8 @@ class AnalysisFolder:
         self._file_options = _file_options(options)
         self._trials = {Path(name).expanduser() for name in getattr(options, "trials", None) or ()}
         self._earlier: dict[str, Any] | None = None  # the record of this same analysis, if the folder holds it
+        self._digesting: Future[dict[Path, str]] | None = None
+        self.layer_results = LayerResults(self.path, self._identity)
 
     @contextmanager
     def locked(self) -> Iterator[Path]:
@@ -61,8 +65,11 @@ class AnalysisFolder:
                 given = {name: value for name, value in self._options.items() if name not in unsettled}
                 self._check(given, self._analysis.files)
                 self._inputs_at_start = self._states_of_inputs()
-                yield staging
+                with ThreadPoolExecutor(1) as pool:  # large inputs take seconds to digest, and a core is often idle
+                    self._digesting = pool.submit(self._digest_inputs)
+                    yield staging
             self._unfinished.unlink(missing_ok=True)
+            self.layer_results.remove()
         finally:
             with suppress(OSError):
                 for folder in made:
@@ -151,6 +158,17 @@ class AnalysisFolder:
     @cached_property
     def _digests(self) -> dict[Path, str]:
         """The digest of each file that the analysis reads."""
+        return self._digesting.result() if self._digesting else self._digest_inputs()
+
+    def _identity(self) -> str:
+        """Digest all that a layer's result depends on: the inputs, the options and this version of the code."""
+        options = {name: value for name, value in self._options.items() if name not in self._file_options}
+        return digest([json.dumps([self._record.name, VERSION, options, list(self._digests.values())]).encode()])
+
+    def _digest_inputs(self) -> dict[Path, str]:
+        """Read each input whole, unless that has been done."""
+        if "_digests" in vars(self):
+            return self._digests
         with as_input_error("Cannot read an input", "Check the paths."):
             return {path: file_digest(path).hex() for path in self.inputs}
 

@@ -1,30 +1,56 @@
 """What the analyses that fit a read-out share: Gram matrices, copies of images, and a classifier for each layer."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from invariscope.analysis.holding_out import HoldOut
 from invariscope.errors import InputError, counted, notify, some
-from invariscope.io import progress
+from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.scores.ranking import held_out_in_folds
 from invariscope.stats import ridge
 from invariscope.stats.accuracy import ClassifiedFold, Gain, classify, predictions_of
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import BestInEachFold
-from invariscope.stats.estimates import Estimate
+from invariscope.stats.devices import Device
+from invariscope.stats.estimates import Estimate, Refits
 from invariscope.store.records import Key
 
+Result = TypeVar("Result")
+Folds = dict[int, ClassifiedFold]
+_OF_ANY_WORK = 250e6
+"""The bytes of the blocks of units, whose sizes do not grow with the data."""
+_SQUARES_AT_ONCE = 6
+"""How many N×N matrices a fit holds at most: the Gram matrix, its fold, and the decomposition with its workspace."""
+_FLOPS_OF_A_CPU = 1e11
 
-def gram_matrices(layers: Representations) -> Iterator[tuple[Key, Floats | None]]:
-    """Yield each layer's centred Gram matrix, or None if nothing can be read out of it. Refuse if that is so of all."""
+
+def plan_read_outs(layers: Representations, n_targets: int, n_folds: int = 5, kept_bytes: float = 0) -> None:
+    """Choose the device, and refuse read-outs that do not fit the memory. `kept_bytes` are held beside the fits."""
+    n_images = len(layers.stimuli.ids)
+    flops = max(1, len(layers.with_matrices)) * n_folds * n_images**2 * (10 * n_images + 15 * n_targets)
+    layers.work.plan(_OF_ANY_WORK + _SQUARES_AT_ONCE * 8 * n_images**2 + kept_bytes, flops / _FLOPS_OF_A_CPU)
+
+
+def fit_every_layer(
+    layers: Representations, activity: str, fit: Callable[[Floats], Result], classes: Collection[type]
+) -> Iterator[tuple[Key, Result]]:
+    """Yield what `fit` makes of each layer's centred Gram matrix. Refuse if no layer has one that can be read out.
+
+    `classes` are those of the records in its result, and `activity` names the progress bar.
+    """
+
+    def compute(some_layers: Sequence[Representation]) -> list[Result | None]:
+        return [None if (gram := layer.centred_gram()) is None else fit(gram) for layer in some_layers]
+
     has_any = False
-    for layer in layers.with_matrices:
-        gram = layer.centred_gram()
-        has_any |= gram is not None
-        yield layer.key, gram
+    for layer, result in layers.work.each(activity, layers.with_matrices, compute, classes=classes):
+        if result is not None:
+            has_any = True
+            yield layer.key, result
     if not has_any:
         raise InputError("No layer is left to read out: the features of each are constant or not finite.")
 
@@ -67,11 +93,20 @@ class Classifiers:
     estimates: dict[Key, Estimate] = field(default_factory=dict)
     _chosen: dict[str, BestInEachFold[ClassifiedFold]] = field(default_factory=dict)
 
-    def read_out(self, key: Key, gram: Floats) -> None:
-        """Fit one layer, whose Gram matrix covers all the run's images, in every fold."""
+    def fit(self, gram: Floats, device: Device) -> Sequence[Folds]:
+        """Fit one layer, whose Gram matrix covers all the run's images, in every fold. A subclass may add more fits."""
+        return [self.classified(gram, self.gains, device)]
+
+    def classified(self, gram: Floats, gains: Sequence[Gain], device: Device) -> Folds:
+        """Fit every fold once, and find how the training images sway a score with these gains."""
         images = self.held.images
+        own = gram if len(images) == len(gram) else gram[np.ix_(images, images)]
+        return classify(own, self.labels, self.held.split, gains, device)
+
+    def add(self, key: Key, fits: Sequence[Folds]) -> None:
+        """Note one layer's predictions and accuracy from what `fit` gave."""
+        folds = fits[0]
         split = self.held.split
-        folds = classify(gram[np.ix_(images, images)], self.labels, split, self.gains)
         self.predictions[key] = predictions_of(folds, split)
         self.estimates[key] = self.accuracy(folds)
         for fold, fit in folds.items():
@@ -85,8 +120,10 @@ class Classifiers:
 
 def read_out_every_layer(layers: Representations, labellings: Sequence[Classifiers], activity: str) -> None:
     """Fit the classifiers of each labelling to each layer, with a progress bar that names the activity."""
-    grams = gram_matrices(layers)
-    for key, gram in progress.bar(grams, total=len(layers.with_matrices), desc=activity, bar_format=progress.SHARE):
-        if gram is not None:
-            for classifiers in labellings:
-                classifiers.read_out(key, gram)
+
+    def fit(gram: Floats) -> list[Sequence[Folds]]:
+        return [classifiers.fit(gram, layers.work.device) for classifiers in labellings]
+
+    for key, by_labelling in fit_every_layer(layers, activity, fit, [ClassifiedFold, Refits]):
+        for classifiers, fits in zip(labellings, by_labelling, strict=True):
+            classifiers.add(key, fits)

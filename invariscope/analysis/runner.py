@@ -25,22 +25,33 @@ from invariscope.representations.collection import Representations
 from invariscope.representations.from_runs import models_of
 from invariscope.representations.listed import without_a_run
 from invariscope.representations.selection import selected
+from invariscope.representations.work import LayerWork, Team
 from invariscope.store.analyses import save_tables
 from invariscope.store.folder import RESULTS
 from invariscope.store.records import Key
 from invariscope.store.saved import SavedRun
 
 
-def analyse_runs(name: str, runs: Sequence[SavedRun], options: AnalysisOptions) -> Tables:
+def analyse_runs(name: str, runs: Sequence[SavedRun], options: AnalysisOptions, team: Team | None = None) -> Tables:
     """Run the analysis of that name on the layers of saved runs that the options choose, or else on no layers."""
+    with keeping_notices() as notices:
+        layers = _layers_of(runs, options)
+    return run_analysis(name, layers, options, [run.path / RESULTS for run in runs], notices, team)
+
+
+def assist(name: str, runs: Sequence[SavedRun], options: AnalysisOptions, team: Team) -> None:
+    """Take the steps of an analysis as a further process of its team, which computes its share and writes nothing."""
+    work = LayerWork(team, getattr(options, "memory", None))
+    load_analysis(name).run(_layers_of(runs, options).with_work(work), options.model_copy(update={"out": None}))
+
+
+def _layers_of(runs: Sequence[SavedRun], options: AnalysisOptions) -> Representations:
+    """Take the layers that the options choose from some runs."""
     if len({run.path.resolve() for run in runs}) < len(runs):
         raise InputError("A run is named twice.")
-    with keeping_notices() as notices:
-        if runs:
-            layers = Representations.of(selected(models_of(runs), options, options.against), options)
-        else:
-            layers = without_a_run(options)
-    return run_analysis(name, layers, options, [run.path / RESULTS for run in runs], notices)
+    if not runs:
+        return without_a_run(options)
+    return Representations.of(selected(models_of(runs), options, options.against), options)
 
 
 def run_analysis(
@@ -49,6 +60,7 @@ def run_analysis(
     options: AnalysisOptions,
     inputs: Sequence[Path] = (),
     earlier_notices: Sequence[str] = (),
+    team: Team | None = None,
 ) -> Tables:
     """Run the analysis of that name, write its folder, and return its tables.
 
@@ -58,12 +70,15 @@ def run_analysis(
         options: its own options.
         inputs: the files that the representations come from. The record has their digests.
         earlier_notices: those that were given while the representations were made.
+        team: the devices that it may use. By default it computes alone on the CPU.
     """
     analysis = load_analysis(name)
     with keeping_notices() as notices:
         notices += earlier_notices
         _check_against(layers, options)
         folder = AnalysisFolder(name, analysis, inputs, options)
+        saved = folder.layer_results if inputs else None  # layers from memory have nothing to recognise them by
+        layers = layers.with_work(LayerWork(team or Team(), getattr(options, "memory", None), saved))
         with folder.locked() as staging:
             findings = analysis.run(layers, options.model_copy(update={"out": folder.path}))
             outcome = Outcome(findings, layers, options)

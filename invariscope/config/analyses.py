@@ -7,7 +7,19 @@ from pydantic import AfterValidator, Field
 
 from invariscope.config.fields import Checked, option
 from invariscope.config.options import LABEL_CASE_HELP, SelectionOptions
-from invariscope.config.values import Distinct, LabelCase, Name, NamedValues, Roles, Seed, Several, Text, Word
+from invariscope.config.values import (
+    Devices,
+    Distinct,
+    LabelCase,
+    Memory,
+    Name,
+    NamedValues,
+    Roles,
+    Seed,
+    Several,
+    Text,
+    Word,
+)
 
 
 def _is_table(path: Path) -> bool:
@@ -50,6 +62,16 @@ class AnalysisOptions(SelectionOptions):
     no_figures: bool = option(False, "", "skip the figures and the page")
     seed: Seed = option(0, "N", "default: 0")
     out: Path | None = option(None, "DIR", "default: a new folder")
+
+
+class DeviceOptions(Checked):
+    """Where an analysis computes. None of these changes its numbers by more than rounding."""
+
+    accelerator: Word[Literal["auto", "cpu", "gpu", "cuda"]] = option(
+        "auto", "A", "auto (default: a GPU where the work is long), cpu or gpu"
+    )
+    devices: Devices | None = option(None, "N", "processes that share out the layers (default: 1)")
+    memory: Memory | None = option(None, "SIZE", "per device, such as 6GiB (default: most of what is free)")
 
 
 class BrainOptions(Checked):

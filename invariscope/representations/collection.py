@@ -1,6 +1,6 @@
 """The representations that an analysis works on, with their labels as a table, all in one order of the stimuli."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,11 +15,12 @@ from invariscope.representations.labellings import Labellings
 from invariscope.representations.matching import Matcher
 from invariscope.representations.models import MeasuredModel, origins_of
 from invariscope.representations.origins import StimulusSet
+from invariscope.representations.work import LayerWork
 from invariscope.stats.arrays import Integers
 from invariscope.store.records import Key
 
-MAX_COMPARED = 5_000
-"""The most images or categories in a comparison. Every layer's pairs of them are in memory together."""
+MAX_COMPARED = 20_000
+"""The most images or categories in a comparison."""
 
 
 class Representations(Sequence[Representation]):
@@ -30,6 +31,7 @@ class Representations(Sequence[Representation]):
         models: the models that they belong to, controls included.
         stimuli: the images.
         options: says how the user's files are matched to the stimuli, and names a table of further labels.
+        work: says where and with whom an analysis computes. By default that is alone on the CPU.
 
     Attributes:
         by_key: each representation, by its model, kind of features and layer.
@@ -42,7 +44,9 @@ class Representations(Sequence[Representation]):
         models: Sequence[MeasuredModel],
         stimuli: StimulusSet,
         options: AnalysisOptions | None = None,
+        work: LayerWork | None = None,
     ) -> None:
+        self.work = work or LayerWork()
         self._members = list(members)
         self._options = options or AnalysisOptions()
         self.models = models
@@ -80,19 +84,17 @@ class Representations(Sequence[Representation]):
 
     def select(self, rows: pd.DataFrame) -> Self:
         """Keep the representations that some rows of `labels` stand for, such as `labels.query("depth > 0.5")`."""
-        return type(self)([self._members[row] for row in rows.index], self.models, self.stimuli, self._options)
+        return type(self)(
+            [self._members[row] for row in rows.index], self.models, self.stimuli, self._options, self.work
+        )
+
+    def with_work(self, work: LayerWork) -> Self:
+        return type(self)(self._members, self.models, self.stimuli, self._options, work)
 
     @cached_property
     def with_matrices(self) -> Self:
         """Those that have a correlation matrix, of the images or at least of the categories."""
         return self.select(self.labels.loc[self.labels["has_matrix"].astype(bool)])
-
-    def in_batches(self, most_bytes: int) -> Iterator[Self]:
-        """Yield a few at a time, such that their correlations for every pair of images take at most so much memory."""
-        n_images = len(self.stimuli.ids)
-        batch_size = max(1, most_bytes // (4 * n_images**2))
-        for start in range(0, len(self), batch_size):
-            yield self.select(self.labels[start : start + batch_size])
 
     def model_of(self, key: Key) -> MeasuredModel:
         return next(model for model in self.models if model.label == key.model)

@@ -34,12 +34,9 @@ def test_the_same_numbers_give_the_same_matrices_and_invariance(results):
         close([found.mean.value, found.relative.value], row[["mean", "relative"]], 1e-4)
 
 
-def test_they_are_selected_and_grouped_by_their_labels_and_come_in_batches(results):
+def test_they_are_selected_and_grouped_by_their_labels(results):
     every = Representations.of(models_of([results]))
     assert [each.key for each in every] == results.keys()
     deep = every.select(every.labels.query("features == 'raw' and layer != 'conv1'"))
     assert [each.key.layer for each in deep] == ["pool", "conv2"]
     assert [len(every.select(rows)) for _, rows in every.labels.groupby("features")] == [3, 3]
-    batches = list(every.in_batches(4 * 8 * 11 * 11 // 2))
-    assert [len(batch) for batch in batches] == [4, 2]
-    assert [each for batch in batches for each in batch.by_key] == results.keys()

@@ -1,6 +1,6 @@
 """Accuracy, error consistency and bias, of the networks' own decisions and of each layer's read-out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from invariscope.analysis import holding_out
 from invariscope.analysis.behaviour.answer import STATISTIC
 from invariscope.analysis.behaviour.task import Task
 from invariscope.analysis.brain_words import generalises_to
-from invariscope.analysis.readouts import Classifiers, read_out_every_layer
+from invariscope.analysis.readouts import Classifiers, Folds, read_out_every_layer
 from invariscope.errors import notify
 from invariscope.measures.decisions.decided import DECISIONS
 from invariscope.representations.collection import Representations
@@ -18,10 +18,11 @@ from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Stat
 from invariscope.scores.ranking import held_out_by_halves
 from invariscope.scores.scores import Scores
 from invariscope.stats import agreement
-from invariscope.stats.accuracy import ClassifiedFold, classify, plain_accuracy, predictions_of, with_refits
+from invariscope.stats.accuracy import ClassifiedFold, plain_accuracy, predictions_of, with_refits
 from invariscope.stats.agreement import Tally, mean_of_defined
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import halves, on_halves_of_subjects
+from invariscope.stats.devices import Device
 from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
 from invariscope.store.records import Key
 
@@ -52,20 +53,18 @@ class _ReadOuts(Classifiers):
     task: Task
     further: dict[str, dict[Key, Estimate]]
 
-    def read_out(self, key: Key, gram: Floats) -> None:
-        """Fit one layer, and estimate each statistic with what the training images add to its variance.
+    def fit(self, gram: Floats, device: Device) -> Sequence[Folds]:
+        """Fit one layer. How a decision sways κ or the bias depends on all the others, so each takes one more fit."""
+        (folds,) = super().fit(gram, device)
+        decisions = predictions_of(folds, self.held.split)
+        return [folds, *(self.classified(gram, self.task.gains(name, decisions), device) for name in self.further)]
 
-        How a decision sways κ or the bias depends on all the other decisions, so that takes one more fit for each.
-        """
-        super().read_out(key, gram)
-        task = self.task
-        images = self.held.images
-        decisions = self.predictions[key]
-        for statistic, estimates in self.further.items():
-            folds = classify(
-                gram[np.ix_(images, images)], task.right, self.held.split, task.gains(statistic, decisions)
-            )
-            estimates[key] = with_refits(_estimate(task, statistic, task.tally(statistic, decisions)), folds)
+    def add(self, key: Key, fits: Sequence[Folds]) -> None:
+        """Estimate each statistic, with what the training images add to its variance."""
+        super().add(key, fits)
+        for (statistic, estimates), folds in zip(self.further.items(), fits[1:], strict=True):
+            tally = self.task.tally(statistic, self.predictions[key])
+            estimates[key] = with_refits(_estimate(self.task, statistic, tally), folds)
 
 
 def scores_of_read_outs(task: Task, layers: Representations) -> tuple[list[Scores], Mapping[Key, Integers]]:

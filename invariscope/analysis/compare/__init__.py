@@ -13,12 +13,14 @@ from invariscope.analysis.brain_words import check_brain_options, how_it_was_rea
 from invariscope.analysis.compare.across import TolerancesAcross
 from invariscope.analysis.compare.brain_invariance import AreaInvariances
 from invariscope.analysis.compare.brain_match import BrainMatch
+from invariscope.analysis.compare.budget import plan_comparison
 from invariscope.analysis.compare.by_labels import invariance_by_labels
 from invariscope.analysis.compare.contrasts import contrasts_of_measures, rankings_of_measures, reports_with_scores
 from invariscope.analysis.compare.invariance_tests import invariance_tests_of
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.similarity import compare_layers
 from invariscope.errors import InputError, notify, some
+from invariscope.io.progress import progress
 from invariscope.measures.invariance.scores import has_invariance
 from invariscope.readers.brain.reading import read_brain
 from invariscope.report.methods import CORRELATION
@@ -42,6 +44,7 @@ def compare(layers: Representations, options: CompareOptions) -> Findings:
         "kind": brain and brain.kind,
     }
     options = options.model_copy(update=settled)
+    plan_comparison(layers, brain, options)
     by_labels = [invariance_by_labels(layers, options)] if layers.models and options.asks_for_labels else []
     across = TolerancesAcross(layers, brain, options) if options.across else None
     if brain:
@@ -65,11 +68,19 @@ def _with_brain(
     match = BrainMatch(layers, brain, options) if layers.models else None
     invariances = AreaInvariances(layers, brain, options)
     for subjects in recorded_areas(brain, options.zscore):
-        invariances.add(subjects)
-        if match:
-            match.add(subjects)
+        area = subjects[0].recording.area
+        for subject in progress(subjects, "Reading the subjects"):
+            invariances.add(subject)
+            if across:
+                across.add(subject)
+            if match:
+                match.add(subject)
+            subject.forget_matrices()
+        invariances.end_area()
         if across:
-            across.add(subjects)
+            across.end_area()
+        if match:
+            match.end_area(area)
     of_areas = invariances.findings()
     if not (match or across or of_areas.tables):
         raise InputError("No subject has two labels of two stimuli each, which invariance takes. Choose another --by.")

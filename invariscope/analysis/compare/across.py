@@ -71,19 +71,30 @@ class TolerancesAcross:
         self._are_stimuli_new = options.leave_out != "subjects"
         self._cases = values_of(options.by or ["category"]) if self._are_stimuli_new else "subjects"
         self._areas: dict[str, list[AreaScore]] = {}
+        self._measured: dict[RecordedArea, list[dict[LevelPair, ToleranceOfLevels]]] = {}
         self._area_rows: list[Row] = []
         self._subject_rows: list[Row] = []
 
-    def add(self, subjects: Sequence[RecordedArea]) -> None:
-        """Measure the subjects of one area."""
-        if not (self._has_images and all(subject.holds_correlations for subject in subjects)):
+    def add(self, subject: RecordedArea) -> None:
+        """Measure one subject's area for each labelling."""
+        self._measured[subject] = []
+        if self._has_images and subject.holds_correlations:
+            self._measured[subject] = [
+                _measure(subject, variation, np.searchsorted(self._positions, variation.images))
+                for variation in self._variations
+            ]
+
+    def end_area(self) -> None:
+        """Average the subjects that were added."""
+        measured, self._measured = self._measured, {}
+        subjects = list(measured)
+        if not all(measured.values()):
             notify("The brain has no tolerance: that takes responses to single images, or similarities from −1 to 1.")
             return
         key = subjects[0].key
-        limit = 1 if any(subject.noise() is None for subject in subjects) else np.inf
-        for variation in self._variations:
-            among = np.searchsorted(self._positions, variation.images)
-            by_subject = {subject.recording.subject: _measure(subject, variation, among) for subject in subjects}
+        limit = 1 if not all(subject.has_noise_estimate for subject in subjects) else np.inf
+        for position, variation in enumerate(self._variations):
+            by_subject = {subject.recording.subject: own[position] for subject, own in measured.items()}
             for pair in sorted({pair for found in by_subject.values() for pair in found}):
                 own = {name: found[pair] for name, found in by_subject.items() if pair in found}
                 estimates = {name: each.estimate for name, each in own.items()}

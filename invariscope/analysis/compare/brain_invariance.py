@@ -22,7 +22,7 @@ from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
 from invariscope.scores.areas import AreaScore, gaps_between
-from invariscope.stats.arrays import Integers
+from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import RELATIVE_COLUMNS, Corrected, corrected_invariance, invariance_row
 from invariscope.stats.similarity import is_constant
@@ -80,16 +80,27 @@ class AreaInvariances:
         # Distances have no invariance, since they are on no fixed scale.
         self._labellings = {} if brain.kind == "distance" else _labellings_of(layers, brain, options)
         self._areas: dict[str, list[_OfArea]] = {}
+        self._measured: dict[RecordedArea, dict[str, _OfSubject | None]] = {}
+        self._diagonals: list[Floats] = []
 
-    def add(self, subjects: Sequence[RecordedArea]) -> None:
-        """Measure the subjects of one area."""
-        if not self._labellings:
-            return
-        if self._brain.rows_are == "category" and is_constant(np.array([np.diagonal(each.whole) for each in subjects])):
+    def add(self, subject: RecordedArea) -> None:
+        """Measure one subject's area under each labelling."""
+        if self._labellings:
+            self._measured[subject] = {by: self._measure(subject, codes) for by, codes in self._labellings.items()}
+            self._diagonals += [np.diagonal(subject.whole)] if self._brain.rows_are == "category" else []
+
+    def end_area(self) -> None:
+        """Average the subjects that were added."""
+        by_subject, self._measured = self._measured, {}
+        diagonals, self._diagonals = self._diagonals, []
+        if diagonals and is_constant(np.array(diagonals)):
             notify("The brain data have no similarities within categories, and so no invariance.")
             return
-        for by, codes in self._labellings.items():
-            measured = {subject.recording.subject: self._measure(subject, codes) for subject in subjects}
+        subjects = list(by_subject)
+        for by in self._labellings:
+            measured = {subject.recording.subject: own[by] for subject, own in by_subject.items()}
+            for name in (name for name, each in measured.items() if not each):
+                notify(f"Subject {name} ({subjects[0].recording.area}) has too few pairs for an invariance.")
             if not (found := {name: each for name, each in measured.items() if each}):
                 continue
             relative = {name: each.values.relative for name, each in found.items()}
@@ -149,11 +160,9 @@ class AreaInvariances:
             values = corrected_invariance(subject.whole)
             uncorrected = values.difference
         if np.isnan(uncorrected):
-            recording = subject.recording
-            notify(f"Subject {recording.subject} ({recording.area}) has too few pairs for an invariance.")
             return None
         values = values if subject.holds_correlations else values._replace(relative=None)
-        return _OfSubject(values, uncorrected, noise is not None, subject.n_units)
+        return _OfSubject(values, uncorrected, subject.has_noise_estimate, subject.n_units)
 
     def _on_shared_stimuli(self, by: str, subject: str, *areas: str) -> tuple[Estimate, Estimate] | None:
         """Measure two of a subject's areas again, on the stimuli that both have."""

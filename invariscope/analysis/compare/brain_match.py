@@ -1,31 +1,36 @@
 """Layers against brain data: how well each layer's distances between stimuli match each brain area's."""
 
 from collections.abc import Sequence
+from functools import cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from invariscope.analysis.base import Findings
 from invariscope.analysis.brain_words import AREA, generalises_to
+from invariscope.analysis.compare import brain_match_words as words
 from invariscope.analysis.compare.best_layers import TIES, best_layers
-from invariscope.analysis.compare.distances import distances_of
-from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
-from invariscope.errors import InputError, counted, notify, some
+from invariscope.analysis.compare.distances import LayerRdms, Obstacle, comparable
+from invariscope.analysis.compare.options import CompareOptions
+from invariscope.analysis.compare.repeats_ceiling import ceiling_from_repeats
+from invariscope.errors import InputError, notify, some
 from invariscope.io.frames import Row
+from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
-from invariscope.representations.halves import HALVINGS, noisy_matrices
 from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
-from invariscope.scores import shuffles
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
-from invariscope.scores.ranking import by_halves_in_words, held_out_by_halves, ties_with_best
+from invariscope.scores.ranking import held_out_by_halves, ties_with_best
 from invariscope.scores.scores import Scores
 from invariscope.stats import ceilings, resampling
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.choosing import halves, on_halves_of_subjects
-from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
+from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import block_means
-from invariscope.stats.similarity import Pairs, is_constant, upper
-from invariscope.stats.subsets import MOST_RESCORED, subset_scores
+from invariscope.stats.rdms import Rdm, by_pattern
+from invariscope.stats.shuffling import ShuffledScores
+from invariscope.stats.similarity import is_constant, upper
+from invariscope.stats.subsets import subset_scores
 from invariscope.store.records import WHOLE, Key
 
 _TABLE = ScoreTable(
@@ -43,167 +48,220 @@ _QUESTION = "How like the brain is each model?"
 _NO_CEILING = "There is no noise ceiling: it takes enough repeats in every subject, or subjects with the same pairs."
 _CEILING_MARGIN = 0.08
 """A ceiling from the repeats is given only if its 95% margin of error is at most this."""
+_PAIRS_AT_ONCE = 2**23
+"""A batch of layers has at most so many pairs in all, so that a killed command loses only seconds."""
 _SHARED_PAIRS = 0.9
 """The share of each subject's pairs that all subjects must have, for their ranks to be pooled."""
 
 
+class _Subject(NamedTuple):
+    """What is kept of one subject's area for the comparison."""
+
+    name: str
+    rdm: Rdm | None
+    """It is None unless the subject has three distances that are not all equal."""
+    ceiling: tuple[float, float] | None
+    """The noise ceiling from its repeats, with its standard error."""
+
+
+class _Match(NamedTuple):
+    """One layer's match to one area. The first four arrays begin with the axis of the subjects."""
+
+    whole: Floats
+    left_out: Floats
+    on_halves: Floats
+    n_pairs: Integers
+    shuffles: Floats
+    """The mean score, as observed and then under each shuffle."""
+
+
 class BrainMatch:
-    """Every layer's distances between the stimuli that the brain data have, to be set against each area in turn."""
+    """Sets every layer against one brain area after the other, on the stimuli that the brain data have."""
 
     def __init__(self, layers: Representations, brain: BrainData, options: CompareOptions) -> None:
-        self._models = layers.models
+        self._layers = layers
         self._brain = brain
         self._options = options
-        self._depths = layers.depths
-        self.codes = layers.stimuli.codes[brain.positions] if brain.rows_are == "image" else brain.positions
-        self._keys, self._n_stimuli, distances = distances_of(layers, options.level, brain.rows_are, brain.positions)
-        self._layers = Pairs(distances, options.method)
+        self._codes = layers.stimuli.codes[brain.positions] if brain.rows_are == "image" else brain.positions
+        self._rdms = LayerRdms(layers, options.level, options.method, brain.rows_are, brain.positions)
         by_category = options.level == "image" and options.leave_out == "categories"
-        _, self._cases = np.unique(self.codes if by_category else np.arange(self._n_stimuli), return_inverse=True)
+        cases = self._codes if by_category else np.arange(self._rdms.n_stimuli)
+        self._cases = np.unique(cases, return_inverse=True)[1]
         self._strata = np.zeros(self._cases.max() + 1, int)
         if options.level == "image" and not by_category:
-            self._strata = resampling.strata_of(self.codes)
+            self._strata = resampling.strata_of(self._codes)
+        self._halves = halves(self._strata, options.seed)
+        if options.leave_out == "subjects":  # the stimuli are given, so only the subjects are split
+            self._halves = [np.full(len(self._strata), True) for _ in self._halves]
+        self._subjects: list[_Subject] = []
         self._scores: list[Scores] = []
         self._subject_rows: list[Row] = []
 
-    def findings(self) -> Findings:
-        """Give the scores of all areas that were added."""
-        scores = Scores.stack(self._scores)
-        ties = [TIES] if any(len(model.matrix_keys()) > 1 for model in self._models) else []
-        return Findings(
-            [scores],
-            tables={"subjects": self._subject_rows},
-            methods=_methods(scores.slices(), self._brain, self._options),
-            statistics_methods=[*_statistics_methods(scores, self._brain, self._options, self.codes), *ties],
-            citations=_citations(scores.slices()),
-        ).then(best_layers(self._scores, self._models))
-
-    def add(self, members: Sequence[RecordedArea]) -> None:
-        """Score each layer against each subject of one area, with intervals, noise ceilings and tests."""
-        name = members[0].recording.area
+    def add(self, subject: RecordedArea) -> None:
+        """Rank one subject's distances, and find its ceiling unless an earlier subject of its area had none."""
         options = self._options
-        keys = self._keys
-        members, subjects = self._usable(name, members)
-        masks = halves(self._strata, options.seed)
-        if options.leave_out == "subjects":  # the stimuli are given, so only the subjects are split
-            masks = [np.full(len(self._strata), True) for _ in masks]
-        by_chunk = [subset_scores(chunk, subjects, self._cases, masks) for chunk in self._layers.in_chunks()]
-        by_subject, left_out, on_halves = (np.concatenate(parts) for parts in zip(*by_chunk, strict=True))
-        left_out = resampling.within_strata(left_out, self._strata)
-        degrees = len(self._strata) - len(np.unique(self._strata))
-        estimates = {}
-        for key, values, without, present in zip(keys, by_subject, left_out, self._layers.present, strict=True):
-            estimates[key] = Estimate.of_subjects(values, without, degrees)
-            if options.leave_out == "subjects":
-                estimates[key] = Estimate(float(values.mean()), None, values)
-            for n, member in enumerate(members):
-                _, *ends = Estimate(float(values[n]), without[n], degrees=degrees).with_interval(-1, 1)
-                n_pairs = int((present & subjects.present[n]).sum())
-                cells = name, member.recording.subject, float(values[n]), n_pairs, self._depths[key[::2]], *ends
-                self._subject_rows.append(dict(zip(_SUBJECT_COLUMNS, (*key, *cells), strict=True)))
-        are_subjects_new = estimates[keys[0]].subjects is not None
+        averages_categories = options.level != self._brain.rows_are
+        if averages_categories:
+            distances = upper(block_means(1 - subject.correlation(), self._codes))
+        else:
+            distances = subject.distances()
+        if np.count_nonzero(distances == distances) < 3 or is_constant(distances):
+            self._subjects.append(_Subject(subject.recording.subject, None, None))
+            return
+        rdm = Rdm.of(distances, options.method, self._layers.work.device)
+        del distances
+        subject.forget_matrices()
+        may_have_ceiling = all(each.ceiling for each in self._subjects if each.rdm)
+        ceiling = ceiling_from_repeats(subject, self._codes, averages_categories, options) if may_have_ceiling else None
+        self._subjects.append(_Subject(subject.recording.subject, rdm, ceiling))
+
+    def end_area(self, area: str) -> None:
+        """Score each layer against the subjects that were added, with intervals, noise ceilings and tests."""
+        options = self._options
+        subjects = _usable(area, self._subjects, options)
+        self._subjects = []
+        rdms = [subject.rdm for subject in subjects if subject.rdm]
+        matches = self._matches(area, rdms)
+        estimates = {key: self._estimate(area, key, match, subjects) for key, match in matches.items()}
+        are_subjects_new = next(iter(estimates.values())).subjects is not None
+        on_halves = np.array([match.on_halves for match in matches.values()])
         on_halves = on_halves_of_subjects(on_halves, are_subjects_new, options.seed)
-        low, high = _ceiling_between(subjects, float(np.nanmax(by_subject.mean(1), initial=-1)))
-        repeats = self._ceiling_from_repeats(members)
+        low, high = _ceiling_between(rdms, float(np.nanmax([each.value for each in estimates.values()], initial=-1)))
+        repeats = _ceiling_from_repeats(subjects)
         references = _ceilings_shown(low, high, repeats)
-        best_at = f"matches {'the brain' if name == WHOLE else name} best at"
+        what = f"{options.method_name} between the layer's and the brain's distances"
+        caption = Caption(
+            generalises_to(options.leave_out, len(subjects)),
+            f"matches {'the brain' if area == WHOLE else area} best at",
+            references,
+            [] if references else [_NO_CEILING],
+            question=_QUESTION,
+        )
         scores = Scores.of(
             _TABLE,
-            Statistic(
-                options.method_name, -1, 1, words=f"{options.method_name} between the layer's and the brain's distances"
-            ),
+            Statistic(options.method_name, -1, 1, words=what),
             estimates,
-            Caption(
-                generalises_to(options.leave_out, len(members)),
-                best_at,
-                references,
-                [] if references else [_NO_CEILING],
-                question=_QUESTION,
-            ),
-            at={AREA: name},
+            caption,
+            at={AREA: area},
             shared_cells={"ceiling_low": low, "ceiling_high": high, "ceiling_repeats": repeats},
             cells={key: {"ties_best": ties} for key, ties in ties_with_best(estimates).items()},
-            held_out=held_out_by_halves(estimates, dict(zip(keys, on_halves, strict=True)), options.seed),
-            shuffles=self._shuffles(subjects).T,
+            held_out=held_out_by_halves(estimates, dict(zip(matches, on_halves, strict=True)), options.seed),
+            shuffles=np.array([match.shuffles for match in matches.values()]),
         )
         self._scores.append(scores)
 
-    def _distances(self, matrix: Floats) -> Floats:
-        """Turn a subject's matrix into its distances for each pair, at the level that is compared."""
-        matrix = matrix if self._brain.kind == "distance" else 1 - matrix
-        return upper(matrix if self._options.level == self._brain.rows_are else block_means(matrix, self.codes))
+    def findings(self) -> Findings:
+        """Give the scores of all areas."""
+        scores = Scores.stack(self._scores)
+        models = self._layers.models
+        ties = [TIES] if any(len(model.matrix_keys()) > 1 for model in models) else []
+        return Findings(
+            [scores],
+            tables={"subjects": self._subject_rows},
+            methods=words.methods(scores.slices(), self._brain, self._options),
+            statistics_methods=[*words.statistics_methods(scores, self._brain, self._options, self._codes), *ties],
+            citations=words.citations(scores.slices()),
+        ).then(best_layers(self._scores, models))
 
-    def _usable(self, area: str, members: Sequence[RecordedArea]) -> tuple[list[RecordedArea], Pairs]:
-        """Keep the subjects that have three distances which are not all equal, and give their distances too."""
-        distances = np.array([self._distances(member.whole) for member in members])
-        usable = np.array([(~np.isnan(row)).sum() >= 3 and not is_constant(row) for row in distances])
-        if not usable.any():
-            raise InputError(f"The brain data (group {area}) have no subject with 3 distances that are not all equal.")
-        if self._options.leave_out == "subjects" and usable.sum() < 2:
-            raise InputError(f"--leave-out subjects needs two subjects, and group {area} has one. Leave it out.")
-        if lost := [members[n].recording.subject for n in np.flatnonzero(~usable).tolist()]:
-            notify(f"Group {area}: left out subjects with under 3 distances, or all equal: {some(lost)}.")
-        if np.isnan(distances[usable]).any():
-            notify("Some pairs are missing. Each subject is compared on its own, which subjects.csv counts.")
-        n_pairs = np.isfinite(distances).sum(1)
-        is_sparse = usable & (10 * n_pairs < n_pairs.max())
-        if sparse := [members[n].recording.subject for n in np.flatnonzero(is_sparse).tolist()]:
-            notify(
-                f"Group {area}: these subjects have under a tenth of the pairs, and still count as much as any other, "
-                f"which widens the intervals or leaves them empty: {some(sparse)}."
-            )
-        return [members[n] for n in np.flatnonzero(usable).tolist()], Pairs(distances[usable], self._options.method)
-
-    def _ceiling_from_repeats(self, members: Sequence[RecordedArea]) -> float | None:
-        """Average the subjects' own noise ceilings. There is none unless every subject has repeats."""
+    def _matches(self, area: str, subjects: Sequence[Rdm]) -> dict[Key, _Match]:
+        """Match each layer that can be compared to some subjects. The layers' RDMs are kept for further areas."""
         options = self._options
-        found = []
-        is_within = upper(self.codes[:, None] == self.codes) == 1
-        for member in members:
-            if (matrices := noisy_matrices(member, options.seed)) is None:
-                return None
-            measured = self._distances(member.whole)
-            copies = ceilings.NoisyCopies(
-                measured,
-                self._distances(matrices.adjusted),
-                (np.array([self._distances(half) for half in both]) for both in matrices.halves),
-                upper(matrices.kinds) if options.level == self._brain.rows_are else np.zeros(len(measured)),
-                is_within if options.level == "image" else np.full(len(measured), False),
+        work = self._layers.work
+        keeps_bytes = work.spare_bytes // 2 if len(self._brain.by_area) > 1 else 0
+        shuffled_for_all_pairs = cache(lambda: ShuffledScores(subjects, options.permutations, options.seed))
+
+        def shuffles_of(rdms: Sequence[Rdm]) -> Floats:
+            """Test layers that have the same pairs.
+
+            Those that left images out are tested on the images that they have.
+            """
+            if (present := rdms[0].present) is None:
+                return shuffled_for_all_pairs().of(rdms)
+            shuffled = ShuffledScores(
+                [each.without_gaps(present) for each in subjects], options.permutations, options.seed
             )
-            found.append(ceilings.repeats_ceiling(copies, options.method, options.seed))
-        values, errors = np.transpose(found)
-        if not 1.96 * np.linalg.norm(errors) / len(errors) <= _CEILING_MARGIN:
-            notify(
-                f"The repeats cannot fix a noise ceiling within {_CEILING_MARGIN}, so ceiling_repeats is left empty."
-            )
-            return None
-        return float(values.mean())
+            return shuffled.of([each.without_gaps(present) for each in rdms])
 
-    def _shuffles(self, subjects: Pairs) -> Floats:
-        """Score the layers under shuffled stimuli. A layer that left images out is tested on the images that it has."""
-        layers = self._layers
-        options = self._options
-        if layers.present.all():
-            return resampling.score_shuffles(layers, subjects, self._n_stimuli, options.permutations, options.seed)
-        values = np.empty((options.permutations + 1, len(layers.values)))
-        first, second = np.triu_indices(self._n_stimuli, 1)
-        for rows in layers.alike:
-            present = layers.present[rows[0]]
-            left, right = (Pairs(each[:, present], options.method) for each in (layers.values[rows], subjects.values))
-            n_kept = len(np.union1d(first[present], second[present]))
-            values[:, rows] = resampling.score_shuffles(left, right, n_kept, options.permutations, options.seed)
-        return values
+        def compute(layers: Sequence[Representation]) -> list[_Match | Obstacle]:
+            """Match a batch of layers, which share the making of the shuffles."""
+            read = [self._rdms.of(layer, keeps_bytes) for layer in layers]
+            rdms = [each for each in read if isinstance(each, Rdm)]
+            found = {}
+            for positions in by_pattern(rdms):
+                alike = [rdms[position] for position in positions]
+                n_pairs = np.array([alike[0].n_shared_pairs(subject) for subject in subjects])
+                of_layers = zip(
+                    *subset_scores(alike, subjects, self._cases, self._halves), shuffles_of(alike).T, strict=True
+                )
+                for position, (whole, left_out, on_halves, shuffles) in zip(positions, of_layers, strict=True):
+                    found[position] = _Match(whole, left_out, on_halves, n_pairs, shuffles)
+            in_order = (found[position] for position in range(len(rdms)))
+            return [next(in_order) if isinstance(each, Rdm) else each for each in read]
+
+        at_once = min(_PAIRS_AT_ONCE, work.spare_bytes // 64) // self._rdms.n_pairs
+        step = "Comparing" if area == WHOLE else f"Comparing with {area}"
+        results = {
+            layer.key: result
+            for layer, result in work.each(step, self._layers.with_matrices, compute, at_once, [_Match])
+        }
+        comparable(results, {key: result for key, result in results.items() if isinstance(result, str)})
+        return {key: result for key, result in results.items() if isinstance(result, _Match)}
+
+    def _estimate(self, area: str, key: Key, match: _Match, subjects: Sequence[_Subject]) -> Estimate:
+        """Note one layer's score in each subject, and estimate its mean over them."""
+        left_out = resampling.within_strata(match.left_out, self._strata)
+        degrees = len(self._strata) - len(np.unique(self._strata))
+        for subject, value, without, n_pairs in zip(
+            subjects, match.whole.tolist(), left_out, match.n_pairs, strict=True
+        ):
+            _, *ends = Estimate(value, without, degrees=degrees).with_interval(-1, 1)
+            cells = area, subject.name, value, int(n_pairs), self._layers.depths[key[::2]], *ends
+            self._subject_rows.append(dict(zip(_SUBJECT_COLUMNS, (*key, *cells), strict=True)))
+        if self._options.leave_out == "subjects":
+            return Estimate(float(match.whole.mean()), None, match.whole)
+        return Estimate.of_subjects(match.whole, left_out, degrees)
 
 
-def _ceiling_between(subjects: Pairs, best_score: float) -> tuple[float | None, float | None]:
+def _usable(area: str, subjects: Sequence[_Subject], options: CompareOptions) -> list[_Subject]:
+    """Keep the subjects that have an RDM. Refuse an area with too few, and give notices on the others."""
+    n_pairs = {subject.name: subject.rdm.n_pairs for subject in subjects if subject.rdm}
+    if not n_pairs:
+        raise InputError(f"The brain data (group {area}) have no subject with 3 distances that are not all equal.")
+    if options.leave_out == "subjects" and len(n_pairs) < 2:
+        raise InputError(f"--leave-out subjects needs two subjects, and group {area} has one. Leave it out.")
+    if lost := [subject.name for subject in subjects if not subject.rdm]:
+        notify(f"Group {area}: left out subjects with under 3 distances, or all equal: {some(lost)}.")
+    if any(subject.rdm and subject.rdm.present is not None for subject in subjects):
+        notify("Some pairs are missing. Each subject is compared on its own, which subjects.csv counts.")
+    if sparse := [name for name, count in n_pairs.items() if 10 * count < max(n_pairs.values())]:
+        notify(
+            f"Group {area}: these subjects have under a tenth of the pairs, and still count as much as any other, "
+            f"which widens the intervals or leaves them empty: {some(sparse)}."
+        )
+    return [subject for subject in subjects if subject.rdm]
+
+
+def _ceiling_from_repeats(subjects: Sequence[_Subject]) -> float | None:
+    """Average the subjects' own noise ceilings. There is none unless every subject has repeats."""
+    if not all(subject.ceiling for subject in subjects):
+        return None
+    values, errors = np.array([subject.ceiling for subject in subjects]).T
+    if not 1.96 * np.linalg.norm(errors) / len(errors) <= _CEILING_MARGIN:
+        notify(f"The repeats cannot fix a noise ceiling within {_CEILING_MARGIN}, so ceiling_repeats is left empty.")
+        return None
+    return float(values.mean())
+
+
+def _ceiling_between(subjects: Sequence[Rdm], best_score: float) -> tuple[float | None, float | None]:
     """Give the lower and the upper noise ceiling between subjects, if they have enough of the same pairs.
 
     Ranks among different pairs are on different scales, and would make subjects who agree seem not to.
     """
-    if len(subjects.values) < 2:
+    if len(subjects) < 2:
         return None, None
     low, high = ceilings.noise_ceiling(subjects)
-    shared = subjects.present.all(0).sum() / subjects.present.sum(1).max()
+    masks = [subject.present for subject in subjects if subject.present is not None]
+    shared = np.count_nonzero(reduce(np.logical_and, masks)) / max(each.n_pairs for each in subjects) if masks else 1
     if shared < _SHARED_PAIRS or (shared < 1 and not high >= max(low, best_score)):
         notify("The subjects have too few of the same pairs for a noise ceiling, which is left empty.")
         return None, None
@@ -218,81 +276,3 @@ def _ceilings_shown(low: float | None, high: float | None, repeats: float | None
     if repeats is not None and np.isfinite(repeats):
         references.append(Reference("Noise ceiling (repeats)", repeats, words="the noise ceiling from the repeats"))
     return references
-
-
-def _any_has(scores: Sequence[Scores], column: str) -> bool:
-    return any(row[column] is not None for each in scores for row in each.cells.values())
-
-
-def _citations(scores: Sequence[Scores]) -> list[str]:
-    """List the keys of the works that the methods of these scores cite."""
-    keys = [RSA_CITATION, shuffles.CITATION]
-    if any(estimate.by_subject is not None for each in scores for estimate in each.estimates.values()):
-        keys.append("schutt2023statistical")
-    if _any_has(scores, "ceiling_repeats"):
-        keys.append("bovy2011extreme")
-    return keys
-
-
-def _methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions) -> list[str]:
-    """Describe the comparison and its ceilings for the methods."""
-    n_subjects = max(map(len, brain.by_area.values()))
-    responses = f"1 − Pearson's r of the {'z-scored ' if options.zscore else ''}responses"
-    source = {"responses": responses, "similarity": "1 − similarity", "distance": "as given"}[brain.kind]
-    whose, averaged = (
-        (f"each of {n_subjects} subjects", ", and the scores averaged") if n_subjects > 1 else ("one subject", "")
-    )
-    stimuli = counted(len(brain.positions), brain.rows_are)
-    if options.level != brain.rows_are:
-        stimuli = f"the categories of {stimuli}"
-    sentences = [
-        f"Each layer's {options.distances_in_words} were compared by {options.method_name} with the distances "
-        f"({source}) of {whose}, over all pairs of {stimuli}{averaged} "
-        "(Kriegeskorte et al., 2008)."
-    ]
-    if _any_has(scores, "ceiling_low"):
-        pooled = "z-scores" if options.method == "pearson" else "ranks"
-        sentences.append(
-            f"The noise ceiling between subjects spans each one's mean score against the averaged {pooled} of the "
-            "others, and of all."
-        )
-    if _any_has(scores, "ceiling_repeats"):
-        sentences.append(
-            "The noise ceiling from repeats estimates what a subject's noiseless distances would score. The distances' "
-            f"reliability came from two sets with independent noise, over {HALVINGS} seeded draws, and the spread of "
-            "the noiseless ones from deconvolution with a normal mixture (Bovy, Hogg and Roweis, 2011)."
-        )
-    return sentences
-
-
-def _statistics_methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, codes: Integers) -> list[str]:
-    """Describe the intervals, the test and the choice of layers for the methods."""
-    scores = of_all_areas.slices()
-    n_subjects = max(map(len, brain.by_area.values()))
-    sentences = [_intervals_in_words(scores, brain, options, codes)]
-    sentences.append(shuffles.shuffles_in_methods(options.permutations, options.seed, shuffles.family_of(of_all_areas)))
-    if any(each.has_choice for each in scores):
-        has_new_subjects = n_subjects >= LEAST_SUBJECTS and options.leave_out != "subjects"
-        sentences.extend(
-            by_halves_in_words(
-                f"{options.leave_out}{' and the subjects' if has_new_subjects else ''}", "match to the brain"
-            )
-        )
-    return sentences
-
-
-def _intervals_in_words(scores: Sequence[Scores], brain: BrainData, options: CompareOptions, codes: Integers) -> str:
-    """Say where the intervals come from, and what they generalise to. `codes` has each stimulus's category."""
-    n_cases = len(np.unique(codes)) if options.leave_out == "categories" else len(brain.positions)
-    origin = f"{'an infinitesimal' if n_cases > MOST_RESCORED else 'a'} jackknife over {options.leave_out}"
-    if options.leave_out == "images" and resampling.strata_of(codes).any():
-        origin += ", stratified by category"
-    if options.leave_out == "subjects":
-        origin = "the t distribution over subjects"
-    elif max(map(len, brain.by_area.values())) >= LEAST_SUBJECTS:
-        origin += (
-            ", plus the variance over subjects, with the noise of subject × stimulus counted once (Schütt et al., "
-            "2023) and Welch–Satterthwaite degrees of freedom"
-        )
-    scope = " or ".join(dict.fromkeys(each.caption.generalises_to for each in scores))
-    return f"The 95% intervals of the match to the brain came from {origin}, and were for {scope}."

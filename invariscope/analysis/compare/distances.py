@@ -1,68 +1,93 @@
-"""How far apart each representation puts every two stimuli: its RDM, as one row of a matrix."""
+"""How far apart each layer puts every two stimuli: its RDM."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Literal
 
 import numpy as np
 
 from invariscope.errors import InputError, notify, some
+from invariscope.representations.base import Representation
 from invariscope.representations.collection import MAX_COMPARED, Representations
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.invariance import block_means
+from invariscope.stats.rdms import Rdm
 from invariscope.stats.similarity import is_constant, upper
 from invariscope.store.records import Key
 
-
-class Distances(NamedTuple):
-    """How far apart some layers put every two stimuli."""
-
-    keys: list[Key]
-    n_stimuli: int
-    values: Floats
-    """1 − R, as (layers, pairs), with the pairs in the order of SciPy's condensed distances."""
+Obstacle = Literal["constant", "undefined"]
+"""Why a layer cannot be compared: its R is constant, or some image has no correlation."""
 
 
-def distances_of(representations: Representations, level: str, rows_are: str, positions: Integers) -> Distances:
-    """Read 1 − R for every pair of stimuli in each layer that can be compared, and give a notice for the others.
+class LayerRdms:
+    """Reads and ranks each layer's distances 1 − R when they are asked for, and keeps as many as the memory allows.
 
     Args:
-        representations: the layers.
+        layers: the layers.
         level: `image` for correlations between images, or `category` for their means by category.
+        method: how the RDMs are going to be compared.
         rows_are: whether `positions` are those of an `image` or of a `category`.
         positions: the images or categories that take part.
+
+    Attributes:
+        n_stimuli: the number of images or categories whose pairs an RDM has.
     """
-    stimuli = representations.stimuli
-    codes = stimuli.codes[positions] if rows_are == "image" else positions
-    categories = np.unique(codes)
-    _check_size(level, len(positions), len(categories))
-    if not representations.with_matrices:
-        representations.require_image_matrices("This comparison")
-    has_whole_categories = rows_are == "category" or len(positions) == len(stimuli.ids)
-    count = len(positions) if level == "image" else len(categories)
-    found: list[Key] = []
-    constant = []
-    undefined = []
-    values = np.empty((len(representations.with_matrices), count * (count - 1) // 2))
-    for layer in representations.with_matrices:
-        if level == "category" and has_whole_categories:
-            matrix = layer.category_blocks(stimuli.codes)[0][np.ix_(categories, categories)]
+
+    def __init__(self, layers: Representations, level: str, method: str, rows_are: str, positions: Integers) -> None:
+        self._layers = layers
+        self._level = level
+        self._method = method
+        self._positions = positions
+        self._codes = layers.stimuli.codes[positions] if rows_are == "image" else positions
+        self._categories = np.unique(self._codes)
+        self._has_whole_categories = rows_are == "category" or len(positions) == len(layers.stimuli.ids)
+        _check_size(level, len(positions), len(self._categories))
+        if not layers.with_matrices:
+            layers.require_image_matrices("This comparison")
+        self.n_stimuli = len(positions) if level == "image" else len(self._categories)
+        self._kept: dict[Key, Rdm | Obstacle] = {}
+
+    @property
+    def n_pairs(self) -> int:
+        return self.n_stimuli * (self.n_stimuli - 1) // 2
+
+    def of(self, layer: Representation, keeps_bytes: int = 0) -> Rdm | Obstacle:
+        """Give a layer's RDM, and keep it for the next time if all that are kept then take at most so much memory."""
+        if layer.key in self._kept:
+            return self._kept[layer.key]
+        distances = self._distances(layer)
+        rdm: Rdm | Obstacle
+        if not layer.omits and np.isnan(distances).any():
+            rdm = "undefined"
+        elif is_constant(1 - np.array([end.reduce(distances) for end in (np.fmin, np.fmax)])):
+            rdm = "constant"
         else:
-            matrix = layer.correlation(positions)
-            if level == "category" and (layer.omits or not np.isnan(matrix).any()):
-                matrix = block_means(matrix, codes)
-        if np.isnan(upper(matrix)).any() and not layer.omits:
-            undefined.append(layer.key)
-        elif is_constant(upper(matrix)):
-            constant.append(layer.key)
-        else:
-            values[len(found)] = 1 - upper(matrix)
-            found.append(layer.key)
-    if constant:
+            rdm = Rdm.of(distances, self._method, self._layers.work.device)
+        if 5 * self.n_pairs * (len(self._kept) + 1) <= keeps_bytes:
+            self._kept[layer.key] = rdm
+        return rdm
+
+    def _distances(self, layer: Representation) -> Floats:
+        """Read 1 − R for each pair, at the level that is compared."""
+        if self._level == "image":
+            return layer.distances_among(self._positions)
+        if self._has_whole_categories:
+            means, _ = layer.category_blocks(self._layers.stimuli.codes)
+            return 1 - upper(means[np.ix_(self._categories, self._categories)])
+        matrix = layer.correlation(self._positions)
+        if not layer.omits and np.isnan(matrix).any():
+            return np.full(self.n_pairs, np.nan)
+        return 1 - upper(block_means(matrix, self._codes))
+
+
+def comparable(keys: Iterable[Key], obstacles: Mapping[Key, str]) -> list[Key]:
+    """List the layers that have no obstacle, and give a notice for the others. Refuse if none is left."""
+    if constant := [key for key, obstacle in obstacles.items() if obstacle == "constant"]:
         notify(f"Left out, since R is constant: {some(constant)}.")
-    if undefined:
+    if undefined := [key for key, obstacle in obstacles.items() if obstacle == "undefined"]:
         notify(f"Left out, since some image has no correlation (make the run with --nan omit): {some(undefined)}.")
-    if not found:
+    if not (found := [key for key in keys if key not in obstacles]):
         raise InputError("No layer is left to compare: each has a constant R, or an image with no correlation.")
-    return Distances(found, count, values[: len(found)])
+    return found
 
 
 def _check_size(level: str, n_positions: int, n_categories: int) -> None:

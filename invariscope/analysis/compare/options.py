@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from invariscope.config.analyses import AnalysisOptions, AreaOptions
+from invariscope.config.analyses import AnalysisOptions, AreaOptions, DeviceOptions
 from invariscope.config.fields import option
 from invariscope.config.options import MATRIX_RANGE_HELP
 from invariscope.config.values import Distinct, Interval, Name, Word
@@ -13,7 +13,7 @@ RSA_CITATION = "kriegeskorte2008representational"
 _METHODS = {"spearman": "Spearman's rho", "pearson": "Pearson's r", "kendall": "Kendall's tau-a", "cka": "linear CKA"}
 
 
-class CompareOptions(AnalysisOptions, AreaOptions):
+class CompareOptions(DeviceOptions, AnalysisOptions, AreaOptions):
     """The options of `compare`."""
 
     by: Distinct[Name] | None = option(None, "COLUMN", "invariance by these columns of the stimuli", "+")

@@ -5,31 +5,30 @@ from collections.abc import Sequence
 import numpy as np
 
 from invariscope.analysis.base import Findings
-from invariscope.analysis.compare.distances import distances_of
+from invariscope.analysis.compare.distances import LayerRdms, comparable
 from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
 from invariscope.errors import InputError
+from invariscope.io.progress import progress
 from invariscope.report.answers import Answer, Question, layer_cell, name_of, number, place
 from invariscope.report.charts import Figure, HeatMap, MapAxis, PageSection
 from invariscope.report.curves import chart_choice_of, described
 from invariscope.report.styles import fixed_scale, own_scale, with_caveats
+from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Statistic
 from invariscope.stats import similarity
 from invariscope.stats.arrays import Floats, Integers
+from invariscope.stats.rdms import Rdm, correlate
 from invariscope.store.records import Key
 
 
 def compare_layers(layers: Representations, options: CompareOptions) -> Findings:
     """Score every pair of layers, by the correlation of their distances or by CKA."""
-    keys, _, distances = distances_of(layers, options.level, "image", np.arange(len(layers.stimuli.ids)))
+    keys, scores = _score_all_pairs(layers, options)
     if options.method == "cka":
-        del distances
-        scores = _cka(layers, keys)
         citations = ["kornblith2019similarity", "song2012feature"]
         method = "Layers were compared by linear CKA (Kornblith et al., 2019), with unbiased HSIC (Song et al., 2012)."
     else:
-        pairs = similarity.Pairs(distances, options.method, keeps_order=False)
-        scores = similarity.score(pairs, pairs)
         citations = [RSA_CITATION]
         method = (
             f"Layers' {options.distances_in_words} were compared with each other by {options.method_name} "
@@ -46,17 +45,59 @@ def compare_layers(layers: Representations, options: CompareOptions) -> Findings
     )
 
 
-def _cka(layers: Representations, keys: Sequence[Key]) -> Floats:
-    """Compute CKA between every two layers, each on the images for which both have a correlation."""
-    groups = similarity.group_by_defined_images(layers.by_key[key].defined_images() for key in keys)
-    scores = np.full((len(keys), len(keys)), np.nan)
-    for defined_in_rows, rows in groups:
-        for defined_in_columns, columns in groups:
+def _score_all_pairs(layers: Representations, options: CompareOptions) -> tuple[list[Key], Floats]:
+    """List the layers that can be compared, with their square matrix of scores.
+
+    The layers are taken in batches, of which two fit the memory. Only if all do not, some are read more than once.
+    """
+    every = np.arange(len(layers.stimuli.ids))
+    rdms = LayerRdms(layers, options.level, "pearson" if options.method == "cka" else options.method, "image", every)
+    candidates = list(layers.with_matrices)
+    bytes_a_pair = 32 if options.method in ("kendall", "cka") else 10
+    at_once = max(1, layers.work.spare_bytes // (bytes_a_pair * rdms.n_pairs))
+    batches = [candidates[start : start + at_once] for start in range(0, len(candidates), at_once)]
+    obstacles: dict[Key, str] = {}
+
+    def read(batch: Sequence[Representation]) -> dict[Key, Rdm]:
+        """Read the RDMs of a batch, and note why any has none."""
+        found = {layer.key: rdms.of(layer) for layer in progress(batch, "Reading the layers")}
+        obstacles.update({key: each for key, each in found.items() if isinstance(each, str)})
+        return {key: each for key, each in found.items() if isinstance(each, Rdm)}
+
+    places = {layer.key: position for position, layer in enumerate(candidates)}
+    scores = np.full((len(places), len(places)), np.nan)
+    for first, batch in enumerate(progress(batches, "Layer against layer")):
+        down = read(batch)
+        for other in batches[first:]:
+            across = down if other is batch else read(other)
+            if down and across:
+                if options.method == "cka":
+                    block = _cka(layers, list(down), list(across))
+                else:
+                    block = correlate(list(down.values()), list(across.values()))
+                rows, columns = ([places[key] for key in side] for side in (down, across))
+                scores[np.ix_(columns, rows)] = block.T
+                scores[np.ix_(rows, columns)] = block
+    keys = comparable(places, obstacles)
+    kept = [places[key] for key in keys]
+    return keys, scores[np.ix_(kept, kept)]
+
+
+def _cka(layers: Representations, down: Sequence[Key], across: Sequence[Key]) -> Floats:
+    """Compute CKA between two lists of layers, each pair on the images for which both have a correlation."""
+    of_rows, of_columns = (
+        similarity.group_by_defined_images(layers.by_key[key].defined_images() for key in side)
+        for side in (down, across)
+    )
+    scores = np.full((len(down), len(across)), np.nan)
+    for defined_in_rows, rows in of_rows:
+        for defined_in_columns, columns in of_columns:
             images = np.flatnonzero(defined_in_rows & defined_in_columns)
             if len(images) < 4:
                 raise InputError(f"{len(images)} images are too few for CKA, which needs 4.")
-            left = _centred_grams(layers, [keys[n] for n in rows], images)
-            right = left if rows is columns else _centred_grams(layers, [keys[n] for n in columns], images)
+            left_keys, right_keys = [down[n] for n in rows], [across[n] for n in columns]
+            left = _centred_grams(layers, left_keys, images)
+            right = left if left_keys == right_keys else _centred_grams(layers, right_keys, images)
             scores[np.ix_(rows, columns)] = similarity.cka(left, right)
     return scores
 

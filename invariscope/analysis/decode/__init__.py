@@ -7,15 +7,18 @@ from invariscope.analysis.brain_words import check_brain_options, check_no_model
 from invariscope.analysis.decode.across import decode_across
 from invariscope.analysis.decode.held_out import decode_held_out
 from invariscope.analysis.decode.tasks import DecodeOptions
-from invariscope.analysis.readouts import find_pictures
+from invariscope.analysis.readouts import find_pictures, plan_read_outs
 from invariscope.errors import InputError, series
 from invariscope.readers.brain.reading import read_brain
 from invariscope.representations.collection import Representations
 from invariscope.representations.recordings import BrainData
+from invariscope.stats import ridge
 
 
 def decode(layers: Representations, options: DecodeOptions) -> Findings:
     """Read the labels out of the layers and the areas. With a brain, the layers get only the images that it has."""
+    layers.require_image_matrices("decode", ridge.MAX_IMAGES)
+    plan_read_outs(layers, n_targets=len(options.by))
     pictures = find_pictures(layers, "decode")
     brain = _responses(layers, options) if options.brain else None
     check_brain_options(options, brain)

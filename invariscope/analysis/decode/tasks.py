@@ -9,7 +9,7 @@ import numpy as np
 
 from invariscope.analysis.holding_out import HoldOut
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
-from invariscope.config.analyses import AreaOptions, ReadoutOptions
+from invariscope.config.analyses import AreaOptions, DeviceOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.config.values import Distinct, Name
 from invariscope.errors import InputError, notify
@@ -20,6 +20,7 @@ from invariscope.representations.recordings import BrainData
 from invariscope.scores.descriptions import ScoreTable, Statistic
 from invariscope.stats.accuracy import balanced_accuracy, classify, predictions_of
 from invariscope.stats.arrays import Floats, Integers, Mask
+from invariscope.stats.devices import Device
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.splits import Split, can_leave_out_sources
 from invariscope.store.records import Key
@@ -34,7 +35,7 @@ TABLE = ScoreTable(
 ACCURACY = Statistic("balanced accuracy", 0, 1, words="a linear read-out's accuracy, averaged over the labels")
 
 
-class DecodeOptions(ReadoutOptions, AreaOptions):
+class DecodeOptions(DeviceOptions, ReadoutOptions, AreaOptions):
     """The options of `decode`."""
 
     by: Distinct[Name] = option(["category"], "COLUMN", "the labels to read out (default: category)", "+")
@@ -68,7 +69,7 @@ class DecodingTask(Classifiers):
     def chance(self) -> float:
         return 1 / len(self.names)
 
-    def read_out_subject(self, subject: RecordedArea, gram: Floats, has: Mask, n_units: int) -> bool:
+    def read_out_subject(self, subject: RecordedArea, gram: Floats, has: Mask, n_units: int, device: Device) -> bool:
         """Fit one subject's area in the layers' folds, unless it lacks too many images. Say whether it was fitted.
 
         `gram` and `has` cover the task's images. `has` marks those that the subject saw.
@@ -79,7 +80,7 @@ class DecodingTask(Classifiers):
         gram = gram[np.ix_(rows, rows)]
         if not (self._can_fit(labels, split) and np.ptp(gram) > 0):
             return False
-        folds = classify(gram, labels, split)
+        folds = classify(gram, labels, split, device=device)
         predictions = np.full(len(has), -1)
         predictions[rows] = predictions_of(folds, split)
         fit = SubjectFit(predictions, balanced_accuracy(folds, labels, split), n_units, subject.n_repeats)
@@ -105,7 +106,9 @@ def read_out_everything(
         for subject in progress.progress(subjects, "Decoding the brain", len(brain.recordings)):
             for by in options.by:
                 classes = layers.labellings.get("--by", by).codes[brain.positions]
-                _read_out_subject(subject, classes, brain.positions, [task for task in tasks if task.by == by])
+                _read_out_subject(
+                    subject, classes, brain.positions, [task for task in tasks if task.by == by], layers.work.device
+                )
         if not any(task.areas for task in tasks):
             raise InputError("No subject has varying responses to every label, on both sides of each fold.")
     if layers.models:
@@ -113,13 +116,13 @@ def read_out_everything(
 
 
 def _read_out_subject(
-    subject: RecordedArea, classes: Integers, positions: Integers, tasks: Sequence[DecodingTask]
+    subject: RecordedArea, classes: Integers, positions: Integers, tasks: Sequence[DecodingTask], device: Device
 ) -> None:
     """Fit the tasks of one labelling to one subject's area. `classes` has the label of each stimulus at `positions`."""
     gram, n_units = subject.filled_gram(classes)
     for task in tasks:
         rows = np.searchsorted(positions, task.held.images)
-        if not task.read_out_subject(subject, gram[np.ix_(rows, rows)], subject.has_stimulus[rows], n_units):
+        if not task.read_out_subject(subject, gram[np.ix_(rows, rows)], subject.has_stimulus[rows], n_units, device):
             recording = subject.recording
             notify(
                 f"Subject {recording.subject} ({recording.area}) is left out wherever it lacks varying responses to "
