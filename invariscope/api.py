@@ -218,7 +218,7 @@ behavior = behaviour
 @errors_for_python(keep_flags=True)
 def analyse(name: str, /, *runs: Any, **options: Any) -> Tables:
     """Run any analysis that `ANALYSES` lists. The arguments after its name are as for `compare`."""
-    from invariscope.analysis.runner import analyse_runs
+    from invariscope.pipeline.analysing import start_analysis
 
     given = [*runs, options.pop("runs", [])]
     listed = [run for some in given for run in (some if isinstance(some, list | tuple) else [some])]
@@ -242,7 +242,7 @@ def analyse(name: str, /, *runs: Any, **options: Any) -> Tables:
         checked = check(load_analysis(name).options, options)
         opened = [open_run(run) if isinstance(run, str | os.PathLike) else run for run in listed]
         try:
-            return analyse_runs(name, opened, checked)
+            return start_analysis(name, opened, checked)
         except InputError as error:
             error.args = (str(error).replace(scratch + os.sep, "your "),)
             raise

@@ -74,8 +74,12 @@ def layers(values: dict[str, Any]) -> None:
 
 
 def analyse(name: str, values: dict[str, Any]) -> None:
-    """Run the analysis of that name, and print its answer."""
+    """Run the analysis of that name, and print its answer. Where ranks share it, only rank 0 prints."""
+    from invariscope.distributed.launchers import find_launcher
+
     tables = api.analyse(name, **values)
+    if values.get("devices") not in (None, "1") and (launcher := find_launcher()) and launcher.rank:
+        return
     _finish(tables.whole_answer, f"{load_analysis(name).noun.capitalize()}: {tables.path}")
 
 
