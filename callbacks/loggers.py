@@ -18,7 +18,8 @@ from PIL import Image
 from invariscope.errors import brief, notify
 from invariscope.io.digests import digest
 from invariscope.io.frames import cell
-from invariscope.report.figures.saving import render, save
+from invariscope.report.figures.saving import png_and_pdf, render
+from invariscope.report.second_drawer import FigureFiles
 
 _LONGEST_MLFLOW_NAME = 250
 
@@ -52,7 +53,14 @@ class FigureLogger(Logger):
     @rank_zero_only
     def log_figure(self, name: str, figure: Figure) -> bytes:
         """Write a figure as `NAME.png` and `NAME.pdf`, and return the bytes of the PNG."""
-        return save(figure, self.folder, name)
+        files = FigureFiles(name, *png_and_pdf(figure))
+        self.log_files(files)
+        return files.png
+
+    @rank_zero_only
+    def log_files(self, files: FigureFiles) -> None:
+        """Write a figure that has already been drawn."""
+        files.write(self.folder)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         """Do nothing, since this logger takes only figures."""
@@ -114,6 +122,13 @@ def log_figures(loggers: Sequence[Logger], figures: Iterable[tuple[str, Figure]]
                 picture = Image.open(io.BytesIO(next(iter(saved), None) or render(figure, "png"))).convert("RGB")
                 for tracker in trackers:
                     _log_picture(tracker, name, picture, step)
+
+
+def log_drawn_figures(files_logger: FigureLogger, board: TensorBoardLogger, figures: Iterable[FigureFiles]) -> None:
+    """Send figures that have already been drawn to their folder, and to TensorBoard."""
+    for files in figures:
+        files_logger.log_files(files)
+        _log_picture(board, files.name, Image.open(io.BytesIO(files.png)).convert("RGB"), None)
 
 
 def _log_picture(

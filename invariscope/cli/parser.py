@@ -6,13 +6,17 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from invariscope.analysis import ANALYSES, load_analysis, usual_name
 from invariscope.config.fields import Checked
 from invariscope.config.options import DEBUG_HELP, ReportOptions, all_run_options
+from invariscope.distributed.launchers import find_launcher
 from invariscope.errors import InputError, Notice, as_command, nearest
 from invariscope.io.pipes import outlive_readers
+from invariscope.io.threads import cores
+from invariscope.report.second_drawer import second_drawer
 from invariscope.synthesis.options import OWN_HELP, SHARED_WITH_RUN, SearchOptions
 from invariscope.version import VERSION
 
@@ -30,6 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     >>> main(["run", "--size", "huge"])
     2
     """
+    return _main(arguments, has_own_process=False)
+
+
+def _main(arguments: Sequence[str] | None, has_own_process: bool) -> int:
+    """Run one command. One that has a process of its own also starts a second, which helps to draw."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -38,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     values = vars(parsed)
     command = usual_name(values.pop("command"))
     debug = values.get("debug") if command in _JOBS else values.pop("debug")
-    with warnings.catch_warnings(), as_command():
+    with warnings.catch_warnings(), as_command(), ExitStack() as stack:
         warnings.simplefilter("always", Notice)
         warnings.showwarning = _show
         try:
@@ -47,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                     word.strip("[],") for word in subparsers[command].format_help().split() if word.startswith("--")
                 ]
                 raise InputError(f"There is no option {unknown[0]}. {nearest(unknown[0].partition('=')[0], flags)}")
+            if has_own_process and _gains_from_second_drawer(command, values):
+                stack.enter_context(second_drawer())
             from invariscope.cli import commands
 
             if command in ANALYSES:
@@ -70,9 +81,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def program(*first_words: str) -> int:
     """Run `main` as a process of its own. Collecting PyTorch's objects at its exit would only cost seconds."""
     outlive_readers()
-    status = main([*first_words, *sys.argv[1:]])
+    status = _main([*first_words, *sys.argv[1:]], has_own_process=True)
     gc.freeze()
     return status
+
+
+def _gains_from_second_drawer(command: str, values: Mapping[str, Any]) -> bool:
+    """Say whether this process is going to draw figures, and has an idle core meanwhile."""
+    draws = command not in ("layers", "export", "data") and not (values.get("no_figures") or values.get("dry_run"))
+    return draws and values.get("devices") in (None, "1") and not find_launcher() and cores() > 1
 
 
 def _show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:

@@ -9,14 +9,15 @@ from typing import Any
 
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
-from invariscope.callbacks.loggers import FigureLogger, log_figures
+from invariscope.callbacks.loggers import FigureLogger, log_drawn_figures
 from invariscope.errors import InputError, brief, notify, say
 from invariscope.io.safe_writing import atomic_directory, make_way, replacing, write_json
 from invariscope.pipeline.logs import log_curves
-from invariscope.report.figures import draw_sections
+from invariscope.report.figures import named_figures
 from invariscope.report.ownership import is_whole, owner_of_drawings
 from invariscope.report.page import write_page
 from invariscope.report.runs import Report
+from invariscope.report.second_drawer import files_of
 from invariscope.report.styles import PlotOptions
 from invariscope.store.folder import drawn_logs, read_record
 from invariscope.store.saved import SavedRun
@@ -34,7 +35,7 @@ def draw(path: Path, plot_options: PlotOptions, debug: bool) -> None:
             board = TensorBoardLogger(**where, default_hp_metric=False)
             table = CSVLogger(**where)
             log_curves(run, [table, board])
-            log_figures([FigureLogger(staging / "figures"), board], draw_sections(report.sections))
+            log_drawn_figures(FigureLogger(staging / "figures"), board, files_of(named_figures(report.sections)))
             for logger in (board, table):
                 logger.finalize("success")
             write_page(report.page(path.name), staging, path)

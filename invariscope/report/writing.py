@@ -8,15 +8,15 @@ from invariscope.io.safe_writing import atomic_directory
 from invariscope.report.charts import PageSection
 from invariscope.report.ownership import owner_of_drawings
 from invariscope.report.page import Page, write_page
+from invariscope.report.second_drawer import files_of
 
 
 def write_figures(sections: Iterable[PageSection], folder: Path) -> None:
     """Draw every figure of these sections into `figures/`, as PNG and PDF. matplotlib is imported only now."""
-    from invariscope.report.figures import draw_sections
-    from invariscope.report.figures.saving import save
+    from invariscope.report.figures import named_figures
 
-    for name, figure in draw_sections(sections):
-        save(figure, folder / "figures", name)
+    for files in files_of(named_figures(sections)):
+        files.write(folder / "figures")
 
 
 def write_figures_and_page(page: Page, folder: Path) -> None:

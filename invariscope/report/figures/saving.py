@@ -3,14 +3,12 @@
 import io
 import warnings
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from invariscope.errors import notify
-from invariscope.io.names import safe_file_name
 from invariscope.report.ownership import MAKER
 
 DPI = 200
@@ -52,11 +50,8 @@ def render(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def save(figure: Figure, folder: Path, name: str) -> bytes:
-    """Write a figure into a folder as PNG and as PDF, and return the bytes of the PNG."""
-    folder.mkdir(parents=True, exist_ok=True)
+def png_and_pdf(figure: Figure) -> tuple[bytes, bytes]:
+    """Give the bytes of a figure's two files."""
     png = render(figure, "png")
     figure.set_layout_engine("none")  # the layout is made, and finding it again would double the time
-    (folder / f"{safe_file_name(name)}.png").write_bytes(png)
-    (folder / f"{safe_file_name(name)}.pdf").write_bytes(render(figure, "pdf"))
-    return png
+    return png, render(figure, "pdf")
