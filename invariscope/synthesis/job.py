@@ -18,6 +18,8 @@ from invariscope.engine.module import FrozenBackbone
 from invariscope.engine.synthesis import Synthesis, Tap, Wanted, starting_noise
 from invariscope.errors import notify
 from invariscope.io import progress
+from invariscope.io.memory import free_on_host
+from invariscope.io.threads import in_parallel
 from invariscope.models.backbone import Examined
 from invariscope.pipeline.budget import pixel_bytes
 from invariscope.pipeline.inputs import Inputs
@@ -33,8 +35,9 @@ from invariscope.synthesis.options import SearchOptions
 from invariscope.synthesis.plan import Metamer, MetamersPlan, Series, flops_of, make_plan
 from invariscope.synthesis.publish import publish
 
-_MOST_KEPT_BYTES = 200_000_000
-"""Up to so many bytes of resized stimuli stay in the host's memory."""
+_ALWAYS_KEPT_BYTES = 200_000_000
+_KEPT_SHARE = 0.25
+"""The resized stimuli stay in the host's memory if they take at most this share of it, since each batch needs all."""
 
 
 class MetamersJob(Job[MetamersPlan, Pixels]):
@@ -64,7 +67,9 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
         if world.rank:
             self._inputs.check_same_stimuli(plan.identity["listing"])
         size = len(stimuli.ids) * sum(pixel_bytes(how, stimuli.survey.deep) for how in fits)
-        pixels = Pixels(stimuli, fits, keep=size <= _MOST_KEPT_BYTES, previews=False)
+        allowed = self._inputs.settings.run.memory if world.accelerator == "cpu" else None
+        most_kept = max(_ALWAYS_KEPT_BYTES, _KEPT_SHARE * (allowed or free_on_host(world.per_node)))
+        pixels = Pixels(stimuli, fits, keep=size <= most_kept, previews=False)
         total = sum(_work_of(series, world) for series in plan.series)
         how: dict[str, Any] = {"bar_format": progress.SHARE, "smoothing": 0, "disable": world.rank > 0 or not total}
         with progress.bar(total=total * plan.search.steps * (1 + 1e-9), **how) as bar:
@@ -136,7 +141,8 @@ def _advance(bar: Any, flops: float, n_pictures: int) -> None:
 
 def _originals(pixels: Pixels, how: Fit, rows: Sequence[int]) -> torch.Tensor:
     """Give some stimuli at a model's size, as (B, 3, H, W) bytes."""
-    arrays = np.array([as_8_bits(pixels.get(row, how)) for row in rows], np.uint8).reshape(len(rows), *how.size, 3)
+    decoded = in_parallel(lambda row: as_8_bits(pixels.get(row, how)), rows, threads=4)
+    arrays = np.array(list(decoded), np.uint8).reshape(len(rows), *how.size, 3)
     return torch.from_numpy(arrays).permute(0, 3, 1, 2)
 
 
