@@ -1,5 +1,6 @@
 """Streams a network's activations into accumulators. The command and the public callbacks both work through this."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -76,6 +77,8 @@ class Stream:
         ]
         self._group: list[Batch] = []
         self.seen = 0
+        self.views_at_once = 0
+        """The most images in one forward pass of several views. A group of 16 alone would leave a GPU idle."""
 
     def listening(self, batch: Any) -> ExitStack:
         """Hook the layers for one forward pass of this batch. Only some measures take the views of an image."""
@@ -123,14 +126,36 @@ class Stream:
         if batch.part.start + len(batch.part.rows) == batch.part.size:
             group = self._group
             self._group = []
-            for view in range(len(self.viewer.views)):
-                for original in group:
-                    assert original.part
-                    with float32_precision("ieee"):
-                        images = self.viewer(
-                            original.images[: len(original.part.rows)].float(), original.part.rows, view
-                        )
-                    self.run(original._replace(images=images, part=original.part._replace(view=view)), trainer)
+            views: list[Batch] = []
+            for view, original in itertools.product(range(len(self.viewer.views)), group):
+                assert original.part
+                if sum(len(each.images) for each in views) + len(original.part.rows) > self.views_at_once and views:
+                    self._run_together(views, trainer)
+                    views = []
+                with float32_precision("ieee"):
+                    images = self.viewer(original.images[: len(original.part.rows)].float(), original.part.rows, view)
+                views.append(original._replace(images=images, part=original.part._replace(view=view)))
+            self._run_together(views, trainer)
+            self.viewer.forget()
+
+    def _run_together(self, views: Sequence[Batch], trainer: Trainer) -> None:
+        """Feed some views of a group through one forward pass. The accumulators still get one view after the other."""
+        if len(views) < 2:
+            for view in views:
+                self.run(view, trainer)
+            return
+        sizes = [len(view.images) for view in views]
+        self._batch_size = None
+
+        def feed(layer: Layer, output: torch.Tensor) -> None:
+            """Cut one layer's output into its views."""
+            layer.check_batch(output, sum(sizes))
+            for view, own in zip(views, output.split(sizes, layer.layout.axes.index("N")), strict=True):
+                self.feed(layer, view, own)
+
+        hooks = tap(self.watched.network, [(layer.point, partial(feed, layer)) for layer in self._layers_with_views])
+        with hooks, eager(), trainer.precision_plugin.forward_context():
+            self.watched.run(torch.cat([view.images for view in views]), self._layers_with_views[-1])
 
     def release(self) -> None:
         """Free the device's memory now. A Trainer holds cycles, so the collector may come much later."""

@@ -122,6 +122,10 @@ class FrozenBackbone(LightningModule):
         with torch.autocast(images.device.type, enabled=False):
             return Activation(outputs[0], layer.layout, self.token_norm).features(kind)
 
+    def use_format(self, channels_last: bool) -> None:
+        """Lay the weights and the feature maps out in memory with the channels last, or as PyTorch does by default."""
+        self._backbone = in_format(self._backbone, channels_last)
+
     def layer(self, which: str | Layer) -> Layer:
         """Look up one of `layers` by its name."""
         name = which if isinstance(which, str) else which.name

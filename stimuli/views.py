@@ -17,6 +17,7 @@ from invariscope.config.transforms import TRANSFORMS, View
 from invariscope.errors import InputError, as_input_error
 from invariscope.io.code import users_function
 from invariscope.io.seeds import seeded
+from invariscope.io.threads import in_parallel
 from invariscope.stimuli.pixels import BACKGROUND, as_8_bits
 from invariscope.stimuli.tensors import as_floats, on_device_of
 
@@ -41,6 +42,7 @@ class Viewer:
         self.fill = fill
         self.seed = seed
         self._functions = {view.transform: _loaded(view.source) for view in views if view.source is not None}
+        self._noises: dict[object, torch.Tensor] = {}
         self._unchecked: list[tuple[str, int, torch.Tensor]] = []
 
     def __call__(self, images: torch.Tensor, rows: Sequence[int], position: int) -> torch.Tensor:
@@ -60,8 +62,7 @@ class Viewer:
             case "blur":
                 return _blur(images, level)
             case "noise":
-                noise = [rng.standard_normal(images.shape[1:], np.float32) for rng in generators]
-                return images.add(on_device_of(images, np.stack(noise)), alpha=level).clamp_(0, 1)
+                return images.add(self._noise_for(images, rows, generators), alpha=level).clamp_(0, 1)
             case "scramble":
                 return _scramble(images, int(level), generators)
             case "phase":
@@ -69,6 +70,20 @@ class Viewer:
         return _warp(
             _blur(images, (1 / level - 1) / 2) if name == "scale" and level < 1 else images, name, level, self.fill
         )
+
+    def _noise_for(
+        self, images: torch.Tensor, rows: Sequence[int], generators: Sequence[np.random.Generator]
+    ) -> torch.Tensor:
+        """Draw some images' noise, on threads. Every level scales the same noise, so it is kept until `forget`."""
+        if (key := (tuple(rows), images.shape, images.device)) not in self._noises:
+            noise = np.empty(images.shape, np.float32)
+            list(in_parallel(lambda n: generators[n].standard_normal(dtype=np.float32, out=noise[n]), range(len(rows))))
+            self._noises[key] = on_device_of(images, noise)
+        return self._noises[key]
+
+    def forget(self) -> None:
+        """Free the noise of the images that have had all their views."""
+        self._noises.clear()
 
     def check(self) -> None:
         """Refuse a user's transform that has given NaN. On a GPU this comes after the loop, so that no step waits."""

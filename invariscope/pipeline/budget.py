@@ -46,15 +46,17 @@ def work_of(model: Model, world: World, deep: bool) -> Work:
             footprint = measure.footprint(layer, features, design)
             shards.append(Shard(name, layer.name, features, 0, width, width, trial.reach[layer.name], footprint))
     # A tap is copied to centre it, tokens once more to standardise them, and plain maps to order their values.
+    # On a GPU the maps may be plain too, if that is faster.
     copies = 0
     for layer in model.layers:
-        n_copies = 2 if layer.layout.tokens or not model.profile.channels_last else 1
+        n_copies = 2 if layer.layout.tokens or not model.profile.channels_last or design.on_gpu else 1
         copies = max(copies, n_copies * 4 * math.prod(layer.shape))
     # An image waits in the loader as it was decoded, and is then copied as floats, more often if it has views.
     n_float_copies = 6 if design.views else 2
     pixels = (BATCHES_AHEAD + 2) * pixel_bytes(model.fit, deep) + n_float_copies * pixel_bytes(model.fit, deep=True)
     image_bytes = int(_HEADROOM * trial.peak_bytes) + copies + pixels
-    group_bytes = pixel_bytes(model.fit, True) * int(np.bincount(design.groups).max()) if design.views else 0
+    n_kept = 2 if any(view.transform == "noise" for view in design.views) else 1  # a group's images, and their noise
+    group_bytes = n_kept * pixel_bytes(model.fit, True) * int(np.bincount(design.groups).max()) if design.views else 0
     sizes = trial.largest_bytes, group_bytes
     return Work(tuple(shards), len(design.ids), image_bytes, world.world_size, design.on_gpu, *sizes)
 

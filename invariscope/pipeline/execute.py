@@ -12,7 +12,7 @@ from invariscope.callbacks.saving import SavePass
 from invariscope.callbacks.stream import Feed, Stream
 from invariscope.callbacks.watched import Watched
 from invariscope.distributed.world import World
-from invariscope.engine import memory
+from invariscope.engine import formats, memory
 from invariscope.engine.module import FrozenBackbone
 from invariscope.engine.plan import Shard, pass_cost, state_bytes
 from invariscope.io import progress
@@ -112,6 +112,9 @@ class _Passes:
         backbone = self.inputs.backbone(model.position)
         module = FrozenBackbone(Examined(settings.entries[model.position], backbone, model.profile))
         module.allow_tf32 = settings.run.precision == "tf32"
+        n_forwards = model.work.n_images * (1 + len(model.design.views)) * len(model.plan.passes)
+        if model.design.on_gpu and n_forwards >= formats.LEAST_IMAGES * self.world.world_size:
+            formats.use_faster_format(module, self.world.device, model.plan.batch_size, settings.run.precision)
         data = StimulusModule(self.pixels, module.preprocessing, batch_size=model.plan.batch_size)
         data.threads = self.plan.decoding.threads
         data.groups = model.design.groups if model.design.views else None
@@ -137,6 +140,7 @@ class _Passes:
         has_views = any(shard.footprint.views for shard in shards)
         viewer = Viewer(model.design.views, run.fill, run.seed) if has_views else None
         stream = Stream(Watched.of(module), self._feeds(model, shards), viewer)
+        stream.views_at_once = model.plan.batch_size if model.design.on_gpu else 0
         module.last_layer = stream.layers[-1]
         callbacks = [
             SavePass(stream, list(ranges), store, self._saved(ranges)),

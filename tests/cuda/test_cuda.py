@@ -17,8 +17,9 @@ import waits
 from helpers import CNN, QUIET, TESTS, close, same_results
 
 from invariscope import InputError, callbacks
+from invariscope.callbacks.stream import Stream
 from invariscope.config.measures import named_measures
-from invariscope.engine import FrozenBackbone, PearsonMatrix, products
+from invariscope.engine import FrozenBackbone, PearsonMatrix, formats, products
 from invariscope.models import find_layers
 from invariscope.stimuli import StimulusModule
 
@@ -81,6 +82,34 @@ def test_every_measure_view_and_precision(run, photos, on_cpu, devices, precisio
     same_everything(found, on_cpu, error)
     if precision.endswith("mixed"):
         assert abs(found.features("cnn", "pooled", "relu2") - on_cpu.features("cnn", "pooled", "relu2")).max() > 1e-6
+
+
+@pytest.mark.parametrize("faster", [False, True])
+def test_either_format_gives_the_cpus_numbers(run, photos, on_cpu, monkeypatch, faster):
+    timed, time_formats = [], formats.seconds_by_format
+
+    def seconds_by_format(*arguments):
+        timed.append(time_formats(*arguments))
+        return {faster: 1, not faster: 2}
+
+    monkeypatch.setattr(formats, "LEAST_IMAGES", 0)
+    monkeypatch.setattr(formats, "seconds_by_format", seconds_by_format)
+    same_everything(run(**EVERYTHING, stimuli=photos, accelerator="gpu", no_figures=True), on_cpu, 1e-5)
+    assert min(timed[0].values()) > 0
+
+
+def test_several_views_share_a_forward_pass_and_give_the_cpus_numbers(run, monkeypatch):
+    how = EVERYTHING | {"stimuli": np.random.default_rng(0).random((50, 16, 16, 3)), "labels": np.arange(50) % 5}
+    how |= {"transforms": ["flip", "noise:0.1,0.2", "shift:1"], "no_figures": True}
+    expected, n_views, run_together = run(**how, accelerator="cpu"), [], Stream._run_together
+
+    def counted(stream, views, trainer):
+        n_views.append(len(views))
+        run_together(stream, views, trainer)
+
+    monkeypatch.setattr(Stream, "_run_together", counted)
+    same_everything(run(**how, accelerator="gpu"), expected, 1e-5)
+    assert max(n_views) > 1
 
 
 @pytest.mark.parametrize("devices", [1, TWO])
