@@ -1,6 +1,7 @@
 """Whole commands, from start to exit and with their figures, beside a plain script and beside thingsvision.
 
     python benchmarks/speed.py [--only ROW...] [--rounds 3] [--images N] [--gpu] [--thingsvision PYTHON]
+    python benchmarks/speed.py --earlier CHECKOUT --only small resnet50 vit
 
 The limit is the plain forward pass, plus the symmetric products at BLAS's best rate on memory already in use. On a CPU
 the contenders take turns in short slices. The ResNet-50 rows then need 19 GB of memory. thingsvision needs an
@@ -60,6 +61,13 @@ def one_round(row, photos, count, root, options):
     ours = {"model": model, "stimuli": photos, "features": "raw", "accelerator": device}
     ours |= {"weights": "random"} if row == "vgg16" else {}
     invariance = command("run", **ours, measures="invariance", out=root / "sums")
+    if options.earlier:
+        before = command("run", **ours, measures="invariance", out=root / "earlier")
+        peaks = {}
+        seconds = in_turns(
+            {"forward": [plain], "earlier": [before, options.earlier], "invariance": [invariance]}, peaks=peaks
+        )
+        return with_ratios({name: (seconds[name], peaks[name]) for name in seconds}, ["forward", "earlier"])
     both = ["invariance", "correlation"]
     matrices = command("run", **ours, measures=both, out=root / "whole")
     if row == "thingsvision":
@@ -101,6 +109,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--thingsvision", metavar="PYTHON")
+    parser.add_argument("--earlier", metavar="CHECKOUT", help="time invariance on a CPU beside that release's")
     options = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as root:

@@ -74,6 +74,12 @@ def timed(name, arguments, most=10**5, **environment):
     return seconds, peak, printed
 
 
+def signal_all(process, number):
+    """Signal a command and the processes that it has started, so that none of them works in another's turn."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
+
+
 def in_turns(contenders, seconds=0.4, peaks=None):
     """Each command's running time, when they take turns in short slices. A shared machine's swings then hit all alike.
 
@@ -85,15 +91,15 @@ def in_turns(contenders, seconds=0.4, peaks=None):
         for name, (arguments, *folder) in contenders.items():
             how = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": next(iter(folder), None)}
             python = [] if Path(arguments[0]).name.startswith("python") else [sys.executable]
-            running[name] = subprocess.Popen([*python, *map(str, arguments)], **how)
-            running[name].send_signal(signal.SIGSTOP)
+            running[name] = subprocess.Popen([*python, *map(str, arguments)], start_new_session=True, **how)
+            signal_all(running[name], signal.SIGSTOP)
         while running:
             for name, process in list(running.items()):
                 start = time.perf_counter()
-                process.send_signal(signal.SIGCONT)
+                signal_all(process, signal.SIGCONT)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(seconds)
-                process.send_signal(signal.SIGSTOP)
+                signal_all(process, signal.SIGSTOP)
                 spent[name] += time.perf_counter() - start
                 with contextlib.suppress(OSError, TypeError):  # it has ended
                     status = Path(f"/proc/{process.pid}/status").read_text()
@@ -102,7 +108,7 @@ def in_turns(contenders, seconds=0.4, peaks=None):
                     raise SystemExit(f"{name} failed: {process.args}")
     finally:
         for process in running.values():
-            process.kill()
+            signal_all(process, signal.SIGKILL)
     print(" ", ", ".join(f"{name} {value:.1f} s" for name, value in spent.items()), flush=True)
     return spent
 
