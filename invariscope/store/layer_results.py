@@ -61,6 +61,7 @@ class LayerResults:
             """Refuses to look up any name that is not allowed."""
 
             def find_class(self, module: str, name: str) -> Any:
+                """Refuse any class that a result does not hold, so that a file can run no code."""
                 if (module, name) not in allowed:
                     raise pickle.UnpicklingError(f"{module}.{name} is no part of a result")
                 return super().find_class(module, name)
