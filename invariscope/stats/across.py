@@ -9,6 +9,8 @@ from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import ROUNDING, block_sums, is_clearly_positive
 
 LevelPair = tuple[int, int]
+TOLERANCE = "tolerance"
+"""The name of this statistic, in tables and in sentences."""
 POOLED: LevelPair = (-1, -1)
 """Stands for all pairs of different levels together."""
 

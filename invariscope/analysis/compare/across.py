@@ -30,7 +30,7 @@ from invariscope.scores.areas import AreaGap, AreaScore, Interval, gaps_between
 from invariscope.scores.descriptions import Caption, ScoreTable, Statistic
 from invariscope.scores.ranking import by_halves_in_words, held_out_by_halves
 from invariscope.scores.scores import Scores
-from invariscope.stats.across import POOLED, LevelPair, ToleranceOfLevels, tolerances_across
+from invariscope.stats.across import POOLED, TOLERANCE, LevelPair, ToleranceOfLevels, tolerances_across
 from invariscope.stats.arrays import Integers
 from invariscope.stats.choosing import halves, on_halves_from_jackknife
 from invariscope.store.records import BRAIN, Key
@@ -41,12 +41,12 @@ TABLE = ScoreTable(
     "How alike one object stays from one level to another. It is 1 where the change makes no difference.",
     columns=(
         *(*Key._fields, "depth", "by", "across", "level_a", "level_b"),
-        *("same", "different", "tolerance", "ci_low", "ci_high"),
+        *("same", "different", TOLERANCE, "ci_low", "ci_high"),
     ),
-    value="tolerance",
-    figure="tolerance",
+    value=TOLERANCE,
+    figure=TOLERANCE,
 )
-_STATISTIC = Statistic("tolerance", high=1, words="tolerance, which is 1 where the change makes no difference")
+_STATISTIC = Statistic(TOLERANCE, high=1, words="tolerance, which is 1 where the change makes no difference")
 
 
 class TolerancesAcross:
@@ -202,9 +202,9 @@ class TolerancesAcross:
         objects = values_of(self._options.by or ["category"])
         sentences = [f"The 95% intervals of tolerance came from a jackknife over the {objects}."]
         areas = [area for of_labelling in self._areas.values() for area in of_labelling]
-        sentences += over_subjects_in_words("tolerance", self._cases, areas)
+        sentences += over_subjects_in_words(TOLERANCE, self._cases, areas)
         if any(each.has_choice for each in slices):
-            sentences += by_halves_in_words(objects, "tolerance")
+            sentences += by_halves_in_words(objects, TOLERANCE)
         return sentences
 
     def _sections(self, read_table: TableReader) -> list[PageSection]:
@@ -217,7 +217,7 @@ class TolerancesAcross:
         }
         quantity = Quantity(
             TABLE.name,
-            "tolerance",
+            TOLERANCE,
             Axis("Tolerance"),
             f"95% interval for new {values_of(self._options.by or ['category'])}",
         )
@@ -256,4 +256,4 @@ def _cells(variation: Variation, pair: LevelPair, tolerance: ToleranceOfLevels) 
 
 
 def _values(interval: Interval | None) -> dict[str, object]:
-    return dict(zip(("tolerance", "ci_low", "ci_high"), interval or (None, None, None), strict=True))
+    return dict(zip((TOLERANCE, "ci_low", "ci_high"), interval or (None, None, None), strict=True))

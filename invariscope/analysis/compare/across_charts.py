@@ -22,6 +22,7 @@ from invariscope.report.charts import (
 from invariscope.report.curves import Models, chart_choice_of, described, layer_curve
 from invariscope.report.styles import DEPTH_KEY, SEQUENTIAL, short, with_caveats
 from invariscope.scores.descriptions import LABELLING
+from invariscope.stats.across import TOLERANCE
 from invariscope.store.records import BRAIN, WHOLE
 
 _TABLE = "tolerance_across"
@@ -64,7 +65,7 @@ def levels_section(
 def _chart(layers: pd.DataFrame, areas: pd.DataFrame, variation: Variation) -> Lines | HeatMap | None:
     """Chart one model's layers with the areas. There is no chart without any value, or for very many named levels."""
     rows = pd.concat([layers, areas])
-    if rows["tolerance"].isna().all():
+    if rows[TOLERANCE].isna().all():
         return None
     return _map(rows, variation) if variation.numbers is None else _over_distance(layers, areas, variation)
 
@@ -81,7 +82,7 @@ def _over_distance(layers: pd.DataFrame, areas: pd.DataFrame, variation: Variati
     def by_distance(rows: pd.DataFrame) -> tuple[list[float], list[float]]:
         """List the distances in some rows, and the mean tolerance at each."""
         distances = [float(f"{each:.10g}") for each in rows["level_b"].map(numbers) - rows["level_a"].map(numbers)]
-        means = rows["tolerance"].groupby(np.array(distances)).mean()
+        means = rows[TOLERANCE].groupby(np.array(distances)).mean()
         return means.index.tolist(), means.tolist()
 
     curves = [
@@ -110,7 +111,7 @@ def _map(rows: pd.DataFrame, variation: Variation) -> HeatMap | None:
     whose = rows["layer"].where(~is_area, rows["layer"].map(_area_name)).tolist()
     names = list(dict.fromkeys(whose))
     values = np.full((len(names), len(pairs)), np.nan)
-    values[list(map(names.index, whose)), list(map(pairs.index, levels))] = rows["tolerance"]
+    values[list(map(names.index, whose)), list(map(pairs.index, levels))] = rows[TOLERANCE]
     texts = [["" if np.isnan(value) else number(value) for value in row] for row in values]
     across = MapAxis([f"{short(a, 11)} – {short(b, 11)}" for a, b in pairs], f"Levels of {short(variation.across)}")
     return HeatMap(

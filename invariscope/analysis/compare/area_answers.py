@@ -13,6 +13,7 @@ from invariscope.report.styles import short
 from invariscope.representations.collection import Representations
 from invariscope.scores.areas import AreaGap, AreaScore
 from invariscope.scores.descriptions import LABELLING
+from invariscope.stats.across import TOLERANCE
 from invariscope.store.records import WHOLE
 
 ByLabelling = Mapping[str, Sequence[AreaScore]]
@@ -48,12 +49,12 @@ def tolerance_answer(
 ) -> Answer:
     """Give each area's pooled tolerance. `of_pairs` has the first area's rows for each two different levels."""
     by, areas = next(iter(by_labelling.items()))
-    sentences = _most_and_least(areas, f"tolerance{f' by {short(by)}' if len(by_labelling) > 1 else ''}", gaps)
+    sentences = _most_and_least(areas, f"tolerance by {short(by)}" if len(by_labelling) > 1 else TOLERANCE, gaps)
     sentences += _steps(areas, gaps)
-    ends = sorted((row for row in of_pairs if row["tolerance"] is not None), key=lambda row: row["tolerance"])
+    ends = sorted((row for row in of_pairs if row[TOLERANCE] is not None), key=lambda row: row[TOLERANCE])
     if len(areas) == 1 and len(ends) > 1:
         lowest, highest = (
-            f"{number(row['tolerance'])} ({short(row['level_a'])} and {short(row['level_b'])})"
+            f"{number(row[TOLERANCE])} ({short(row['level_a'])} and {short(row['level_b'])})"
             for row in (ends[0], ends[-1])
         )
         sentences.append(f"Between two levels it runs from {lowest} to {highest}.")
@@ -63,7 +64,7 @@ def tolerance_answer(
     )
     sentences += _caveats(by_labelling, cases)
     text = f"How tolerant is the brain to a change of {short(across)}?"
-    return Answer([Question.of(text, *_table(by_labelling, "tolerance"), sentences, "tolerance_across.csv")])
+    return Answer([Question.of(text, *_table(by_labelling, TOLERANCE), sentences, "tolerance_across.csv")])
 
 
 def _table(by_labelling: ByLabelling, statistic: str) -> tuple[list[str], list[list[str]]]:

@@ -145,7 +145,9 @@ class AreaInvariances:
             methods=self._methods(list(by_labelling)),
             statistics_methods=[
                 invariance.JACKKNIFE,
-                *over_subjects_in_words("invariance", self._cases, [area.relative for _, area in everything]),
+                *over_subjects_in_words(
+                    invariance.INVARIANCE_TABLE.name, self._cases, [area.relative for _, area in everything]
+                ),
                 *([BETWEEN_AREAS] if any(gap.verdict for of_by in gaps.values() for gap in of_by) else []),
             ],
             citations=[invariance.CITATION],
