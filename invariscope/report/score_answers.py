@@ -183,7 +183,10 @@ def beside_reference(reported: Reported, reference: Reference) -> str:
     if low is None or high is None:
         return f"Read the score of {name_of(reported.model)} against {what}."
     verb = "lies above" if low > top else "lies below" if high < reference.low else "overlaps"
-    return f"The interval of {name_of(reported.model)} {verb} {what}."
+    sentence = f"The interval of {name_of(reported.model)} {verb} {what}."
+    if verb == "overlaps" and reference.label.startswith("Noise ceiling") and low <= 0:
+        return f"{sentence} It also includes 0, so that is no sign of a match."
+    return sentence
 
 
 def _values_of(reference: Reference, decimals: int) -> str:
