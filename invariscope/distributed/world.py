@@ -58,7 +58,13 @@ class World:
         """Name the devices in words, for the line that a job starts with."""
         on_gpu = self.accelerator == "cuda"
         name = f"{self.device} ({torch.cuda.get_device_name(self.device)})" if on_gpu else "the CPU"
-        return name if self.world_size == 1 else f"{self.world_size} ranks, the first on {name}"
+        if self.world_size == 1:
+            return name
+        return (
+            f"{self.world_size} GPUs, of which the first is {name}"
+            if on_gpu
+            else f"{name}, in {self.world_size} processes"
+        )
 
     def join(self) -> None:
         """Start the other ranks, unless a launcher has, and connect: NCCL on GPUs, gloo on CPUs."""

@@ -67,8 +67,10 @@ def _first_gpu(is_needed: bool) -> Gpu | None:
     from invariscope.distributed.gpus import count_gpus, describe_gpu, why_unusable
 
     trouble = why_unusable(0, [0]) if count_gpus() else ""
-    if is_needed and (trouble or not count_gpus()):
-        raise InputError(f"{trouble or 'A GPU was asked for, and PyTorch sees none.'}\nOr pass --accelerator cpu.")
+    if is_needed and not count_gpus():
+        raise InputError("A GPU was asked for, and PyTorch sees none. Pass --accelerator cpu.")
+    if is_needed and trouble:
+        raise InputError(f"{trouble}\nOr pass --accelerator cpu.")
     if trouble:
         notify(f"This analysis uses the CPU. {trouble}")
     return Gpu(*describe_gpu(0)) if count_gpus() and not trouble else None

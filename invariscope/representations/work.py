@@ -17,6 +17,8 @@ from invariscope.store.layer_results import LayerResults
 Result = TypeVar("Result")
 LEAST_SECONDS_FOR_A_GPU = 15
 """Work that a CPU does in less time would not repay importing PyTorch and starting a GPU."""
+_MOSTLY_FIXED_BYTES = 500_000_000
+"""Of a smaller need than this, a large part does not depend on the images."""
 _SAVED_AFTER_SECONDS = 1
 """A step that has taken so long begins to save its finished layers."""
 
@@ -74,10 +76,11 @@ class LayerWork:
             source = (
                 f"--memory is {size_text(allowed)}" if allowed == self.memory else f"only {size_text(allowed)} is free"
             )
+            other_ways = f", or use fewer images. {advice}" if needed_bytes > _MOSTLY_FIXED_BYTES else "."
             raise InputError(
                 f"This analysis needs at least --memory {math.ceil(needed_bytes / 1e6)}MB on each device, and "
                 f"{source}.\n"
-                f"Allow more, or use fewer images. {advice}".strip()
+                f"Allow more{other_ways}".strip()
             )
         self.spare_bytes = allowed - int(needed_bytes)
         if gpu:

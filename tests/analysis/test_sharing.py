@@ -94,11 +94,26 @@ def test_too_little_memory_is_refused_with_an_amount_that_does(study, tmp_path, 
     with pytest.raises(InputError, match="needs at least") as refusal:
         study(name, tmp_path / "out", memory="1MB", **options)
     assert not (tmp_path / "out").exists()
+    assert "fewer images" not in str(refusal.value)  # at this size that would not help
     least = re.search(r"--memory (\d+MB)", str(refusal.value))[1]
     found = study(name, tmp_path / "out", memory=least, **options)
     before = contents(tmp_path / "out").keys()
     same_tables(found, study(name, tmp_path / "out", **options))  # the same analysis, so the folder is its own
     assert contents(tmp_path / "out").keys() == before
+
+
+def test_large_work_is_told_how_to_shrink():
+    with pytest.raises(InputError, match=r"--memory 2000MB .*\nAllow more, or use fewer images\. Or this\."):
+        work.LayerWork(memory=10**9).plan(2e9, 0, "Or this.")
+
+
+def test_a_score_of_nothing_is_not_said_to_reach_the_ceiling_of_pure_noise(study, tmp_path):
+    def answer(**options):
+        return " ".join(study("compare", tmp_path / str(len(options)), **options).answer)
+
+    np.save(tmp_path / "noise.npy", np.random.default_rng(0).normal(size=(3, 120, 30)))
+    assert "no sign of a match" in answer(brain=tmp_path / "noise.npy", axes=["subject", "stimulus", "unit"])
+    assert "no sign of a match" not in answer()
 
 
 @pytest.mark.parametrize("method", ["spearman", "kendall", "cka"])
