@@ -15,9 +15,8 @@ from unittest import mock
 import numpy as np
 
 from invariscope.analysis import compare
-from invariscope.analysis.compare import brain_match
-from invariscope.analysis.compare.distances import Distances
 from invariscope.representations.recordings import BrainData, Recording
+from invariscope.representations.work import LayerWork
 from invariscope.scores.ranking import Ranking
 from invariscope.stats.estimates import Estimate
 from invariscope.stats.similarity import upper
@@ -76,10 +75,22 @@ def compared(codes, layers, subjects, **options):
     keys = [Key(model, "raw", str(layer)) for model in "AB" for layer in range(n_layers)]
     has_categories = codes.max() > 0
     stimuli = SimpleNamespace(
-        codes=codes if has_categories else codes - 1, categories=list(set(codes)) * int(has_categories)
+        ids=list(map(str, range(len(codes)))),
+        codes=codes if has_categories else codes - 1,
+        categories=list(set(codes)) * int(has_categories),
     )
+    representations = [
+        SimpleNamespace(key=key, omits=False, distances_among=lambda _, own=own: upper(own))
+        for key, own in zip(keys, layers, strict=True)
+    ]
     saved = SimpleNamespace(
-        stimuli=stimuli, have_image_matrices=True, depths={key[::2]: 0 for key in keys}, matcher=lambda level: None
+        models=[SimpleNamespace(label=label, is_control=False, matrix_keys=lambda: keys) for label in "AB"],
+        with_matrices=representations,
+        work=LayerWork(),
+        stimuli=stimuli,
+        have_image_matrices=True,
+        depths={key[::2]: 0 for key in keys},
+        matcher=lambda level: None,
     )
     images = np.arange(len(codes))
     recordings = [
@@ -88,11 +99,7 @@ def compared(codes, layers, subjects, **options):
     # The shuffles give only the p-values, which take most of the time and have simulations of their own.
     options = compare.CompareOptions(brain=["simulated"], permutations=1, **options)
     brain = BrainData("distance", "image", recordings, [])
-    with (
-        mock.patch.object(compare, "read_brain", return_value=brain),
-        mock.patch.object(brain_match, "distances_of", return_value=Distances(keys, len(codes), upper(layers))),
-        warnings.catch_warnings(action="ignore"),
-    ):
+    with mock.patch.object(compare, "read_brain", return_value=brain), warnings.catch_warnings(action="ignore"):
         return next(step.scores[0].slices()[0] for step in compare.compare(saved, options).steps() if step.scores)
 
 

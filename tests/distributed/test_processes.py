@@ -227,7 +227,7 @@ def test_a_failure_on_one_rank_under_srun_ends_all_with_the_cause(photos, tmp_pa
 def test_a_disk_that_fills_while_drawing_gives_status_2_and_a_finished_run(s4, tmp_path):
     def filling_up():
         sys.dont_write_bytecode = True
-        FigureLogger.log_figure = lambda *arguments: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        FigureLogger.log_files = lambda *arguments: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
         command(*flags(model="pixels", size=2, stimuli=s4, out=tmp_path / "out"))()
 
     ended = Forked(filling_up).end()

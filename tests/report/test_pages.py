@@ -145,6 +145,13 @@ def check_charts(page, folder, run):
                 "model == @shown and (features == @features or model == 'pixels')"
             )
             close(np.diagonal(part["traces"][0]["z"]).mean(), rows["accuracy"].max(), 1e-4)
+        elif part["title"].endswith(", in the brain"):  # all areas, whichever the menu names, and then the layers
+            rows, text = (pd.read_csv(io.StringIO(part["csv"]), **how) for how in ({}, AS_TEXT))
+            assert any(set(text) <= set(file) and len(text.merge(file)) == len(rows) for file in files), part["title"]
+            drawn = np.array([y for trace in part["traces"] if "meta" in trace for y in trace["y"]], float)
+            values = rows["relative" if part["title"].startswith("Relative") else "mean"].dropna()
+            assert len(values)
+            assert all(np.isclose(drawn, value, atol=1e-6).any() for value in values)
         else:
             rows, text = (pd.read_csv(io.StringIO(part["csv"]), **how) for how in ({}, AS_TEXT))
             text = text.drop(columns="group") if part["title"].startswith("Tolerance") and "group" in text else text
@@ -162,7 +169,7 @@ def check_chart(part, rows, choices, run):
             each.label for each in run.models if choices["model"] in (each.label, *each.control_for)
         }
     for menu, column in (("brain area", "group"), ("view", "transform")):
-        if menu in choices and column in rows and part["title"] != "Tolerance to each view":
+        if menu in choices and column in rows and part["title"] not in ("Tolerance to each view", "Areas and layers"):
             assert set(rows[column]) == {choices[menu].split()[0]}
     column = {"Geometry": "geometry", "Relative invariance": "relative"}.get(part["title"])
     ends = ["relative_low", "relative_high"] if column == "relative" else ["ci_low", "ci_high"]
@@ -195,7 +202,7 @@ def check_table(details, expected):
         if own.dtype.kind in "if":
             close([np.nan if cell in ("", "undefined") else float(cell) for cell in cells], own, 6e-5)
         else:
-            assert cells == [text.removeprefix("'") for text in own]
+            assert cells == [str(text).removeprefix("'") for text in own]
 
 
 @pytest.mark.parametrize(
