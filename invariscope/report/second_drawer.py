@@ -106,7 +106,8 @@ def _drawn(figure: "Figure") -> FigureFiles:
 def serve() -> None:
     """Be that process: draw a figure for nothing, which loads all code and fonts, and then draw what comes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    answers = sys.stdout.buffer
+    # Under PYTHONUNBUFFERED, Python's own output drops the rest of a write that Ctrl-Z cuts short.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     sys.stdout = sys.stderr
     from invariscope.report.charts import Axis, Figure, Lines
 

@@ -1,5 +1,8 @@
 """A second process draws the same figures as the first, and none is lost if it fails."""
 
+import os
+import pickle
+import signal
 import time
 
 import pytest
@@ -41,3 +44,21 @@ def test_a_figure_that_cannot_be_sent_is_drawn_by_the_first(expected):
 
     with drawing.second_drawer():
         assert pictures_of([figure._replace(name=LocalText(figure.name)) for figure in FIGURES]) == expected
+
+
+def test_an_answer_stays_whole_when_the_command_is_suspended(monkeypatch):
+    """Ctrl-Z cuts a write to a full pipe short, and an unbuffered file would drop the rest."""
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    figure = FIGURES[0]._replace(name="x" * 10**6)
+    with drawing.second_drawer():
+        (process,) = drawing._drawers
+        process.stdin.write(pickle.dumps(figure))
+        process.stdin.flush()
+        start = process.stdout.read(100_000)
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        process.send_signal(signal.SIGCONT)
+        process.stdin.write(pickle.dumps(None))
+        process.stdin.flush()
+        files, _ = pickle.loads(start + process.stdout.read())
+    assert files.name == figure.name
