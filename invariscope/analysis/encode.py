@@ -168,8 +168,7 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
 
     def fit(gram: Floats) -> list[Folds]:
         """Fit all units to one layer."""
-        total = n_units * (1 + 1e-9)  # a little more than the sum of the folds' shares, which rounding must not pass
-        with progress.bar(desc="This layer", total=total, bar_format=progress.SHARE, delay=5, leave=False) as bar:
+        with progress.share_bar(n_units, desc="This layer", delay=5, leave=False) as bar:
             return encode_folds(gram, subjects, held.images, held.split, bar.update, layers.work.device)
 
     by_layer = fit_every_layer(layers, "Encoding", fit, [EncodedFold, Influence, Cases])

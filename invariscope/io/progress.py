@@ -47,6 +47,11 @@ def bar(items: Iterable[Any] | None = None, **how: Any) -> Any:
     return _Log(items, **how, file=_Nowhere(), ascii=True, mininterval=1)
 
 
+def share_bar(total: float, **how: Any) -> Any:
+    """Make a bar that shows only the share of the work. It ends a little past `total`, which rounding may pass."""
+    return bar(total=total * (1 + 1e-9), bar_format=SHARE, **how)
+
+
 def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
     """Wrap some items in a progress bar that appears only if they take more than two seconds."""
     return bar(items, desc=title, total=total, delay=2, leave=False)  # type: ignore[no-any-return]

@@ -49,10 +49,7 @@ def execute(plan: RunPlan, inputs: Inputs, world: World, folder: JobFolder | Non
         for model in plan.models
         for shards in model.plan.passes
     )
-    # A little more than the sum, which rounding must not pass.
-    with progress.bar(
-        total=total * (1 + 1e-9), bar_format=progress.SHARE, smoothing=0, disable=world.rank > 0 or not total
-    ) as bar:
+    with progress.share_bar(total, smoothing=0, disable=world.rank > 0 or not total) as bar:
         passes = _Passes(plan, inputs, world, pixels, memory.Arena(world.device), bar)
         for model in plan.models:
             if model.plan.passes:

@@ -71,8 +71,8 @@ class MetamersJob(Job[MetamersPlan, Pixels]):
         most_kept = max(_ALWAYS_KEPT_BYTES, _KEPT_SHARE * (allowed or free_on_host(world.per_node)))
         pixels = Pixels(stimuli, fits, keep=size <= most_kept, previews=False)
         total = sum(_work_of(series, world) for series in plan.series)
-        how: dict[str, Any] = {"bar_format": progress.SHARE, "smoothing": 0, "disable": world.rank > 0 or not total}
-        with progress.bar(total=total * plan.search.steps * (1 + 1e-9), **how) as bar:
+        how: dict[str, Any] = {"smoothing": 0, "disable": world.rank > 0 or not total}
+        with progress.share_bar(total * plan.search.steps, **how) as bar:
             for series in plan.series:
                 if series.to_grow:
                     bar.set_description_str(f"{series.model.info.label}, {series.layer.name}", refresh=False)
