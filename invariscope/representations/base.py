@@ -117,10 +117,10 @@ class LayerRepresentation(Representation):
     def geometry(self) -> Geometry:
         saved = self._measurements.geometry(self.key.features, self.key.layer)
         order = self.image_order
-        return Geometry(_among(saved.correlation, order), saved.mean[order], saved.norm[order], saved.width)
+        return Geometry(square_among(saved.correlation, order), saved.mean[order], saved.norm[order], saved.width)
 
     def correlation(self, among: Any = ALL) -> Floats:
-        return _among(self._read("correlation"), self.image_order[among])
+        return square_among(self._read("correlation"), self.image_order[among])
 
     def distances_among(self, images: Integers) -> Floats:
         pairs = pairs_among(self._read("correlation"), self.image_order[images])
@@ -140,6 +140,6 @@ class LayerRepresentation(Representation):
             return np.asarray(arrays[name])
 
 
-def _among(matrix: Floats, rows: Integers) -> Floats:
+def square_among(matrix: Floats, rows: Integers) -> Floats:
     """Take some rows of a square matrix with the same columns. All of them in their order need no copy."""
     return matrix if np.array_equal(rows, np.arange(len(matrix))) else matrix[np.ix_(rows, rows)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from invariscope.errors import InputError, counted, notify
-from invariscope.representations.base import ALL, NoiseInPatterns, Representation
+from invariscope.representations.base import ALL, NoiseInPatterns, Representation, square_among
 from invariscope.representations.recordings import BLOCK_VALUES, BrainData, Recording
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.stats.condensed import pairs_among, parts_of, square_of
@@ -116,7 +116,7 @@ class RecordedArea(Representation):
     def correlation(self, among: Any = ALL) -> Floats:
         """Give the correlations of the mean responses, or the similarities as they are, or 1 less the distances."""
         rows = np.arange(self._count)[among]
-        matrix = self.whole if np.array_equal(rows, np.arange(self._count)) else self.whole[np.ix_(rows, rows)]
+        matrix = square_among(self.whole, rows)
         return np.asarray(1 - matrix if self.kind == "distance" else matrix)
 
     def geometry(self) -> Geometry:
