@@ -173,6 +173,6 @@ def test_the_ceiling_of_many_images_comes_from_a_sample(study, tmp_path, monkeyp
     how = {"brain": trials, "axes": ["repeat", "stimulus", "unit"], "permutations": 1}
     whole = study("compare", tmp_path / "whole", **how).comparison["ceiling_repeats"]
     monkeypatch.setattr("invariscope.analysis.compare.repeats_ceiling.MOST_IMAGES", 70)
-    monkeypatch.setattr("invariscope.analysis.compare.repeats_ceiling._LEAST_REPEATED", 20)
+    monkeypatch.setattr("invariscope.analysis.compare.repeats_ceiling.LEAST_REPEATED", 20)
     sampled = study("compare", tmp_path / "sampled", **how).comparison["ceiling_repeats"]
     assert 0 < abs(sampled - whole).max() < 0.03

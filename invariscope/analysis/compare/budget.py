@@ -1,7 +1,7 @@
 """How much memory and time a comparison needs. The counts of copies are measured ones, rounded up."""
 
 from invariscope.analysis.compare.options import CompareOptions
-from invariscope.analysis.compare.repeats_ceiling import MOST_IMAGES
+from invariscope.analysis.compare.repeats_ceiling import LEAST_REPEATED, MOST_IMAGES
 from invariscope.representations.collection import MAX_COMPARED, Representations
 from invariscope.representations.recordings import BrainData
 from invariscope.stats.subsets import MOST_RESCORED
@@ -34,7 +34,7 @@ def plan_comparison(layers: Representations, brain: BrainData | None, options: C
     if brain and brain.kind != "distance":
         steps.append((9 if options.across else 4) * square)
     if brain and any(len(each.trial_stimuli()) > len(each.stimuli) for each in brain.recordings):
-        sampled = min(n_images, MOST_IMAGES + 200) if options.level == "image" else n_images
+        sampled = min(n_images, MOST_IMAGES + LEAST_REPEATED) if options.level == "image" else n_images
         steps.append(_OF_ANY_WORK + 20 * 8 * sampled**2)  # for the ceiling from the repeats
     if brain and brain.kind != "responses":
         steps.append(8 * n_pairs * (1 + max(len(recording.repeats) for recording in brain.recordings)))

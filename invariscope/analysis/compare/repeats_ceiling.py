@@ -14,7 +14,7 @@ from invariscope.stats.similarity import upper
 
 MOST_IMAGES = 1500
 """A random sample of so many images tells the ceiling about as well as all do."""
-_LEAST_REPEATED = 200
+LEAST_REPEATED = 200
 
 
 def ceiling_from_repeats(
@@ -59,7 +59,7 @@ def _sample(subject: RecordedArea, seed: int) -> tuple[Mask, Mask]:
     order = np.random.default_rng(seed).permutation(np.flatnonzero(subject.has_stimulus))
     is_scored = np.isin(np.arange(len(subject.has_stimulus)), order[:MOST_IMAGES])
     is_kept = is_scored.copy()
-    is_kept[order[subject.is_repeated[order]][:_LEAST_REPEATED]] = True
+    is_kept[order[subject.is_repeated[order]][:LEAST_REPEATED]] = True
     return is_kept, is_scored
 
 
