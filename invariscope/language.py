@@ -3,7 +3,7 @@
 import re
 
 _NUMBER = r"-?\d[\d.]*(?<!\.)"
-_AXIS = r"(?:(?:subject|repeat|stimulus|unit|pair)\b|\w+=[\w,]*\w)"
+_AXIS = r"(?:(?:subject|repeat|time(?!=)|stimulus|unit|pair)\b|\w+=[-\w,.]*\w)"
 _SWITCHES = (
     "controls normalised zscore no-token-norm no-figures dry-run debug extend skip-unknown ignore-diagonal save-model"
 )
@@ -53,6 +53,7 @@ VALUES = {
     "subjects": r"s\d+(?: s\d+)*",
     "units": "'[^']*'",
     "weights": "random|pretrained",
+    "window": f"{_NUMBER} {_NUMBER}",
 }
 _FLAG = re.compile(
     # Whole commands, in backticks or after `invariscope`, stay as they are.

@@ -78,6 +78,7 @@ def how_it_was_read(brain: BrainData, stimuli: StimulusSet, options: BrainOption
     warnings = [f"The brain data have no ids: rows follow {stimuli.table_path.name}."] if brain.by_order else []
     methods = [
         _what_was_recorded(brain),
+        *_when_it_was_recorded(brain),
         *_what_was_averaged(brain),
         reading_in_words("The brain data", options.model_dump(mode="json"), _READING_OPTIONS),
     ]
@@ -94,6 +95,14 @@ def _what_was_recorded(brain: BrainData) -> str:
     units = f", with {counted(n_units, 'unit')} in all" if brain.kind == "responses" else ""
     stimuli = counted(len(brain.positions), brain.rows_are)
     return f"The brain data ({files}) were {kind} for {stimuli}, from {subjects}{areas}{units}."
+
+
+def _when_it_was_recorded(brain: BrainData) -> list[str]:
+    """Say at which times the data were analysed, or over which they were averaged."""
+    if brain.times:
+        return [f"They had {brain.times.in_words}, each of which was analysed alone."]
+    windows = dict.fromkeys(reading["window"] for reading in brain.readings if reading["window"])
+    return [f"Their values were first averaged over {series(windows, 'or')}."] if windows else []
 
 
 def _what_was_averaged(brain: BrainData) -> list[str]:

@@ -18,6 +18,7 @@ from invariscope.config.values import (
     Seed,
     Several,
     Text,
+    Window,
     Word,
 )
 
@@ -89,7 +90,13 @@ class BrainOptions(Checked):
         None, "K", "responses, similarity or distance"
     )
     axes: Several[Name] | None = option(
-        None, "NAME", "the leading axes, or all: subject, repeat, area=V1,LM, stimulus, unit, pair", "+"
+        None,
+        "NAME",
+        "the leading axes, or all: subject, repeat, time=-100..890ms, area=V1,LM, stimulus, unit, pair",
+        "+",
+    )
+    window: Window | None = option(
+        None, "TIME", "average over the times from the first to the second, ends included", 2
     )
     ids: Path | None = option(
         None, "FILE", "one stimulus id, file stem or category a row of the brain data; or their order, such as sorted"
@@ -98,7 +105,10 @@ class BrainOptions(Checked):
         None, "NAME", "the columns that are units: names, wildcards or FIRST:LAST", "+"
     )
     roles: Roles | None = option(
-        None, "NAME=ROLE", "what a column or a variable tells apart: stimulus, subject, area, repeat or other", "+"
+        None,
+        "NAME=ROLE",
+        "what a column or a variable tells apart: stimulus, subject, area, repeat, time or other",
+        "+",
     )
     ignore_diagonal: bool = option(False, "", "a matrix's diagonal was overwritten, and means nothing")
 

@@ -82,6 +82,13 @@ def _rising(values: tuple[float, float]) -> tuple[float, float]:
     return values
 
 
+def _not_falling(values: tuple[float, float]) -> tuple[float, float]:
+    """Refuse a window that ends before it begins."""
+    if not values[0] <= values[1]:
+        raise ValueError("such a window is empty. Give the earlier time first")
+    return values
+
+
 def _narrow(value: Any) -> Any:
     """Check a kind of features for `--save-features`. Raw features are refused, with what to use instead."""
     if _lower(value) == "raw":
@@ -122,7 +129,7 @@ Distinct = Annotated[Several[T], AfterValidator(_distinct)]
 Word = Annotated[T, BeforeValidator(_lower)]
 Text = Annotated[str, BeforeValidator(_text), Field(min_length=1), AfterValidator(_writable)]
 Name = Annotated[Text, AfterValidator(composed)]
-Role = Word[Literal["stimulus", "subject", "area", "repeat", "other"]]
+Role = Word[Literal["stimulus", "subject", "area", "repeat", "time", "other"]]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Size = Annotated[tuple[int, int], BeforeValidator(_size)]
@@ -131,6 +138,7 @@ Band = Word[Literal["ci", "sem"]]
 Fill = Word[Literal["mirror", "wrap", "grey"]]
 LabelCase = Word[Literal["keep", "ignore"]]
 Interval = Annotated[tuple[float, float], AfterValidator(_rising)]
+Window = Annotated[tuple[float, float], AfterValidator(_not_falling)]
 NarrowFeatures = Annotated[Literal["pooled", "cls"], BeforeValidator(_narrow)]
 Devices = Annotated[Any, BeforeValidator(_devices)]
 Memory = Annotated[ByteSize, BeforeValidator(_with_unit), Field(gt=0)]

@@ -40,6 +40,8 @@ class Variable:
     """Says why the variable cannot be read, and how to save it instead. `values` then has at most its shape."""
     dimensions: tuple[str, ...] = ()
     """The name of each of its axes, where the file has them, as netCDF does."""
+    unit: str = ""
+    """The unit of its values, if the file states it."""
 
     @property
     def n_axes(self) -> int:
@@ -114,11 +116,17 @@ def _datasets(file: Any) -> list[Variable]:
     file.visit(names.append)
     datasets = {name: node for name in names if isinstance(node := file[name], h5py.Dataset) and node.shape is not None}
     found = [
-        Variable(name, _values_of(node), dimensions=_dimensions_of(node))
+        Variable(name, _values_of(node), dimensions=_dimensions_of(node), unit=_unit_of(node))
         for name, node in datasets.items()
         if _ONLY_A_LENGTH not in str(node.attrs.get("NAME"))
     ]
     return found + [Variable(name, np.asarray(value)) for name, value in file.attrs.items() if name[:1] != "_"]
+
+
+def _unit_of(dataset: Any) -> str:
+    """Read netCDF's attribute for a dataset's unit."""
+    unit = dataset.attrs.get("units")
+    return as_name(unit) if isinstance(unit, str | bytes) else ""
 
 
 def _dimensions_of(dataset: Any) -> tuple[str, ...]:
@@ -142,13 +150,17 @@ def write_labelled_array(array: Any, path: Path) -> None:
     data_name = next(name for name in ("data", "values", "data_values") if name not in {*coordinates, *array.dims})
     with h5py.File(path, "w") as file:
         for name, values in (coordinates | {data_name: array}).items():
-            plain = values.to_numpy()
+            plain, unit = values.to_numpy(), values.attrs.get("units")
+            if plain.dtype.kind == "m":
+                plain, unit = plain / np.timedelta64(1, "s"), "s"
             if plain.dtype == object:  # A missing text becomes an empty one, and a missing number NaN.
                 is_text = any(isinstance(value, str) for value in plain.flat)
                 plain = np.array(np.where(values.isnull(), "" if is_text else np.nan, plain).tolist())
             if plain.dtype.kind not in "biuf":
                 plain = plain.astype(str).astype(h5py.string_dtype())
             file[name.replace("/", " ")] = plain
+            if isinstance(unit, str):
+                file[name.replace("/", " ")].attrs["units"] = unit
         for dimension, length in array.sizes.items():
             if dimension in coordinates:
                 file[dimension].make_scale()

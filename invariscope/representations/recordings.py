@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, counted, some
+from invariscope.representations.times import Times
 from invariscope.stats.arrays import Floats, Integers
 from invariscope.stats.noise import Means, TrialNoise, means_of
 
@@ -34,6 +35,8 @@ class Recording:
     units: Sequence[str]
     sessions: Integers | None = None
     """The session or run of each of the rows, if the file says it."""
+    time: float | None = None
+    """The time within a trial that the data are of, if the file has several."""
 
     @property
     def stimuli(self) -> Integers:
@@ -95,11 +98,19 @@ class BrainData:
     recordings: Sequence[Recording]
     readings: Sequence[dict[str, Any]]
     """How each file was read, for the record."""
+    times: Times | None = None
+    at_times: Sequence["BrainData"] = ()
+    """The data at each of the `times`. `recordings` then only show which areas, subjects and trials there are."""
 
     @property
     def positions(self) -> Integers:
         """The places among the run's images or categories of those that any recording has."""
         return np.unique(np.concatenate([recording.positions for recording in self.recordings]))
+
+    @property
+    def bytes_of_means(self) -> int:
+        """The memory that all units' mean responses take, at one time."""
+        return sum(8 * len(each.stimuli) * len(each.units) for each in self.recordings)
 
     @property
     def by_order(self) -> bool:
@@ -120,6 +131,8 @@ class BrainData:
 def in_words(reading: dict[str, Any]) -> str:
     """Put into one line how a file was read: its kind, its axes, its subjects and units, and what named its stimuli."""
     parts = [f"{reading['kind']}{' in ' + reading['variable'] if reading['variable'] else ''}, as {reading['axes']}"]
+    parts += [f"averaged over {reading['window']}"] if reading["window"] else []
+    parts += [reading["times"]] if reading["times"] and not reading["window"] else []
     parts += [f"{name} {some(reading[name], 8)}" for name in ("subjects", "groups") if reading[name]]
     parts += [f"{counted(reading['n_units'], 'unit')} ({some(reading['units'], 8)})"] if reading["units"] else []
     return "; ".join(

@@ -16,9 +16,12 @@ from invariscope.stats.condensed import STRIP_VALUES, side_of
 
 UNNAMED = ""
 """The name of a leading axis that `--axes` has not named. The file's labels may still say what it is."""
-LEADING = ("group", "subject", "repeat", UNNAMED)
+NAMED_LEADING = ("group", "subject", "repeat", "time")
+LEADING = (*NAMED_LEADING, UNNAMED)
 """The axes that come before those of the stimuli and the units."""
 _DATA = ("stimulus", "unit", "pair")
+OR_TIME = "An axis of times is called time or, with its first and last, as in time=-100..890ms."
+_TYPED_TIMES = re.compile(r"(?<!\S)(times?=(?:, +|\S)+(?: (?:ms|s)(?!\S))?)", re.IGNORECASE)
 
 
 class Axes(NamedTuple):
@@ -28,6 +31,8 @@ class Axes(NamedTuple):
     """The name of each axis, in the file's order. An axis of length 1 that has no other name is a `repeat`."""
     groups: list[str]
     """The names that `--axes` gives to the groups, as in `area=V1,LM`."""
+    times: str = ""
+    """What follows `time=` in `--axes`."""
 
     def arranged(self, values: NDArray[Any]) -> NDArray[Any]:
         """Transpose the values so that the leading axes come first, then the stimuli, and the units last."""
@@ -38,7 +43,7 @@ class Axes(NamedTuple):
     def words(self, shape: Sequence[int]) -> str:
         """Describe the axes with their lengths, as in `subject (4) × stimulus (92) × stimulus (92)`."""
         return " × ".join(
-            f"{name or 'subject'} ({length:,})"
+            f"{name} ({length:,})"
             for name, length in zip(self.names, shape, strict=True)
             if length > 1 or name in _DATA
         )
@@ -72,16 +77,28 @@ def parse_axes(axes: Sequence[str] | None) -> Axes | None:
     """Read the words of `--axes` as the names of axes and of groups. Refuse unknown or repeated names."""
     if axes is None:
         return None
-    words = [word for axis in axes for word in ([axis] if "=" in axis else axis.replace(",", " ").split())]
-    names = ["group" if "=" in word else role_of(word) for word in words]
-    groups = [name.strip() for word in words if "=" in word for name in word.partition("=")[2].split(",")]
+    words = [word for axis in axes for word in _words_in(axis)]
+    roles = [role_of(word.partition("=")[0]) for word in words]
+    names = ["group" if "=" in word and role != "time" else role for word, role in zip(words, roles, strict=True)]
+    lists = {name: word.partition("=")[2] for name, word in zip(names, words, strict=True) if "=" in word}
+    groups = [name.strip() for name in lists["group"].split(",")] if "group" in lists else []
     twice = any(names.count(name) > (2 if name == "stimulus" else 1) for name in names if name != "unit")
-    if twice or set(names) - {*LEADING[:3], *_DATA} or len(set(groups) - {""}) < len(groups):
+    if twice or set(names) - {*NAMED_LEADING, *_DATA} or len(set(groups) - {""}) < len(groups):
         raise InputError(
-            f"--axes {' '.join(axes)}: name each axis as subject, repeat, stimulus, unit or pair, or with its "
+            f"--axes {' '.join(axes)}: name each axis as subject, repeat, time, stimulus, unit or pair, or with its "
             "groups' distinct names, such as area=V1,LM. Only unit may name several."
         )
-    return Axes(names, groups)
+    return Axes(names, groups, lists.get("time", "").strip())
+
+
+def _words_in(text: str) -> list[str]:
+    """Split one value of `--axes` into the axes that it names. The names of areas may hold spaces.
+
+    >>> _words_in("subject time=-100..890 ms pair"), _words_in("area=left V1,right V1")
+    (['subject', 'time=-100..890 ms', 'pair'], ['area=left V1,right V1'])
+    """
+    parts = [part.strip() for part in _TYPED_TIMES.split(text)]
+    return [word for part in parts for word in ([part] if "=" in part else part.replace(",", " ").split())]
 
 
 def axes_from_dimensions(file: BrainFile) -> Axes | None:
@@ -99,7 +116,7 @@ def axes_from_dimensions(file: BrainFile) -> Axes | None:
         roles[file.dimensions.index("presentation")] = "stimulus"
     names = []
     for role, length in zip(roles, file.values.shape, strict=True):
-        if length > 1 and role not in (*LEADING[:3], *_DATA):
+        if length > 1 and role not in (*NAMED_LEADING, *_DATA):
             return None
         names.append(role if length > 1 or role in _DATA else "repeat")
     in_data = sorted(set(names) & set(_DATA))
@@ -143,7 +160,7 @@ def name_axes(file: BrainFile, kind: str, given: Axes | None, counts: Collection
         names = _laid_over(shape, ["pair" if name == "stimulus" and len(data) == 1 else name for name in named])
         if names is None:
             raise InputError(f"--axes names {len(named)} axes, and {file.path} has the shape {shape}.")
-        return Axes(names, given.groups if given else [])
+        return (given or Axes([], []))._replace(names=names)
 
     places = _responses_at(file, given, counts, has_ids) if kind == "responses" else _matrices_at(file, given, counts)
     lengths = [length for axis, length in enumerate(shape) if axis not in places]
@@ -151,12 +168,14 @@ def name_axes(file: BrainFile, kind: str, given: Axes | None, counts: Collection
     leading = _laid_over(lengths, named if given else [UNNAMED] if several else [])
     if leading is None:
         example = {0: "subject", 1: "subject", 2: "subject repeat"}.get(several, "area=NAME,NAME… subject repeat")
-        advice = f"Name each with --axes, in order, such as: --axes {example}" if several else "Leave --axes out."
+        advice = (
+            f"Name each with --axes, in order, such as: --axes {example}\n{OR_TIME}" if several else "Leave --axes out."
+        )
         raise InputError(
             f"{file.path} has the shape {shape}, with {several} axes beside those of the stimuli.\n{advice}"
         )
     rest = iter(leading)
-    return Axes([places.get(axis) or next(rest) for axis in range(len(shape))], given.groups if given else [])
+    return (given or Axes([], []))._replace(names=[places.get(axis) or next(rest) for axis in range(len(shape))])
 
 
 def _laid_over(lengths: Sequence[int], names: Sequence[str]) -> list[str] | None:
@@ -184,30 +203,47 @@ def _responses_at(file: BrainFile, given: Axes | None, counts: Collection[int], 
         return {0: "stimulus", 1: "unit"}
     long = [axis for axis, length in enumerate(shape) if length > 1]
     *before, rows, columns = long if len(long) > 1 + len(given.names if given else ()) else range(len(shape))
-    labelled = {label.values.size for label in file.labels if label.role in LEADING[:3]} - {shape[rows], shape[columns]}
+    labelled = {label.values.size for label in file.labels if label.role in NAMED_LEADING} - {
+        shape[rows],
+        shape[columns],
+    }
     if given or all(shape[axis] in {1, *labelled} for axis in before):
         if shape[columns] in counts and shape[rows] not in counts and has_ids and not before:
             return {columns: "stimulus", rows: "unit"}
         if shape[columns] not in counts and (shape[rows] in counts or not set(shape) & set(counts)):
             return {rows: "stimulus", columns: "unit"}
-    raise InputError(f"{file.path} has the shape {shape}, which leaves its axes in doubt.\n{readings(shape, counts)}")
+    raise InputError(f"{file.path} has the shape {shape}, which leaves its axes in doubt.\n{readings(file, counts)}")
 
 
-def readings(shape: Sequence[int], counts: Collection[int]) -> str:
-    """List each way to read responses of this shape as its `--axes`. Those with more units come first."""
+def readings(file: BrainFile, counts: Collection[int]) -> str:
+    """List each way to read a file's responses as its `--axes`. Those with more units come first.
+
+    Time is offered for an axis as long as the file's times. Without any, it is offered for the last, as in MNE.
+    """
+    shape = file.values.shape
     long = [axis for axis, length in enumerate(shape) if length > 1]
+    n_times = {label.values.size for label in file.labels if label.role == "time"}
+    timed = [axis for axis in long if shape[axis] in n_times]
     found = []
     for stimuli in [axis for axis in long if shape[axis] in counts] or long:
         others = sorted((axis for axis in long if axis != stimuli), key=lambda axis: -shape[axis])
         if len(others) < 4:
             for units in others:
-                for words in itertools.permutations(["repeat", "subject"], len(others) - 1):
+                for words in itertools.permutations(["repeat", "subject", "time"], len(others) - 1):
                     rest = [axis for axis in others if axis != units]
-                    found.append({stimuli: "stimulus", units: "unit"} | dict(zip(rest, words, strict=True)))
+                    if "time" not in words or rest[words.index("time")] in (timed or long[-1:]):
+                        found.append({stimuli: "stimulus", units: "unit"} | dict(zip(rest, words, strict=True)))
         if len(others) > 1:  # all other axes together may be a volume of units
             found.append({stimuli: "stimulus"} | dict.fromkeys(others, "unit"))
+    found.sort(key=lambda names: ("time" in names.values()) != bool(timed))
     lines = [f"  --axes {' '.join(names[axis] for axis in long)}" for names in found]
-    return "\n".join(["Name every axis in its order. Several that are called unit are one volume.", *lines])
+    return "\n".join(
+        [
+            "Name every axis in its order. Several that are called unit are one volume.",
+            *lines,
+            *([OR_TIME] if long[2:] else []),
+        ]
+    )
 
 
 def _matrices_at(file: BrainFile, given: Axes | None, counts: Collection[int]) -> dict[int, str]:

@@ -21,6 +21,7 @@ _ROLES = {
         "repeat": "repeat|rep|repetition|trial|session|sess|ses|run|scan|block|presentation",
         "unit": "unit|neuron|neuroid|voxel|cell|channel|electrode|site",
         "pair": "pair",
+        "time": "time(point|bin|ms|sec)?",
         "counter": "|index|idx|row|x|unnamed0|level0",
     }.items()
 }
@@ -46,6 +47,8 @@ class Label(NamedTuple):
     """Says why the label cannot be read. It is empty if it can."""
     stated: str = ""
     """The label's role, if `--roles` or the file's form gives one."""
+    unit: str = ""
+    """The unit of its values, if the file states it."""
 
     @property
     def role(self) -> str:
@@ -69,14 +72,22 @@ class Label(NamedTuple):
         return bool(self.closed) or len(set(self.values.flat)) > 1
 
 
-def label_of(name: str, values: NDArray[Any], axis: int | None = None) -> Label | None:
-    """Make a label from a variable of text or of whole numbers. Any other variable is no label, and gives None."""
+def label_of(
+    name: str, values: NDArray[Any], axis: int | None = None, roles: Mapping[str, str] | None = None, unit: str = ""
+) -> Label | None:
+    """Make a label from a variable of text, of whole numbers or of times. Any other variable gives None.
+
+    `roles` are those of `--roles`, which may say that it holds times.
+    """
     values = np.squeeze(values)
+    if values.dtype.kind == "f" and (roles or {}).get(as_name(name), role_of(name)) == "time":
+        shortest = [text.removesuffix(".0") for text in values.astype(str).flat]  # so that float32's 0.1 stays 0.1
+        values = np.reshape(shortest, values.shape)
     is_text = values.dtype.kind in "SU" or all(isinstance(value, str | bytes) for value in values.flat)
     if not is_text and (values.dtype.kind not in "biuf" or np.isinf(values).any() or (values % 1 > 0).any()):
         return None
     texts = ["NaN" if value != value else as_name(value) for value in values.ravel().tolist()]
-    return Label(name, np.array(texts, object).reshape(values.shape), axis)
+    return Label(name, np.array(texts, object).reshape(values.shape), axis, unit=unit)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def data_columns(file: BrainFile, options: BrainOptions, are_units: bool) -> Bra
         if position in file.faults:
             raise InputError(file.faults[position])
     others = sorted(n for n in {*range(len(names))} - {*kept} if _stem(names[n]) != _stem(names[kept[0]]))
-    labels = [label for n in others if (label := label_of(names[n], file.values[:, n], 0))]
+    labels = [label for n in others if (label := label_of(names[n], file.values[:, n], 0, options.roles))]
     header = [names[n] for n in kept] if file.header or options.units else None
     return replace(file, values=file.values[:, kept], header=header, labels=[*file.labels, *labels])
 

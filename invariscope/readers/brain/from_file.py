@@ -1,5 +1,6 @@
 """Brain data in array files: NumPy's, MATLAB's, HDF5 and rsatoolbox's."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +16,24 @@ from invariscope.readers.brain.from_table import from_table
 _MOST_LABELS = 5_000_000
 
 
-def read_brain_file(path: Path, key: str | None, kind: str | None) -> BrainFile:
+def read_brain_file(path: Path, key: str | None, kind: str | None, roles: Mapping[str, str] | None = None) -> BrainFile:
     """Read the numbers and the labels in one file of brain data, in whichever format its suffix names."""
     suffix = path.suffix.lower()
     with as_input_error(f"--brain: cannot read {path}", "Check the path, and that the file is whole."):
         if not path.is_file():
             raise InputError(f"--brain: there is no file {path}.")
-        if suffix in HDF5_SUFFIXES and (found := _from_rsatoolbox(path, key)):
+        if suffix in HDF5_SUFFIXES and (found := _from_rsatoolbox(path, key, roles or {})):
             return found
     if suffix in ARRAY_SUFFIXES:
-        return _from_variables(path, read_variables(path), key, kind)
+        return _from_variables(path, read_variables(path), key, kind, roles or {})
     if suffix in TABLE_SUFFIXES:
         return from_table(path, key, kind)
     raise InputError(f"--brain: {path} is no array file or table: {', '.join(ARRAY_SUFFIXES + TABLE_SUFFIXES)}.")
 
 
-def _from_variables(path: Path, variables: list[Variable], key: str | None, kind: str | None) -> BrainFile:
+def _from_variables(
+    path: Path, variables: list[Variable], key: str | None, kind: str | None, roles: Mapping[str, str]
+) -> BrainFile:
     """Pick the data among a file's variables, and keep as labels the others that can describe them."""
     # MATLAB's RSA toolbox keeps each dissimilarity matrix in a struct's field `RDM`, beside a name and a colour.
     toolbox = {variable.name.removesuffix("RDM") for variable in variables if variable.name.endswith(".RDM")}
@@ -47,7 +50,7 @@ def _from_variables(path: Path, variables: list[Variable], key: str | None, kind
             return True
         if len(variable.dimensions) == 1 and variable.dimensions[0] in in_several:
             return False  # a coordinate
-        describes = variable.n_axes == 1 and (kind == "responses" or role_of(name))
+        describes = variable.n_axes == 1 and (kind == "responses" or role_of(name) or name in roles)
         return not describes and not name.startswith(tuple(toolbox))
 
     chosen = pick_variable(path, variables, key, is_data)
@@ -60,7 +63,7 @@ def _from_variables(path: Path, variables: list[Variable], key: str | None, kind
     labels = [
         Label(other.name, np.squeeze(other.values), closed=other.closed)
         if other.closed
-        else label_of(other.name, other.values, _axis_of(other, chosen))
+        else label_of(other.name, other.values, _axis_of(other, chosen), roles, other.unit)
         for other in others
         if other.values.size < _MOST_LABELS and (not is_data(other) or other.n_axes < 2 or role_of(other.name))
     ]
@@ -77,8 +80,8 @@ def _axis_of(label: Variable, data: Variable) -> int | None:
     return None
 
 
-def _from_rsatoolbox(path: Path, key: str | None) -> BrainFile | None:
-    """Read the RDMs or the Dataset that rsatoolbox saved. For any other HDF5 file, give None."""
+def _from_rsatoolbox(path: Path, key: str | None, roles: Mapping[str, str]) -> BrainFile | None:
+    """Read the RDMs, the Dataset or the TemporalDataset that rsatoolbox saved. For any other HDF5 file, give None."""
 
     def descriptors(group: Any) -> dict[str, Any]:
         """Read one group of rsatoolbox's descriptors, each as its values by its name."""
@@ -94,15 +97,14 @@ def _from_rsatoolbox(path: Path, key: str | None) -> BrainFile | None:
         name = "dissimilarities" if rdms else "measurements"
         if name not in file or key not in (None, name):
             return None
-        if not rdms and file[name].ndim != 2:
-            raise InputError(f"{path} holds a time series. Save the Dataset of one time window.")
-        places = ("rdm_descriptors", "pattern_descriptors") if rdms else ("obs_descriptors", "channel_descriptors")
+        of_responses = ("obs_descriptors", "channel_descriptors", "time_descriptors")
+        places = ("rdm_descriptors", "pattern_descriptors") if rdms else of_responses
         labels = [
             label
             for axis, place in (*enumerate(places), (None, "descriptors"))
             for descriptor, values in (descriptors(file[place]) if place in file else {}).items()
             if descriptor != "index"
-            and (label := label_of(descriptor, np.asarray(values), axis))  # `index` only counts
+            and (label := label_of(descriptor, np.asarray(values), axis, roles))  # `index` only counts
         ]
         return BrainFile(
             path, np.atleast_2d(file[name][()]), name, "distance" if rdms else "responses", int(rdms), labels

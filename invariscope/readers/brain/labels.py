@@ -1,13 +1,14 @@
 """The labels that a file of brain data carries: which axis each is about, and the subjects and groups they name."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from invariscope.errors import InputError, notify, some
-from invariscope.readers.brain.axes import LEADING, UNNAMED, Axes
+from invariscope.readers.brain.axes import NAMED_LEADING, UNNAMED, Axes
 from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.stats.arrays import Integers
 from invariscope.stats.condensed import side_of
@@ -15,10 +16,10 @@ from invariscope.stats.condensed import side_of
 HEADER = "header"
 # Where several axes have a label's length, the order in which they are meant.
 _LIKELY = {
-    "stimulus": ("stimulus", "pair", *LEADING, "unit"),
-    "unit": ("unit", *LEADING, "stimulus", "pair"),
-    "subject": (*LEADING[1::-1], *LEADING[2:], "stimulus", "unit", "pair"),
-    "group": (*LEADING, "unit", "stimulus", "pair"),
+    "stimulus": ("stimulus", "pair", "group", "subject", "repeat", UNNAMED, "unit", "time"),
+    "unit": ("unit", "group", "subject", "repeat", UNNAMED, "stimulus", "pair", "time"),
+    "subject": ("subject", "group", "repeat", UNNAMED, "stimulus", "unit", "pair", "time"),
+    "group": ("group", "subject", "repeat", UNNAMED, "unit", "stimulus", "pair", "time"),
 }
 
 
@@ -43,13 +44,15 @@ class Owners(NamedTuple):
 def placed_labels(file: BrainFile, axes: Axes) -> dict[int, list[Label]]:
     """Find which axis each of a file's labels is about, and list them by axis.
 
-    The labels of a condensed matrix's stimuli are listed under its axis of pairs.
+    The labels of a condensed matrix's stimuli are listed under its axis of pairs. Times are not listed.
     """
     shape = file.values.shape
     lengths = [side_of(n) if name == "pair" else n for name, n in zip(axes.names, shape, strict=True)]
     stimuli = next(axis for axis, name in enumerate(axes.names) if name in ("stimulus", "pair"))
     placed: dict[int, list[Label]] = {axis: [] for axis in range(len(shape))}
     for label in [*file.labels, *([Label(HEADER, np.array(file.header, object), 1)] if file.header else [])]:
+        if label.role == "time":
+            continue
         if label.closed and not label.values.size:
             placed[stimuli].append(label)
             continue
@@ -99,8 +102,18 @@ def _one_owner_a_unit(file: BrainFile, label: Label) -> Label:
     return label._replace(values=np.moveaxis(values, varying[0], -1).reshape(-1, values.shape[varying[0]])[0])
 
 
-def owners_along(file: BrainFile, axes: Axes, axis: int, labels: Sequence[Label], is_one_of_several: bool) -> Owners:
-    """Work out whose each entry along one axis is, from the axis's name and from the labels that lie along it."""
+def owners_along(
+    file: BrainFile,
+    axes: Axes,
+    axis: int,
+    labels: Sequence[Label],
+    times: Sequence[float | None],
+    is_one_of_several: bool,
+) -> Owners:
+    """Work out whose each entry along one axis is, from the axis's name and from the labels that lie along it.
+
+    `times` has the time of each entry, or None for each.
+    """
     name = axes.names[axis]
     count = file.values.shape[axis]
     varying = [label for label in labels if label.varies and not label.closed]
@@ -117,8 +130,8 @@ def owners_along(file: BrainFile, axes: Axes, axis: int, labels: Sequence[Label]
     if name in ("stimulus", "unit"):
         return Owners(named("group"), named("subject"))
     if name == UNNAMED:
-        keys = list(zip(named("group"), named("subject"), named("repeat"), strict=True))
-        unknown = [label for label in labels if label.varies and label.role not in (*LEADING[:3], "other")]
+        keys = list(zip(named("group"), named("subject"), named("repeat"), times, strict=True))
+        unknown = [label for label in labels if label.varies and label.role not in (*NAMED_LEADING, "other")]
         unknown = [label for label in unknown if label.closed or not label.counts_up]
         if len(set(keys)) == count:
             return Owners(named("group"), named("subject"))
@@ -132,10 +145,11 @@ def owners_along(file: BrainFile, axes: Axes, axis: int, labels: Sequence[Label]
             areas = f"'area={','.join(values)}'" if 0 < len(set(values)) == count < 20 else "area=NAME,NAME…"
             raise InputError(
                 f"{file.path} {file.values.shape} has an axis of {count}{told}.\n"
-                f"Say what it is: --axes subject, --axes repeat, or to keep them apart --axes {areas}"
+                f"Say what it is: --axes subject, --axes repeat, --axes time, or to keep them apart --axes {areas}"
             )
         groups = named("group")  # matrices that share their labels are repeats of a named subject, or else subjects
-        counted = [str(groups[: n + 1].count(group)) for n, group in enumerate(groups)]
+        counters = defaultdict[tuple[str, float | None], Iterator[int]](lambda: itertools.count(1))
+        counted = [str(next(counters[key])) for key in zip(groups, times, strict=True)]
         return Owners(groups, named("subject") if any(named("subject")) else counted)
 
     distinct = [

@@ -33,9 +33,12 @@ from invariscope.readers.brain.labels import Owners, owners_along, placed_labels
 from invariscope.readers.brain.rows import check_repeats, match_rows, sessions_of
 from invariscope.readers.brain.squares import as_symmetric, check_diagonal, without_diagonal
 from invariscope.readers.brain.subjects import name_subjects
+from invariscope.readers.brain.times import TimedAxis, find_timed_axis
+from invariscope.readers.brain.window import averaged_over_times, times_within
 from invariscope.representations.matching import MatchedRows, Matcher, notify_of_skipped
 from invariscope.representations.orders import ORDERS
 from invariscope.representations.recordings import BrainData, Recording, in_words
+from invariscope.representations.times import MOST_TIMES, Times
 from invariscope.stats.arrays import Integers
 from invariscope.stats.condensed import side_of
 from invariscope.store.records import WHOLE
@@ -43,25 +46,68 @@ from invariscope.store.records import WHOLE
 
 def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
     """Read every file of `--brain`, match its rows to the run's stimuli, and print how it was understood."""
-    files = [read_brain_file(Path(name).expanduser(), options.key, options.kind) for name in options.brain or ()]
+    files = [
+        read_brain_file(Path(name).expanduser(), options.key, options.kind, options.roles)
+        for name in options.brain or ()
+    ]
     known = {as_name(name) for file in files for name in (*(label.name for label in file.labels), *(file.header or ()))}
     if unknown := [name for name in options.roles or () if name not in known]:
         raise InputError(f"--roles: the brain data have no label {unknown[0]!r}. {nearest(unknown[0], sorted(known))}")
     parts = [_Reader(file, options, matcher).read() for file in files]
     if len({(part.kind, part.rows_are) for part in parts}) > 1:
         raise InputError("--brain: the files must all be of one kind, and all by image or all by category.")
+    times = _shared_times(files, parts)
     recordings = parts[0].recordings
     if len(files) > 1 or options.subjects:
         recordings = name_subjects([_with_roles(file, options) for file in files], parts, options.subjects)
     recordings = [replace(each, area=each.area or WHOLE, subject=each.subject or "1") for each in recordings]
-    if parts[0].kind == "responses":
-        recordings = without_empty_areas(recordings)
-    recordings = in_order_of_areas(recordings, options.areas)
-    brain = replace(parts[0], recordings=recordings, readings=[part.readings[0] for part in parts])
+    brain = replace(parts[0], readings=[part.readings[0] for part in parts], times=times)
+    if times:
+        brain = _by_time(brain, in_order_of_areas(recordings, options.areas), times)
+    else:
+        brain = replace(brain, recordings=in_order_of_areas(_not_empty(recordings, brain.kind), options.areas))
     for reading in brain.readings:
         say(f"Read {reading['file']}: {in_words(reading)}.")
     _check_stimuli(brain, matcher)
     return brain
+
+
+def _not_empty(recordings: Sequence[Recording], kind: str) -> Sequence[Recording]:
+    return without_empty_areas(recordings) if kind == "responses" else recordings
+
+
+def _shared_times(files: Sequence[BrainFile], parts: Sequence[BrainData]) -> Times | None:
+    """Give the times that all files have. Refuse files that differ in them."""
+    first = parts[0].times
+    for file, part in zip(files, parts, strict=True):
+        times = part.times
+        if times is not first and not (times and first and times.are(first)):
+            ours, theirs = (each.in_words if each else "no axis of times" for each in (first, times))
+            raise InputError(
+                f"--brain: {files[0].path} has {ours}, and {file.path} has other ones: {theirs}.\nGive all files the "
+                "same times, or average over a --window."
+            )
+    return first
+
+
+def _by_time(brain: BrainData, recordings: Sequence[Recording], times: Times) -> BrainData:
+    """Sort recordings by their times. Refuse a subject's area that lacks some."""
+    by_owner: dict[tuple[str, str], dict[float | None, Recording]] = defaultdict(dict)
+    for recording in recordings:
+        by_owner[recording.area, recording.subject][recording.time] = recording
+    for (area, subject), own in by_owner.items():
+        n_stimuli = len(np.unique(np.concatenate([each.positions for each in own.values()])))
+        whole = {time for time, each in own.items() if len(each.stimuli) == n_stimuli}
+        if lacking := [times.written(time) for time in times.values if time not in whole]:
+            raise InputError(
+                f"--brain: subject {subject} ({area}) lacks all or some stimuli at these times: {some(lacking, 3)}. "
+                "Give every subject the same times, and write NaN for what is missing."
+            )
+    at_times = [
+        replace(brain, recordings=_not_empty([own[time] for own in by_owner.values()], brain.kind), times=None)
+        for time in times.values
+    ]
+    return replace(brain, recordings=[own[times.values[0]] for own in by_owner.values()], at_times=at_times)
 
 
 def _check_stimuli(brain: BrainData, matcher: Matcher) -> None:
@@ -99,6 +145,7 @@ class _Arranged(NamedTuple):
     rows: MatchedRows
     named_by: str
     """What named the rows. It is empty if they were matched by their order."""
+    timed: TimedAxis | None
 
 
 @dataclass
@@ -121,35 +168,53 @@ class _Reader:
             self._check_rows_are_distinct(data)
             units = []
             columns = np.arange(0)
+        times = self._times(data)
         recordings = self._recordings(data, kind, units, columns)
-        axes_in_words = data.axes.words(self.file.values.shape)
-        if UNNAMED in data.axes.names and any(any(owners.groups) for owners in self._leading_owners(data)):
-            axes_in_words = axes_in_words.replace("subject", "group")
+        is_averaged = bool(times and (self.options.window or len(times.values) == 1))
+        if times and is_averaged:
+            kept = set(times.values.tolist())
+            recordings = averaged_over_times([each for each in recordings if each.time in kept])
         reading = {
             "file": str(self.file.path),
             "variable": self.file.variable,
             "kind": kind,
-            "axes": axes_in_words,
+            "axes": self._axes_in_words(data),
+            "times": data.timed.times.in_words if data.timed else "",
+            "window": times.in_words if times and self.options.window else "",
             "ids": data.named_by,
             "subjects": list(dict.fromkeys(each.subject for each in recordings if each.subject)),
             "groups": list(dict.fromkeys(each.area for each in recordings if each.area)),
             "n_units": len(columns),
             "units": [units[column] for column in columns] if self.file.is_table or self.options.units else [],
         }
-        return BrainData(kind, data.rows.rows_are, recordings, [reading])
+        return BrainData(kind, data.rows.rows_are, recordings, [reading], None if is_averaged else times)
+
+    def _times(self, data: _Arranged) -> Times | None:
+        """Give the file's times, or those of them that lie in the window. Refuse too many."""
+        times = data.timed.times if data.timed else None
+        if self.options.window:
+            return times_within(self.options.window, times, self.file.path)
+        if times and len(times.values) > MOST_TIMES:
+            raise InputError(
+                f"{self.file.path} has {len(times.values):,} times, and the limit is {MOST_TIMES:,}. Resample or crop "
+                "the recording, or average over a --window."
+            )
+        return times
+
+    def _axes_in_words(self, data: _Arranged) -> str:
+        """Describe the axes. One that has no name is called after what was found along it."""
+        names = list(data.axes.names)
+        if UNNAMED in names:
+            axis = names.index(UNNAMED)
+            owners = self._owners(data, axis)
+            names[axis] = "group" if any(owners.groups) else "subject"
+            if data.timed and data.timed.axis == axis:
+                names[axis] = f"{names[axis]} and time" if any((*owners.groups, *owners.subjects)) else "time"
+        return data.axes._replace(names=names).words(self.file.values.shape)
 
     def _given_axes(self) -> Axes | None:
         """Take the names of the axes from `--axes`, or else from the file's own dimensions."""
-        file = _with_roles(self.file, self.options)
-        if given := parse_axes(self.options.axes):
-            return given
-        for name, length in zip(file.dimensions, file.values.shape, strict=False):
-            if length > 1 and name.casefold().startswith("time"):
-                raise InputError(
-                    f"{file.path} has {length:,} times along {name}. Select one, or average over some, before you "
-                    "pass it."
-                )
-        return axes_from_dimensions(file)
+        return parse_axes(self.options.axes) or axes_from_dimensions(_with_roles(self.file, self.options))
 
     def _kind(self) -> str:
         """Find whether the file holds responses, similarities or distances, from `--kind` or from the file itself."""
@@ -188,11 +253,13 @@ class _Reader:
             check_diagonal(file.path, values, kind)
         on_stimuli = next(labels[axis] for axis, name in enumerate(axes.names) if name in ("stimulus", "pair"))
         try:
-            return _Arranged(axes, labels, values, *self._rows(on_stimuli, count, ids))
+            rows, named_by = self._rows(on_stimuli, count, ids)
         except InputError as error:
             if kind == "responses" and not given and values.shape[-1] in counts:  # its axes may be the other way round
-                raise InputError(f"{error}\n{readings(file.values.shape, counts)}") from None
+                raise InputError(f"{error}\n{readings(file, counts)}") from None
             raise
+        timed = find_timed_axis(file, axes, rows.positions if kind == "responses" else None)
+        return _Arranged(axes, labels, values, rows, named_by, timed)
 
     def _possible_counts(self, ids: Sequence[str]) -> tuple[set[int], bool]:
         """List the numbers of stimuli that the file could be about, and say whether ids give them or only the run."""
@@ -255,35 +322,58 @@ class _Reader:
             raise InputError(f"{self.file.path}: an id names several rows of a matrix. Only responses can repeat so.")
 
     def _recordings(self, data: _Arranged, kind: str, units: Sequence[str], columns: Integers) -> list[Recording]:
-        """Make a recording for each group and subject, which the leading axes, the rows or the units may tell apart."""
+        """Make a recording for each group, subject and time that the leading axes, rows or units tell apart."""
         kept = np.flatnonzero(data.rows.positions >= 0)
         by_row = by_unit = Owners(*[[""] * len(data.rows.positions)] * 2)
         if kind == "responses":
             by_row, by_unit = (self._owners(data, data.axes.names.index(name)) for name in ("stimulus", "unit"))
-        leading = self._leading_owners(data)
-        repeats_by_owner = defaultdict(list)
-        for index in np.ndindex(data.values.shape[: len(leading)]):
-            owner = _joined(owners.at(position) for owners, position in zip(leading, index, strict=True))
-            repeats_by_owner[owner].append(data.values[index])
+        repeats_by_owner = self._repeats(data)
+        rows_by_owner = {
+            (owner, time): of_time
+            for owner, rows in by_row.parts(kept).items()
+            for time, of_time in _rows_by_time(data, rows).items()
+        }
+        on_rows = data.labels[data.axes.names.index("stimulus")] if kind == "responses" else []
         recordings = []
-        parts = repeats_by_owner.items(), by_row.parts(kept).items(), by_unit.parts(columns).items()
-        for (of_repeats, repeats), (of_rows, rows), (of_units, chosen) in itertools.product(*parts):
-            group, subject = _joined([of_repeats, of_rows, of_units])
+        for ((of_rows, time_of_rows), rows), (of_units, chosen) in itertools.product(
+            rows_by_owner.items(), by_unit.parts(columns).items()
+        ):
             names = [units[column] for column in chosen]
             positions = data.rows.positions[rows]
-            recording = Recording(self.file.path, group, subject, repeats, rows, positions, chosen, names)
-            if kind == "responses":
-                on_rows = data.labels[data.axes.names.index("stimulus")]
-                recording = replace(recording, sessions=sessions_of(on_rows, rows, positions))
-            recordings.append(recording)
-        return recordings
+            sessions = sessions_of(on_rows, rows, positions) if kind == "responses" else None
+            for position, ((of_repeats, time), repeats) in enumerate(repeats_by_owner.items()):
+                whose = _joined([of_repeats, of_rows, of_units])
+                when = time_of_rows if time is None else time
+                recording = Recording(self.file.path, *whose, repeats, rows, positions, chosen, names, sessions, when)
+                recordings.append((position, recording))
+        return [recording for _, recording in sorted(recordings, key=lambda each: each[0])]
 
-    def _leading_owners(self, data: _Arranged) -> list[Owners]:
-        """Find whose each entry is along each of the axes that come before the stimuli."""
-        return [self._owners(data, axis) for axis, name in enumerate(data.axes.names) if name in LEADING]
+    def _repeats(self, data: _Arranged) -> dict[tuple[tuple[str, str], float | None], list[NDArray[Any]]]:
+        """Sort the arrays along the leading axes by their group and subject, and by their time."""
+        leading = [axis for axis, name in enumerate(data.axes.names) if name in LEADING]
+        owners = [self._owners(data, axis) for axis in leading]
+        timed = data.timed if data.timed and data.timed.axis in leading else None
+        found = defaultdict(list)
+        for index in np.ndindex(data.values.shape[: len(leading)]):
+            owner = _joined(each.at(position) for each, position in zip(owners, index, strict=True))
+            time = float(timed.of_entries[index[leading.index(timed.axis)]]) if timed else None
+            found[owner, time].append(data.values[index])
+        return found
 
     def _owners(self, data: _Arranged, axis: int) -> Owners:
-        return owners_along(self.file, data.axes, axis, data.labels[axis], len(self.options.brain or ()) > 1)
+        """Find whose each entry along one axis is."""
+        is_timed = data.timed and data.timed.axis == axis
+        times = data.timed.of_entries.tolist() if data.timed and is_timed else [None] * self.file.values.shape[axis]
+        return owners_along(self.file, data.axes, axis, data.labels[axis], times, len(self.options.brain or ()) > 1)
+
+
+def _rows_by_time(data: _Arranged, rows: Integers) -> dict[float | None, Integers]:
+    """Sort some rows of responses by their times, if the rows have any."""
+    if not data.timed or data.axes.names[data.timed.axis] != "stimulus":
+        return {None: rows}
+    in_order = rows[np.argsort(data.timed.of_entries[rows], kind="stable")]
+    times, starts = np.unique(data.timed.of_entries[in_order], return_index=True)
+    return dict(zip(times.tolist(), np.split(in_order, starts[1:]), strict=True))
 
 
 def _joined(owners: Iterable[tuple[str, str]]) -> tuple[str, str]:

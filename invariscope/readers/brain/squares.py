@@ -15,6 +15,8 @@ from invariscope.stats.arrays import Floats, mean_of_present
 from invariscope.stats.condensed import pairs_among, side_of
 
 _ROWS_AT_ONCE = 256
+_MOST_CHECKED = 64
+"""Of more matrices than these, a sample shows whether their diagonals fit their kind."""
 
 
 def as_symmetric(file: BrainFile, values: NDArray[Any], axes: Axes, labels: dict[int, list[Label]]) -> NDArray[Any]:
@@ -71,6 +73,9 @@ def without_diagonal(matrices: NDArray[Any]) -> Floats:
 def check_diagonal(path: Path, matrices: NDArray[Any], kind: str) -> None:
     """Refuse matrices in which the stimuli are least like themselves, since the other kind would flip the sign."""
     side = matrices.shape[-1]
+    places = list(np.ndindex(matrices.shape[:-2]))
+    if len(places) > _MOST_CHECKED:
+        matrices = np.array([matrices[place] for place in places[:: math.ceil(len(places) / _MOST_CHECKED)]])
     is_distance = kind == "distance"
     diagonal = np.diagonal(matrices, axis1=-1, axis2=-2).astype(float)
     rows = np.arange(0, side, math.ceil(side / _ROWS_AT_ONCE))  # a sample shows as much as all would

@@ -28,11 +28,14 @@ def name_subjects(
         )
     stems = [file.path.stem for file in files]
     stems = stems if len(set(stems)) == len(stems) else [f"{number} {stem}" for number, stem in enumerate(stems, 1)]
-    found: dict[tuple[str, str], dict[str, Recording]] = defaultdict(dict)
+    found: dict[tuple[str, str, float | None], dict[str, Recording]] = defaultdict(dict)
     for part, stem, subject, group in zip(parts, stems, subjects, groups, strict=True):
         for each in part.recordings:
-            found[each.area or group, f"{subject or stem} {each.subject}".strip()][stem] = each
-    return [replace(_joined(of_subject), area=group, subject=subject) for (group, subject), of_subject in found.items()]
+            found[each.area or group, f"{subject or stem} {each.subject}".strip(), each.time][stem] = each
+    return [
+        replace(_joined(of_subject), area=group, subject=subject, time=time)
+        for (group, subject, time), of_subject in found.items()
+    ]
 
 
 def _said(files: Sequence[BrainFile], role: str) -> list[str]:
