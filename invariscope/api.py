@@ -135,7 +135,7 @@ def compare(*runs: Any, **options: Any) -> Tables:
         *runs: one or more runs of the same stimuli, each as its folder or as its `Results`. Without any, the
             recording in `brain` is measured alone, and `labels` lists its stimuli.
         **options: the options of the command `invariscope compare`, with `_` for `-`. `brain` may also be an array, a
-            DataFrame, or an xarray DataArray with named dimensions.
+            DataFrame, an xarray DataArray with named dimensions, MNE's `Epochs`, or a list of each subject's `Epochs`.
 
     Returns:
         The saved tables as DataFrames, by name and as attributes, beside the folder's `path` and the `answer`.
@@ -236,6 +236,9 @@ def analyse(name: str, /, *runs: Any, **options: Any) -> Tables:
     with tempfile.TemporaryDirectory() as scratch:
         if hasattr(brain, "__array__"):
             options["brain"] = _as_file(options["brain"], Path(scratch))
+        elif brain is not None:
+            # A read-out of one unit at a time does not mind that the units are on different scales.
+            options["brain"] = _with_saved_epochs(brain, Path(scratch), name == "encode" or bool(options.get("zscore")))
         if hasattr(options.get("trials"), "to_csv"):
             options["trials"].to_csv(path := Path(scratch, "trials.csv"), index=any(options["trials"].index.names))
             options["trials"] = path
@@ -262,3 +265,17 @@ def _as_file(brain: Any, folder: Path) -> Path:
         return folder / "array.nc"
     np.save(folder / "array.npy", np.ma.filled(brain.astype(float), np.nan) if np.ma.isMaskedArray(brain) else brain)
     return folder / "array.npy"
+
+
+def _with_saved_epochs(brain: Any, folder: Path, may_mix_types: bool) -> Any:
+    """Save MNE's epochs, or a list with those of each subject, and give their paths. Anything else stays as it is."""
+    from invariscope.io.arrays import write_labelled_array
+    from invariscope.io.epochs import are_epochs, labelled_epochs
+
+    parts = brain if isinstance(brain, list | tuple) else [brain]
+    if not parts or not all(map(are_epochs, parts)):
+        return brain
+    paths = [folder / f"epochs{number if len(parts) > 1 else ''}.nc" for number in range(1, len(parts) + 1)]
+    for epochs, path in zip(parts, paths, strict=True):
+        write_labelled_array(labelled_epochs(epochs, may_mix_types), path)
+    return paths
