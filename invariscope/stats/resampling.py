@@ -60,11 +60,22 @@ def family_p_values(shuffles: Floats) -> Floats:
 
     Each column is standardised by its own shuffles. Its p is how often the greatest of all columns reaches it.
     """
+    scaled = standardised(shuffles)
+    return p_of_greatest(scaled[0], np.fmax.reduce(scaled, 1), p_values(shuffles))
+
+
+def standardised(shuffles: Floats) -> Floats:
+    """Standardise each column of (1 + shuffles, columns) values. One that does not vary becomes NaN."""
+    mean, deviation = (np.nanmean, np.nanstd) if np.isnan(shuffles).any() else (np.mean, np.std)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        spread = np.nanstd(shuffles, 0)
-        scaled = (shuffles - np.nanmean(shuffles, 0)) / np.where(spread > _TIE, spread, np.nan)
-        greatest = np.nanmax(scaled, 1)
-    return np.asarray(np.maximum(p_values(shuffles), (~(greatest[:, None] < scaled[0] - _TIE)).mean(0)))
+        spread = deviation(shuffles, 0)
+        return np.asarray((shuffles - mean(shuffles, 0)) / np.where(spread > _TIE, spread, np.nan))
+
+
+def p_of_greatest(observed: Floats, greatest: Floats, p: Floats) -> Floats:
+    """Say how often each shuffle's `greatest` standardised value reaches each observed one, and at least its own p."""
+    n_below = np.searchsorted(np.sort(greatest), observed - _TIE)
+    return np.asarray(np.maximum(p, np.where(np.isnan(observed), 1, (len(greatest) - n_below) / len(greatest))))
 
 
 def holm(p: Floats) -> Floats:
