@@ -16,7 +16,7 @@ from invariscope.stats.invariance import block_means, invariance_weights, pair_i
 from invariscope.stats.rdms import Rdm, correlate
 from invariscope.stats.shuffling import ShuffledScores, ShuffledSums
 from invariscope.stats.similarity import upper
-from invariscope.stats.subsets import subset_scores
+from invariscope.stats.subsets import LayersOnSubsets
 
 DRAWS, TRUTH_DRAWS, NULL_DRAWS, SHUFFLES, LATENT = 1000, 3000, 2000, 199, 30
 # Categories, images in each, subjects, and the strength of the categories.
@@ -50,7 +50,7 @@ def estimates(rng, design, with_intervals):
     each = correlate(models, subjects)
     if not with_intervals:
         return first_layer.mean, gap.mean, each[0].mean(), (each[0] - each[1]).mean()
-    left = subset_scores(models, subjects, codes if design[0] >= 4 else np.arange(len(codes)), []).left_out
+    left = LayersOnSubsets(models, codes if design[0] >= 4 else np.arange(len(codes)), []).scores(subjects).left_out
     first, second = map(Estimate.of_subjects, each, left)
     scored = first.with_interval()[1:], first.minus(second).with_interval()[1:]
     return first_layer[2:], gap[2:], *scored

@@ -5,7 +5,6 @@ each docstring gives is how much longer the command takes without that trick.
 """
 
 import ctypes
-import functools
 import itertools
 import platform
 from collections.abc import Iterator
@@ -15,6 +14,8 @@ from typing import Any, cast
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from invariscope.io.threads import thread_pools
 
 _LARGEST_REUSED_BYTES = 2**25
 """The largest block that glibc can keep for the next batch. A larger one is fresh memory each time."""
@@ -62,7 +63,7 @@ def add_panel_products(tile: NDArray[Any], panels: NDArray[Any], rows: slice, co
     from scipy.linalg.blas import sgemm, ssyrk
 
     sums = np.zeros(tile.shape, np.float32).T
-    with _thread_pools().limit(limits=torch.get_num_threads(), user_api="blas"):
+    with thread_pools().limit(limits=torch.get_num_threads(), user_api="blas"):
         for start in range(0, len(panels), run):
             for position, panel in enumerate(panels[start : start + run]):
                 how = {"beta": float(position > 0), "c": sums, "overwrite_c": True}
@@ -71,14 +72,6 @@ def add_panel_products(tile: NDArray[Any], panels: NDArray[Any], rows: slice, co
                 else:
                     sums = sgemm(1, panel[columns].T, panel[rows].T, trans_a=1, **how)
             tile += sums.T
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    """Find the BLAS libraries whose threads can be limited. That is slow, so it is done once."""
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController()
 
 
 class FusedConvolution:

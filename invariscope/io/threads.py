@@ -1,12 +1,15 @@
 """Work on the cores that this process really has."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 import psutil
+import threadpoolctl
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -32,3 +35,15 @@ def in_parallel(function: Callable[[A], B], items: Iterable[A], threads: int = M
     with ThreadPoolExecutor(threads) as pool:
         while some := list(itertools.islice(rest, 16 * threads)):
             yield from pool.map(function, some)
+
+
+def blas_on_one_thread() -> AbstractContextManager[object]:
+    """Keep each product of matrices to one thread within a `with`, while our own threads fill the cores."""
+    limit: AbstractContextManager[object] = thread_pools().limit(limits=1, user_api="blas")
+    return limit
+
+
+@functools.cache
+def thread_pools() -> Any:
+    """Find the BLAS libraries whose threads can be limited. That is slow, so it is done once."""
+    return threadpoolctl.ThreadpoolController()

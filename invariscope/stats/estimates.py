@@ -237,6 +237,14 @@ class Estimate(NamedTuple):
         return variance, max(freedom, min(degrees for _, degrees in parts))
 
 
+def jackknife_intervals(values: Floats, left_out: Floats, degrees: float, limit: float) -> list[list[float | None]]:
+    """Give at once, for (rows,) values and (rows, groups) jackknife values, the ends that `Estimate` gives each row."""
+    margins = stdtrit(max(degrees, 1), 0.975) * np.sqrt((left_out.shape[1] - 1) * left_out.var(1))
+    ends = np.clip([values - margins, values + margins], -limit, limit).T.astype(object)
+    ends[~np.isfinite(margins) & ~np.isnan(values) | (degrees < 2)] = None
+    return ends.tolist()  # type: ignore[no-any-return]
+
+
 def _symmetric(value: float, variance: float, t: float) -> tuple[float, float]:
     """Give the usual interval: the value, plus and minus t standard errors."""
     return value - t * variance**0.5, value + t * variance**0.5

@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from invariscope.stats.arrays import Floats, Integers, Mask, mean_of_present
 from invariscope.stats.devices import CPU, Device
 from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate, Refits
 from invariscope.stats.influence import Influence
-from invariscope.stats.ridge import Readout, Ridge, is_large
+from invariscope.stats.ridge import KeptSolvers, Readout, Ridge, is_large
 from invariscope.stats.splits import Cases, Split, can_leave_out_sources
 
 LEAST_FOLD = 3
@@ -77,6 +77,13 @@ class EncodedFold:
         """The mean relative error of the units on the training images, by which layers can be chosen."""
         return float(mean_of_present(self.errors))
 
+    def of_units(self, units: Integers) -> Self:
+        """Keep what is known of just these units. The changes and the influences stay those of all."""
+        fewer = copy.copy(self)
+        fewer.r, fewer.errors, fewer.penalties = (values[units] for values in (self.r, self.errors, self.penalties))
+        fewer.predictions = self.predictions[:, units]
+        return fewer
+
 
 Folds = Mapping[int, EncodedFold]
 """One subject's results, by the number of the fold."""
@@ -115,16 +122,18 @@ def encode_folds(
     split: Split,
     done: Callable[[float], object] = str,
     device: Device = CPU,
+    solvers: KeptSolvers | None = None,
 ) -> list[Folds]:
     """Fit every unit in every fold, on the images that it has. `done` hears how many units' worth each step was.
 
     `gram` is of the run's images, and `split` of those at `images`.
     """
+    solvers = solvers or KeptSolvers()
     results = []
     for subject in subjects:
         numbers = split.among(np.searchsorted(images, subject.images)).fold_numbers()
         results.append({fold: EncodedFold(len(subject.units), split, fold) for fold in numbers})
-    for fit in _fits(gram, subjects, images, split, device):
+    for fit in _fits(gram, subjects, images, split, device, solvers):
         fold = results[fit.subject][fit.fold]
         fold.penalties[fit.units] = fit.solver.penalties[fit.readout.choices]
         fold.errors[fit.units] = fit.solver.relative_errors(fit.readout, fit.responses)
@@ -139,7 +148,7 @@ def encode_folds(
     if split.is_grouped:
         # How a prediction sways a pooled correlation is known only once all are made, so the folds are fitted again.
         slopes = [_pooled(folds, each, images, split)[2] for folds, each in zip(results, subjects, strict=True)]
-        for fit in _fits(gram, subjects, images, split, device):
+        for fit in _fits(gram, subjects, images, split, device, solvers):
             fold = results[fit.subject][fit.fold]
             of_fit = slopes[fit.subject][np.ix_(fit.rows, fit.units)] / fold.scales[fit.units]
             for influence in fold.influences:
@@ -148,7 +157,7 @@ def encode_folds(
 
 
 def _fits(
-    gram: Floats, subjects: Sequence[SubjectLike], images: Integers, split: Split, device: Device
+    gram: Floats, subjects: Sequence[SubjectLike], images: Integers, split: Split, device: Device, solvers: KeptSolvers
 ) -> Iterator[_Fit]:
     """Yield the read-out of each block of units in each fold. Units with the same images share the costly part."""
     is_quick = is_large(len(images), sum(len(subject.units) for subject in subjects))
@@ -163,8 +172,7 @@ def _fits(
         shown_gram = gram if len(shown) == len(gram) else gram[np.ix_(shown, shown)]
         folds = [fold for fold in shown_split.fold_numbers() if can_score(shown_split, fold)]
         if np.ptp(shown_gram) > 0:
-            for fold in folds:
-                solver = Ridge.for_fold(shown_gram, shown_split, fold, device=device)
+            for fold, solver in solvers.of(shown_gram, shown_split, folds, device):
                 for position, cohort in cohorts:
                     for units, responses in cohort.blocks():
                         readout = solver.fit(responses, is_quick=is_quick)

@@ -95,8 +95,8 @@ def by_pattern(rdms: Sequence[Rdm]) -> list[list[int]]:
     return list(groups.values())
 
 
-def as_pairs(rdms: Sequence[Rdm]) -> Pairs:
-    return Pairs(np.array([rdm.as_row() for rdm in rdms]), rdms[0].method)
+def as_pairs(rdms: Sequence[Rdm], keeps_bytes: int = 0) -> Pairs:
+    return Pairs(np.array([rdm.as_row() for rdm in rdms]), rdms[0].method, keeps_bytes)
 
 
 def correlate(left: Sequence[Rdm], right: Sequence[Rdm]) -> Floats:

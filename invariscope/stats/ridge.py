@@ -4,7 +4,9 @@ It equals scikit-learn's `RidgeCV` on the features themselves, given the same pe
 eigendecomposition serves every penalty and target.
 """
 
+import hashlib
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -325,3 +327,24 @@ def _left_out_together(sources: Integers) -> list[tuple[Integers, Integers]]:
         predicted = np.flatnonzero(shares.all(1))
         by_size[len(left_out), len(predicted)].append((left_out, predicted))
     return [(np.array([a for a, _ in pairs]), np.array([b for _, b in pairs])) for pairs in by_size.values()]
+
+
+class KeptSolvers:
+    """Sets up the folds of Gram matrices, and keeps those that fit in so much memory for further targets."""
+
+    def __init__(self, most_bytes: int = 0) -> None:
+        self._free_bytes = most_bytes
+        self._kept: dict[tuple[bytes, int], Ridge] = {}
+
+    def of(self, gram: Floats, split: Split, folds: Sequence[int], device: Device) -> Iterator[tuple[int, Ridge]]:
+        """Yield each of these folds with its regression."""
+        size = 2 * gram.nbytes
+        may_keep = bool(self._kept) or size <= self._free_bytes
+        arrays = (gram, split.folds, split.pictures, split.sources) if may_keep else ()
+        problem = hashlib.sha256(b"".join(each.tobytes() for each in arrays)).digest()
+        for fold in folds:
+            solver = self._kept.get((problem, fold)) or Ridge.for_fold(gram, split, fold, device=device)
+            if size <= self._free_bytes and (problem, fold) not in self._kept:
+                self._kept[problem, fold] = solver
+                self._free_bytes -= size
+            yield fold, solver

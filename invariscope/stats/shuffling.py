@@ -16,12 +16,12 @@ from invariscope.stats.similarity import tau_a
 
 _VALUES_AT_ONCE = 10_000_000
 _ROTATED_FROM = 300_000_000
-"""With more shuffles × pairs than this, the shuffles are rotations."""
+"""With more shuffles × pairs × times than this, the shuffles are rotations."""
 
 
-def are_rotations(n_stimuli: int, permutations: int) -> bool:
+def are_rotations(n_stimuli: int, permutations: int, n_times: int = 1) -> bool:
     """Say whether so many shuffles of so many stimuli are made as rotations. See `ShuffledSums`."""
-    return (permutations + 1) * n_stimuli * (n_stimuli - 1) // 2 > _ROTATED_FROM
+    return (permutations + 1) * n_stimuli * (n_stimuli - 1) // 2 * n_times > _ROTATED_FROM
 
 
 def shuffled_pairs(count: int, permutations: int, seed: int, most: int = 1000) -> Iterator[Integers]:
@@ -51,19 +51,20 @@ class ShuffledSums:
     Args:
         weights: some vectors with a weight for each pair.
         permutations, seed: how many shuffles to draw, and from which seed.
+        n_times: how often this test is going to be made, for a recording over time.
     """
 
-    def __init__(self, weights: Sequence[Array], permutations: int, seed: int) -> None:
+    def __init__(self, weights: Sequence[Array], permutations: int, seed: int, n_times: int = 1) -> None:
         self._count = count = side_of(len(weights[0]))
         self._permutations = permutations
         self._seed = seed
-        self._weights = [] if are_rotations(count, permutations) else list(weights)
+        self._weights = [] if are_rotations(count, permutations, n_times) else list(weights)
         if not self._weights:
             rng = np.random.default_rng(seed)
             orders = [rng.permutation(count) for _ in range(math.ceil((permutations + 1) / count))]
             self._order = orders[0]
             self._chosen = np.r_[0, 1 + rng.permutation(len(orders) * count - 1)[:permutations]]
-            self._spectra = [list(_spectra_on_rings(each, orders)) for each in weights]
+            self._spectra = [_stacked(list(_spectra_on_rings(each, orders))) for each in weights]
 
     def of(self, rows: Sequence[Array]) -> Floats:
         """Give the (1 + permutations, rows, weights) sums of some vectors, beginning with the observed ones."""
@@ -90,12 +91,16 @@ class ShuffledSums:
             own[-1][:, -1] /= 2  # the pairs that lie opposite each other are there twice
         sums = []
         for of_weights in self._spectra:
-            by_ring = [
-                sum(xp.astype(xp.vecdot(ours, theirs), xp.complex128) for ours, theirs in zip(own, ring, strict=True))
-                for ring in of_weights
-            ]
-            sums.append(np.fft.irfft(on_host(xp.stack(by_ring)), self._count).ravel()[self._chosen])
+            blocks = zip(own, of_weights, strict=True)
+            by_ring = sum(xp.astype(xp.vecdot(ours, theirs), xp.complex128) for ours, theirs in blocks)
+            sums.append(np.fft.irfft(on_host(by_ring), self._count).ravel()[self._chosen])
         return np.transpose(sums)
+
+
+def _stacked(rings: list[list[Array]]) -> list[Array]:
+    """Join the same block of all rings into one array, and free the rings' own blocks one after the other."""
+    xp = namespace(rings[0][0])
+    return [xp.stack([ring.pop(0) for ring in rings]) for _ in range(len(rings[0]))]
 
 
 def _spectra_on_rings(pairs: Array, orders: Sequence[Integers]) -> Iterator[list[Array]]:
@@ -130,7 +135,7 @@ class ShuffledScores:
     The subjects may lack some pairs, and their gaps then move with each shuffle. The layers must have every pair.
     """
 
-    def __init__(self, subjects: Sequence[Rdm], permutations: int, seed: int) -> None:
+    def __init__(self, subjects: Sequence[Rdm], permutations: int, seed: int, n_times: int = 1) -> None:
         self._subjects = subjects
         self._permutations = permutations
         self._seed = seed
@@ -143,7 +148,7 @@ class ShuffledScores:
         self._has_gaps = any(rdm.present is not None for rdm in subjects)
         if self._has_gaps:
             weights += [group[0].presence() for group in groups]
-        self._sums = ShuffledSums(weights, permutations, seed)
+        self._sums = ShuffledSums(weights, permutations, seed, n_times)
 
     def of(self, layers: Sequence[Rdm]) -> Floats:
         """Give the (1 + permutations, layers) scores, beginning with the observed ones."""

@@ -14,6 +14,7 @@ from invariscope.stats.arrays import Floats, Integers, Mask
 Value = TypeVar("Value", bound=np.generic)
 _FLAT = 1e-7
 _MANY_VALUES = 2**24
+_VALUES_IN_THE_CACHE = 2**16
 
 
 def upper(matrices: NDArray[Value]) -> NDArray[Value]:
@@ -35,12 +36,16 @@ def group_by_defined_images(masks: Iterable[Mask]) -> list[tuple[Mask, list[int]
     return list(groups.values())
 
 
+def _dtype_for(n_values: int) -> type[np.float64]:
+    return np.float32 if n_values > _MANY_VALUES else np.float64  # type: ignore[return-value]
+
+
 def stacked_rows(rows: Iterable[Floats], n_rows: int) -> Floats:
     """Stack equally long rows as they come. If they are very many values, they are kept as float32 to save memory."""
     stack = np.empty((n_rows, 0))
     for position, row in enumerate(rows):
         if position == 0:
-            stack = np.empty((n_rows, len(row)), np.float32 if n_rows * len(row) > _MANY_VALUES else np.float64)
+            stack = np.empty((n_rows, len(row)), _dtype_for(n_rows * len(row)))
         stack[position] = row
     return stack
 
@@ -48,13 +53,18 @@ def stacked_rows(rows: Iterable[Floats], n_rows: int) -> Floats:
 def row_products(left: Floats, right: Floats) -> Floats:
     """Compute the inner product of each left with each right row in float64, without a float64 copy of either."""
     parts = (slice(start, start + 2**14) for start in range(0, left.shape[1], 2**14))
-    return np.sum([left[:, part].astype(float) @ right[:, part].astype(float).T for part in parts], 0)  # type: ignore[no-any-return]
+    return np.sum([np.asarray(left[:, part], float) @ np.asarray(right[:, part], float).T for part in parts], 0)  # type: ignore[no-any-return]
 
 
 class Pairs:
-    """Rows of distances, sorted once so that any subset of the pairs can be ranked quickly. `Rdm` serves large ones."""
+    """Rows of distances, sorted once so that any subset of the pairs can be ranked quickly. `Rdm` serves large ones.
 
-    def __init__(self, values: Floats, method: str) -> None:
+    The ranks of subsets are kept while they take at most `keeps_bytes`, which pays where the rows meet many others.
+    """
+
+    def __init__(self, values: Floats, method: str, keeps_bytes: int = 0) -> None:
+        self._subsets: dict[tuple[int, bytes], Floats] = {}
+        self._free_bytes = keeps_bytes
         self.values = values
         self.method = method
         self.present: Mask = ~np.isnan(values)
@@ -71,26 +81,35 @@ class Pairs:
         """For each row, the position of each of its values among the row's sorted distinct values."""
         return list(in_parallel(_levels, self.values))
 
-    def transformed(self, row: int, keep: Mask | Integers) -> Floats:
-        """Give one row's values at the kept pairs or, for a rank method, their ranks with ties averaged."""
-        if self.method == "pearson":
-            return np.asarray(self.values[row, keep])
-        levels = self.levels[row][keep]
-        counts = np.bincount(levels)
-        return np.asarray(counts.cumsum()[levels] - (counts[levels] - 1) / 2)
-
     def standardised(self, rows: list[int], keep: Mask) -> Floats:
-        """Give some rows' transformed values at the kept pairs, centred and of length 1. A constant row is NaN."""
+        """Give some rows' values at the kept pairs, or their ranks, centred and of length 1. A constant row is NaN."""
+        key = rows[0], np.packbits(keep).tobytes()
+        if key in self._subsets:
+            return self._subsets[key]
         positions = np.flatnonzero(keep)  # NumPy picks by positions several times faster than by a mask
+        found = np.empty((len(rows), len(positions)), _dtype_for(len(rows) * len(positions)))
+        step = max(1, _VALUES_IN_THE_CACHE // len(positions))
+        for start in range(0, len(rows), step):
+            centred = self._centred(rows[start : start + step], positions)
+            lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred))
+            np.divide(centred, np.where(lengths > 0, lengths, np.nan)[:, None], out=found[start : start + step])
+        if found.nbytes <= self._free_bytes:
+            self._free_bytes -= found.nbytes
+            self._subsets[key] = found
+        return found
 
-        def standardise(row: int) -> Floats:
-            """Centre and scale one row."""
-            values = self.transformed(row, positions)
-            is_constant = np.ptp(values) == 0
-            values -= values.mean()
-            return values / (np.nan if is_constant else float(np.sqrt(np.einsum("i,i", values, values))))
-
-        return stacked_rows(map(standardise, rows), len(rows))
+    def _centred(self, rows: list[int], positions: Integers) -> Floats:
+        """Give some rows' values at some pairs less their mean. A rank method takes ranks, with ties averaged."""
+        if self.method == "pearson":
+            values = np.array([self.values[row].take(positions) for row in rows], float)
+            values -= values[:, :1].copy()  # so that a constant row is exactly 0
+            return np.asarray(values - values.mean(1, keepdims=True))
+        n_levels = self.values.shape[1]
+        levels = np.array([self.levels[row].take(positions) for row in rows], np.intp)
+        levels += n_levels * np.arange(len(rows))[:, None]
+        counts = np.bincount(levels.ravel(), minlength=n_levels * len(rows)).reshape(len(rows), -1)
+        twice_the_ranks = 2 * counts.cumsum(1) - counts - len(positions)
+        return np.asarray(twice_the_ranks.take(levels), float)
 
 
 def _levels(row: Floats) -> NDArray[np.int32]:

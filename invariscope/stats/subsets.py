@@ -1,21 +1,25 @@
 """How the match between layers and subjects changes on subsets of the stimuli: without one of them, or on a half."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.io.progress import progress
-from invariscope.io.threads import in_parallel
+from invariscope.io.threads import blas_on_one_thread, in_parallel
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.condensed import parts_of, strips_of
 from invariscope.stats.devices import Array, beside, namespace, on_host
 from invariscope.stats.rdms import Rdm, as_pairs, correlate
-from invariscope.stats.similarity import Pairs, score, upper
+from invariscope.stats.similarity import Pairs, score
 
 _N_BINS = 2**12
 """How a pair shifts the ranks of the others changes smoothly with its own rank, and is tabulated at so many ranks."""
+_LEAST_VALUES_FOR_THREADS = 2**15
+"""With fewer, threads would only wait for each other."""
 MOST_RESCORED = 100
 """With up to so many images or categories, each subset is scored anew. With more, first derivatives stand in."""
 
@@ -29,35 +33,51 @@ class SubsetScores(NamedTuple):
     on_halves: Floats
 
 
-def subset_scores(
-    layers: Sequence[Rdm], subjects: Sequence[Rdm], cases: Integers, halves: Sequence[Mask]
-) -> SubsetScores:
-    """Score every layer against every subject: on all stimuli, without each case in turn, and on some halves.
+class LayersOnSubsets:
+    """Scores some layers against any subjects: on all stimuli, without each case in turn, and on some halves.
 
     Args:
-        layers, subjects: their distances.
+        layers: their distances.
         cases: for each stimulus, the image or category with which it is left out. They are numbered from 0.
         halves: masks of the cases.
+        keeps_bytes: the memory in which the layers' ranks on the subsets may be kept for further subjects.
+
+    Attributes:
+        keeps_ranks: whether any are kept, so that it pays to use this again.
     """
-    n_cases = int(cases.max()) + 1
-    masks = np.reshape(halves, (-1, n_cases)).astype(bool)
-    if n_cases <= MOST_RESCORED:
-        whole = correlate(layers, subjects)
-        values = _rescored(as_pairs(layers), as_pairs(subjects), cases, masks)
-        return SubsetScores(whole, values[..., :n_cases], values[..., n_cases:])
-    subsets = _Subsets(cases, masks, layers[0].values)
-    matches = [(layer, subject) for layer in layers for subject in subjects]
-    threads = 4 if namespace(layers[0].values) is np else 1
-    found = in_parallel(lambda match: _linearised(*match, subsets), matches, threads)
-    values = np.reshape(list(progress(found, "Intervals", len(matches))), (len(layers), len(subjects), -1))
-    return SubsetScores(values[..., 0], values[..., 1 : 1 + n_cases], values[..., 1 + n_cases :])
+
+    def __init__(self, layers: Sequence[Rdm], cases: Integers, halves: Sequence[Mask], keeps_bytes: int = 0) -> None:
+        self._layers = layers
+        self._cases = cases
+        self._n_cases = int(cases.max()) + 1
+        self._masks = np.reshape(halves, (-1, self._n_cases)).astype(bool)
+        keeps_bytes -= 20 * len(layers) * len(layers[0].values)  # which the layers themselves take
+        self.keeps_ranks = self._n_cases <= MOST_RESCORED and keeps_bytes > 0
+        self._pairs = cache(partial(as_pairs, layers, keeps_bytes))
+
+    def scores(self, subjects: Sequence[Rdm]) -> SubsetScores:
+        """Score every layer against each of these subjects."""
+        layers = self._layers
+        n_cases = self._n_cases
+        if n_cases <= MOST_RESCORED:
+            values = _rescored(self._pairs(), as_pairs(subjects), self._cases, self._masks)
+            return SubsetScores(correlate(layers, subjects), values[..., :n_cases], values[..., n_cases:])
+        subsets = _Subsets(self._cases, self._masks, layers[0].values)
+        matches = [(layer, subject) for layer in layers for subject in subjects]
+        threads = 4 if namespace(layers[0].values) is np else 1
+        found = in_parallel(lambda match: _linearised(*match, subsets), matches, threads)
+        values = np.reshape(list(progress(found, "Intervals", len(matches))), (len(layers), len(subjects), -1))
+        return SubsetScores(values[..., 0], values[..., 1 : 1 + n_cases], values[..., 1 + n_cases :])
 
 
 def _rescored(layers: Pairs, subjects: Pairs, cases: Integers, halves: Mask) -> Floats:
     """Compute the (layers, subjects, cases + halves) scores exactly, by scoring each subset anew."""
     subsets = np.vstack([~np.eye(halves.shape[1], dtype=bool), halves])[:, cases]
-    scores = in_parallel(lambda kept: score(layers, subjects, upper(np.outer(kept, kept))), subsets, threads=4)
-    return np.stack(list(progress(scores, "Intervals", len(subsets))), -1)
+    above = np.triu(np.ones((len(cases), len(cases)), bool), 1)
+    threads = 4 if layers.values.size + subjects.values.size > _LEAST_VALUES_FOR_THREADS else 1
+    with blas_on_one_thread() if threads > 1 else nullcontext():
+        scores = in_parallel(lambda kept: score(layers, subjects, np.outer(kept, kept)[above]), subsets, threads)
+        return np.stack(list(progress(scores, "Intervals", len(subsets))), -1)
 
 
 class _Subsets:

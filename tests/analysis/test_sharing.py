@@ -56,7 +56,7 @@ def test_a_killed_analysis_goes_on_from_its_finished_layers(study, tmp_path, mon
     options = {"areas": ["V1"]} if name == "compare" else {}
     expected = study(name, tmp_path / "whole", **options)
     monkeypatch.setattr(work, "_SAVED_AFTER_SECONDS", 0)
-    monkeypatch.setattr("invariscope.analysis.compare.brain_match._PAIRS_AT_ONCE", 1)
+    monkeypatch.setattr("invariscope.analysis.compare.layer_matches._PAIRS_AT_ONCE", 1)
     method = "distances_among" if name == "compare" else "centred_gram"
     usual, read, fails_at = getattr(LayerRepresentation, method), [], ["relu2"]
 

@@ -16,7 +16,7 @@ from invariscope.stats.rdms import Rdm
 from invariscope.stats.ridge import PENALTIES, Ridge
 from invariscope.stats.similarity import upper
 from invariscope.stats.splits import Split
-from invariscope.stats.subsets import subset_scores
+from invariscope.stats.subsets import LayersOnSubsets
 
 
 @pytest.mark.slow
@@ -120,7 +120,7 @@ def test_distances_that_are_constant_without_a_large_group_have_no_score(method)
     distances = np.where((groups[:, None] == 0) | (groups == 0), rng.random((715, 715)), 0.3)
     rows = Rdm.of_rows(upper(distances)[None], method), Rdm.of_rows(rng.random((1, 715 * 357)), method)
     for pair in (rows, rows[::-1]):
-        found = subset_scores(*pair, groups, []).left_out[0, 0]
+        found = LayersOnSubsets(pair[0], groups, []).scores(pair[1]).left_out[0, 0]
         assert np.isnan(found).tolist() == [True, False, False, False]
 
 

@@ -58,7 +58,7 @@ def test_intervals_of_few_images_stay_within_one_and_still_cover():
             Rdm.of_rows(own[None], "spearman"),
             Rdm.of_rows(own + rng.normal(0, 0.12, (2, 10)), "spearman"),
         )
-        whole, left_out, _ = subsets.subset_scores(layer, subjects, np.arange(5), [])
+        whole, left_out, _ = subsets.LayersOnSubsets(layer, np.arange(5), []).scores(subjects)
         estimates.append(Estimate.of_subjects(whole[0], left_out[0]))
     assert max(estimate.with_interval(-1, 1)[2] for estimate in estimates) == 1
     assert coverage(estimates, None, (-1, 1)) >= 0.9
@@ -124,7 +124,7 @@ def test_large_rdms_in_many_parts_give_scipys_scores(monkeypatch, n_levels, meth
     y = np.where(rng.random(7140) < 0.1, np.nan, 1 + 1e-4 * (x + rng.normal(size=7140)))
     has = ~np.isnan(y)
     expected = (scipy.stats.spearmanr if method == "spearman" else scipy.stats.pearsonr)(x[has], y[has]).statistic
-    found = subsets.subset_scores(Rdm.of_rows([x], method), Rdm.of_rows([y], method), np.arange(120), [])
+    found = subsets.LayersOnSubsets(Rdm.of_rows([x], method), np.arange(120), []).scores(Rdm.of_rows([y], method))
     close(found.whole, expected, 1e-7)
     close(found.left_out.mean(), expected, 1e-4)
 
@@ -136,7 +136,8 @@ def test_the_scores_on_subsets_equal_ranking_anew(method):
     correlate = scipy.stats.spearmanr if method == "spearman" else scipy.stats.pearsonr
     kept = [upper(np.outer(stay, stay)) for stay in (*(units != unit for unit in range(5)), units < 2)]
     expected = [[[correlate(a[keep], b[keep]).statistic for keep in kept] for b in subjects] for a in layers]
-    found = subsets.subset_scores(Rdm.of_rows(layers, method), Rdm.of_rows(subjects, method), units, [np.arange(5) < 2])
+    found = subsets.LayersOnSubsets(Rdm.of_rows(layers, method), units, [np.arange(5) < 2])
+    found = found.scores(Rdm.of_rows(subjects, method))
     close(np.concatenate(found[1:], -1), expected, 1e-12)
 
 
@@ -151,8 +152,8 @@ def test_the_infinitesimal_jackknife_follows_the_exact_one(monkeypatch, method, 
     found = []
     for most in (0, 1000):
         monkeypatch.setattr(subsets, "MOST_RESCORED", most)
-        scores = subsets.subset_scores(
-            layer, Rdm.of_rows(brain[None], method), units, halves(np.zeros(n_units, int), 0)[:6]
+        scores = subsets.LayersOnSubsets(layer, units, halves(np.zeros(n_units, int), 0)[:6]).scores(
+            Rdm.of_rows(brain[None], method)
         )
         found.append([each[0, 0] - scores.whole[0, 0] for each in scores[1:]])
     for linear, exact, share in zip(*found, (0.03, 0.15), strict=True):

@@ -1,7 +1,7 @@
 """Layers against brain data: how well each layer's distances between stimuli match each brain area's."""
 
-from collections.abc import Sequence
-from functools import cache, reduce
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,11 @@ from invariscope.analysis.base import Findings
 from invariscope.analysis.brain_words import AREA, generalises_to
 from invariscope.analysis.compare import brain_match_words as words
 from invariscope.analysis.compare.best_layers import TIES, best_layers
-from invariscope.analysis.compare.distances import LayerRdms, Obstacle, comparable
+from invariscope.analysis.compare.layer_matches import LayerMatches, Match
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.repeats_ceiling import ceiling_from_repeats
-from invariscope.errors import InputError, notify, some
+from invariscope.errors import InputError, NoSignalError, notify, some
 from invariscope.io.frames import Row
-from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
@@ -23,17 +22,15 @@ from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Stat
 from invariscope.scores.ranking import held_out_by_halves, ties_with_best
 from invariscope.scores.scores import Scores
 from invariscope.stats import ceilings, resampling
-from invariscope.stats.arrays import Floats, Integers
-from invariscope.stats.choosing import halves, on_halves_of_subjects
-from invariscope.stats.estimates import Estimate
+from invariscope.stats.arrays import Floats
+from invariscope.stats.choosing import on_halves_of_subjects
+from invariscope.stats.estimates import Estimate, jackknife_intervals
 from invariscope.stats.invariance import block_means
-from invariscope.stats.rdms import Rdm, by_pattern
-from invariscope.stats.shuffling import ShuffledScores
+from invariscope.stats.rdms import Rdm
 from invariscope.stats.similarity import is_constant, upper
-from invariscope.stats.subsets import subset_scores
 from invariscope.store.records import WHOLE, Key
 
-_TABLE = ScoreTable(
+TABLE = ScoreTable(
     "comparison",
     "Match to the brain",
     "The interval speaks of new data. The p-values in the table speak of these images, so the two can disagree.",
@@ -48,8 +45,6 @@ _QUESTION = "How like the brain is each model?"
 _NO_CEILING = "There is no noise ceiling: it takes enough repeats in every subject, or subjects with the same pairs."
 _CEILING_MARGIN = 0.08
 """A ceiling from the repeats is given only if its 95% margin of error is at most this."""
-_PAIRS_AT_ONCE = 2**23
-"""A batch of layers has at most so many pairs in all, so that a killed command loses only seconds."""
 _SHARED_PAIRS = 0.9
 """The share of each subject's pairs that all subjects must have, for their ranks to be pooled."""
 
@@ -64,35 +59,33 @@ class _Subject(NamedTuple):
     """The noise ceiling from its repeats, with its standard error."""
 
 
-class _Match(NamedTuple):
-    """One layer's match to one area. The first four arrays begin with the axis of the subjects."""
-
-    whole: Floats
-    left_out: Floats
-    on_halves: Floats
-    n_pairs: Integers
-    shuffles: Floats
-    """The mean score, as observed and then under each shuffle."""
+Choose = Callable[[str, Mapping[Key, Estimate], Mapping[Key, Floats]], Mapping[str, Estimate | None]]
+"""Takes an area, and its layers' estimates and scores on the halves. Gives each model's held-out score."""
 
 
 class BrainMatch:
-    """Sets every layer against one brain area after the other, on the stimuli that the brain data have."""
+    """Sets every layer against one brain area after the other, on the stimuli that the brain data have.
 
-    def __init__(self, layers: Representations, brain: BrainData, options: CompareOptions) -> None:
+    A recording over time has one of these for each time. They share their `matches`, and `choose` no layers alone.
+    """
+
+    def __init__(
+        self,
+        layers: Representations,
+        brain: BrainData,
+        options: CompareOptions,
+        matches: LayerMatches | None = None,
+        choose: Choose | None = None,
+    ) -> None:
         self._layers = layers
         self._brain = brain
         self._options = options
-        self._codes = layers.stimuli.codes[brain.positions] if brain.rows_are == "image" else brain.positions
-        self._rdms = LayerRdms(layers, options.level, options.method, brain.rows_are, brain.positions)
-        by_category = options.level == "image" and options.leave_out == "categories"
-        cases = self._codes if by_category else np.arange(self._rdms.n_stimuli)
-        self._cases = np.unique(cases, return_inverse=True)[1]
-        self._strata = np.zeros(self._cases.max() + 1, int)
-        if options.level == "image" and not by_category:
-            self._strata = resampling.strata_of(self._codes)
-        self._halves = halves(self._strata, options.seed)
-        if options.leave_out == "subjects":  # the stimuli are given, so only the subjects are split
-            self._halves = [np.full(len(self._strata), True) for _ in self._halves]
+        self._matches = matches or LayerMatches(layers, brain, options)
+        self._choose = choose or (
+            lambda _, estimates, on_halves: held_out_by_halves(estimates, on_halves, options.seed)
+        )
+        self._codes = self._matches.codes
+        self._area = WHOLE
         self._subjects: list[_Subject] = []
         self._scores: list[Scores] = []
         self._subject_rows: list[Row] = []
@@ -100,6 +93,7 @@ class BrainMatch:
     def add(self, subject: RecordedArea) -> None:
         """Rank one subject's distances, and find its ceiling unless an earlier subject of its area had none."""
         options = self._options
+        self._area = subject.recording.area
         averages_categories = options.level != self._brain.rows_are
         if averages_categories:
             distances = upper(block_means(1 - subject.correlation(), self._codes))
@@ -115,13 +109,14 @@ class BrainMatch:
         ceiling = ceiling_from_repeats(subject, self._codes, averages_categories, options) if may_have_ceiling else None
         self._subjects.append(_Subject(subject.recording.subject, rdm, ceiling))
 
-    def end_area(self, area: str) -> None:
+    def end_area(self) -> None:
         """Score each layer against the subjects that were added, with intervals, noise ceilings and tests."""
         options = self._options
+        area = self._area
         subjects = _usable(area, self._subjects, options)
         self._subjects = []
         rdms = [subject.rdm for subject in subjects if subject.rdm]
-        matches = self._matches(area, rdms)
+        matches = self._matches.of("Comparing" if area == WHOLE else f"Comparing with {area}", rdms)
         estimates = {key: self._estimate(area, key, match, subjects) for key, match in matches.items()}
         are_subjects_new = next(iter(estimates.values())).subjects is not None
         on_halves = np.array([match.on_halves for match in matches.values()])
@@ -138,14 +133,14 @@ class BrainMatch:
             question=_QUESTION,
         )
         scores = Scores.of(
-            _TABLE,
+            TABLE,
             Statistic(options.method_name, -1, 1, words=what),
             estimates,
             caption,
             at={AREA: area},
             shared_cells={"ceiling_low": low, "ceiling_high": high, "ceiling_repeats": repeats},
             cells={key: {"ties_best": ties} for key, ties in ties_with_best(estimates).items()},
-            held_out=held_out_by_halves(estimates, dict(zip(matches, on_halves, strict=True)), options.seed),
+            held_out=self._choose(area, estimates, dict(zip(matches, on_halves, strict=True))),
             shuffles=np.array([match.shuffles for match in matches.values()]),
         )
         self._scores.append(scores)
@@ -159,64 +154,24 @@ class BrainMatch:
             [scores],
             tables={"subjects": self._subject_rows},
             methods=words.methods(scores.slices(), self._brain, self._options),
-            statistics_methods=[*words.statistics_methods(scores, self._brain, self._options, self._codes), *ties],
+            statistics_methods=[
+                *words.statistics_methods(scores, self._brain, self._options, self._codes, self._matches.are_rotated),
+                *ties,
+            ],
             citations=words.citations(scores.slices()),
         ).then(best_layers(self._scores, models))
 
-    def _matches(self, area: str, subjects: Sequence[Rdm]) -> dict[Key, _Match]:
-        """Match each layer that can be compared to some subjects. The layers' RDMs are kept for further areas."""
-        options = self._options
-        work = self._layers.work
-        keeps_bytes = work.spare_bytes // 2 if len(self._brain.by_area) > 1 else 0
-        shuffled_for_all_pairs = cache(lambda: ShuffledScores(subjects, options.permutations, options.seed))
-
-        def shuffles_of(rdms: Sequence[Rdm]) -> Floats:
-            """Test layers that have the same pairs.
-
-            Those that left images out are tested on the images that they have.
-            """
-            if (present := rdms[0].present) is None:
-                return shuffled_for_all_pairs().of(rdms)
-            shuffled = ShuffledScores(
-                [each.without_gaps(present) for each in subjects], options.permutations, options.seed
-            )
-            return shuffled.of([each.without_gaps(present) for each in rdms])
-
-        def compute(layers: Sequence[Representation]) -> list[_Match | Obstacle]:
-            """Match a batch of layers, which share the making of the shuffles."""
-            read = [self._rdms.of(layer, keeps_bytes) for layer in layers]
-            rdms = [each for each in read if isinstance(each, Rdm)]
-            found = {}
-            for positions in by_pattern(rdms):
-                alike = [rdms[position] for position in positions]
-                n_pairs = np.array([alike[0].n_shared_pairs(subject) for subject in subjects])
-                of_layers = zip(
-                    *subset_scores(alike, subjects, self._cases, self._halves), shuffles_of(alike).T, strict=True
-                )
-                for position, (whole, left_out, on_halves, shuffles) in zip(positions, of_layers, strict=True):
-                    found[position] = _Match(whole, left_out, on_halves, n_pairs, shuffles)
-            in_order = (found[position] for position in range(len(rdms)))
-            return [next(in_order) if isinstance(each, Rdm) else each for each in read]
-
-        at_once = min(_PAIRS_AT_ONCE, work.spare_bytes // 64) // self._rdms.n_pairs
-        step = "Comparing" if area == WHOLE else f"Comparing with {area}"
-        results = {
-            layer.key: result
-            for layer, result in work.each(step, self._layers.with_matrices, compute, at_once, [_Match])
-        }
-        comparable(results, {key: result for key, result in results.items() if isinstance(result, str)})
-        return {key: result for key, result in results.items() if isinstance(result, _Match)}
-
-    def _estimate(self, area: str, key: Key, match: _Match, subjects: Sequence[_Subject]) -> Estimate:
+    def _estimate(self, area: str, key: Key, match: Match, subjects: Sequence[_Subject]) -> Estimate:
         """Note one layer's score in each subject, and estimate its mean over them."""
-        left_out = resampling.within_strata(match.left_out, self._strata)
-        degrees = len(self._strata) - len(np.unique(self._strata))
-        for subject, value, without, n_pairs in zip(
-            subjects, match.whole.tolist(), left_out, match.n_pairs, strict=True
+        left_out = resampling.within_strata(match.left_out, self._matches.strata)
+        degrees = len(self._matches.strata) - len(np.unique(self._matches.strata))
+        ends = jackknife_intervals(match.whole, left_out, degrees, 1)
+        depth = self._layers.depths[key[::2]]
+        for subject, value, n_pairs, own in zip(
+            subjects, match.whole.tolist(), match.n_pairs.tolist(), ends, strict=True
         ):
-            _, *ends = Estimate(value, without, degrees=degrees).with_interval(-1, 1)
-            cells = area, subject.name, value, int(n_pairs), self._layers.depths[key[::2]], *ends
-            self._subject_rows.append(dict(zip(_SUBJECT_COLUMNS, (*key, *cells), strict=True)))
+            cells = *key, area, subject.name, value, n_pairs, depth, *own
+            self._subject_rows.append(dict(zip(_SUBJECT_COLUMNS, cells, strict=True)))
         if self._options.leave_out == "subjects":
             return Estimate(float(match.whole.mean()), None, match.whole)
         return Estimate.of_subjects(match.whole, left_out, degrees)
@@ -226,7 +181,7 @@ def _usable(area: str, subjects: Sequence[_Subject], options: CompareOptions) ->
     """Keep the subjects that have an RDM. Refuse an area with too few, and give notices on the others."""
     n_pairs = {subject.name: subject.rdm.n_pairs for subject in subjects if subject.rdm}
     if not n_pairs:
-        raise InputError(f"The brain data (group {area}) have no subject with 3 distances that are not all equal.")
+        raise NoSignalError(f"The brain data (group {area}) have no subject with 3 distances that are not all equal.")
     if options.leave_out == "subjects" and len(n_pairs) < 2:
         raise InputError(f"--leave-out subjects needs two subjects, and group {area} has one. Leave it out.")
     if lost := [subject.name for subject in subjects if not subject.rdm]:

@@ -15,7 +15,6 @@ from invariscope.scores.scores import Scores
 from invariscope.stats import resampling
 from invariscope.stats.arrays import Integers
 from invariscope.stats.estimates import LEAST_SUBJECTS
-from invariscope.stats.shuffling import are_rotations
 from invariscope.stats.subsets import MOST_RESCORED
 
 
@@ -66,13 +65,13 @@ def methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions)
     return sentences
 
 
-def statistics_methods(of_all_areas: Scores, brain: BrainData, options: CompareOptions, codes: Integers) -> list[str]:
+def statistics_methods(
+    of_all_areas: Scores, brain: BrainData, options: CompareOptions, codes: Integers, are_rotated: bool
+) -> list[str]:
     """Describe the intervals, the test and the choice of layers for the methods."""
     scores = of_all_areas.slices()
     n_subjects = max(map(len, brain.by_area.values()))
     sentences = [_intervals_in_words(scores, brain, options, codes)]
-    n_stimuli = len(np.unique(codes)) if options.level == "category" else len(codes)
-    are_rotated = options.method != "kendall" and are_rotations(n_stimuli, options.permutations)
     family = shuffles.family_of(of_all_areas)
     sentences.append(shuffles.shuffles_in_methods(options.permutations, options.seed, are_rotated, family))
     if any(each.has_choice for each in scores):
