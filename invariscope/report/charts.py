@@ -147,6 +147,8 @@ class MapAxis(NamedTuple):
     """The name of each group, if they are to be written."""
     pictures: Sequence[PictureData | None] = ()
     """The image that each cell stands for."""
+    bounds: Floats | None = None
+    """If the axis is numbered, as time is, the edges of its cells. The page shows the column that is pointed at."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,8 @@ class HeatMap:
     rows: Sequence[int] = ()
     """The rows of `table` that the values come from. Without a table, the page offers the matrix itself."""
     caption: str = ""
+    outline: Curve | None = None
+    """A line over the cells of a map with `bounds`. Its `y` counts the rows, and NaN breaks it."""
 
 
 class Picture(NamedTuple):

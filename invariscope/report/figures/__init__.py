@@ -12,6 +12,7 @@ from invariscope.report.figures.maps import draw_map, draw_map_grid
 from invariscope.report.figures.rows import draw_rows
 from invariscope.report.figures.saving import print_style, render
 from invariscope.report.figures.sheets import draw_sheet
+from invariscope.report.figures.times import draw_maps_over_time
 
 PrintFigure = matplotlib.figure.Figure
 Drawn = Iterator[tuple[str, matplotlib.figure.Figure]]
@@ -53,6 +54,9 @@ def _draw(figure: Figure) -> PrintFigure:
         if isinstance(first, Lines):
             return draw_lines([chart for chart in figure.charts if isinstance(chart, Lines)], figure)
         assert isinstance(first, HeatMap)
+        if first.across.bounds is not None:
+            maps = [chart for chart in figure.charts if isinstance(chart, HeatMap)]
+            return draw_maps_over_time(maps, [each for each in figure.charts if isinstance(each, Lines)], figure.title)
         if first.down.shows_names:
             return draw_map(first, figure.title)
         return draw_map_grid([chart if isinstance(chart, HeatMap) else None for chart in figure.charts], figure)

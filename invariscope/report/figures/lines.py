@@ -51,7 +51,7 @@ def draw_lines(charts: Sequence[Lines], record: Figure) -> matplotlib.figure.Fig
             panel.remove()
             continue
         chart = charts[position]
-        for label, handle in _draw_panel(panel, chart, widths[position % columns]).items():
+        for label, handle in draw_panel(panel, chart, widths[position % columns]).items():
             legend.setdefault(label, handle)
         if position % columns == 0 or not record.shares_y:
             panel.set_ylabel(chart.y.title)
@@ -75,7 +75,7 @@ def _stand_upright(labels: Sequence[str], width: float) -> bool:
     return _INCHES_A_LETTER * (1 + max(map(len, labels), default=0)) * len(set(labels)) > width
 
 
-def _draw_panel(panel: Axes, chart: Lines, width: float) -> dict[str, Artist]:
+def draw_panel(panel: Axes, chart: Lines, width: float) -> dict[str, Artist]:
     """Draw one chart, and return its entries of the legend."""
     panel.set_title(chart.title)
     _draw_x_axis(panel, chart.x, width)

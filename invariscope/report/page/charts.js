@@ -132,6 +132,33 @@ function mapAxisLayout(axis, pixels, width) {
   return { ...look, tickvals, ticktext: axis.groups.map((name) => (width < PHONE ? inTwoLines(name) : shortened(name, 30))) };
 }
 
+// Draws a map whose columns are times, with the line around its clusters.
+function drawMapOverTime(chart, { width }) {
+  const { down, across, scale, outline } = chart;
+  const z = unpacked(chart);
+  const text = z.map((row, i) => row.map((value, j) => `${escaped(down.names[i])}<br>${escaped(across.names[j])}<br>${value ?? "undefined"}`));
+  const colours = { zmin: scale.low, zmax: scale.high, colorscale: colourStops(scale), colorbar: colourBar(scale, width) };
+  const traces = [{ type: "heatmap", x: across.bounds, z, text, hoverinfo: "text", ...colours }];
+  if (outline) traces.push({ x: outline.x, y: outline.y, name: escaped(outline.label), mode: "lines", hoverinfo: "skip", line: { color: outline.style.colour, width: 1.5 } });
+  const height = Math.min(560, Math.max(320, 190 + 16 * down.names.length));
+  const xaxis = { title: { text: escaped(across.title) }, range: [across.bounds[0], across.bounds.at(-1)], showgrid: false, zeroline: false };
+  const yaxis = { ...mapAxisLayout(down, height - 120, width), range: [down.names.length - 0.5, -0.5] };
+  const legend = { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom" };
+  return { traces, layout: { plot_bgcolor: "#bbb", height, xaxis, yaxis, legend, showlegend: Boolean(outline) } };
+}
+
+// Draws the scores of all layers at one time of such a map, from the first layer down.
+function profileFigure(chart, z, column, height) {
+  const [x, names] = [z.map((row) => row[column]), chart.down.names];
+  const trace = { x, y: [...names.keys()], mode: "lines+markers", marker: { size: 4 }, line: { color: FONT.color, width: 1.5 }, hoverinfo: "skip" };
+  const known = z.flat().filter((value) => value !== null);
+  const [low, high] = [known.reduce((a, b) => Math.min(a, b), 0), known.reduce((a, b) => Math.max(a, b), 0)];
+  const xaxis = { title: { text: escaped(chart.scale.title) }, range: [low - 0.05 * (high - low), high + 0.05 * (high - low)], nticks: 4, fixedrange: true, automargin: true };
+  const yaxis = { ...ticks([...names.keys()], names, height - 100, 12), range: [names.length - 0.5, -0.5], zeroline: false, showgrid: false, fixedrange: true, automargin: true };
+  const title = { text: `At ${escaped(chart.across.names[column])}`, font: { size: 13 } };
+  return { data: [trace], layout: { font: { ...FONT, size: 10 }, title, height, xaxis, yaxis, margin: { l: 4, r: 8, t: 30, b: 40 } }, config: PLOT_CONFIG };
+}
+
 function drawHeatMap(chart, { width, usesOtherScale }) {
   const { down, across } = chart;
   const [z, scale] = [unpacked(chart), usesOtherScale ? chart.other_scale : chart.scale];
@@ -154,7 +181,7 @@ function drawHeatMap(chart, { width, usesOtherScale }) {
 
 // Makes the figure that Plotly takes. Nothing drags or zooms, so that a swipe scrolls the page.
 function plotlyFigure(chart, how) {
-  const { traces, layout } = (chart.type === "Lines" ? drawLines : drawHeatMap)(chart, how);
+  const { traces, layout } = (chart.type === "Lines" ? drawLines : chart.across.bounds ? drawMapOverTime : drawHeatMap)(chart, how);
   for (const axis of [layout.xaxis, layout.yaxis]) Object.assign(axis, { fixedrange: true, automargin: true });
   return { data: traces, layout: { font: FONT, dragmode: false, hovermode: "closest", margin: { l: 45, r: 25, t: 20, b: 40 }, ...layout } };
 }

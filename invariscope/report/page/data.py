@@ -43,6 +43,7 @@ _NAMING_COLUMNS = (
     "class",
     "start",
     "judge",
+    "time",
 )
 
 

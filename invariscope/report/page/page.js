@@ -81,6 +81,17 @@ function showCellsImages(plot, box, { down, across }, heldNames, onHold) {
   show(held ?? { x: Math.min(1, across.names.length - 1), y: 0 });
 }
 
+// Shows the layers' scores at the time under the pointer. It begins with the time of the highest score.
+function showProfile(plot, box, chart) {
+  const { z } = plot.data[0];
+  const profile = element("div");
+  box.replaceChildren(profile);
+  const show = (column) => Plotly.react(profile, profileFigure(chart, z, column, innerWidth < PHONE ? 260 : plot.layout.height));
+  for (const event of ["plotly_hover", "plotly_click"]) plot.on(event, ({ points: [point] }) => show(point.pointIndex[1]));
+  const highest = z[0].map((_, column) => Math.max(...z.map((row) => row[column] ?? -Infinity)));
+  show(highest.indexOf(Math.max(...highest)));
+}
+
 // Leaves out of a chart the curves and ranges that the reader has hidden by clicking on the legend.
 function asShown(chart, plot) {
   if (chart.type !== "Lines") return chart;
@@ -117,8 +128,10 @@ function renderSection(section, position, choices) {
   section.querySelector(".shows").textContent = chart ? [shows, caption, note].filter(Boolean).join(" ") : whyEmpty(pageSections[position], choices);
   section.querySelector(".downloads").hidden = !["Lines", "HeatMap"].includes(chart?.type);
   checkbox.parentElement.hidden = !chart?.other_scale;
-  box.hidden = !chart?.down?.pictures.length;
-  for (const drawn of [plot, ...plot.querySelectorAll(".js-plotly-plot")]) Plotly.purge(drawn);
+  const isOverTime = Boolean(chart?.across?.bounds);
+  box.hidden = !(isOverTime || chart?.down?.pictures.length);
+  box.classList.toggle("profile", isOverTime);
+  for (const drawn of [plot, ...section.querySelectorAll(".js-plotly-plot")]) Plotly.purge(drawn);
   plot.replaceChildren();
   if (!chart) return;
   if (chart.type === "Sheet") return drawSheet(plot, chart);
@@ -133,7 +146,8 @@ function renderSection(section, position, choices) {
     const ofOtherCharts = rememberedList(hiddenName).filter((label) => !plot.data.some((trace) => trace.legendgroup === label));
     rememberList(hiddenName, distinct([...ofOtherCharts, ...plot.data.filter((trace) => trace.visible === "legendonly").map((trace) => trace.legendgroup)]));
   });
-  if (!box.hidden) showCellsImages(plot, box, chart, rememberedList(heldName), (names) => rememberList(heldName, names));
+  if (isOverTime) showProfile(plot, box, chart);
+  else if (!box.hidden) showCellsImages(plot, box, chart, rememberedList(heldName), (names) => rememberList(heldName, names));
   const heading = `${title}: ${chartChoice.shows}`;
   const name = heading.toLowerCase().replace(/[^\p{L}\p{N}+]+/gu, "-").replace(/-$/, "").slice(0, 120);
   section.querySelector(".svg").onclick = async () => download(`${name}.svg`, "image/svg+xml", await chartAsSvg(asShown(chart, plot), how, heading, caption));

@@ -36,8 +36,11 @@ STORED_RECORDS: dict[str, tuple[Any, str]] = {
     "ColourScale": (charts.ColourScale, "title colours low high"),
     "Lines": (charts.Lines, "title x y curves table interval has_bars ranges steps key caption is_sideways samples"),
     "Sample": (charts.Sample, "label layer channels values"),
-    "MapAxis": (charts.MapAxis, "names title shows_names edges groups pictures"),
-    "HeatMap": (charts.HeatMap, "title values down across scale other_scale texts is_square table rows caption"),
+    "MapAxis": (charts.MapAxis, "names title shows_names edges groups pictures bounds"),
+    "HeatMap": (
+        charts.HeatMap,
+        "title values down across scale other_scale texts is_square table rows caption outline",
+    ),
     "Picture": (charts.Picture, "caption pixels is_marked"),
     "Sheet": (charts.Sheet, "title rows shows_captions caption can_be_enlarged"),
     "Variant": (charts.ChartChoice, "chart shows when is_preferred"),
