@@ -26,6 +26,10 @@ class InputError(ValueError):
     """
 
 
+class NoSignalError(InputError):
+    """Brain data hold nothing to analyse, as when no response varies. Of many times, such a one is only left out."""
+
+
 class Notice(UserWarning):
     """The warning that something was left out, assumed or undefined, and that the work went on.
 

@@ -33,6 +33,8 @@ class Findings:
     """The scores of which `--against` takes paired differences, if those are not `scores`."""
     tables: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """The rows of further tables, by name. The first row gives the order of the columns."""
+    timed_tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """Exact tables on a recording over time. Their rows follow any others of the same table, which have no time."""
     only_shown: Collection[str] = ()
     """The names of the tables, also of scores, that only the page has, since the runs' own folders hold them."""
     private: Mapping[str, str] = field(default_factory=dict)

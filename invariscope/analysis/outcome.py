@@ -11,7 +11,7 @@ from invariscope.analysis.against import against_in_words, differences_of
 from invariscope.analysis.base import Findings
 from invariscope.config.analyses import AnalysisOptions
 from invariscope.config.sources import KINDS
-from invariscope.io.frames import Row, numeric, table_of_rows
+from invariscope.io.frames import Row, numeric, stacked, table_of_rows
 from invariscope.report.answers import Answer, whole_answer
 from invariscope.report.charts import PageSection
 from invariscope.report.matrices import matrix_section, stimuli_sections
@@ -21,7 +21,7 @@ from invariscope.report.score_charts import ranking_section, score_sections
 from invariscope.report.styles import PlotOptions
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import with_depths
-from invariscope.scores.descriptions import ScoreTable
+from invariscope.scores.descriptions import TIME, ScoreTable
 from invariscope.scores.ranking import PAIR_COLUMNS, RANKING, RANKING_PAIRS, SIMULTANEOUS, Ranking
 from invariscope.scores.rows import score_rows
 from invariscope.scores.scores import Scores
@@ -64,11 +64,17 @@ class Outcome:
         self._steps = [self._add_step(each) for each in self.findings]
         parts = [part for step in self._steps for part in self._answers_of(step)]
         self.answer = whole_answer(parts, layers.models)
-        tables = {name: table_of_rows(rows, list(rows[0])) for name, rows in self._rows.items() if rows}
+        tables = {name: _table_of(rows) for name, rows in self._rows.items() if rows}
         if RANKING in tables and RANKING_PAIRS not in tables:  # a single model
             tables[RANKING_PAIRS] = table_of_rows([], PAIR_COLUMNS)
+        self._n_timeless = {name: len(table) for name, table in tables.items()}
         self._tables = {name: with_depths(table, layers.models) for name, table in tables.items()}
         self._rows.clear()
+        timed: dict[str, pd.DataFrame] = {}
+        for name, table in (each for step in self.findings for each in step.timed_tables.items()):
+            both = [timed.get(name, self._tables.get(name, pd.DataFrame())), with_depths(table, layers.models)]
+            timed[name] = _with_time_last(stacked(both) if len(both[0].columns) else both[1])
+        self._tables = timed | self._tables | timed  # which puts them first
 
     def saved_tables(self) -> dict[str, pd.DataFrame]:
         """Give the tables that become CSV files."""
@@ -123,10 +129,14 @@ class Outcome:
             for table, slices in step.by_table.items():
                 rows = numeric(self._tables[table.name])
                 yield from score_sections([(each.scores, rows.iloc[each.rows]) for each in slices], models)
-            yield from step.findings.sections(lambda name: numeric(self._tables[name]))
+            yield from step.findings.sections(self._read)
         plot_options = PlotOptions(matrix_range=getattr(self._options, "matrix_range", None))
         for section in (matrix_section(models, plot_options, self.answer.layers), *stimuli_sections(models)):
             yield PageSection(section.title, section.note, section.chart_choices)
+
+    def _read(self, name: str) -> pd.DataFrame:
+        """Give a numeric table. Where only some of its rows have a time, charts of the others must not get those."""
+        return numeric(self._tables[name].iloc[: self._n_timeless.get(name)])
 
     def _add_step(self, findings: Findings) -> _Step:
         """Add the rows of one step: of its scores, of the differences that the options ask for, and of its tables."""
@@ -175,3 +185,14 @@ class Outcome:
             if table not in described
         ]
         return [own, *of_tables] if described else [*of_tables, own]
+
+
+def _table_of(rows: Sequence[Row]) -> pd.DataFrame:
+    """Make a table with the columns of the first row. If any row has a time, the others get an empty one."""
+    if not any(TIME in row for row in rows):
+        return table_of_rows(rows, list(rows[0]))
+    return _with_time_last(table_of_rows(({TIME: None, **row} for row in rows), list({**rows[0], TIME: None})))
+
+
+def _with_time_last(table: pd.DataFrame) -> pd.DataFrame:
+    return table[sorted(table.columns, key=lambda name: name == TIME)]

@@ -23,7 +23,7 @@ from invariscope.report.charts import RANKED_MENU
 from invariscope.report.curves import Models
 from invariscope.report.styles import short
 from invariscope.representations.models import MeasuredModel
-from invariscope.scores.descriptions import Reference
+from invariscope.scores.descriptions import TIME, Reference
 from invariscope.scores.ranking import RANKING, SIMULTANEOUS, Ranking, against_cells
 from invariscope.scores.scores import Scores, best_key, numbered_axis
 from invariscope.scores.shuffles import remark_on
@@ -50,10 +50,15 @@ class Reported(NamedTuple):
     is_biased: bool
     """Whether it is that of the best of several layers, with no correction for that choice."""
 
+    @property
+    def when(self) -> str:
+        """The time of its best score, as in `at 120 ms`. It is empty unless the recording is over time."""
+        times = self.scores.caption.times
+        return f"at {times.written(self.scores.cells[self.best][TIME])}" if times else ""
+
 
 def reported_in(scores: Scores, ranking: Ranking, models: Models) -> list[Reported]:
     """List the models' scores in one slice, from the best. Each is the held-out score where there is one."""
-    n_layers = Counter(key.model for key in scores.keys)
     standings = {each.best.model: each for each in ranking.standings if each.held_out is not None}
     found = []
     for model in models:
@@ -62,7 +67,7 @@ def reported_in(scores: Scores, ranking: Ranking, models: Models) -> list[Report
             interval = standing.held_out, standing.low, standing.high
             found.append(Reported(scores, ranking, model, standing.best, interval, False))
         elif best := best_key(scores.signed_scores, model.label):
-            found.append(Reported(scores, ranking, model, best, scores.interval(best), n_layers[model.label] > 1))
+            found.append(Reported(scores, ranking, model, best, scores.interval(best), scores.was_chosen(model.label)))
     sign = 1 if scores.statistic.higher_is_better else -1
     return sorted(found, key=lambda each: -sign * each.interval[0])
 
@@ -215,15 +220,15 @@ def _table(
     verdicts = [verdicts_of(each, models, against) for each in shown]
     rivals = list(dict.fromkeys([*_RIVALS, *(rival for each in verdicts for rival in each)]))
     axis_titles = [axis.title.lower() for axis in shown[0].scores.axes] if has_axes else []
-    references = [each.scores.caption.references[:1] if has_axes else () for each in shown]
+    references = [each.scores.caption.references[:1] if has_axes and not each.when else () for each in shown]
     reference_title = next((reference.label.lower() for each in references for reference in each), "")
-    header = [*axis_titles, "model", "best layer", "score", "95% interval", reference_title]
+    header = [*axis_titles, "model", "best layer", "best time", "score", "95% interval", reference_title]
     header += [f"against {rival}" for rival in rivals]
     rows = []
     for each, own_verdicts, own_references in zip(shown, verdicts, references, strict=True):
         labels = [short(label) if isinstance(label, str) else f"{label:g}" for label in each.scores.labels.values()]
         layer = "" if each.model.info.is_pixel_baseline else layer_cell(each.best)
-        cells = [name_of(each.model), layer, *value_and_interval(*each.interval)]
+        cells = [name_of(each.model), layer, each.when.removeprefix("at "), *value_and_interval(*each.interval)]
         cells.append("".join(_values_of(one, 2) for one in own_references if one.label.lower() == reference_title))
         rows.append([*labels[: len(axis_titles)], *cells, *(own_verdicts.get(rival, "") for rival in rivals)])
     return header, rows
@@ -255,7 +260,8 @@ def _of_one_slice(main: Sequence[Reported], models: Models, against: str | None)
     if not verdicts and (may_be_chance or leader.model.info.is_pixel_baseline or len(leader.scores.keys) == 1):
         sentences.append(f"{_capital(name)} scores {value_and_interval(*leader.interval)[0]}.")
     elif not verdicts:
-        sentences.append(f"{_capital(name)} {leader.scores.caption.best_at} {place(leader.best)}.")
+        where = ", ".join(filter(None, [place(leader.best), leader.when]))
+        sentences.append(f"{_capital(name)} {leader.scores.caption.best_at} {where}.")
     return sentences + [beside_reference(leader, reference) for reference in references]
 
 
@@ -292,15 +298,16 @@ def _what_the_score_is(shown: Sequence[Reported]) -> list[str]:
     """Explain the score and its interval."""
     scores = shown[0].scores
     what = f"The score is {scores.statistic.words or scores.statistic.name}"
+    best = "the best layer and time" if scores.caption.times else "the best layer"
     if any(each.is_biased for each in shown):
         cause = (
             "the stimuli are too few to correct that, or for a verdict" if scores.held_out else "that is not corrected"
         )
         biased = dict.fromkeys(short(each.scores.group) for each in shown if each.is_biased)
         where = f" for {some(biased, 3)}" if len(biased) < len({each.scores.group for each in shown}) else ""
-        sentences = [f"{what}.", f"Picking the best layer biases a score upward{where}, and {cause}."]
+        sentences = [f"{what}.", f"Picking {best} biases a score upward{where}, and {cause}."]
     elif any(each.scores.has_choice for each in shown):
-        sentences = [f"{what}.", "That score is corrected for the choice of the best layer, and is the one to report."]
+        sentences = [f"{what}.", f"That score is corrected for the choice of {best}, and is the one to report."]
     else:
         sentences = [f"{what}."]
     scopes = list(dict.fromkeys(each.scores.caption.generalises_to for each in shown if each.interval[1] is not None))

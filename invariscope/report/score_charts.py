@@ -150,7 +150,7 @@ def ranking_section(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Model
             style = style._replace(marker="open") if by_label[label].is_control else style
             curves.append(Curve(label, style, np.array([position], float), y, (), low, high, row.index.tolist(), False))
         lines, ranges = reference_marks(scores.caption.references, axis)
-        was_chosen = len(scores.estimates) > len(all_rows)
+        was_chosen = any(map(scores.was_chosen, all_rows["model"]))
         interval = f"95% interval for {scores.caption.generalises_to}"
         y_axis = Axis(f"{scores.statistic.title}, corrected" if was_chosen else scores.statistic.title)
         keys = [Key(*cells) for cells in rows[list(Key._fields)].itertuples(index=False)]
@@ -158,7 +158,8 @@ def ranking_section(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Model
         if np.isfinite(tops).any():
             style = Style(GREY, "none", marker="open")
             lines.append(Curve(CEILING.capitalize(), style, np.arange(len(tops), dtype=float), tops, labels))
-        notes = ["Scores are corrected for the choice of each model's best layer."] if was_chosen else []
+        best = "layer and time" if scores.caption.times else "layer"
+        notes = [f"Scores are corrected for the choice of each model's best {best}."] if was_chosen else []
         notes += ["Controls have open circles."] if any(by_label[label].is_control for label in labels) else []
         caption = " ".join(notes)
         chart = Lines(
@@ -174,7 +175,7 @@ def ranking_section(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Model
         )
         title = with_caveats(f"Models in order: {entry}" if entry else "Models in order", models)
         leads_alone = scores is groups[0][0] and sum(each.table == scores.table for each, _ in groups) == 1
-        if scores.caption.is_printed and not numbered_axis(scores):
+        if (scores.caption.is_printed or scores.caption.times) and not numbered_axis(scores):
             figures.append(Figure("ranking" if leads_alone else f"ranking-{entry}", title, [chart]))
     note = "Any choice of a layer was made on other data than those that score it. ranking_pairs.csv says which differ."
     return PageSection("Models in order", note, chart_choices, figures)

@@ -91,6 +91,12 @@ class Representations(Sequence[Representation]):
     def with_work(self, work: LayerWork) -> Self:
         return type(self)(self._members, self.models, self.stimuli, self._options, work)
 
+    def without_layers(self) -> Self:
+        """Keep only the stimuli and their labels, for an analysis of the brain alone."""
+        found = type(self)([], [], self.stimuli, self._options, self.work)
+        found.labellings = self.labellings
+        return found
+
     @cached_property
     def with_matrices(self) -> Self:
         """Those that have a correlation matrix, of the images or at least of the categories."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from invariscope.errors import InputError, counted, notify
+from invariscope.errors import InputError, NoSignalError, counted, notify
 from invariscope.representations.base import ALL, NoiseInPatterns, Representation, square_among
 from invariscope.representations.recordings import BLOCK_VALUES, BrainData, Recording
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
@@ -19,7 +19,7 @@ from invariscope.stats.row_sums import LEAST_UNITS, RowCorrelations, RowCovarian
 from invariscope.store.records import BRAIN, Key
 
 
-class TooFewUnitsError(InputError):
+class TooFewUnitsError(NoSignalError):
     """A recording has too few units for a correlation."""
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.errors import InputError, counted, notify, some
+from invariscope.errors import NoSignalError, counted, notify, some
 from invariscope.representations.recordings import Recording
 from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.ceilings import unit_ceilings
@@ -61,7 +61,7 @@ class Subject:
                 f"{some(np.array(recording.units)[constant])}."
             )
         if not varies.any():
-            raise InputError(
+            raise NoSignalError(
                 f"{recording.path}: subject {recording.subject} has no unit whose response varies. Remove that subject."
             )
         self.units: list[str] = np.array(recording.units)[varies].tolist()
@@ -82,6 +82,14 @@ class Subject:
         for cohort in self.cohorts:
             ceilings[cohort.units] = cohort.ceilings(parts, n_folds)
         return ceilings
+
+    def standardised(self, images: Integers) -> Floats:
+        """Give the (images, units) mean responses as z-scores, with NaN for those that it lacks."""
+        values = np.full((len(images), len(self.units)), np.nan)
+        for cohort in self.cohorts:
+            for units, means in cohort.blocks():
+                values[np.ix_(np.searchsorted(images, cohort.images), units)] = (means - means.mean(0)) / means.std(0)
+        return values
 
 
 def _describe(means: Floats) -> tuple[NDArray[np.uint8], Mask]:

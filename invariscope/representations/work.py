@@ -57,6 +57,8 @@ class LayerWork:
     device: Device = CPU
     spare_bytes: int = 2**30
     """What is left of the memory beside the least that the work needs. It may hold more layers at a time."""
+    stage: str = ""
+    """Tells apart steps of the same name, such as those at each time of a recording."""
 
     def plan(self, needed_bytes: float, seconds_on_a_cpu: float, advice: str = "") -> None:
         """Choose the device. Refuse work that does not fit its memory, and say how much would do.
@@ -107,6 +109,7 @@ class LayerWork:
         """
         team = self.team
         saved = self.saved
+        step += self.stage
         labels = [(step, *layer.key) for layer in layers]
         is_saved = team.gather([bool(saved and saved.has(label)) for label in labels])[0]
         if any(is_saved):

@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from invariscope.representations.times import Times
+
+TIME = "time"
+"""The last column of a table whose rows are of several times."""
+
 
 class Statistic(NamedTuple):
     """What a score is."""
@@ -101,3 +106,5 @@ class Caption:
     """Whether the printed figures show these scores. The page shows all."""
     question: str = ""
     """The question that the scores answer. Of several slices, the answer takes that of the first."""
+    times: Times | None = None
+    """The times of a recording, if each score is that at its layer's best one. Its row then has the cell `time`."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from invariscope.io.frames import Row
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.descriptions import TIME
 from invariscope.scores.scores import Scores, best_key
 from invariscope.stats.arrays import Floats
 from invariscope.stats.choosing import N_HALVINGS, chosen_in_folds, chosen_on_other_half
@@ -88,6 +89,8 @@ class Ranking(NamedTuple):
     statistic: str
     standings: Sequence[Standing]
     gaps: Sequence[Gap]
+    best_times: Mapping[Key, float] | None = None
+    """For a recording over time, the time of each layer's score."""
 
     @classmethod
     def of(cls, scores: Scores, models: Sequence[MeasuredModel], against_controls_only: bool = False) -> Self:
@@ -104,7 +107,8 @@ class Ranking(NamedTuple):
             for family in ([] if against_controls_only else among_models, *against_controls)
             for model, other in family
         ]
-        return cls(scores.caption.ranked_as or scores.group, scores.statistic.name, standings, gaps)
+        times = {key: cells[TIME] for key, cells in scores.cells.items()} if scores.caption.times else None
+        return cls(scores.caption.ranked_as or scores.group, scores.statistic.name, standings, gaps, times)
 
     def best_layer(self, model: str) -> Key | None:
         return next((each.best for each in self.standings if each.best.model == model), None)
@@ -121,8 +125,9 @@ class Ranking(NamedTuple):
             (self.group, *best, *values, depths[best.model, best.layer], self.statistic)
             for best, *values in self.standings
         ]
+        whens = [{TIME: self.best_times[each.best]} if self.best_times else {} for each in self.standings]
         return {
-            RANKING: [dict(zip(columns, row, strict=True)) for row in standings],
+            RANKING: [dict(zip(columns, row, strict=True)) | when for row, when in zip(standings, whens, strict=True)],
             RANKING_PAIRS: [dict(zip(PAIR_COLUMNS, (self.group, *gap), strict=True)) for gap in self.gaps],
         }
 

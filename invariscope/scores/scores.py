@@ -5,7 +5,6 @@ From `Scores` alone follow the intervals, a table, paired differences, p-values,
 
 import graphlib
 import itertools
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -195,8 +194,11 @@ class Scores:
     @property
     def has_choice(self) -> bool:
         """Whether some model has a held-out score for which one of several layers was chosen."""
-        n_layers = Counter(key.model for key in self.keys)
-        return any(estimate and n_layers[model] > 1 for model, estimate in self.held_out.items())
+        return any(estimate and self.was_chosen(model) for model, estimate in self.held_out.items())
+
+    def was_chosen(self, model: str) -> bool:
+        """Say whether a model's best score is the best of several layers or times."""
+        return bool(self.caption.times) or sum(key.model == model for key in self.keys) > 1
 
     def interval(self, key: Key) -> tuple[float, float | None, float | None]:
         """Give one layer's value and the ends of its 95% interval, which are None where the data are too few."""
