@@ -113,12 +113,13 @@ def test_areas_are_never_pooled_without_a_word(saved, compare):
         compare(array.assign_coords(region=("unit", np.array([*areas[:5], None], object))))
 
 
-def test_several_times_are_refused_and_one_that_was_squeezed_out_is_read(saved, compare):
+def test_bins_of_time_need_their_coordinate_named_and_one_that_was_squeezed_out_is_read(saved, compare):
     times = {"start": ("time_bin", [70, 170]), "end": ("time_bin", [170, 270])}
     array = xr.DataArray(RESPONSES[..., :2], {"stimulus": NAMES, **times}, ("stimulus", "neuroid", "time_bin"))
     array = array.set_index(time_bin=["start", "end"])
-    with pytest.raises(invariscope.InputError, match="2 times along time_bin"):
+    with pytest.raises(invariscope.InputError, match="axis of times is labelled by end, start"):
         compare(array)
+    assert compare(array, roles={"start": "time"}).comparison["time"].tolist() == [70, 170]
     found = compare(array.isel(time_bin=[1]).squeeze("time_bin"))
     close(found.comparison["score"], score_of(saved, RESPONSES[..., 1]), 1e-9)
 

@@ -11,21 +11,22 @@ from invariscope.analysis.against import against_in_words
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.brain_words import check_brain_options, how_it_was_read
 from invariscope.analysis.compare.across import TolerancesAcross
-from invariscope.analysis.compare.brain_invariance import AreaInvariances
+from invariscope.analysis.compare.area_by_area import area_by_area
+from invariscope.analysis.compare.brain_invariance import NO_LABELS, AreaInvariances
 from invariscope.analysis.compare.brain_match import BrainMatch
 from invariscope.analysis.compare.budget import plan_comparison
 from invariscope.analysis.compare.by_labels import invariance_by_labels
 from invariscope.analysis.compare.contrasts import contrasts_of_measures, rankings_of_measures, reports_with_scores
 from invariscope.analysis.compare.invariance_tests import invariance_tests_of
 from invariscope.analysis.compare.options import CompareOptions
+from invariscope.analysis.compare.over_time import compare_over_time
 from invariscope.analysis.compare.similarity import compare_layers
+from invariscope.analysis.over_time.courses import FILES
 from invariscope.errors import InputError, notify, some
-from invariscope.io.progress import progress
 from invariscope.measures.invariance.scores import has_invariance
 from invariscope.readers.brain.reading import read_brain
 from invariscope.report.methods import CORRELATION
 from invariscope.representations.collection import MAX_COMPARED, Representations
-from invariscope.representations.recorded_area import recorded_areas
 from invariscope.representations.recordings import BrainData
 
 _TABLES = [
@@ -46,45 +47,32 @@ def compare(layers: Representations, options: CompareOptions) -> Findings:
     options = options.model_copy(update=settled)
     plan_comparison(layers, brain, options)
     by_labels = [invariance_by_labels(layers, options)] if layers.models and options.asks_for_labels else []
-    across = TolerancesAcross(layers, brain, options) if options.across else None
     if brain:
-        steps = [*_with_brain(layers, brain, options, across), *by_labels]
-    else:
-        steps = _without_brain(layers, options, by_labels)
-    if across:  # what the options ask for by name is shown first
-        steps.insert(0, across.findings())
+        steps = [*_with_brain(layers, brain, options), *by_labels]
+    else:  # what the options ask for by name is shown first
+        across = [TolerancesAcross(layers, None, options).findings()] if options.across else []
+        steps = [*across, *_without_brain(layers, options, by_labels)]
     methods = [CORRELATION] if layers.models else []
     return Findings(methods=methods, record={"brain": None}, settled_options=settled).then(*steps)
 
 
-def _with_brain(
-    layers: Representations, brain: BrainData, options: CompareOptions, across: TolerancesAcross | None
-) -> list[Findings]:
-    """Go through the areas once, and hand each to every analysis of them. Without a run, there is no match."""
+def _with_brain(layers: Representations, brain: BrainData, options: CompareOptions) -> list[Findings]:
+    """Run every analysis of the brain's areas. Without a run, there is no match."""
     if not layers.models:
         _check_brain_alone(layers, brain, options)
     if len({tuple(recording.stimuli) for recording in brain.recordings}) > 1:
         notify("The subjects or areas have different stimuli. Each one's own values are of the stimuli that it has.")
+    how_read = how_it_was_read(brain, layers.stimuli, options)
+    if brain.times:
+        return [*compare_over_time(layers, brain, options), how_read]
+    across = TolerancesAcross(layers, brain, options) if options.across else None
     match = BrainMatch(layers, brain, options) if layers.models else None
     invariances = AreaInvariances(layers, brain, options)
-    for subjects in recorded_areas(brain, options.zscore):
-        area = subjects[0].recording.area
-        for subject in progress(subjects, "Reading the subjects"):
-            invariances.add(subject)
-            if across:
-                across.add(subject)
-            if match:
-                match.add(subject)
-            subject.forget_matrices()
-        invariances.end_area()
-        if across:
-            across.end_area()
-        if match:
-            match.end_area(area)
+    area_by_area(brain, options, invariances, across, match)
     of_areas = invariances.findings()
     if not (match or across or of_areas.tables):
-        raise InputError("No subject has two labels of two stimuli each, which invariance takes. Choose another --by.")
-    return [match.findings() if match else Findings(), how_it_was_read(brain, layers.stimuli, options), of_areas]
+        raise InputError(NO_LABELS)
+    return [*(each.findings() for each in (across, match) if each), how_read, of_areas]
 
 
 def _check_brain_alone(layers: Representations, brain: BrainData, options: CompareOptions) -> None:
@@ -157,7 +145,7 @@ COMPARE = Analysis(
     "comparison",
     CompareOptions,
     compare,
-    files=[f"{name}.csv" for name in _TABLES],
+    files=[f"{name}.csv" for name in _TABLES] + FILES,
     settles=["leave_out", "kind"],
     takes_brain_alone=True,
 )

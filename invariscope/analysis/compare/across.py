@@ -111,6 +111,11 @@ class TolerancesAcross:
                     whose = {"group": key.layer, "subject": name, "by": variation.by, "across": self._across}
                     self._subject_rows.append(whose | _values(estimate and estimate.with_interval(high=limit)))
 
+    @property
+    def has_areas(self) -> bool:
+        """Whether some area that was added has rows."""
+        return bool(self._areas)
+
     def findings(self) -> Findings:
         """Measure the layers, and give their tables, answers and charts with those of the areas that were added."""
         slices = []

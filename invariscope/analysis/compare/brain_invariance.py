@@ -1,6 +1,7 @@
 """The brain's own pair invariance, corrected for trial noise: in each subject, in each area, and beside the layers'."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +30,8 @@ from invariscope.stats.similarity import is_constant
 from invariscope.store.records import BRAIN
 
 _MEAN_COLUMNS = ("mean", "ci_low", "ci_high")
-_SIDE_BY_SIDE = "brain_and_layers"
+SIDE_BY_SIDE = "brain_and_layers"
+NO_LABELS = "No subject has two labels of two stimuli each, which invariance takes. Choose another --by."
 CORRECTION = (
     "A recording's correlations were set against how well an image correlated with itself, which is 1 for a layer. "
     "That was the squared mean of the roots of the images' reliabilities, 1 − noise / total, with the noise estimated "
@@ -131,14 +133,14 @@ class AreaInvariances:
             by: gaps_between(areas, self._are_stimuli_new, partial(self._on_shared_stimuli, by))
             for by, areas in relative.items()
         }
-        of_layers = [row for by in by_labelling for row in self._layer_rows(by)]
+        of_layers = self.layer_rows(by_labelling)
         asked = [by for by in self._options.by or by_labelling if by in by_labelling]
         return Findings(
             tables={
                 "areas": [self._area_row(by, area) for by, area in everything],
                 "area_pairs": [{"by": by} | gap.row() for by, of_by in gaps.items() for gap in of_by],
                 "brain_invariance": self._subject_rows(everything),
-                _SIDE_BY_SIDE: [self._row_as_a_layer(by, area) for by, area in everything] + of_layers,
+                SIDE_BY_SIDE: [self._row_as_a_layer(by, area) for by, area in everything] + of_layers,
             },
             sections=partial(self._sections, list(dict.fromkeys([*asked, *by_labelling]))),
             answer=invariance_answer({by: relative[by] for by in asked}, gaps, of_layers, self._layers, self._cases),
@@ -224,10 +226,10 @@ class AreaInvariances:
         whose = {"model": BRAIN, "features": self._brain.kind, "layer": area.mean.area, "depth": None}
         return {"by": by, **whose, **mean, **relative}
 
-    def _layer_rows(self, by: str) -> list[Row]:
-        """Measure each layer under one labelling, on just the stimuli that were recorded."""
+    def layer_rows(self, labellings: Iterable[str]) -> list[Row]:
+        """Measure each layer under some labellings, on just the stimuli that were recorded."""
         rows: list[Row] = []
-        for layer in self._layers.with_matrices:
+        for by, layer in itertools.product(labellings, self._layers.with_matrices):
             cells = self._of_layer(layer, self._labellings[by])
             values = {column: cells[column] for column in (*_MEAN_COLUMNS, *RELATIVE_COLUMNS)}
             rows.append({"by": by, **layer.key._asdict(), "depth": layer.depth, **values})
@@ -260,7 +262,7 @@ class AreaInvariances:
 
     def _sections(self, labellings: Sequence[str], read_table: TableReader) -> list[PageSection]:
         """Chart the areas beside the layers. Scaling only the brain's units would distort its `mean`."""
-        table = read_table(_SIDE_BY_SIDE)
+        table = read_table(SIDE_BY_SIDE)
 
         def section(column: str, ends: tuple[str, str], title: str, note: str, stem: str) -> PageSection:
             """Chart one of the two measures."""
@@ -270,7 +272,7 @@ class AreaInvariances:
                 scope = areas_generalise_to(values_of([by]) if self._are_stimuli_new else "subjects", areas)
                 by_labelling[by] = AreasAndLayers(table[table["by"] == by], areas, scope)
             interval = f"95% interval for new {values_of(labellings)}"
-            quantity = Quantity(_SIDE_BY_SIDE, column, Axis(title), interval, ends=ends)
+            quantity = Quantity(SIDE_BY_SIDE, column, Axis(title), interval, ends=ends)
             return areas_section(title, note, stem, quantity, by_labelling, self._layers.models)
 
         title = invariance.RELATIVE_INVARIANCE.title

@@ -1,0 +1,216 @@
+"""`compare` for a recording over time: the layers' match, and the areas' own invariance and tolerance, at each time."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from invariscope.analysis.base import Findings
+from invariscope.analysis.brain_words import values_of
+from invariscope.analysis.compare.across import TABLE as TOLERANCE_TABLE
+from invariscope.analysis.compare.across import TolerancesAcross
+from invariscope.analysis.compare.area_by_area import area_by_area
+from invariscope.analysis.compare.brain_invariance import NO_LABELS, SIDE_BY_SIDE, AreaInvariances
+from invariscope.analysis.compare.brain_match import TABLE, BrainMatch
+from invariscope.analysis.compare.layer_matches import LayerMatches
+from invariscope.analysis.compare.options import CompareOptions
+from invariscope.analysis.compare.shuffled_times import ShuffledTimes
+from invariscope.analysis.over_time.best_times import N_CANDIDATES, BestTimes
+from invariscope.analysis.over_time.charts import AreaChart, Shown, areas_sections
+from invariscope.analysis.over_time.courses import courses_of_layers
+from invariscope.analysis.over_time.each_time import at_each_time
+from invariscope.analysis.over_time.of_areas import AreaStatistic, courses_of_areas, findings_of_areas, listed_over_time
+from invariscope.analysis.over_time.of_layers import by_flipping_signs, findings_of_layers
+from invariscope.analysis.variations import ALL_LEVELS
+from invariscope.errors import NoSignalError
+from invariscope.io.frames import numeric
+from invariscope.measures.invariance.scores import RELATIVE_INVARIANCE
+from invariscope.report.styles import short
+from invariscope.representations.collection import Representations
+from invariscope.representations.recordings import BrainData
+from invariscope.representations.times import Times
+from invariscope.scores.descriptions import TIME
+from invariscope.scores.ranking import by_halves_in_words
+from invariscope.scores.scores import Scores
+from invariscope.stats.across import TOLERANCE
+from invariscope.stats.arrays import Floats
+from invariscope.stats.choosing import chosen_on_other_half
+from invariscope.stats.clusters import LEAST_SUBJECTS_FOR_FLIPS
+from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
+from invariscope.stats.invariance import RELATIVE_COLUMNS
+from invariscope.store.records import Key
+
+_CEILINGS = {
+    "Noise ceiling (subjects)": ("ceiling_low", "ceiling_high"),
+    "Noise ceiling (repeats)": ("ceiling_repeats",),
+}
+_UNCORRECTED = "uncorrected pair invariance"
+
+
+def compare_over_time(layers: Representations, brain: BrainData, options: CompareOptions) -> list[Findings]:
+    """Analyse each time alone. What is measured of the layers alone does not depend on the time, and is done once."""
+    assert brain.times
+    match = _MatchOverTime(layers, brain, brain.times, options) if layers.models else None
+    no_layers = layers.without_layers()
+    # Without a run, TolerancesAcross is left to refuse data that have no tolerance.
+    has_own_tolerance = options.across and (not match or (brain.kind != "distance" and brain.rows_are == "image"))
+    of_layers = [TolerancesAcross(layers, brain, options).findings()] if options.across and layers.models else []
+
+    def analyse(at_time: BrainData, time: float) -> Findings:
+        """Match the layers to one time's data, and measure its areas."""
+        matching = match.start(at_time) if match else None
+        invariances = AreaInvariances(no_layers, at_time, options)
+        across = TolerancesAcross(no_layers, at_time, options) if has_own_tolerance else None
+        area_by_area(at_time, options, invariances, across, matching)
+        steps = [invariances.findings(), *([across.findings()] if across and across.has_areas else [])]
+        if match and matching:
+            steps.insert(0, match.finish(matching, time))
+        if not any(step.tables for step in steps):
+            raise NoSignalError(NO_LABELS)
+        return Findings().then(*steps)
+
+    found = at_each_time(layers, brain, options, analyse)
+    tables = dict(found.timed_tables)
+    steps = [match.findings(tables)] if match else []
+    if "areas" in tables:
+        steps.append(_invariance(tables, brain.kind, brain.times, options))
+        rows = AreaInvariances(layers, brain, options).layer_rows(tables["areas"]["by"].unique())
+        of_layers.append(Findings(tables={SIDE_BY_SIDE: rows}))
+    if TOLERANCE_TABLE.name in tables:
+        steps.insert(0, _tolerance(numeric(tables[TOLERANCE_TABLE.name]), brain.times, options))
+    return [replace(found, timed_tables=tables), *steps, *of_layers]
+
+
+class _MatchOverTime:
+    """Keeps, of each time's match, what the tests and the ranking over all times need."""
+
+    def __init__(self, layers: Representations, brain: BrainData, times: Times, options: CompareOptions) -> None:
+        self._layers = layers
+        self._brain = brain
+        self._times = times
+        self._options = options
+        self._matches = LayerMatches(layers, brain, options)
+        self._flips_signs = min(map(len, brain.by_area.values())) >= LEAST_SUBJECTS_FOR_FLIPS
+        self._shuffled = ShuffledTimes(times, options, follows_clusters=not self._flips_signs)
+        self._best: dict[str, BestTimes] = defaultdict(partial(BestTimes, times))
+        self._on_halves: dict[str, Mapping[Key, Floats]] = {}
+
+    def start(self, at_time: BrainData) -> BrainMatch:
+        """Set up one time's match. It chooses no layers, since they are chosen together with the time."""
+
+        def note(area: str, _: Mapping[Key, Estimate], on_halves: Mapping[Key, Floats]) -> dict[str, Estimate | None]:
+            self._on_halves[area] = on_halves
+            return {}
+
+        return BrainMatch(self._layers, at_time, self._options, self._matches, note)
+
+    def finish(self, match: BrainMatch, time: float) -> Findings:
+        """Take one time's scores, and give its findings."""
+        found = match.findings()
+        (scores,) = found.scores
+        for of_area in scores.slices():
+            self._best[of_area.group].add(of_area, time, self._on_halves[of_area.group])
+        return replace(found, scores=[self._shuffled.add(scores, time)])
+
+    def findings(self, tables: dict[str, pd.DataFrame]) -> Findings:
+        """Correct the p-values in these tables over all times, and give the clusters, the peaks and the ranking."""
+        options = self._options
+        tables[TABLE.name] = self._shuffled.with_corrected_p(tables[TABLE.name])
+        courses = courses_of_layers(numeric(tables[TABLE.name]), self._times)
+        if self._flips_signs:
+            tested = by_flipping_signs(courses, numeric(tables["subjects"]), options.permutations, options.seed)
+        else:
+            tested = self._shuffled.tested(courses)
+        ranked = [self._ranked(best) for best in self._best.values() if best.candidates]
+        statistic = options.method_name[:1].upper() + options.method_name[1:]
+        shown = Shown(TABLE.name, "Match to the brain over time", "time", statistic, _CEILINGS)
+        over_all = Findings(
+            statistics_methods=[
+                f"p_family and p_adjusted were also corrected for all {len(self._times.values):,} times."
+            ]
+        )
+        found = findings_of_layers(tested, ranked, shown, "When is each model like the brain?", self._layers.models)
+        return over_all.then(found, Findings(statistics_methods=self._choice_in_words()))
+
+    def _ranked(self, best: BestTimes) -> Scores:
+        """Choose each model's layer and time on one half of the data, and score them on the other."""
+        held_out = {
+            model: chosen_on_other_half(
+                [each.estimate for each in own], np.array([each.on_halves for each in own]), self._options.seed
+            )
+            for model, own in best.candidates.items()
+        }
+        return best.scores(held_out, self._layers.models)
+
+    def _choice_in_words(self) -> Sequence[str]:
+        """Describe that choice for the methods."""
+        cases = str(self._options.leave_out)
+        has_new_subjects = max(map(len, self._brain.by_area.values())) >= LEAST_SUBJECTS and cases != "subjects"
+        cases = f"{cases} and the subjects" if has_new_subjects else cases
+        return [
+            *by_halves_in_words(cases, "match to the brain"),
+            f"The time was chosen together with the layer. The errors were drawn for each model's {N_CANDIDATES} "
+            "highest scores, and for those that were its highest on some half.",
+        ]
+
+
+def _invariance(tables: Mapping[str, pd.DataFrame], kind: str, times: Times, options: CompareOptions) -> Findings:
+    """Test and chart the areas' invariance. The test takes the uncorrected one, which alone exists at every time."""
+    subjects = numeric(tables["brain_invariance"]).rename(columns={"uncorrected": "score"})
+    subjects = subjects if options.by else subjects.assign(by="category")
+    areas = numeric(tables["areas"])
+    asked = list(dict.fromkeys([*(by for by in options.by or () if by in set(areas["by"])), *areas["by"]]))
+    subjects, areas = (
+        table.sort_values("by", key=lambda by: by.map(asked.index), kind="stable") for table in (subjects, areas)
+    )
+    statistic = AreaStatistic(_UNCORRECTED, subjects, dict.fromkeys(asked, 0))
+    courses = courses_of_areas(statistic, kind, times, options.permutations, options.seed)
+    relative = AreaChart(
+        RELATIVE_INVARIANCE.title,
+        "invariance-over-time",
+        "areas",
+        areas.rename(columns=dict(zip(RELATIVE_COLUMNS, ("value", "low", "high"), strict=True))),
+        _interval(options),
+        note="It has a value only where the responses clearly tell the images apart.",
+    )
+    means = subjects.groupby(["by", "group", TIME], sort=False, as_index=False)[["score"]].mean()
+    uncorrected = AreaChart(
+        _UNCORRECTED.capitalize(),
+        "uncorrected-invariance-over-time",
+        "brain_invariance",
+        means.rename(columns={"group": "area", "score": "value"}).assign(low=np.nan, high=np.nan),
+        courses=courses,
+        note="Trial noise stays in, so this also rises as the responses grow more reliable.",
+    )
+    charts = [relative, uncorrected] if areas["relative"].notna().any() else [uncorrected]
+    notes = ["Relative invariance is undefined where the responses do not clearly tell the images apart."]
+    if areas["identical"].isna().all():
+        notes.append("Without repeats, trial noise stays in, and each value is a lower bound.")
+    question = f"When does the brain itself group the images by {short(asked[0])}?"
+    return findings_of_areas(statistic, courses, charts, question, notes[len(charts) == 1 :], options.permutations)
+
+
+def _tolerance(table: pd.DataFrame, times: Times, options: CompareOptions) -> Findings:
+    """List and chart the areas' pooled tolerance."""
+    names = {"layer": "area", TOLERANCE: "value", "ci_low": "low", "ci_high": "high"}
+    rows = table[table["level_a"] == ALL_LEVELS].rename(columns=names)
+    title = f"Tolerance across {options.across}"
+    chart = AreaChart(
+        title, "tolerance-over-time", TOLERANCE_TABLE.name, rows, _interval(options), note=TOLERANCE_TABLE.note
+    )
+    question = f"How tolerant is the brain to a change of {short(str(options.across))}, at each time?"
+    sentences = [
+        "Tolerance is undefined where the responses do not clearly tell the objects apart, and is not tested over time."
+    ]
+    return Findings(
+        sections=partial(areas_sections, [chart], times), answer=listed_over_time(chart, times, question, sentences)
+    )
+
+
+def _interval(options: CompareOptions) -> str:
+    """Say what the areas' bands are."""
+    cases = "subjects" if options.leave_out == "subjects" else values_of(options.by or ["category"])
+    return f"95% interval at each time, for new {cases}"
