@@ -115,7 +115,7 @@ def test_subjects_with_other_units_and_images_in_blocks(saved, responses, monkey
     pd.DataFrame(means[:, 5:], ids).add_prefix("n")[:9:-1].to_csv("b.csv")
     options = {"folds": "view", "no_figures": True}
     apart = [invariscope.encode(saved[0], brain=name, **options).encoding for name in ("a.csv", "b.csv")]
-    monkeypatch.setattr("invariscope.analysis.encode._KEPT_BYTES", 0)
+    monkeypatch.setattr("invariscope.analysis.encode.responses._KEPT_BYTES", 0)
     monkeypatch.setattr(
         "invariscope.representations.recordings.Recording.blocks", lambda self: [slice(0, 2), slice(2, 9)]
     )

@@ -12,7 +12,7 @@ from helpers import TESTS, close, same_results, save_images
 
 import invariscope
 from invariscope import InputError, Notice
-from invariscope.analysis import encode
+from invariscope.analysis.encode import responses as encode
 
 QUIET = {"accelerator": "cpu", "no_figures": True}
 NET = {"model": "nets.py:cnn", "label": "net", "size": 16, "layers": "relu2", "features": "pooled"}

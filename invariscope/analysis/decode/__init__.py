@@ -1,12 +1,16 @@
 """`invariscope decode`: how well a label can be read out of each layer and each brain area, on held-out images."""
 
+from functools import partial
+
 import numpy as np
 
 from invariscope.analysis.base import Analysis, Findings
 from invariscope.analysis.brain_words import check_brain_options, check_no_model_is_called_brain, how_it_was_read
 from invariscope.analysis.decode.across import decode_across
 from invariscope.analysis.decode.held_out import decode_held_out
+from invariscope.analysis.decode.over_time import decode_over_time
 from invariscope.analysis.decode.tasks import DecodeOptions
+from invariscope.analysis.over_time.courses import FILES
 from invariscope.analysis.readouts import find_pictures, plan_read_outs
 from invariscope.errors import InputError, series
 from invariscope.readers.brain.reading import read_brain
@@ -24,7 +28,8 @@ def decode(layers: Representations, options: DecodeOptions) -> Findings:
     check_brain_options(options, brain)
     if brain:
         pictures = np.where(np.isin(np.arange(len(pictures)), brain.positions), pictures, -1)
-    found = (decode_across if options.across else decode_held_out)(layers, brain, pictures, options)
+    read_out = partial(decode_across if options.across else decode_held_out, pictures=pictures, options=options)
+    found = decode_over_time(layers, brain, options, read_out) if brain and brain.times else read_out(layers, brain)
     n_classes = {by: len(set(layers.labellings.get("--by", by).codes[pictures >= 0]) - {-1}) for by in options.by}
     decoded = series(f"{by} ({count} classes)" for by, count in n_classes.items())
     out_of = series(name for name, is_there in (("each layer", layers.models), ("each brain area", brain)) if is_there)
@@ -46,4 +51,6 @@ def _responses(layers: Representations, options: DecodeOptions) -> BrainData:
 
 
 _TABLES = ("decoding", "decoding_across", "predictions", "folds", "subjects")
-DECODE = Analysis("decoding", DecodeOptions, decode, files=[f"{name}.csv" for name in _TABLES], takes_brain_alone=True)
+DECODE = Analysis(
+    "decoding", DecodeOptions, decode, files=[f"{name}.csv" for name in _TABLES] + FILES, takes_brain_alone=True
+)

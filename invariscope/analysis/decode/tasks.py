@@ -12,7 +12,7 @@ from invariscope.analysis.readouts import Classifiers, read_out_every_layer
 from invariscope.config.analyses import AreaOptions, DeviceOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.config.values import Distinct, Name
-from invariscope.errors import InputError, notify
+from invariscope.errors import NoSignalError, notify
 from invariscope.io import progress
 from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea, recorded_areas
@@ -110,7 +110,7 @@ def read_out_everything(
                     subject, classes, brain.positions, [task for task in tasks if task.by == by], layers.work.device
                 )
         if not any(task.areas for task in tasks):
-            raise InputError("No subject has varying responses to every label, on both sides of each fold.")
+            raise NoSignalError("No subject has varying responses to every label, on both sides of each fold.")
     if layers.models:
         read_out_every_layer(layers, tasks, "Decoding")
 

@@ -1,23 +1,24 @@
-"""`invariscope encode`: how well each layer predicts each unit's response to held-out images."""
+"""Fits a read-out of each recorded unit to each layer, and scores it on held-out images."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from invariscope.analysis.base import Analysis, Findings
-from invariscope.analysis.brain_words import AREA, generalises_to, how_it_was_read
+from invariscope.analysis.base import Findings
+from invariscope.analysis.brain_words import AREA, generalises_to
 from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out, methods_sentences, references_for
-from invariscope.analysis.readouts import find_pictures, fit_every_layer, plan_read_outs
+from invariscope.analysis.readouts import fit_every_layer
 from invariscope.analysis.refitting import saved_model
 from invariscope.config.analyses import BrainOptions, DeviceOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.errors import InputError, counted, notify
 from invariscope.io import progress
 from invariscope.io.frames import Row
-from invariscope.readers.brain.reading import read_brain
 from invariscope.representations.collection import Representations
+from invariscope.representations.recordings import BrainData
 from invariscope.representations.units import Subject
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
 from invariscope.scores.ranking import WITHIN_FOLDS, held_out_in_folds
@@ -38,10 +39,11 @@ from invariscope.stats.predictivity import (
     mean_over_subjects,
     subject_scores,
 )
+from invariscope.stats.ridge import KeptSolvers
 from invariscope.stats.splits import Cases
 from invariscope.store.records import WHOLE, Key
 
-_TABLE = ScoreTable(
+TABLE = ScoreTable(
     "encoding",
     "Predicting the responses",
     "The correlation between each unit's predicted and measured responses to held-out images, averaged over the units.",
@@ -57,6 +59,9 @@ _TABLE = ScoreTable(
         "n_units",
         "n_images",
     ),
+)
+MEAN_R = Statistic(
+    "mean r", -1, 1, words="the correlation between a unit's predicted and measured responses, averaged over the units"
 )
 _QUESTION = "How well does each model predict the recorded units?"
 _KEPT_BYTES = 2**28
@@ -76,27 +81,41 @@ class EncodeOptions(DeviceOptions, ReadoutOptions, BrainOptions):
     save_model: bool = option(False, "", "also save the best layer's fit, so that the folder is a --model for `run`")
 
 
-def encode(layers: Representations, options: EncodeOptions) -> Findings:
-    """Fit a read-out of each recorded unit to each layer, and score it on held-out images."""
-    if not options.brain or options.kind not in (None, "responses"):
-        raise InputError(
-            "encode predicts responses: name them with --brain. For distances or similarities, use compare."
-        )
-    layers.require_image_matrices("encode", ridge.MAX_IMAGES)
+class FoldFits(NamedTuple):
+    """One layer's fits in one fold, for all subjects of one area."""
+
+    fits: Mapping[Subject, EncodedFold]
+    held: HoldOut
+
+
+Choices = Mapping[tuple[str, str], BestInEachFold[FoldFits]]
+"""Holds, for each model and area, the fits that each fold has chosen so far."""
+
+
+def encode_responses(
+    layers: Representations,
+    brain: BrainData,
+    pictures: Integers,
+    options: EncodeOptions,
+    solvers: KeptSolvers | None = None,
+    of_all_times: Choices | None = None,
+) -> Findings:
+    """Encode the responses at one time.
+
+    Args:
+        layers, brain, options: what is fitted, and how.
+        pictures: for each image of the run, a number that its copies share.
+        solvers: the decompositions that earlier times have made.
+        of_all_times: is offered each fit too, so that a time can be chosen together with a layer.
+    """
     ids = layers.stimuli.ids
-    brain = read_brain(options.model_copy(update={"kind": "responses"}), layers.matcher())
-    n_units = sum(len(each.units) for each in brain.recordings)
-    of_means = sum(8 * len(each.stimuli) * len(each.units) for each in brain.recordings)
-    # Under --groups, the predictions of the layer in hand and of the best ones are kept, with their slopes.
-    plan_read_outs(layers, n_units, kept_bytes=6 * of_means if options.sources else 0)
-    keep = of_means <= min(_KEPT_BYTES, layers.work.spare_bytes)
-    pictures = find_pictures(layers, "encode")
+    keep = brain.bytes_of_means <= min(_KEPT_BYTES, layers.work.spare_bytes)
     subjects = [Subject(recording, keep) for recording in brain.recordings]
     images = np.unique(np.concatenate([subject.images for subject in subjects]))
     pictures = np.where(np.isin(np.arange(len(ids)), images), pictures, -1)
     held = hold_out(layers, options, pictures)
     _check_folds(subjects, held, options)
-    fitted, held_out, by_unit = _fit(layers, subjects, held)
+    fitted, held_out, by_unit = _fit(layers, subjects, held, solvers or KeptSolvers(), of_all_times)
     parts = _scored_together(held, options)
     n_folds = 1 if held.split.is_grouped else len(held.split.fold_numbers()) // len(parts)
     ceilings = [subject.ceilings(parts, n_folds) for subject in subjects]
@@ -118,7 +137,7 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
         methods=_methods(scores, max(map(len, brain.by_area.values())), held, options),
         statistics_methods=_statistics_methods(scores, max(map(len, brain.by_area.values())), options),
         citations=references_for(options),
-    ).then(how_it_was_read(brain, layers.stimuli, options), model)
+    ).then(model)
 
 
 def _check_folds(subjects: Sequence[Subject], held: HoldOut, options: EncodeOptions) -> None:
@@ -148,7 +167,13 @@ def _scored_together(held: HoldOut, options: EncodeOptions) -> list[Integers]:
     return [held.images[held.split.folds == fold] for fold in held.split.fold_numbers()]
 
 
-def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) -> tuple[Fitted, Chosen, ByUnit]:
+def _fit(
+    layers: Representations,
+    subjects: Sequence[Subject],
+    held: HoldOut,
+    solvers: KeptSolvers,
+    of_all_times: Choices | None,
+) -> tuple[Fitted, Chosen, ByUnit]:
     """Score every unit of every subject on each layer.
 
     Returns:
@@ -169,7 +194,7 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
     def fit(gram: Floats) -> list[Folds]:
         """Fit all units to one layer."""
         with progress.share_bar(n_units, desc="This layer", delay=5, leave=False) as bar:
-            return encode_folds(gram, subjects, held.images, held.split, bar.update, layers.work.device)
+            return encode_folds(gram, subjects, held.images, held.split, bar.update, layers.work.device, solvers)
 
     by_layer = fit_every_layer(layers, "Encoding", fit, [EncodedFold, Influence, Cases])
     for model, of_model in itertools.groupby(by_layer, lambda pair: pair[0].model):
@@ -181,7 +206,11 @@ def _fit(layers: Representations, subjects: Sequence[Subject], held: HoldOut) ->
             fitted[key] = [scored(position, folds) for position, folds in enumerate(by_subject)]
             for (area, members), fold in itertools.product(areas.items(), held.split.fold_numbers()):
                 if fits := {member: by_subject[member][fold] for member in members if fold in by_subject[member]}:
-                    chosen[area].offer(fold, fits, float(mean_of_present([fit.error for fit in fits.values()])))
+                    error = float(mean_of_present([fit.error for fit in fits.values()]))
+                    chosen[area].offer(fold, fits, error)
+                    if of_all_times is not None:
+                        of_fold = FoldFits({subjects[member]: fit for member, fit in fits.items()}, held)
+                        of_all_times[model, area].offer(fold, of_fold, error)
         held_out[model] = [
             scored(n, {fold: fits[n] for fold, fits in chosen[subject.recording.area].items() if n in fits})
             for n, subject in enumerate(subjects)
@@ -225,13 +254,8 @@ def _scores(
         notes = [held.sentence]
     best_at = f"predicts {'the responses' if area == WHOLE else area} best at"
     return Scores.of(
-        _TABLE,
-        Statistic(
-            "mean r",
-            -1,
-            1,
-            words="the correlation between a unit's predicted and measured responses, averaged over the units",
-        ),
+        TABLE,
+        MEAN_R,
         estimates,
         Caption(
             generalises_to(generalises_over(options), len(members)), best_at, references, notes, question=_QUESTION
@@ -333,8 +357,3 @@ def _statistics_methods(scores: Sequence[Scores], n_subjects: int, options: Enco
     if any(each.has_choice for each in scores):
         sentences.append(f"{WITHIN_FOLDS} Each unit's error was divided by its variance for that choice.")
     return sentences
-
-
-ENCODE = Analysis(
-    "encoding", EncodeOptions, encode, files=["encoding.csv", "encoding.h5", "units.csv", "subjects.csv", "folds.csv"]
-)
