@@ -179,7 +179,7 @@ def test_a_time_without_signal_is_left_out_and_splits_a_cluster(tmp_path):
         for time, is_first in ((row.first_time, True), (row.last_time, False))
     }
     assert sorted(path.name for path in found.path.glob("figures/*.png")) == ["ranking.png", "time-net-raw.png"]
-    assert "Its deeper layers peak later." in " ".join(found.answer)
+    assert "The deeper layers of net peak later." in " ".join(found.answer)
     assert "onset" not in " ".join(found.answer) + found.methods
 
 

@@ -13,7 +13,7 @@ from invariscope.analysis.brain_words import values_of
 from invariscope.analysis.compare.across import TABLE as TOLERANCE_TABLE
 from invariscope.analysis.compare.across import TolerancesAcross
 from invariscope.analysis.compare.area_by_area import area_by_area
-from invariscope.analysis.compare.brain_invariance import NO_LABELS, SIDE_BY_SIDE, AreaInvariances
+from invariscope.analysis.compare.brain_invariance import LOWER_BOUNDS, NO_LABELS, SIDE_BY_SIDE, AreaInvariances
 from invariscope.analysis.compare.brain_match import TABLE, BrainMatch
 from invariscope.analysis.compare.layer_matches import LayerMatches
 from invariscope.analysis.compare.options import CompareOptions
@@ -22,7 +22,13 @@ from invariscope.analysis.over_time.best_times import N_CANDIDATES, BestTimes
 from invariscope.analysis.over_time.charts import AreaChart, Shown, areas_sections
 from invariscope.analysis.over_time.courses import courses_of_layers
 from invariscope.analysis.over_time.each_time import at_each_time
-from invariscope.analysis.over_time.of_areas import AreaStatistic, courses_of_areas, findings_of_areas, listed_over_time
+from invariscope.analysis.over_time.of_areas import (
+    AreaStatistic,
+    courses_of_areas,
+    findings_of_areas,
+    interval_in_words,
+    listed_over_time,
+)
 from invariscope.analysis.over_time.of_layers import by_flipping_signs, findings_of_layers
 from invariscope.analysis.variations import ALL_LEVELS
 from invariscope.errors import NoSignalError
@@ -47,6 +53,8 @@ _CEILINGS = {
     "Noise ceiling (subjects)": ("ceiling_low", "ceiling_high"),
     "Noise ceiling (repeats)": ("ceiling_repeats",),
 }
+_LOWER_BOUNDS = "Where a subject lacks repeats, its trial noise stays in, and the value is a lower bound."
+_UNDEFINED = "{} is undefined where the responses do not clearly tell the {} apart."
 _UNCORRECTED = "uncorrected pair invariance"
 
 
@@ -75,12 +83,15 @@ def compare_over_time(layers: Representations, brain: BrainData, options: Compar
     found = at_each_time(layers, brain, options, analyse)
     tables = dict(found.timed_tables)
     steps = [match.findings(tables)] if match else []
+    cases = "subjects" if options.leave_out == "subjects" else values_of(options.by or ["category"])
+    interval = interval_in_words(cases, brain)
     if "areas" in tables:
-        steps.append(_invariance(tables, brain.kind, brain.times, options))
+        steps.append(_invariance(tables, brain.kind, brain.times, options, interval))
         rows = AreaInvariances(layers, brain, options).layer_rows(tables["areas"]["by"].unique())
         of_layers.append(Findings(tables={SIDE_BY_SIDE: rows}))
     if TOLERANCE_TABLE.name in tables:
-        steps.insert(0, _tolerance(numeric(tables[TOLERANCE_TABLE.name]), brain.times, options))
+        has_repeats = LOWER_BOUNDS not in found.methods
+        steps.insert(0, _tolerance(numeric(tables[TOLERANCE_TABLE.name]), brain.times, options, interval, has_repeats))
     return [replace(found, timed_tables=tables), *steps, *of_layers]
 
 
@@ -157,7 +168,9 @@ class _MatchOverTime:
         ]
 
 
-def _invariance(tables: Mapping[str, pd.DataFrame], kind: str, times: Times, options: CompareOptions) -> Findings:
+def _invariance(
+    tables: Mapping[str, pd.DataFrame], kind: str, times: Times, options: CompareOptions, interval: str
+) -> Findings:
     """Test and chart the areas' invariance. The test takes the uncorrected one, which alone exists at every time."""
     subjects = numeric(tables["brain_invariance"]).rename(columns={"uncorrected": "score"})
     subjects = subjects if options.by else subjects.assign(by="category")
@@ -173,8 +186,9 @@ def _invariance(tables: Mapping[str, pd.DataFrame], kind: str, times: Times, opt
         "invariance-over-time",
         "areas",
         areas.rename(columns=dict(zip(RELATIVE_COLUMNS, ("value", "low", "high"), strict=True))),
-        _interval(options),
+        interval,
         note="It has a value only where the responses clearly tell the images apart.",
+        caption=_LOWER_BOUNDS if areas["identical"].isna().any() else "",
     )
     means = subjects.groupby(["by", "group", TIME], sort=False, as_index=False)[["score"]].mean()
     uncorrected = AreaChart(
@@ -185,32 +199,36 @@ def _invariance(tables: Mapping[str, pd.DataFrame], kind: str, times: Times, opt
         courses=courses,
         note="Trial noise stays in, so this also rises as the responses grow more reliable.",
     )
-    charts = [relative, uncorrected] if areas["relative"].notna().any() else [uncorrected]
-    notes = ["Relative invariance is undefined where the responses do not clearly tell the images apart."]
-    if areas["identical"].isna().all():
-        notes.append("Without repeats, trial noise stays in, and each value is a lower bound.")
+    charts = [uncorrected]
+    notes = ["The intervals are not corrected for the number of times."]
+    if areas["relative"].notna().any():
+        charts.insert(0, relative)
+        notes += [
+            _UNDEFINED.format("Relative invariance", "images") if areas["relative"].isna().any() else "",
+            relative.caption,
+        ]
     question = f"When does the brain itself group the images by {short(asked[0])}?"
-    return findings_of_areas(statistic, courses, charts, question, notes[len(charts) == 1 :], options.permutations)
+    return findings_of_areas(statistic, courses, charts, question, notes, options.permutations)
 
 
-def _tolerance(table: pd.DataFrame, times: Times, options: CompareOptions) -> Findings:
+def _tolerance(
+    table: pd.DataFrame, times: Times, options: CompareOptions, interval: str, has_repeats: bool
+) -> Findings:
     """List and chart the areas' pooled tolerance."""
     names = {"layer": "area", TOLERANCE: "value", "ci_low": "low", "ci_high": "high"}
     rows = table[table["level_a"] == ALL_LEVELS].rename(columns=names)
     title = f"Tolerance across {options.across}"
     chart = AreaChart(
-        title, "tolerance-over-time", TOLERANCE_TABLE.name, rows, _interval(options), note=TOLERANCE_TABLE.note
+        title,
+        "tolerance-over-time",
+        TOLERANCE_TABLE.name,
+        rows,
+        interval,
+        note=TOLERANCE_TABLE.note,
+        caption="" if has_repeats else _LOWER_BOUNDS,
     )
     question = f"How tolerant is the brain to a change of {short(str(options.across))}, at each time?"
-    sentences = [
-        "Tolerance is undefined where the responses do not clearly tell the objects apart, and is not tested over time."
-    ]
+    sentences = ["Tolerance is not tested over time.", _UNDEFINED.format("It", "objects"), chart.caption]
     return Findings(
         sections=partial(areas_sections, [chart], times), answer=listed_over_time(chart, times, question, sentences)
     )
-
-
-def _interval(options: CompareOptions) -> str:
-    """Say what the areas' bands are."""
-    cases = "subjects" if options.leave_out == "subjects" else values_of(options.by or ["category"])
-    return f"95% interval at each time, for new {cases}"

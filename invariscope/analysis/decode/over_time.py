@@ -10,7 +10,12 @@ from invariscope.analysis.holding_out import generalises_over
 from invariscope.analysis.over_time.charts import AreaChart
 from invariscope.analysis.over_time.courses import N_FLIPS
 from invariscope.analysis.over_time.each_time import at_each_time
-from invariscope.analysis.over_time.of_areas import AreaStatistic, courses_of_areas, findings_of_areas
+from invariscope.analysis.over_time.of_areas import (
+    AreaStatistic,
+    courses_of_areas,
+    findings_of_areas,
+    interval_in_words,
+)
 from invariscope.io.frames import numeric
 from invariscope.report.answers import number
 from invariscope.representations.collection import Representations
@@ -40,7 +45,7 @@ def decode_over_time(
         "decoding-over-time",
         TABLE.name,
         areas.rename(columns={"layer": "area", TABLE.value: "value", "ci_low": "low", "ci_high": "high"}),
-        f"95% interval at each time, for new {cases}",
+        interval_in_words(cases, brain),
         {by: Reference("Chance", value) for by, value in chance.items()},
         courses,
         "An area's accuracy grows with its units and its repeats.",

@@ -74,6 +74,7 @@ class AreaChart(NamedTuple):
     courses: Sequence[Course] = ()
     """Those whose clusters are marked."""
     note: str = ""
+    caption: str = ""
 
 
 def layers_sections(courses: Sequence[Course], shown: Shown, models: Models, read: TableReader) -> list[PageSection]:
@@ -239,9 +240,10 @@ def _of_areas(chart: AreaChart, by: str, rows: pd.DataFrame, times: Times) -> Li
             x = np.repeat(_bounds(times), 2)[1:-1]
             mark = style._replace(width=2.5, marker="none")
             curves.append(Curve(f"{label}: {_OUTLINED.lower()}", mark, x, height, is_in_legend=False))
-    axis = _time_axis(times)
+    axis = _time_axis(times)._replace(low=float(_bounds(times)[0]), high=float(_bounds(times)[-1]))
     lines, _ = reference_marks([reference] if reference else [], axis)
     captions = ["Thick lines under the curves mark clusters with p < 0.05."] if is_clear else []
     captions += ["A time without a point has no value."] if np.isnan(values).any() else []
+    captions += [chart.caption] if chart.caption else []
     interval = chart.interval if has_bands else ""
     return Lines("", axis, Axis(chart.title), [*curves, *lines], interval=interval, caption=" ".join(captions))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from invariscope.analysis.base import Findings
+from invariscope.analysis.brain_words import generalises_to
 from invariscope.analysis.over_time import words
 from invariscope.analysis.over_time.charts import AreaChart, areas_sections
 from invariscope.analysis.over_time.courses import (
@@ -22,6 +23,7 @@ from invariscope.analysis.over_time.courses import (
 )
 from invariscope.report.answers import MOST_ROWS, Answer, Question, value_and_interval
 from invariscope.report.styles import short
+from invariscope.representations.recordings import BrainData
 from invariscope.representations.times import Times
 from invariscope.scores.descriptions import TIME
 from invariscope.stats.arrays import mean_of_present
@@ -90,7 +92,7 @@ def _of_clusters(statistic: str, courses: Sequence[Course], question: str) -> Qu
         peak = course.peak(0)
         ends = [end for end in (peak or ())[1:] if end is not None]
         whose = [short(course.whose.group) if has_labellings else "", _name(course.layers[0], "")]
-        of_peak = [course.times.written(peak[0]), course.times.written(*ends)] if peak else ["", ""]
+        of_peak = [course.times.written(peak[0]), _span(course.times, *ends)] if peak else ["", ""]
         rows.append([*whose, *words.largest_cluster(course), *of_peak])
     sentences = [f"No cluster of {statistic} has p below 0.05."]
     if clear := [course for course in courses if course.has_peak.any()]:
@@ -122,6 +124,17 @@ def listed_over_time(chart: AreaChart, times: Times, question: str, sentences: S
     if every > 1 or len(by_area) > _MOST_COLUMNS or len(first) < len(chart.rows):
         found = found._replace(footnote=f"This is a selection. {chart.table}.csv has all rows.")
     return Answer([found])
+
+
+def _span(times: Times, low: float, high: float) -> str:
+    """Write the ends of a peak's interval. Where they are one time, that is all that the recording can resolve."""
+    return times.written(low, high) if low < high else "within one step"
+
+
+def interval_in_words(cases: str, brain: BrainData) -> str:
+    """Say what the areas' bands speak of."""
+    scopes = {generalises_to(cases, len(subjects)) for subjects in brain.by_area.values()}
+    return f"95% interval at each time, for {scopes.pop() if len(scopes) == 1 else f'new {cases}'}"
 
 
 def _name(area: str, without_areas: str) -> str:

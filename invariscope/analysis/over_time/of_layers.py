@@ -116,7 +116,8 @@ def _of_leader(course: Course, names: Mapping[str, str]) -> list[str]:
         verb = "do not clearly peak later or earlier" if direction == "unclear" else f"peak {direction}"
         unit = f", in {course.times.unit}," if course.times.unit else ""
         sentences.append(
-            f"Its deeper layers {verb}. The slope is the change in the peak's time{unit} from depth 0 to 1."
+            f"The deeper layers of {names[course.whose.model]} {verb}. "
+            f"The slope is the change in the peak's time{unit} from depth 0 to 1."
         )
     elif len(course.layers) > 1:
         sentences.append("There is no slope of the peaks over depth: it takes three layers with an interval.")
