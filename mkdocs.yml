@@ -29,6 +29,7 @@ nav:
       - Comparisons: compare.md
       - Read-outs: readout.md
       - A brain beside the layers: areas.md
+      - Recordings over time: time.md
       - Decisions and people: behaviour.md
       - Conclusions: conclusions.md
   - Python:

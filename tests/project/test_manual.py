@@ -43,7 +43,7 @@ def agrees(shown, printed):
 
 def output_of(command, shown):
     words = shlex.split(command)
-    if words[0] == "cat" and words[1].endswith(".yaml"):  # a file that the reader is to write
+    if words[0] == "cat" and words[1].endswith((".yaml", ".py")):  # a file that the reader is to write
         Path(words[1]).write_text(shown)
     if words[0] != "invariscope":
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

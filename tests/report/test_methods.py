@@ -53,6 +53,7 @@ OF_BRAIN = {
     "units": ["u0", "u1", "u2"],
     "roles": {"u0": "other"},
     "areas": (AS_ARRAY | {"axes": ["area=V1,IT", "stimulus", "unit"]}, ["IT"]),
+    "window": (AS_ARRAY | {"axes": ["time", "stimulus", "unit"], "window": (0, 0)}, (0, 1)),
 }
 CHANGES = {
     "run": {

@@ -545,3 +545,24 @@ def test_each_kind_of_page_has_its_figures_and_only_its_own_methods(browser, pag
             assert [word for word in words if word not in text] == []
             assert absent not in page.inner_text("#methods")
     assert "holds a run" in cli("report", awkward.path, "--out", pages / "brain", status=2)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_pointing_at_a_time_shows_the_layers_scores_then(browser, awkward, tmp_path, width):
+    signal = awkward.coordinates(LABEL, "pooled", "relu2")[:, :9, None] * [0, 1, 9, 1]
+    brain = signal + signal.std() * np.random.default_rng(0).normal(size=(6, *signal.shape))
+    axes = ["subject", "stimulus", "unit", "time=0,10,20,50ms"]
+    found = invariscope.compare(awkward, brain=brain, axes=axes, features="pooled", permutations=99, out=tmp_path)
+    scores = found.comparison.query("model == @LABEL").pivot(index="layer", columns="time", values="score")
+    with opened(browser, tmp_path, width) as page:
+        section = page.locator(".part").first
+        cells, outline = read(page)["parts"][0]["traces"]
+        close(cells["z"], scores, 1e-4)
+        assert cells["x"] == [-5, 5, 15, 35, 65]
+        assert {15, 35} <= set(outline["x"])
+        profile = section.locator(".profile > div")
+        assert profile.evaluate("plot => plot.layout.title.text") == "At 20 ms"
+        area = section.locator(".plot .nsewdrag")
+        area.hover(position={"x": 0.9 * area.bounding_box()["width"], "y": 20}, force=True)
+        profile.get_by_text("At 50 ms").wait_for()
+        close(profile.evaluate("plot => plot.data[0].x"), scores[50], 1e-4)
