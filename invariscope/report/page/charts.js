@@ -88,7 +88,7 @@ function drawLines(chart, { width }) {
     xaxis: axisLayout(chart.x, width - 70),
     yaxis: axisLayout(chart.y, 300),
     shapes: chart.steps.map(stepShape),
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", maxheight: 0.9 },
+    legend: { orientation: "h", x: 0, ...(chart.key && width < PHONE ? { y: 0, yref: "container" } : { y: 1.02 }), yanchor: "bottom", traceorder: "normal", maxheight: 0.9 },
     showlegend: names.length > 0,
     height: 380 + 20 * legendLines,
   };
