@@ -274,6 +274,11 @@ def _with_saved_epochs(brain: Any, folder: Path, may_mix_types: bool) -> Any:
 
     parts = brain if isinstance(brain, list | tuple) else [brain]
     if not parts or not all(map(are_epochs, parts)):
+        if others := [part for part in parts if not isinstance(part, str | os.PathLike | int | float | list | tuple)]:
+            raise InputError(
+                f"brain takes files, an array, a DataFrame, a DataArray or MNE's Epochs, and no "
+                f"{type(others[0]).__name__}. Save it in a file, or pass its array."
+            )
         return brain
     paths = [folder / f"epochs{number if len(parts) > 1 else ''}.nc" for number in range(1, len(parts) + 1)]
     for epochs, path in zip(parts, paths, strict=True):

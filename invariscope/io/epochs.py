@@ -32,6 +32,8 @@ def labelled_epochs(epochs: Any, may_mix_types: bool) -> xr.DataArray:
     values = epochs.get_data(picks)  # this may drop bad epochs, so it comes before their events and metadata
     event_names = {code: name for name, code in epochs.event_id.items()}
     of_trials = {"event": [event_names[code] for code in epochs.events[:, 2]]}
+    if any("/" in name for name in event_names.values()):  # the last of an event's tags may name the image
+        of_trials["event tag"] = [name.rpartition("/")[2] for name in of_trials["event"]]
     for name, column in ({} if epochs.metadata is None else epochs.metadata).items():
         is_taken = heading(str(name)) in (*_DIMENSIONS, "times", "event")
         of_trials[f"metadata {name}" if is_taken else str(name)] = column.to_numpy()

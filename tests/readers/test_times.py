@@ -52,7 +52,7 @@ def long_table(times=TIMES, name="time"):
 def epochs_of(responses=RESPONSES, types="eeg", has_metadata=True):
     info = mne.create_info([f"E{n}" for n in range(responses.shape[1])], 10, types)
     events = np.c_[10 * np.arange(7), np.zeros(7, int), 1 + np.arange(7) * (not has_metadata)]
-    names = {"shown": 1} if has_metadata else {str(name): n for n, name in enumerate(NAMES, 1)}
+    names = {"shown": 1} if has_metadata else {f"seen/{name}": n for n, name in enumerate(NAMES, 1)}
     metadata = pd.DataFrame({"image": NAMES, "time": RNG.random(7)}) if has_metadata else None
     return mne.EpochsArray(1e-13 * responses, info, events, -0.1, names, metadata=metadata, verbose=False)
 
@@ -94,6 +94,14 @@ WAYS = {
     "a row for each time": lambda: (
         saved_as("a.csv", lambda name: long_table(name="Time").to_csv(name, index=False, sep=";", decimal=",")),
         {"kind": "responses"},
+    ),
+    "times with rounding errors": lambda: (
+        long_table().pipe(lambda rows: rows.assign(time=rows["time"] + rows.index - rows.index)).set_index("image"),
+        {"kind": "responses"},
+    ),
+    "FieldTrip's times for each trial": lambda: (
+        saved_as("a.npz", lambda name: np.savez(name, trial=RESPONSES, time=np.tile(TIMES, (7, 1)))),
+        {"axes": RESPONSE_AXES, "key": "trial"},
     ),
     "a table of distances": lambda: (
         saved_as("a.csv", lambda name: pd.DataFrame(DISTANCES, pd.Index(TIMES, name="time")).to_csv(name)),
@@ -167,6 +175,7 @@ def test_epochs_lose_their_bad_and_other_channels_and_a_list_has_a_subject_each(
         ({"axes": ["time=a,b,c,d"]}, "(?s)must be numbers.*area=a,b,c,d"),
         ({"axes": ["time=0s..300ms"]}, "in one unit"),
         ({"axes": ["time=0..300ms"], "window": (110, 190)}, r"no time lies between 110 and 190.*\(0 to 300 ms\)"),
+        ({"axes": ["time=-0.1..0.2s"], "window": (0, 100)}, "reaches far beyond"),
         ({"axes": ["time"], "window": (2, 1)}, "window is empty"),
         ({"axes": ["subject"], "window": (0, 1)}, "has no axis of times"),
     ],
@@ -200,6 +209,11 @@ def test_what_is_in_doubt_is_refused_with_time_among_the_readings(compare):
         compare(long_table([1, 2, 3, 4]).set_index("image"), kind="responses")
     with pytest.raises(InputError, match="lacks all or some stimuli at these times"):
         compare(long_table().set_index("image")[1:], kind="responses")
+    with pytest.raises(InputError, match="nearly the same values of time"):
+        compare(
+            long_table().assign(time=lambda rows: rows["time"] + RNG.random(28) / 1e3).set_index("image"),
+            kind="responses",
+        )
     with pytest.raises(InputError, match="limit is 2,000"):
         compare(np.tile(DISTANCES, (501, 1)), kind="distance", axes=["time"])
 
@@ -210,3 +224,6 @@ def test_files_with_other_times_need_a_window(saved, compare):
     with pytest.raises(InputError, match="has other ones: 3 times"):
         compare(["a.npz", "b.npz"], kind="distance")
     close(compare(["a.npz", "b.npz"], kind="distance", window=(0, 0)).subjects["score"], score_of(saved, DISTANCES[1]))
+    np.savez("b.npz", data=DISTANCES, time_ms=1000 * TIMES)
+    with pytest.raises(InputError, match="give their times differently"):
+        compare(["a.npz", "b.npz"], kind="distance", window=(0, 0))

@@ -17,7 +17,7 @@ from invariscope.stats.arrays import Integers
 
 _DESCRIBES = re.compile(
     r"(?<![a-z])(rt|reaction|latency|onset|offset|duration|time|timestamp|date|correct|accuracy|contrast|luminance|pupil|"
-    r"speed|reward|trial|session|run|block|order|age)(?![a-z\d])"
+    r"speed|reward|trial|epoch|session|run|block|order|age)(?![a-z\d])"
 )
 
 
@@ -88,7 +88,8 @@ def _check_alike(path: Path, names: Sequence[str]) -> None:
         unlike = [name for name in names if name not in alike]
         raise InputError(
             f"{path}: the columns {some(unlike)} are named unlike {some(alike, 3)}, "
-            f"and may be no units.\n{advice} To count every column of numbers, pass --units '*'."
+            f"and may be no units.\n{advice} To count every column of numbers, pass --units '*'. To count a "
+            f"stretch of them, pass its ends, as in --units '{names[0]}:{names[-1]}'."
         )
 
 

@@ -28,7 +28,10 @@ def read_brain_file(path: Path, key: str | None, kind: str | None, roles: Mappin
         return _from_variables(path, read_variables(path), key, kind, roles or {})
     if suffix in TABLE_SUFFIXES:
         return from_table(path, key, kind)
-    raise InputError(f"--brain: {path} is no array file or table: {', '.join(ARRAY_SUFFIXES + TABLE_SUFFIXES)}.")
+    from_mne = " From Python, `brain` also takes MNE's Epochs." if suffix == ".fif" else ""
+    raise InputError(
+        f"--brain: {path} is no array file or table: {', '.join(ARRAY_SUFFIXES + TABLE_SUFFIXES)}.{from_mne}"
+    )
 
 
 def _from_variables(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.config.analyses import BrainOptions
-from invariscope.errors import InputError, nearest, notify, say, some
+from invariscope.errors import InputError, nearest, notify, say, series, some
 from invariscope.io.arrays import ARRAY_SUFFIXES, read_names
 from invariscope.io.tables import ID_COLUMNS, as_name, list_in, read_table
 from invariscope.readers.brain.areas import in_order_of_areas, without_empty_areas
@@ -79,6 +79,10 @@ def _not_empty(recordings: Sequence[Recording], kind: str) -> Sequence[Recording
 def _shared_times(files: Sequence[BrainFile], parts: Sequence[BrainData]) -> Times | None:
     """Give the times that all files have. Refuse files that differ in them."""
     first = parts[0].times
+    units = {part.readings[0]["time_unit"]: file.path for file, part in zip(files, parts, strict=True)}
+    if len(units) > 1 and None not in units:
+        which = series(f"{path} in {unit or 'no stated unit'}" for unit, path in units.items())
+        raise InputError(f"--brain: the files give their times differently: {which}. Save them all in one unit.")
     for file, part in zip(files, parts, strict=True):
         times = part.times
         if times is not first and not (times and first and times.are(first)):
@@ -180,6 +184,7 @@ class _Reader:
             "kind": kind,
             "axes": self._axes_in_words(data),
             "times": data.timed.times.in_words if data.timed else "",
+            "time_unit": data.timed.unit if data.timed else None,
             "window": times.in_words if times and self.options.window else "",
             "ids": data.named_by,
             "subjects": list(dict.fromkeys(each.subject for each in recordings if each.subject)),

@@ -124,7 +124,7 @@ def check_repeats(file: BrainFile, labels: Sequence[Label], rows: MatchedRows) -
             raise InputError(
                 f"{file.path}: each stimulus has rows for {label.name} = {some(names)}.\nSay what those are: --roles "
                 f"'{label.name}=repeat' averages them, and --roles '{label.name}=subject' or --roles "
-                f"'{label.name}=area' keeps them apart."
+                f"'{label.name}=area' keeps them apart. For times, pass --roles '{label.name}=time'."
             )
 
 

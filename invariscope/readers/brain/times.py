@@ -33,7 +33,8 @@ class TimedAxis(NamedTuple):
 
 def find_timed_axis(file: BrainFile, axes: Axes, stimuli_of_rows: Integers | None) -> TimedAxis | None:
     """Find where the time runs in a file, if anywhere. `stimuli_of_rows` has that of each row of responses."""
-    labels = [label for label in file.labels if label.role == "time" and label.values.ndim == 1 and label.varies]
+    labels = [_of_one_trial(label) for label in file.labels if label.role == "time" and label.varies]
+    labels = [label for label in labels if label.values.ndim == 1 or "time" in axes.names]
     labels = [label for label in labels if label.stated] or labels
     if "time" in axes.names:
         return _named_axis(file, axes.names.index("time"), axes.times, labels)
@@ -60,11 +61,22 @@ def find_timed_axis(file: BrainFile, axes: Axes, stimuli_of_rows: Integers | Non
     return None
 
 
+def _of_one_trial(label: Label) -> Label:
+    """Reduce times that are given anew for each trial, as in FieldTrip, to one list if they are all the same."""
+    is_repeated = label.values.ndim == 2 and (label.values == label.values[:1]).all()
+    return label._replace(values=label.values[0]) if is_repeated else label
+
+
 def _named_axis(file: BrainFile, axis: int, typed: str, labels: Sequence[Label]) -> TimedAxis:
     """Give the times of an axis that is called time. Refuse them where the file and `--axes` disagree."""
     count = file.values.shape[axis]
     labels = [label for label in labels if label.axis in (None, axis)]
     for label in labels:
+        if label.values.ndim > 1:
+            raise InputError(
+                f"{file.path}: {label.name} has other times for each trial. Cut all trials to the same times.\nIf "
+                f"those are not its times, pass --roles '{label.name}=other'."
+            )
         if len(label.values) != count:
             raise InputError(
                 f"{file.path}: {label.name} lists {len(label.values):,} times, and the axis time has {count:,}.\nCheck "
@@ -130,18 +142,36 @@ def _recurs(file: BrainFile, label: Label, stimuli: Integers) -> bool:
     """Say whether a column holds the time within a trial, which recurs for every stimulus, and not that of a clock."""
     if label.stated:
         return True
-    if label.closed:
-        return False
-    distinct, codes = np.unique(label.values[stimuli >= 0].astype(str), return_inverse=True)
+    try:
+        times = _numbers_of(file, label)[stimuli >= 0]
+    except InputError:
+        times = np.arange((stimuli >= 0).sum())  # such as 12:03:44, which no trial has twice
+    distinct, codes = np.unique(times, return_inverse=True)
     shown, places = np.unique(stimuli[stimuli >= 0], return_inverse=True)
     if len(np.unique(places * len(distinct) + codes)) <= 0.75 * len(shown) * len(distinct):
+        _check_is_no_jitter(file, label, times, places)
+        notify(f"{file.path}: left out the column {label.name}, whose times do not recur for each stimulus.")
         return False
-    if any(set(distinct) == {str(start + n) for n in range(len(distinct))} for start in (0, 1)):
+    if any(set(distinct) == set(range(start, start + len(distinct))) for start in (0, 1)):
         raise InputError(
-            f"{file.path}: each stimulus has rows for {label.name} = {some(distinct)}.\nIf those are times within a "
-            f"trial, pass --roles '{label.name}=time'. If they count its showings, pass --roles '{label.name}=repeat'."
+            f"{file.path}: each stimulus has rows for {label.name} = {some(distinct.astype(int))}.\nIf those are "
+            f"times within a trial, pass --roles '{label.name}=time'. If they count its showings, pass "
+            f"--roles '{label.name}=repeat'."
         )
     return True
+
+
+def _check_is_no_jitter(file: BrainFile, label: Label, times: Floats, stimuli: Integers) -> None:
+    """Refuse times that recur nearly, but not exactly, for every stimulus."""
+    counts = np.bincount(stimuli)
+    if np.ptp(counts) or counts[0] < 2:
+        return
+    by_stimulus = times[np.lexsort([times, stimuli])].reshape(len(counts), -1)
+    if np.ptp(by_stimulus, axis=0).max() < np.diff(by_stimulus.mean(0)).max() / 4:
+        raise InputError(
+            f"{file.path}: each stimulus has rows at nearly the same values of {label.name}.\nIf those are times "
+            f"within a trial, round them to the same steps. If not, pass --roles '{label.name}=other'."
+        )
 
 
 def _numbers_of(file: BrainFile, label: Label) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from invariscope.errors import InputError
+from invariscope.errors import InputError, notify
 from invariscope.representations.recordings import Recording
 from invariscope.representations.times import Times
 from invariscope.stats.arrays import Floats
@@ -25,6 +25,14 @@ def times_within(window: tuple[float, float], times: Times | None, path: Path) -
         raise InputError(
             f"--window: no time lies between {window[0]:g} and {window[1]:g}. {path} has {times.in_words}."
         )
+    span = np.ptp(times.values)
+    if span and (window[0] < times.values[0] - span or window[1] > times.values[-1] + span):
+        raise InputError(
+            f"--window {window[0]:g} {window[1]:g} reaches far beyond {path}, which has {times.in_words}. Give the "
+            "window in the unit of those times, and within them."
+        )
+    if len(inside) == 1 and window[0] < window[1]:
+        notify(f"--window holds only one time of {path}: {times.written(inside[0])}.")
     return Times(inside, times.unit)
 
 
