@@ -240,7 +240,8 @@ def _of_one_slice(main: Sequence[Reported], models: Models, against: str | None)
     name = name_of(leader.model)
     statistic = leader.scores.statistic
     verdicts = {_RIVALS.get(rival, rival): each for rival, each in verdicts_of(leader, models, against).items()}
-    if len(main) > 1 and (gap := leader.ranking.gap(leader.model.label, main[1].model.label)):
+    has_rival = len(main) > 1 and not leader.model.is_compared_with(main[1].model)
+    if has_rival and (gap := leader.ranking.gap(leader.model.label, main[1].model.label)):
         verdicts = {name_of(main[1].model): gap.verdict} | verdicts
     rivals = {verdict: [rival for rival in verdicts if verdicts[rival] == verdict] for verdict in verdicts.values()}
     clauses = [
