@@ -157,7 +157,7 @@ def test_read_outs_have_clusters_and_peaks_only_with_six_subjects(network, analy
     for name in ("encode", "decode"):
         few = analyse(name, network[2][:, :5], model="net", folds=2)
         assert "clusters" not in few
-        assert "There are no clusters or peaks, since their test takes 6 subjects." in few.answer
+        assert "has no clusters or peaks, since their test takes 6 subjects" in " ".join(few.answer)
         found = analyse(name, network[2], model="net", folds=2)
         assert set(found.latencies["peak_time"].dropna()) == {50}
         assert found.clusters["p"].min() == 1 / 64
@@ -192,3 +192,24 @@ def test_its_invariance_arises_after_the_stimulus(shared, tmp_path):
     assert areas["uncorrected"].idxmax() in (175, 225)
     assert areas.loc[:0, "relative"].isna().all()
     assert areas.loc[75:, "relative"].between(0.5, 0.8).all()
+
+
+@pytest.mark.parametrize(("name", "missing"), [("compare", np.nan), ("compare", 0), ("encode", 0), ("decode", 0)])
+def test_a_subject_without_data_at_one_time_is_left_out_only_then(network, analyse, name, missing):
+    responses = network[2][0].copy()
+    responses[0, ..., 3] = missing
+    options = {"permutations": 63} if name == "compare" else {"folds": 2}
+    found = analyse(name, responses, axes=[*TIMED_AXES[1:]], model="net", **options)
+    assert found.subjects.groupby("time")["subject"].nunique().tolist() == [6, 6, 6, 5]
+    assert set(found.latencies["peak_time"].dropna()) == {50}
+    assert name == "decode" or found.ranking["time"].dropna().tolist() == [50]
+
+
+def test_a_time_with_hardly_any_spikes_is_no_peak(network, analyse):
+    responses = network[2][0, 0].copy()
+    responses[..., 0] = 0
+    responses[:, :4, :, 0] = 100 * network[0].coordinates("net", "raw", "conv2")[:4, :12]
+    with pytest.warns(Notice, match="under half its pairs .* −50 ms"):
+        found = analyse("compare", responses, axes=TIMED_AXES[2:], model="net", layers="conv2", permutations=99)
+    assert found.comparison.set_index("time")["score"].idxmax() == -50
+    assert found.latencies["peak_time"].tolist() == found.ranking["time"].dropna().tolist() == [50]

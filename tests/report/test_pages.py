@@ -558,7 +558,7 @@ def test_pointing_at_a_time_shows_the_layers_scores_then(browser, awkward, tmp_p
         section = page.locator(".part").first
         cells, outline = read(page)["parts"][0]["traces"]
         close(cells["z"], scores, 1e-4)
-        assert cells["x"] == [-5, 5, 15, 35, 65]
+        assert cells["x"] == [-5, 5, 15, 35, 55]
         assert {15, 35} <= set(outline["x"])
         profile = section.locator(".profile > div")
         assert profile.evaluate("plot => plot.layout.title.text") == "At 20 ms"

@@ -30,6 +30,7 @@ from invariscope.analysis.over_time.of_areas import (
     listed_over_time,
 )
 from invariscope.analysis.over_time.of_layers import by_flipping_signs, findings_of_layers
+from invariscope.analysis.over_time.thin_times import thin_times
 from invariscope.analysis.variations import ALL_LEVELS
 from invariscope.errors import NoSignalError
 from invariscope.io.frames import numeric
@@ -42,7 +43,7 @@ from invariscope.scores.descriptions import TIME
 from invariscope.scores.ranking import by_halves_in_words
 from invariscope.scores.scores import Scores
 from invariscope.stats.across import TOLERANCE
-from invariscope.stats.arrays import Floats
+from invariscope.stats.arrays import Floats, Mask
 from invariscope.stats.choosing import chosen_on_other_half
 from invariscope.stats.clusters import LEAST_SUBJECTS_FOR_FLIPS
 from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
@@ -61,7 +62,8 @@ _UNCORRECTED = "uncorrected pair invariance"
 def compare_over_time(layers: Representations, brain: BrainData, options: CompareOptions) -> list[Findings]:
     """Analyse each time alone. What is measured of the layers alone does not depend on the time, and is done once."""
     assert brain.times
-    match = _MatchOverTime(layers, brain, brain.times, options) if layers.models else None
+    thin = thin_times(brain)
+    match = _MatchOverTime(layers, brain, brain.times, options, thin) if layers.models else None
     no_layers = layers.without_layers()
     # Without a run, TolerancesAcross is left to refuse data that have no tolerance.
     has_own_tolerance = options.across and (not match or (brain.kind != "distance" and brain.rows_are == "image"))
@@ -86,7 +88,7 @@ def compare_over_time(layers: Representations, brain: BrainData, options: Compar
     cases = "subjects" if options.leave_out == "subjects" else values_of(options.by or ["category"])
     interval = interval_in_words(cases, brain)
     if "areas" in tables:
-        steps.append(_invariance(tables, brain.kind, brain.times, options, interval))
+        steps.append(_invariance(tables, brain.kind, brain.times, options, interval, thin))
         rows = AreaInvariances(layers, brain, options).layer_rows(tables["areas"]["by"].unique())
         of_layers.append(Findings(tables={SIDE_BY_SIDE: rows}))
     if TOLERANCE_TABLE.name in tables:
@@ -98,14 +100,17 @@ def compare_over_time(layers: Representations, brain: BrainData, options: Compar
 class _MatchOverTime:
     """Keeps, of each time's match, what the tests and the ranking over all times need."""
 
-    def __init__(self, layers: Representations, brain: BrainData, times: Times, options: CompareOptions) -> None:
+    def __init__(
+        self, layers: Representations, brain: BrainData, times: Times, options: CompareOptions, thin: Mapping[str, Mask]
+    ) -> None:
+        self._thin = thin
         self._layers = layers
         self._brain = brain
         self._times = times
         self._options = options
         self._matches = LayerMatches(layers, brain, options)
         self._flips_signs = min(map(len, brain.by_area.values())) >= LEAST_SUBJECTS_FOR_FLIPS
-        self._shuffled = ShuffledTimes(times, options, follows_clusters=not self._flips_signs)
+        self._shuffled = ShuffledTimes(times, options, thin, follows_clusters=not self._flips_signs)
         self._best: dict[str, BestTimes] = defaultdict(partial(BestTimes, times))
         self._on_halves: dict[str, Mapping[Key, Floats]] = {}
 
@@ -123,14 +128,15 @@ class _MatchOverTime:
         found = match.findings()
         (scores,) = found.scores
         for of_area in scores.slices():
-            self._best[of_area.group].add(of_area, time, self._on_halves[of_area.group])
+            if not self._thin[area := of_area.group][np.searchsorted(self._times.values, time)]:
+                self._best[area].add(of_area, time, found.tables["subjects"], self._on_halves[area])
         return replace(found, scores=[self._shuffled.add(scores, time)])
 
     def findings(self, tables: dict[str, pd.DataFrame]) -> Findings:
         """Correct the p-values in these tables over all times, and give the clusters, the peaks and the ranking."""
         options = self._options
         tables[TABLE.name] = self._shuffled.with_corrected_p(tables[TABLE.name])
-        courses = courses_of_layers(numeric(tables[TABLE.name]), self._times)
+        courses = courses_of_layers(numeric(tables[TABLE.name]), self._times, self._thin)
         if self._flips_signs:
             tested = by_flipping_signs(courses, numeric(tables["subjects"]), options.permutations, options.seed)
         else:
@@ -169,7 +175,12 @@ class _MatchOverTime:
 
 
 def _invariance(
-    tables: Mapping[str, pd.DataFrame], kind: str, times: Times, options: CompareOptions, interval: str
+    tables: Mapping[str, pd.DataFrame],
+    kind: str,
+    times: Times,
+    options: CompareOptions,
+    interval: str,
+    thin: Mapping[str, Mask],
 ) -> Findings:
     """Test and chart the areas' invariance. The test takes the uncorrected one, which alone exists at every time."""
     subjects = numeric(tables["brain_invariance"]).rename(columns={"uncorrected": "score"})
@@ -179,7 +190,7 @@ def _invariance(
     subjects, areas = (
         table.sort_values("by", key=lambda by: by.map(asked.index), kind="stable") for table in (subjects, areas)
     )
-    statistic = AreaStatistic(_UNCORRECTED, subjects, dict.fromkeys(asked, 0))
+    statistic = AreaStatistic(_UNCORRECTED, subjects, dict.fromkeys(asked, 0), thin)
     courses = courses_of_areas(statistic, kind, times, options.permutations, options.seed)
     relative = AreaChart(
         RELATIVE_INVARIANCE.title,

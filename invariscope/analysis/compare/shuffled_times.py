@@ -1,7 +1,7 @@
 """What the shuffles of the stimuli tell over all times together. Each time's shuffles are used up as they come."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +15,7 @@ from invariscope.representations.times import Times
 from invariscope.scores.scores import Scores
 from invariscope.scores.shuffles import notify_of_floor, shuffles_of, with_cells
 from invariscope.stats import peaks, resampling
-from invariscope.stats.arrays import Floats
+from invariscope.stats.arrays import Floats, Mask
 from invariscope.stats.clusters import GrowingClusters, masses_of_z
 from invariscope.stats.estimates import Estimate
 
@@ -37,7 +37,8 @@ class _Followed:
 class ShuffledTimes:
     """Corrects the p-values over all times and, where the subjects are few, follows the clusters and the peaks too."""
 
-    def __init__(self, times: Times, options: CompareOptions, follows_clusters: bool) -> None:
+    def __init__(self, times: Times, options: CompareOptions, thin: Mapping[str, Mask], follows_clusters: bool) -> None:
+        self._thin = thin
         self._times = times
         self._options = options
         self._follows_clusters = follows_clusters
@@ -67,9 +68,10 @@ class ShuffledTimes:
         if whose not in self._maps:
             self._maps[whose] = _Followed(GrowingClusters(*standardised.shape), peaks.RunningPeaks(len(estimates)))
         followed = self._maps[whose]
-        followed.skip_to(int(np.searchsorted(self._times.values, time)))
+        position = int(np.searchsorted(self._times.values, time))
+        followed.skip_to(position)
         followed.growing.add(masses_of_z(standardised))
-        if estimates[0].left_out is not None:
+        if estimates[0].left_out is not None and not self._thin[whose.group][position]:
             deviations = np.array([each.deviations() for each in estimates])
             if self._counts.shape[1] != deviations.shape[1]:
                 self._counts = peaks.resampled_counts(deviations.shape[1], self._options.seed)

@@ -15,6 +15,7 @@ from invariscope.analysis.over_time.charts import Shown
 from invariscope.analysis.over_time.courses import N_FLIPS, courses_of_layers
 from invariscope.analysis.over_time.each_time import at_each_time
 from invariscope.analysis.over_time.of_layers import by_flipping_signs, findings_of_layers
+from invariscope.errors import notify, some
 from invariscope.io.frames import numeric
 from invariscope.representations.collection import Representations
 from invariscope.representations.recordings import BrainData
@@ -43,9 +44,15 @@ def encode_over_time(layers: Representations, brain: BrainData, pictures: Intege
 
     def analyse(at_time: BrainData, time: float) -> Findings:
         """Fit one time, and keep what the ranking needs of it."""
-        found = encode_responses(layers, at_time, pictures, options, solvers, chosen)
+        if silent := [each for each in at_time.recordings if not each.varies()]:
+            notify(
+                f"Left out, since no unit varies: {some(f'subject {each.subject} ({each.area})' for each in silent)}."
+            )
+            at_time = replace(at_time, recordings=[each for each in at_time.recordings if each.varies()])
+        has_everyone = len(at_time.recordings) == len(brain.recordings)
+        found = encode_responses(layers, at_time, pictures, options, solvers, chosen if has_everyone else None)
         for of_area in found.scores[0].slices():
-            best[of_area.group].add(of_area, time)
+            best[of_area.group].add(of_area, time, found.tables["subjects"])
         return found
 
     found = at_each_time(layers, brain, options, analyse)
@@ -68,6 +75,8 @@ def encode_over_time(layers: Representations, brain: BrainData, pictures: Intege
 
 def _held_out(chosen: Mapping[int, FoldFits]) -> Estimate | None:
     """Score the fits that the folds have chosen. There is no score if their times differ in how they were split."""
+    if not chosen:
+        return None
     held, *others = (each.held for each in chosen.values())
     if not all(
         np.array_equal(held.images, each.images) and np.array_equal(held.split.folds, each.split.folds)

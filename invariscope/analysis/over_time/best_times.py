@@ -1,11 +1,14 @@
 """Ranks the models over time: each gets one score for an area, whose layer and time are chosen on other data."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from invariscope.errors import notify
+from invariscope.io.frames import Row
 from invariscope.representations.models import MeasuredModel
 from invariscope.representations.times import Times
 from invariscope.scores.descriptions import TIME, Caption, ScoreTable
@@ -34,32 +37,55 @@ class Candidate(NamedTuple):
     """Its scores on the halves of the data. It is empty if the choice is not made on halves."""
 
 
+@dataclass
+class _Pool:
+    """The candidates from the times that have the same subjects."""
+
+    by_model: dict[str, list[Candidate]] = field(default_factory=dict)
+    by_layer: dict[Key, Candidate] = field(default_factory=dict)
+    n_times: int = 0
+
+
 class BestTimes:
     """Keeps, of one area's scores at each time, only those that a choice could fall on.
 
-    Attributes:
-        candidates: by model, its highest scores, and those that are its highest on some half.
+    Scores of different subjects cannot be set against each other. So only the times with the most subjects compete.
     """
 
     def __init__(self, times: Times) -> None:
-        self.candidates: dict[str, list[Candidate]] = {}
         self._times = times
-        self._of_layers: dict[Key, Candidate] = {}
+        self._pools: dict[frozenset[str], _Pool] = defaultdict(_Pool)
 
-    def add(self, scores: Scores, time: float, on_halves: Mapping[Key, Floats] | None = None) -> None:
-        """Take one time's slice of scores."""
+    def add(
+        self, scores: Scores, time: float, subjects: Iterable[Row], on_halves: Mapping[Key, Floats] | None = None
+    ) -> None:
+        """Take one time's slice of scores. `subjects` are that time's rows of subjects.csv."""
         self._described = scores.statistic, scores.labels
+        area = scores.group
+        pool = self._pools[frozenset(row["subject"] for row in subjects if row["group"] == area)]
+        pool.n_times += 1
         for key, estimate in scores.estimates.items():
             if np.isfinite(estimate.value):
                 candidate = Candidate(estimate, time, scores.caption, on_halves[key] if on_halves else np.empty(0))
-                self.candidates.setdefault(key.model, []).append(candidate)
-                if key not in self._of_layers or estimate.value > self._of_layers[key].estimate.value:
-                    self._of_layers[key] = candidate
-        self.candidates = {model: _leading(of_model) for model, of_model in self.candidates.items()}
+                pool.by_model.setdefault(key.model, []).append(candidate)
+                if key not in pool.by_layer or estimate.value > pool.by_layer[key].estimate.value:
+                    pool.by_layer[key] = candidate
+        pool.by_model = {model: _leading(of_model) for model, of_model in pool.by_model.items()}
+
+    @property
+    def candidates(self) -> dict[str, list[Candidate]]:
+        """By model, its highest scores, and those that are its highest on some half."""
+        return self._fullest.by_model
+
+    @property
+    def _fullest(self) -> _Pool:
+        return self._pools[max(self._pools, key=lambda subjects: (len(subjects), self._pools[subjects].n_times))]
 
     def scores(self, held_out: Mapping[str, Estimate | None], models: Sequence[MeasuredModel]) -> Scores:
         """Hand over each layer's score at its best time, with the references of the time of the best network."""
-        best = self._of_layers
+        best = self._fullest.by_layer
+        if len(self._pools) > 1:
+            notify("Some times lack a subject. The ranking chooses only among those that have the most subjects.")
         controls = {model.label for model in models if model.is_control}
         top = best[max(best, key=lambda key: (key.model not in controls, best[key].estimate.value))]
         when = self._times.written(top.time)

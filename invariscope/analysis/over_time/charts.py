@@ -128,8 +128,8 @@ def _time_axis(times: Times) -> Axis:
 def _bounds(times: Times) -> Floats:
     """Give the edges of the times' cells, which lie halfway between two times."""
     values = times.values
-    middles = (values[1:] + values[:-1]) / 2
-    return np.hstack([2 * values[0] - middles[0], middles, 2 * values[-1] - middles[-1]])
+    margin = np.diff(values).min() / 2
+    return np.hstack([values[0] - margin, (values[1:] + values[:-1]) / 2, values[-1] + margin])
 
 
 def _map(course: Course, scale: ColourScale) -> HeatMap:
@@ -137,12 +137,13 @@ def _map(course: Course, scale: ColourScale) -> HeatMap:
     bounds = _bounds(course.times)
     across = MapAxis(_names(course.times), course.times.title, bounds=bounds)
     chart = HeatMap("", course.values, MapAxis(course.layers, "Layer"), across, scale)
+    grey = " A grey cell has no score." if np.isnan(course.values).any() else ""
     if not course.clusters:
-        return replace(chart, caption="These scores were not tested, for lack of subjects.")
+        return replace(chart, caption="These scores were not tested, for lack of subjects." + grey)
     if not course.has_peak.any():
-        return replace(chart, caption="A map without an outline has no cluster with p < 0.05.")
+        return replace(chart, caption="A map without an outline has no cluster with p < 0.05." + grey)
     outline = Curve(_OUTLINED, Style("#000000", width=0.9, marker="none"), *_outline(course.clusters.is_clear, bounds))
-    return replace(chart, outline=outline, caption="An outline does not show when an effect begins or ends.")
+    return replace(chart, outline=outline, caption="An outline does not show when an effect begins or ends." + grey)
 
 
 def _outline(is_inside: Mask, bounds: Floats) -> tuple[Floats, Floats]:
@@ -189,9 +190,11 @@ def _ceilings(rows: pd.DataFrame, shown: Shown, times: Times) -> list[Curve]:
         if not (is_known := np.isfinite(low)).any():
             continue
         if high:
-            x, y = times.values[is_known], (low[is_known], high[0][is_known][::-1])
             shape = Style(GREY, width=0.4, opacity=0.5, marker="none", fill=0.15)
-            curves.append(Curve(label, shape, np.r_[x, x[::-1]], np.concatenate(y)))
+            _, starts, stops = _stretches(np.pad(is_known, 1)[None])
+            for part in map(slice, starts, stops):
+                x, y = times.values[part], np.r_[low[part], high[0][part][::-1]]
+                curves.append(Curve(label, shape, np.r_[x, x[::-1]], y, is_in_legend=bool(part.start == starts[0])))
         else:
             curves.append(Curve(label, reference_style(position), times.values, low, _names(times)))
     return curves

@@ -47,6 +47,8 @@ class Course:
     times: Times
     values: Floats
     """The scores, as (layers, times)."""
+    is_thin: Mask | None = None
+    """Marks the times that have too few data to be a peak."""
     clusters: Clusters | None = None
     """It is None if the map was not tested."""
     peak_times: Floats | None = None
@@ -62,7 +64,8 @@ class Course:
         if not self.has_peak[layer]:
             return None
         if self.peak_times is None:
-            return float(self.times.values[np.nanargmax(self.values[layer])]), None, None
+            values = self.values[layer] if self.is_thin is None else np.where(self.is_thin, -np.inf, self.values[layer])
+            return float(self.times.values[np.nanargmax(values)]), None, None
         return peaks.with_interval(self.peak_times[:, layer])
 
     def slope(self) -> tuple[float, float, float] | None:
@@ -94,14 +97,16 @@ def by_map(table: pd.DataFrame) -> Iterator[tuple[Whose, pd.DataFrame]]:
         yield Whose(*map(str, names)), rows
 
 
-def courses_of_layers(table: pd.DataFrame, times: Times) -> list[Course]:
+def courses_of_layers(table: pd.DataFrame, times: Times, thin: Mapping[str, Mask] | None = None) -> list[Course]:
     """Make the map of each model, kind of features and area from the column `score` of a numeric table."""
     courses = []
     for whose, rows in by_map(table):
         of_layers = rows.drop_duplicates("layer")
         layers = of_layers["layer"].tolist()
         values = grid_of(rows, "score", times, layer=layers)
-        courses.append(Course(whose, layers, of_layers["depth"].to_numpy(float), times, values))
+        courses.append(
+            Course(whose, layers, of_layers["depth"].to_numpy(float), times, values, (thin or {}).get(whose.group))
+        )
     return courses
 
 
@@ -131,7 +136,8 @@ def tested_over_subjects(
         running = peaks.RunningPeaks(len(course.layers))
         for column, time in enumerate(course.times.values.tolist()):
             growing.add(masses_of_t(own.tested[..., column], own_signs))
-            running.add(time, peaks.means_of_subjects(own.scores[..., column], counts))
+            if course.is_thin is None or not course.is_thin[column]:
+                running.add(time, peaks.means_of_subjects(own.scores[..., column], counts))
         followed[position] = growing, running.times
     return with_clusters(courses, followed)
 

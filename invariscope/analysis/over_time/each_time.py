@@ -45,6 +45,8 @@ def at_each_time(
         layers.work.stage = f" at time {position + 1}"
         with keeping_notices() as notices, warnings.catch_warnings(action="ignore", category=Notice):
             try:
+                if brain.kind == "responses" and not any(each.varies() for each in brain.at_times[position].recordings):
+                    raise NoSignalError("No unit's response varies between the stimuli.")
                 steps = analyse(brain.at_times[position], time).steps()
             except NoSignalError as refusal:
                 refusals.append(str(refusal))

@@ -26,7 +26,7 @@ from invariscope.report.styles import short
 from invariscope.representations.recordings import BrainData
 from invariscope.representations.times import Times
 from invariscope.scores.descriptions import TIME
-from invariscope.stats.arrays import mean_of_present
+from invariscope.stats.arrays import Mask, mean_of_present
 from invariscope.store.records import BRAIN, WHOLE
 
 _MOST_COLUMNS = 4
@@ -41,6 +41,8 @@ class AreaStatistic(NamedTuple):
     """A numeric table with each subject's value as `score`, beside `by`, `group`, `subject` and `time`."""
     chance: Mapping[str, float]
     """By labelling, the value with nothing to find."""
+    thin: Mapping[str, Mask] | None = None
+    """By area, the times that have too few data to be a peak."""
 
 
 def courses_of_areas(statistic: AreaStatistic, kind: str, times: Times, n_flips: int, seed: int) -> list[Course]:
@@ -52,7 +54,16 @@ def courses_of_areas(statistic: AreaStatistic, kind: str, times: Times, n_flips:
         scores = grid_of(rows, "score", times, subject=names)[:, None]
         own_maps.append(OfSubjects(names, scores, scores - statistic.chance[str(by)]))
         whose = Whose(BRAIN, kind, str(by))
-        courses.append(Course(whose, [str(area)], np.full(1, np.nan), times, mean_of_present(scores)))
+        courses.append(
+            Course(
+                whose,
+                [str(area)],
+                np.full(1, np.nan),
+                times,
+                mean_of_present(scores),
+                (statistic.thin or {}).get(str(area)),
+            )
+        )
     return tested_over_subjects(courses, own_maps, n_flips, seed)
 
 
@@ -74,7 +85,10 @@ def findings_of_areas(
         methods.append(words.peaks_in_methods("each area", "the subjects"))
         answer = Answer([_of_clusters(statistic.name, courses, question)])
     else:
-        answer = listed_over_time(charts[0], courses[0].times, question, [words.TOO_FEW_SUBJECTS, *notes])
+        most = int(statistic.subjects.groupby(["by", "group"])["subject"].nunique().max())
+        answer = listed_over_time(
+            charts[0], courses[0].times, question, [words.too_few_subjects(statistic.name, most), *notes]
+        )
     return Findings(
         timed_tables=tables_of(courses),
         sections=partial(areas_sections, charts, courses[0].times),
@@ -97,10 +111,9 @@ def _of_clusters(statistic: str, courses: Sequence[Course], question: str) -> Qu
     sentences = [f"No cluster of {statistic} has p below 0.05."]
     if clear := [course for course in courses if course.has_peak.any()]:
         leader = max(clear, key=lambda course: course.clusters.masses[0] if course.clusters else 0)
-        span, p = words.largest_cluster(leader)
         by = f" by {short(leader.whose.group)}" if has_labellings else ""
         area = _name(leader.layers[0], "the brain")
-        sentences = [f"In {area}, the {statistic}{by} lies above chance, in a cluster over {span} (p = {p})."]
+        sentences = [f"In {area}, the {statistic}{by} lies above chance, {words.in_a_cluster(leader)}."]
         sentences.append(words.ENDS_ARE_NOT_TESTED)
     sentences += [words.untested_in_words(courses), "Clusters and peaks are for new subjects on these images."]
     header = ["label", "brain area", "largest cluster", "p", "peak", "95% interval"]

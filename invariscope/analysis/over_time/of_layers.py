@@ -77,7 +77,7 @@ def findings_of_layers(
 def _answer(tested: Tested, question: str, models: Models) -> Answer:
     """Give each model's heaviest cluster in each area, and whether its deeper layers peak later."""
     if not any(course.clusters for course in tested.courses):
-        return Answer(remarks=[words.TOO_FEW_SUBJECTS])
+        return Answer(remarks=[words.too_few_subjects("match over time")])
     names = {model.label: name_of(model) for model in main_models(models)}
     best: dict[tuple[str, str], Course] = {}
     for course in sorted(tested.courses, key=lambda each: -np.nanmax(each.values, initial=-1)):
@@ -105,10 +105,9 @@ def _row(course: Course, names: Mapping[str, str]) -> list[str]:
 
 def _of_leader(course: Course, names: Mapping[str, str]) -> list[str]:
     """Describe the best map that has a cluster."""
-    span, p = words.largest_cluster(course)
     where = "" if course.whose.group == WHOLE else f" in {short(course.whose.group)}"
     sentences = [
-        f"For {names[course.whose.model]}{where}, the scores lie above chance, in a cluster over {span} (p = {p}).",
+        f"For {names[course.whose.model]}{where}, the scores lie above chance, {words.in_a_cluster(course)}.",
         words.ENDS_ARE_NOT_TESTED,
     ]
     if slope := course.slope():

@@ -9,7 +9,6 @@ from invariscope.stats.peaks import N_RESAMPLES
 
 CITATIONS = ["maris2007nonparametric", "sassenhagen2019cluster"]
 ENDS_ARE_NOT_TESTED = "A cluster shows that there is an effect, but not when it begins or ends."
-TOO_FEW_SUBJECTS = f"There are no clusters or peaks, since their test takes {LEAST_SUBJECTS_FOR_FLIPS} subjects."
 _NO_CLAIM_ON_ENDS = "We drew no conclusion from a cluster's first or last time (Sassenhagen and Draschkow, 2019)."
 
 
@@ -27,9 +26,23 @@ def untested_in_words(courses: Sequence[Course]) -> str:
     """Say that some maps had too few subjects for a test. The text is empty if all were tested."""
     if all(course.clusters for course in courses):
         return ""
-    if any(course.clusters for course in courses):
-        return f"An area with fewer than {LEAST_SUBJECTS_FOR_FLIPS} subjects is not tested."
-    return TOO_FEW_SUBJECTS
+    return f"An area with fewer than {LEAST_SUBJECTS_FOR_FLIPS} subjects is not tested."
+
+
+def too_few_subjects(statistic: str, count: int | None = None) -> str:
+    """Say that a statistic was not tested at all. `count` is how many subjects have it."""
+    having = f", and {count} {'has' if count == 1 else 'have'} it" if count else ""
+    return (
+        f"The {statistic} has no clusters or peaks, since their test takes {LEAST_SUBJECTS_FOR_FLIPS} subjects{having}."
+    )
+
+
+def in_a_cluster(course: Course) -> str:
+    """Name the heaviest cluster of a map that has any with p < 0.05, and count the others."""
+    assert course.clusters
+    span, p = largest_cluster(course)
+    count = int((course.clusters.p < 0.05).sum())
+    return f"in {'a cluster' if count == 1 else f'{count} clusters, the heaviest'} over {span} (p = {p})"
 
 
 def significant(value: float) -> str:
