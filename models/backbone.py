@@ -58,7 +58,9 @@ class Examined(NamedTuple):
 def spec_of(config: ModelConfig, seed: int) -> ModelSpec:
     """Gather from a model's entry in the settings all that it takes to build its backbone."""
     names = ("args", "state_key", "size", "fit", "mean", "std", "granularity", "layers", "layout")
-    return ModelSpec(config.model, config.weights, seed=seed, **{name: getattr(config.options, name) for name in names})
+    return ModelSpec(
+        config.model, config.weights, seed=seed + config.copy, **{name: getattr(config.options, name) for name in names}
+    )
 
 
 def load_backbone(spec: ModelSpec) -> Backbone:

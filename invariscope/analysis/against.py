@@ -9,10 +9,11 @@ from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, nearest, notify, some
 from invariscope.io.names import composed
 from invariscope.report.styles import short
-from invariscope.representations.models import MeasuredModel
+from invariscope.representations.models import MeasuredModel, untrained_copies
 from invariscope.scores.descriptions import Reference, ScoreAxis, ScoreTable
 from invariscope.scores.ranking import AGAINST_COLUMNS, against_cells
 from invariscope.scores.scores import Scores, best_key
+from invariscope.stats.estimates import Estimate
 from invariscope.store.records import Key
 
 NO_DIFFERENCE = Reference("No difference", 0)
@@ -42,8 +43,22 @@ def differences_of(scores: Scores, models: Sequence[MeasuredModel], options: Ana
     """Subtract from each layer's estimate in one slice that of the layer that the options set it against."""
     estimates = {}
     cells = {}
-    for key, partner in partners(scores.signed_scores, models, options).items():
-        difference = scores.estimates[key].minus(scores.estimates[partner])
+    by_label = {model.label: model for model in models}
+    scored = {key.model for key in scores.keys}
+    # A baseline whose distances are given has no invariance, for one.
+    is_absent = any(
+        model.baseline and composed(label) == options.against
+        for label, model in by_label.items()
+        if label not in scored
+    )
+    for key, partner in ({} if is_absent else partners(scores.signed_scores, models, options)).items():
+        copies = [partner._replace(model=each.label) for each in untrained_copies(by_label[partner.model], models)]
+        if key.model == partner.model or not options.against:
+            copies = [partner]
+        elif key.model in (each.model for each in copies):
+            continue
+        of_copies = [scores.estimates[each] for each in copies if each in scores.estimates]
+        difference = scores.estimates[key].minus(Estimate.of_control(of_copies, is_single=True))
         if np.isnan(difference.value):
             notify(f"No difference for {key}: a value is undefined.")
         else:

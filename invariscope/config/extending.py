@@ -7,7 +7,7 @@ from typing import Any
 
 from invariscope.config.fields import check, given
 from invariscope.config.options import BUILT_IN_MARK, JobOptions, ModelOptions, RunOptions
-from invariscope.config.settings import FROM_PYTHON, ModelConfig, Settings, absolute_model, resolve
+from invariscope.config.settings import FROM_PYTHON, ModelConfig, Settings, absolute_model, resolve, with_copies
 from invariscope.config.transforms import without_all
 from invariscope.errors import InputError, notify, some
 from invariscope.io.paths import as_saved
@@ -56,14 +56,18 @@ def extended(
 def _with_twins(settings: Settings, twins: Mapping[str, str]) -> Settings:
     """Keep each untrained twin of the finished run, under its label, however the models now fall into families."""
     main = [entry for entry in settings.entries if not entry.control_for]
-    made = {entry.control_for[0]: entry for entry in settings.entries if entry.control_for and entry.untrained}
+    made = {
+        entry.control_for[0]: entry for entry in reversed(settings.entries) if entry.control_for and entry.untrained
+    }
     controls = []
     for entry in main:
         if entry.label in made or entry.label in twins:
             twin = made.get(entry.label) or replace(entry, weights="random", control_for=(entry.label,))
             controls.append(replace(twin, label=twins.get(entry.label, twin.label)))
     pixels = [entry for entry in settings.entries if entry.control_for and not entry.untrained]
-    return replace(settings, entries=(*main, *controls, *pixels))
+    if (settings.run.untrained or 1) > 1 and not controls:
+        raise InputError("--untrained multiplies an untrained copy, and this run has none. Pass --controls too.")
+    return replace(settings, entries=(*main, *with_copies(controls, settings.run.untrained), *pixels))
 
 
 def _models(

@@ -53,6 +53,7 @@ class RunKeywords(TypedDict, total=False):
     aggregate: Literal["mean", "sum", "max"] | None
     nan: Literal["propagate", "omit"] | None
     controls: bool | None
+    untrained: int | None
     seed: int | None
 
     band: Literal["ci", "sem"] | None

@@ -138,6 +138,9 @@ class RunOptions(JobOptions, StimulusOptions):
         "propagate", "omit", "leave an image that has no correlation out of that layer"
     )
     controls: bool = option(False, "", "also run each model untrained, and pixels")
+    untrained: Annotated[int, Field(ge=1, le=100)] | None = option(
+        None, "N", "with --controls, so many untrained copies, with successive seeds (default: 1)"
+    )
     band: Band = option("ci", "B", "what figures shade: ci (default) or sem")
     matrix_range: Interval | None = option(None, "R", MATRIX_RANGE_HELP, 2)
     no_figures: bool = option(False, "", "skip the figures and the page; `invariscope report` makes them later")

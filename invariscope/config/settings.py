@@ -1,7 +1,7 @@
 """Defaults, a config and flags, merged into the settings of one run."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -39,6 +39,8 @@ class ModelConfig:
     label: str
     options: ModelOptions
     control_for: tuple[str, ...] = ()
+    copy: int = 0
+    """Counts the untrained copies of one network. It is added to the run's seed."""
 
     @property
     def source(self) -> Source:
@@ -149,7 +151,12 @@ def resolve(values: Mapping[str, Any], shared_options: Mapping[str, Any] | None 
         entries += _expanded(options, folder, weights_base, "weights" in overrides)
     entries = _labelled(entries, labels)
     if run.controls:
-        entries += _controls(entries)
+        entries += with_copies(_controls(entries), run.untrained)
+    if (run.untrained or 1) > 1 and not any(entry.copy for entry in entries) and not run.extend:
+        raise InputError(
+            "--untrained multiplies the untrained copy that --controls adds to a trained network. "
+            + ("These models get none." if run.controls else "Pass --controls too.")
+        )
     _check_entries(entries, run)
     if shared_options is None:
         shared_options = {key: value for key, value in (shared | overrides).items() if key not in _OF_ONE_MODEL}
@@ -236,6 +243,15 @@ def _controls(entries: list[ModelConfig]) -> list[ModelConfig]:
             label = PIXELS if entry is entries[0] else f"{PIXELS} for {entry.label}"
             controls.append(ModelConfig(PIXELS, "pretrained", label, ModelOptions(), (entry.label,)))
     return controls
+
+
+def with_copies(controls: Sequence[ModelConfig], count: int | None) -> list[ModelConfig]:
+    """Follow each untrained twin with its further copies, whose labels are numbered from 2."""
+    return [
+        replace(entry, label=f"{entry.label}{copy + 1}", copy=copy) if copy else entry
+        for entry in controls
+        for copy in range((count or 1) if entry.untrained else 1)
+    ]
 
 
 def _check_entries(entries: list[ModelConfig], run: RunOptions) -> None:

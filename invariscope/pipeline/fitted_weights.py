@@ -102,6 +102,8 @@ def _inputs_of(run: SavedRun, label: str) -> Inputs:
     info = next(info for info in run.models if info.label == label)
     if label not in entries and info.is_pixel_baseline:
         raise InputError("--save-model cannot save the control of pixels. Make a run with --model pixels for that.")
+    if any(record.get("copy") for record in run.info["models"] if record["label"] == label):
+        raise InputError(f"--save-model cannot save {label}. Make a run with --weights random and its --seed for that.")
     entry = entries.get(label) or entries[info.control_for[0]] | {"weights": "random", "label": label}
     for what, source in (("network was", entry["model"]), ("images were", run.config["stimuli"])):
         if source.endswith(FROM_PYTHON):

@@ -105,7 +105,7 @@ def record_of(model: Model, settings: Settings, world: World) -> dict[str, Any]:
             }
             for layer in model.layers
         },
-    }
+    } | ({"copy": config.copy} if config.copy else {})
 
 
 def _recipe(model: Model) -> dict[str, Any]:

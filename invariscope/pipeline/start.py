@@ -48,7 +48,7 @@ def _with_finished_run(asked: Settings) -> Settings:
     with warnings.catch_warnings(action="ignore", category=Notice):
         run = SavedRun(asked.run.out)
     layers = {info.label: [layer.name for layer in info.layers] for info in run.models}
-    twins = {info.control_for[0]: info.label for info in run.models if info.control_for and info.untrained}
+    twins = {info.control_for[0]: info.label for info in reversed(run.models) if info.control_for and info.untrained}
     return extended(asked, as_typed_here(run.config, run.path), run.info.get("shared_options", {}), layers, twins)
 
 

@@ -69,7 +69,7 @@ def matrix_section(models: Sequence[MeasuredModel], plot_options: PlotOptions, b
             charts[key] = HeatMap(key.layer, matrix, axis, axis, scale, other, is_square=True, caption=caption)
             chart_choice = chart_choice_of(charts[key], model, key.features, {"Layer": [key.layer]}, key.layer)
             chart_choices.append(chart_choice._replace(is_preferred=key.layer == opening))
-        for kind in [kind for kind in model.info.kinds if kind != "cls"] or model.info.kinds:
+        for kind in [] if model.copy else [kind for kind in model.info.kinds if kind != "cls"] or model.info.kinds:
             figures.append(_matrix_figure(model, kind, charts, grid.caption()))
     note = "Point at a cell to see its two images. A click or a tap holds them."
     return PageSection("Correlation matrix", note, chart_choices, figures)

@@ -11,6 +11,7 @@ from invariscope.io.privacy import file_name, folder_remover, shared_folder
 from invariscope.report.references import as_bibtex, as_text, works_of_networks
 from invariscope.representations.models import MeasuredModel, differ_in_stimuli, origins_of
 from invariscope.representations.origins import Origin, StimulusSet
+from invariscope.scores.ranking import UNTRAINED_COPIES
 from invariscope.version import VERSION
 
 METHODS_FILES = ("methods.txt", "references.bib")
@@ -110,16 +111,22 @@ def methods_of(
         for origin in (origins if differ_in_stimuli(origins) else origins[:1])
         for each in _stimuli_in_words(origin)
     ]
+    has_copies = any(model.copy for model in models)
     parts = {
         "Stimuli": [*of_stimuli, *stimuli],
         "Models": _models_in_words(models),
         "Brain and behavioural data": data,
         "Measures": [*_features_in_words(_networks(models) if uses_features else []), *measures],
-        "Statistics": statistics,
+        "Statistics": [*statistics, *([UNTRAINED_COPIES] if has_copies else [])],
     }
     private = folder_remover(folders_of(models))
     texts = {heading: " ".join(" ".join(dict.fromkeys(sentences)).split()) for heading, sentences in parts.items()}
-    keys = [*citations, *works_of_networks(model.info.network for model in models), "invariscope"]
+    keys = [
+        *citations,
+        "crawford1998comparing" if has_copies else "",
+        *works_of_networks(model.info.network for model in models),
+        "invariscope",
+    ]
     text = "\n\n".join(f"{heading}\n{private(paragraph)}" for heading, paragraph in texts.items() if paragraph)
     return Methods(text, list(dict.fromkeys(filter(None, keys))))
 
@@ -228,7 +235,7 @@ def _network(model: MeasuredModel) -> str:
     if model.description:
         return str(name)
     if info.untrained:
-        return f"the architecture of {name}, untrained, seed {model.origin.options['seed']}"
+        return f"the architecture of {name}, untrained, seed {model.origin.options['seed'] + model.copy}"
     if weights != "pretrained":
         return f"the architecture of {name}, weights from {file_name(weights)}"
     return f"{name}, pretrained" if "/" in name else f"{name}, with its own weights"

@@ -22,8 +22,8 @@ from invariscope.report.answers import (
 from invariscope.report.charts import RANKED_MENU
 from invariscope.report.curves import Models
 from invariscope.report.styles import short
-from invariscope.representations.models import MeasuredModel
-from invariscope.scores.descriptions import TIME, Reference
+from invariscope.representations.models import MeasuredModel, later_copies, untrained_copies
+from invariscope.scores.descriptions import TIME, ZERO, Reference
 from invariscope.scores.ranking import RANKING, SIMULTANEOUS, Ranking, against_cells
 from invariscope.scores.scores import Scores, best_key, numbered_axis
 from invariscope.scores.shuffles import remark_on
@@ -33,6 +33,8 @@ CONTROLS_TABLE = "controls"
 CONTROLS_SEED = 0
 """A run splits its stimuli as `compare` does by default, whatever its own seed, so that the two give one verdict."""
 _MOST_ROWS_WITH_CONTROLS = 6
+_LEAST_COPIES = 4
+"""With so many untrained copies, an answer may credit training with a difference."""
 _RIVALS = {"untrained": "an untrained copy", "pixels": "the pixels"}
 """What a sentence calls each kind of control, by what the heading of a column does."""
 _VERBS = {"higher": "scores higher than", "lower": "scores lower than", "unclear": "does not clearly differ from"}
@@ -61,7 +63,8 @@ def reported_in(scores: Scores, ranking: Ranking, models: Models) -> list[Report
     """List the models' scores in one slice, from the best. Each is the held-out score where there is one."""
     standings = {each.best.model: each for each in ranking.standings if each.held_out is not None}
     found = []
-    for model in models:
+    later = later_copies(models)
+    for model in (each for each in models if each.label not in later):
         if standing := standings.get(model.label):
             assert standing.held_out is not None
             interval = standing.held_out, standing.low, standing.high
@@ -79,10 +82,26 @@ def verdicts_of(reported: Reported, models: Models, against: str | None = None) 
         if not (gap := reported.ranking.gap(reported.model.label, other.label)):
             continue
         if reported.model.is_compared_with(other):
-            verdicts.setdefault("pixels" if other.info.is_pixel_baseline else "untrained", gap.verdict)
+            kind = "pixels" if other.info.is_pixel_baseline else "untrained"
+            verdicts.setdefault(name_of(other) if other.baseline else kind, gap.verdict)
         elif composed(other.label) == against and not reported.model.is_control:
             verdicts[name_of(other)] = gap.verdict
     return verdicts
+
+
+def _n_copies(model: MeasuredModel, models: Models) -> int:
+    """Count the untrained copies that are one control of this model."""
+    twins = (other for other in models if other.info.untrained and model.is_compared_with(other))
+    return max((len(untrained_copies(twin, models)) for twin in twins), default=0)
+
+
+def _rival_in_words(rival: str, model: MeasuredModel, models: Models) -> str:
+    """Say within a sentence what the heading of a column calls a model's rival."""
+    if rival == "untrained" and (count := _n_copies(model, models)) > 1:
+        return f"{count} untrained copies"
+    if any(other.baseline and name_of(other) == rival for other in models):
+        return f"the baseline {rival}"
+    return _RIVALS.get(rival, rival)
 
 
 def answer_of_table(slices: Sequence[Scores], models: Models, against: str | None = None) -> Answer:
@@ -153,7 +172,7 @@ def tally_of_verdicts(
     by_rival: dict[str, dict[str, str]] = {}
     for each in reported:
         for rival, verdict in verdicts_of(each, models, against).items():
-            by_rival.setdefault(_RIVALS.get(rival, rival), {})[each.scores.group] = verdict
+            by_rival.setdefault(_rival_in_words(rival, each.model, models), {})[each.scores.group] = verdict
     sentences = []
     for rival, verdicts in by_rival.items():
         higher = [short(group) for group, verdict in verdicts.items() if verdict == "higher"]
@@ -185,6 +204,7 @@ def beside_reference(reported: Reported, reference: Reference) -> str:
     _, low, high = reported.interval
     top = reference.low if reference.high is None else reference.high
     what = f"{reference.words or reference.label.lower()}, which is {_values_of(reference, decimals_for(low, high))}"
+    what = "0" if reference == ZERO else what
     if low is None or high is None:
         return f"Read the score of {name_of(reported.model)} against {what}."
     verb = "lies above" if low > top else "lies below" if high < reference.low else "overlaps"
@@ -239,7 +259,8 @@ def _of_one_slice(main: Sequence[Reported], models: Models, against: str | None)
     leader = main[0]
     name = name_of(leader.model)
     statistic = leader.scores.statistic
-    verdicts = {_RIVALS.get(rival, rival): each for rival, each in verdicts_of(leader, models, against).items()}
+    of_leader = verdicts_of(leader, models, against)
+    verdicts = {_rival_in_words(rival, leader.model, models): each for rival, each in of_leader.items()}
     has_rival = len(main) > 1 and not leader.model.is_compared_with(main[1].model)
     if has_rival and (gap := leader.ranking.gap(leader.model.label, main[1].model.label)):
         verdicts = {name_of(main[1].model): gap.verdict} | verdicts
@@ -250,6 +271,15 @@ def _of_one_slice(main: Sequence[Reported], models: Models, against: str | None)
         if verdict in rivals
     ]
     sentences = [f"{_capital(name)} {', and '.join(clauses)}."] if clauses else []
+    is_trained = not leader.model.info.untrained
+    if (
+        is_trained
+        and of_leader.get("untrained") in ("higher", "lower")
+        and _n_copies(leader.model, models) >= _LEAST_COPIES
+    ):
+        sentences.append(
+            "The difference from the untrained copies goes beyond their seeds, and so comes from training."
+        )
     if "depends" in rivals:
         sentences.append(
             f"Whether {name} is above {series(rivals['depends'])} depends on the measure, since {statistic.name} and "

@@ -56,6 +56,16 @@ class MeasuredModel:
         return str(self.record.get("description", ""))
 
     @property
+    def baseline(self) -> str:
+        """For a model of `--baselines`, what follows `beyond` in a sentence. It is empty for any other."""
+        return str(self.record.get("baseline", ""))
+
+    @property
+    def copy(self) -> int:
+        """Counts the untrained copies of one network that `--untrained` made, from 0. Any other model has 0."""
+        return int(self.record.get("copy", 0))
+
+    @property
     def epoch(self) -> int | None:
         """The epoch that the name of its checkpoint gives: the number after `epoch`, or else the last number."""
         stem = PurePath(file_name(self.record.get("weights", ""))).stem
@@ -80,6 +90,24 @@ class MeasuredModel:
 
 def origins_of(models: Iterable[MeasuredModel]) -> list[Origin]:
     return list(dict.fromkeys(model.origin for model in models))
+
+
+def untrained_copies(first: MeasuredModel, models: Iterable[MeasuredModel]) -> list[MeasuredModel]:
+    """List a control with the further copies that `--untrained` made of it. Together they are one control."""
+
+    def is_copy(other: MeasuredModel) -> bool:
+        """Say whether a model is a later copy from the same run, for the same models."""
+        is_alike = other.info.network == first.info.network and set(other.info.control_for) & set(
+            first.info.control_for
+        )
+        return bool(other.copy and is_alike and set(other.origin.all_parts) & set(first.origin.all_parts))
+
+    return [first, *filter(is_copy, models)] if first.info.untrained and not first.copy else [first]
+
+
+def later_copies(models: Sequence[MeasuredModel]) -> set[str]:
+    """Give the labels of the untrained copies for which an earlier one stands."""
+    return {copy.label for model in models if model.is_control for copy in untrained_copies(model, models)[1:]}
 
 
 def differ_in_stimuli(origins: Sequence[Origin]) -> bool:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from invariscope.io.frames import Row
-from invariscope.representations.models import MeasuredModel
+from invariscope.representations.models import MeasuredModel, later_copies, untrained_copies
 from invariscope.scores.descriptions import TIME
 from invariscope.scores.scores import Scores, best_key
 from invariscope.stats.arrays import Floats
@@ -31,6 +31,10 @@ WITHIN_FOLDS = (
 SIMULTANEOUS = (
     "Differences between models were paired. Their intervals were simultaneous by Šidák's rule within each family: "
     "one model's differences from its own controls, or the differences among the models that were no controls."
+)
+UNTRAINED_COPIES = (
+    "A network's untrained copies were one control, whose score was their mean. A difference from it added the "
+    "variance of one further copy, s²(1 + 1/N), with N − 1 degrees of freedom (Crawford and Howell, 1998)."
 )
 _ROUNDING = 1e-5
 """Scores are exact only to about this much, so a smaller difference gets no verdict, however steady it is."""
@@ -96,14 +100,22 @@ class Ranking(NamedTuple):
     def of(cls, scores: Scores, models: Sequence[MeasuredModel], against_controls_only: bool = False) -> Self:
         """Rank the models that have `held_out` scores. Those whose data are too few follow their best layers' order.
 
-        The models are also set against each other, unless they are to be set `against_controls_only`.
+        The models are also set against each other, unless they are to be set `against_controls_only`. The first of
+        several untrained copies stands for them all.
         """
-        standings = _standings(scores)
-        best = {each.best.model: each.best for each in standings if each.held_out is not None}
         by_label = {model.label: model for model in models}
+        later = later_copies(models)
+        copies = (
+            {label: [each.label for each in untrained_copies(model, models)] for label, model in by_label.items()}
+            if later
+            else {}
+        )
+        pooled = {model: copies.get(model, [model]) for model in scores.held_out if model not in later}
+        standings = _standings(scores, pooled)
+        best = {each.best.model: each.best for each in standings if each.held_out is not None}
         among_models, *against_controls = _families([by_label[label] for label in best], models)
         gaps = [
-            _gap(scores, best[model], best[other], len(family))
+            _gap(scores, pooled, best[model], best[other], len(family))
             for family in ([] if against_controls_only else among_models, *against_controls)
             for model, other in family
         ]
@@ -132,16 +144,23 @@ class Ranking(NamedTuple):
         }
 
 
-def _standings(scores: Scores) -> list[Standing]:
+def _held_out(scores: Scores, copies: Sequence[str], is_single: bool) -> Estimate | None:
+    """Give the held-out score of one model, or of the untrained copies that are one control."""
+    found = [estimate for label in copies if (estimate := scores.held_out.get(label))]
+    return Estimate.of_control(found, is_single) if found else None
+
+
+def _standings(scores: Scores, pooled: Mapping[str, Sequence[str]]) -> list[Standing]:
     """Find each model's best layer and the interval of its held-out score, and put the best model first."""
     signed_scores = scores.signed_scores
     standings = []
-    for model, estimate in scores.held_out.items():
+    for model, copies in pooled.items():
         if best := best_key(signed_scores, model):
             held_out: tuple[float | None, float | None, float | None] = None, None, None
-            if estimate is not None:
+            if estimate := _held_out(scores, copies, is_single=False):
                 held_out = estimate.with_interval(scores.statistic.low, scores.statistic.high)
-            standings.append(Standing(best, scores.estimates[best].value, *held_out))
+            values = [scores.estimates[key].value for label in copies if (key := best_key(signed_scores, label))]
+            standings.append(Standing(best, float(np.mean(values)), *held_out))
     return sorted(
         standings, key=lambda each: (each.held_out is None, -(each.score if each.held_out is None else each.held_out))
     )
@@ -161,9 +180,9 @@ def _families(ranked: Sequence[MeasuredModel], models: Sequence[MeasuredModel]) 
     return [list(itertools.combinations(rivals, 2)), *against_controls]
 
 
-def _gap(scores: Scores, best: Key, other_best: Key, size_of_family: int) -> Gap:
+def _gap(scores: Scores, pooled: Mapping[str, Sequence[str]], best: Key, other_best: Key, size_of_family: int) -> Gap:
     """Subtract one model's held-out score from another's, and give the verdict. Each is named by its best layer."""
-    ours, theirs = (scores.held_out[key.model] for key in (best, other_best))
+    ours, theirs = (_held_out(scores, pooled[key.model], is_single=True) for key in (best, other_best))
     assert ours is not None
     assert theirs is not None
     limits = scores.statistic.of_difference()

@@ -68,6 +68,20 @@ class Estimate(NamedTuple):
     """
     added_variance: float = 0
     """Variance that the jackknife does not show, such as that which comes from choosing a layer."""
+    of_copies: tuple[float, float] | None = None
+    """Variance that comes from the seeds of untrained copies, with its degrees of freedom."""
+
+    @classmethod
+    def of_control(cls, copies: Sequence["Estimate"], is_single: bool) -> "Estimate":
+        """Average the untrained copies of one control. With `is_single`, the variance is that of one further copy.
+
+        A network that is set against them is then asked whether it could be such a copy (Crawford and Howell, 1998).
+        """
+        if (count := len(copies)) == 1:
+            return copies[0]
+        variance = float(np.var([each.value for each in copies], ddof=1)) * (is_single + 1 / count)
+        added = float(np.mean([each.added_variance for each in copies]))
+        return cls.mean_of(copies)._replace(ends=copies[0].ends, added_variance=added, of_copies=(variance, count - 1))
 
     @classmethod
     def of_subjects(cls, values: Floats, left_out: Floats, degrees: float | None = None) -> "Estimate":
@@ -163,9 +177,15 @@ class Estimate(NamedTuple):
         crossed = tuple(ours.minus(theirs) for ours, theirs in zip(self.crossed, other.crossed, strict=True))
         each = None if self.by_subject is None or other.by_subject is None else self.by_subject - other.by_subject
         cases = self.cases if alike else None
+        of_copies = self.of_copies or other.of_copies
+        if self.of_copies and other.of_copies:
+            of_copies = self.of_copies[0] + other.of_copies[0], min(self.of_copies[1], other.of_copies[1])
         difference = Estimate(self.value - other.value, left_out, subjects, cases, refits, degrees=self.degrees)
         return difference._replace(
-            crossed=crossed, by_subject=each, added_variance=self.added_variance + other.added_variance
+            crossed=crossed,
+            by_subject=each,
+            added_variance=self.added_variance + other.added_variance,
+            of_copies=of_copies,
         )
 
     def with_interval(
@@ -219,18 +239,18 @@ class Estimate(NamedTuple):
         return max(variance + second - combinations, 0)
 
     def variance_and_freedom(self) -> tuple[float, float]:
-        """Add up the jackknife's variance, and that of the subjects' own values where there are several."""
+        """Add up the jackknife's variance, and that of the subjects and of untrained copies where there are any."""
         parts = []
         if self.left_out is not None:
             parts.append((self.jackknife_variance(), self._degrees()))
         if self.subjects is not None and len(self.subjects) > 1:
             parts.append((float(np.var(self.subjects, ddof=1)) / len(self.subjects), len(self.subjects) - 1))
         parts[0] = parts[0][0] + self.added_variance, parts[0][1]
-        variance = sum(part for part, _ in parts)
-        if shared := self._shared_variance():
-            if shared >= parts[1][0]:  # the subjects differ by no more than their noise
-                return parts[0]
-            variance -= shared
+        shared = self._shared_variance()
+        if shared and shared >= parts[1][0]:  # the subjects differ by no more than their noise
+            parts, shared = parts[:1], 0
+        parts += [self.of_copies] if self.of_copies else []
+        variance = sum(part for part, _ in parts) - shared
         if variance == 0:
             return 0, np.inf
         freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)  # Welch–Satterthwaite
