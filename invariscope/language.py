@@ -11,7 +11,7 @@ _NAME = r"(?=\S*(?:[/_\d]|[.:]\w))[\w./~][^\s,;]*(?<![.:])"
 """A path or a name from code, which is no word of the sentence."""
 _WITH_NAMES = (
     "model label features layers state-key stimuli categories labels key transforms fill band matrix-range config out "
-    "logger brain by against across areas test trials conflict"
+    "logger brain by against across areas test trials conflict baselines beyond"
 )
 
 # For each flag, the pattern of the values that a message may put after it. Any other word is part of the sentence.
@@ -19,7 +19,7 @@ VALUES = {
     **dict.fromkeys(_SWITCHES.split(), "(?!)"),
     **dict.fromkeys(_WITH_NAMES.split(), _NAME),
     **dict.fromkeys(["batch-size", "devices", "folds", "num-nodes", "per-category", "permutations", "seed"], r"\d+"),
-    **dict.fromkeys(["starts", "steps"], r"\d+"),
+    **dict.fromkeys(["starts", "steps", "neighbours", "untrained"], r"\d+"),
     **dict.fromkeys(["mean", "std"], f"{_NUMBER}(?: {_NUMBER})*"),
     "accelerator": "cpu|gpu",
     "against-layer": "best",
@@ -27,6 +27,7 @@ VALUES = {
     "axes": rf"[^:.\n]+(?=: )|{_AXIS}(?: {_AXIS})*",
     "classes": f"imagenet16|imagenet|{_NAME}",
     "count-from": "[01]",
+    "distance": "correlation|euclidean|crossnobis",
     "fit": "crop|stretch",
     "granularity": "block|subblock|layer",
     "groups": r"'[^']*'|[^\s,;]+(?<![.:])(?=\.| or --groups)",
@@ -39,10 +40,11 @@ VALUES = {
     "level": "image|category",
     "measures": "correlation|invariance|decisions",
     "memory": r"\d+[kMGT]i?B",
-    "method": "spearman|pearson|kendall|cka",
+    "method": "spearman|pearson|kendall|cka|procrustes|knn",
     "misses": "wrong|drop",
     "na": "missing|label",
     "nan": "omit",
+    "noise": "diagonal|shrinkage|none",
     "only": r"'[^']*'",
     "pixel-range": f"{_NUMBER} {_NUMBER}",
     "precision": "tf32|32|bf16-mixed|16-mixed",

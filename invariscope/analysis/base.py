@@ -92,3 +92,5 @@ class Analysis(Generic[OptionsT]):
     """The options for which it chooses a value from the data, if the user gave none."""
     takes_brain_alone: bool = False
     """Whether it also works without a run, from `--brain` and `--labels`."""
+    with_controls: Callable[[Representations, OptionsT], Representations] = lambda layers, _: layers
+    """Adds the simple models that the options name. The runner's tables and figures then have them too."""

@@ -16,6 +16,7 @@ import pandas as pd
 
 from invariscope.analysis.base import Analysis
 from invariscope.config.analyses import AnalysisOptions, DeviceOptions
+from invariscope.config.baselines import BaselineName
 from invariscope.errors import InputError, as_input_error, some
 from invariscope.io.digests import digest, file_digest
 from invariscope.io.frames import write_csv
@@ -219,3 +220,5 @@ def _named_files(options: AnalysisOptions) -> Iterator[Path]:
     """Yield the path of each file that the options name."""
     for given in _file_options(options).values():
         yield from (Path(name).expanduser() for name in (given if isinstance(given, list) else [given]))
+    for name in (*(getattr(options, "baselines", None) or ()), *(getattr(options, "beyond", None) or ())):
+        yield from filter(None, [BaselineName.of(name).file])

@@ -7,7 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from invariscope.analysis.holding_out import HoldOut
+from invariscope.config.analyses import BaselineOptions
 from invariscope.errors import InputError, counted, notify, some
+from invariscope.readers.baselines import with_baselines
 from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.scores.ranking import held_out_in_folds
@@ -26,6 +28,15 @@ _OF_ANY_WORK = 250e6
 _SQUARES_AT_ONCE = 6
 """How many N×N matrices a fit holds at most: the Gram matrix, its fold, and the decomposition with its workspace."""
 _FLOPS_OF_A_CPU = 1e11
+
+
+def with_baselines_of(layers: Representations, options: BaselineOptions) -> Representations:
+    """Add the baselines to the layers that are read out. Refuse at once any that has no features for every image."""
+    layers = with_baselines(layers, options.baselines or (), "--baselines")
+    for layer in layers:
+        if layers.model_of(layer.key).baseline:
+            layer.geometry()
+    return layers
 
 
 def plan_read_outs(layers: Representations, n_targets: int, n_folds: int = 5, kept_bytes: float = 0) -> None:
@@ -63,7 +74,9 @@ def find_pictures(layers: Representations, analysis: str) -> Integers:
     layers.require_image_matrices(analysis, ridge.MAX_IMAGES)
     ids = layers.stimuli.ids
     same = None
-    for geometry in (each for each in (layer.geometry() for layer in layers.with_matrices) if each.finite):
+    # A baseline may tell two copies of one picture apart, as their labels can differ.
+    of_pictures = (layer.geometry() for layer in layers.with_matrices if not layers.model_of(layer.key).baseline)
+    for geometry in (each for each in of_pictures if each.finite):
         same = geometry.coincide() if same is None else same & geometry.coincide()
         if same.sum() == len(ids):  # each image coincides only with itself
             break

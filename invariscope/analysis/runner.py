@@ -42,7 +42,11 @@ def analyse_runs(name: str, runs: Sequence[SavedRun], options: AnalysisOptions, 
 def assist(name: str, runs: Sequence[SavedRun], options: AnalysisOptions, team: Team) -> None:
     """Take the steps of an analysis as a further process of its team, which computes its share and writes nothing."""
     work = LayerWork(team, getattr(options, "memory", None))
-    load_analysis(name).run(_layers_of(runs, options).with_work(work), options.model_copy(update={"out": None}))
+    analysis = load_analysis(name)
+    analysis.run(
+        analysis.with_controls(_layers_of(runs, options), options).with_work(work),
+        options.model_copy(update={"out": None}),
+    )
 
 
 def _layers_of(runs: Sequence[SavedRun], options: AnalysisOptions) -> Representations:
@@ -51,7 +55,8 @@ def _layers_of(runs: Sequence[SavedRun], options: AnalysisOptions) -> Representa
         raise InputError("A run is named twice.")
     if not runs:
         return without_a_run(options)
-    return Representations.of(selected(models_of(runs), options, options.against), options)
+    also = [options.against or "", *(getattr(options, "beyond", None) or ())]
+    return Representations.of(selected(models_of(runs), options, also), options)
 
 
 def run_analysis(
@@ -75,6 +80,7 @@ def run_analysis(
     analysis = load_analysis(name)
     with keeping_notices() as notices:
         notices += earlier_notices
+        layers = analysis.with_controls(layers, options)
         _check_against(layers, options)
         folder = AnalysisFolder(name, analysis, inputs, options)
         saved = folder.layer_results if inputs else None  # layers from memory have nothing to recognise them by

@@ -75,6 +75,14 @@ class DeviceOptions(Checked):
     memory: Memory | None = option(None, "SIZE", "per device, such as 6GiB (default: most of what is free)")
 
 
+class BaselineOptions(Checked):
+    """The simple models that an analysis sets beside the networks."""
+
+    baselines: Distinct[Name] | None = option(
+        None, "NAME", "simple models: a column, a file of features, FILE:distance or FILE:similarity", "+"
+    )
+
+
 class BrainOptions(Checked):
     """How brain data are read."""
 

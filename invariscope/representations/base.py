@@ -37,6 +37,7 @@ class Representation(ABC):
         has_matrix: whether it has a correlation matrix, of the images or at least of the categories.
         has_image_matrix: whether it has that of the images.
         omits: whether a stimulus that has no correlation is left out, and does not make the results undefined.
+        has_own_distances: whether its distances are given, and its `correlation` is only 1 less those.
     """
 
     key: Key
@@ -44,6 +45,7 @@ class Representation(ABC):
     has_matrix: bool = True
     has_image_matrix: bool = True
     omits: bool = False
+    has_own_distances: bool = False
 
     @abstractmethod
     def geometry(self) -> Geometry:
@@ -57,6 +59,13 @@ class Representation(ABC):
         """Give 1 − R for each pair of these images, in the order of SciPy's condensed distances."""
         pairs = pairs_among(self.correlation(), images)
         return np.subtract(1, pairs, out=pairs)
+
+    def squared_distances(self, images: Integers) -> Floats:
+        """Give the square matrix of the squared Euclidean distances between these images' responses."""
+        geometry = self.geometry()
+        if self.omits:
+            geometry = geometry._replace(mean=np.where(np.isfinite(geometry.norm), geometry.mean, np.nan))
+        return 2 * square_among(geometry.half_distances(), images)
 
     def noise(self) -> NoiseInPatterns | None:
         """Estimate the trial noise. Only responses that were repeated have an estimate."""
@@ -75,10 +84,6 @@ class Representation(ABC):
         is_valid = ~np.isnan(np.diagonal(matrix))
         sums = block_sums(matrix, np.where(is_valid, codes, -1), codes.max() + 1)
         return category_means(sums, codes, is_valid, self.omits)
-
-    def gram(self) -> Floats:
-        """Compute the (N, N) inner products of the responses, which are not centred."""
-        return self.geometry().gram()
 
     def centred_gram(self) -> Floats | None:
         """Compute the Gram matrix of the features, centred over images, or give None and say why there is none."""

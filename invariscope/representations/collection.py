@@ -1,6 +1,7 @@
 """The representations that an analysis works on, with their labels as a table, all in one order of the stimuli."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from invariscope.config.analyses import AnalysisOptions
 from invariscope.errors import InputError, some
 from invariscope.io.names import composed
 from invariscope.representations.base import LayerRepresentation, Representation
+from invariscope.representations.baselines import Baseline
 from invariscope.representations.labellings import Labellings
 from invariscope.representations.matching import Matcher
 from invariscope.representations.models import MeasuredModel, origins_of
@@ -90,6 +92,19 @@ class Representations(Sequence[Representation]):
 
     def with_work(self, work: LayerWork) -> Self:
         return type(self)(self._members, self.models, self.stimuli, self._options, work)
+
+    def with_baseline(self, baseline: Baseline, typed: str) -> Self:
+        """Add a simple model as a control of all others. `typed` is what the user called it."""
+        model = baseline.as_control(self.models, sum(bool(each.baseline) for each in self.models))
+        model = replace(model, record={**model.record, "typed": typed})
+        return type(self)([*self._members, baseline], [*self.models, model], self.stimuli, self._options, self.work)
+
+    def with_correlations(self) -> Self:
+        """Leave out the baselines whose distances are given. They have no invariance or tolerance."""
+        labels = {member.key.model for member in self._members if member.has_own_distances}
+        members = [member for member in self._members if member.key.model not in labels]
+        models = [model for model in self.models if model.label not in labels]
+        return type(self)(members, models, self.stimuli, self._options, self.work)
 
     def without_layers(self) -> Self:
         """Keep only the stimuli and their labels, for an analysis of the brain alone."""

@@ -11,12 +11,12 @@ from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import read_labels
 from invariscope.representations.origins import StimulusSet
 
-_OF_LAYERS = ("model", "features", "layers", "against", "against_layer")
+_OF_LAYERS = ("model", "features", "layers", "against", "against_layer", "baselines", "beyond")
 
 
 def without_a_run(options: AnalysisOptions) -> Representations:
     """Make a collection of no layers, for the stimuli that `--labels` lists. Refuse options that are about layers."""
-    if about_layers := [name for name in _OF_LAYERS if getattr(options, name)]:
+    if about_layers := [name for name in _OF_LAYERS if getattr(options, name, None)]:
         raise InputError(f"--{about_layers[0].replace('_', '-')} is about a run's layers, and no run is named.")
     if not options.labels:
         raise InputError(

@@ -11,15 +11,19 @@ from invariscope.representations.models import MeasuredModel
 
 
 def selected(
-    models: Sequence[MeasuredModel], options: SelectionOptions, also: str | None = None
+    models: Sequence[MeasuredModel], options: SelectionOptions, also: Sequence[str] = ()
 ) -> list[MeasuredModel]:
-    """Keep what `--model`, `--features` and `--layers` name, and the model `also`. Refuse a name that matches nothing.
+    """Keep what `--model`, `--features` and `--layers` name. Refuse a name that matches nothing.
 
+    The models that `also` names, alone or as MODEL:LAYER, stay whatever `--model` says.
     `pixels` has one layer that stands for all, so only `--model` leaves it out.
     """
     if not options.narrows:
         return list(models)
-    labels = _matching("--model", options.model, [composed(model.label) for model in models]) | {also}
+    labels = _matching("--model", options.model, [composed(model.label) for model in models])
+    labels |= {
+        composed(model.label) for model in models for name in also if f"{name}:".startswith(f"{composed(model.label)}:")
+    }
     models = [model for model in models if composed(model.label) in labels]
     names = _matching("--layers", options.layers, [layer.name for model in models for layer in model.info.layers])
     kinds = _matching("--features", options.features, [kind for model in models for kind in model.info.kinds])

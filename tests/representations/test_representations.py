@@ -28,7 +28,7 @@ def test_the_same_numbers_give_the_same_matrices_and_invariance(results):
     row = results.invariance.set_index(["model", "features", "layer"]).loc[key]
     for each in (layer, PlainArray(key, features), area):
         close(each.correlation([4, 1, 7]), np.corrcoef(features[[4, 1, 7]]))
-        close(each.gram(), features @ features.T)
+        close(each.geometry().gram(), features @ features.T)
         close(each.category_blocks(results.codes)[0], results.category_correlation(*key))
         found = denoised_invariance(each, results.codes, each.noise()).values
         close([found.mean.value, found.relative.value], row[["mean", "relative"]], 1e-4)

@@ -11,7 +11,7 @@ from invariscope.analysis.decode.held_out import decode_held_out
 from invariscope.analysis.decode.over_time import decode_over_time
 from invariscope.analysis.decode.tasks import DecodeOptions
 from invariscope.analysis.over_time.courses import FILES
-from invariscope.analysis.readouts import find_pictures, plan_read_outs
+from invariscope.analysis.readouts import find_pictures, plan_read_outs, with_baselines_of
 from invariscope.errors import InputError, series
 from invariscope.readers.brain.reading import read_brain
 from invariscope.representations.collection import Representations
@@ -52,5 +52,10 @@ def _responses(layers: Representations, options: DecodeOptions) -> BrainData:
 
 _TABLES = ("decoding", "decoding_across", "predictions", "folds", "subjects")
 DECODE = Analysis(
-    "decoding", DecodeOptions, decode, files=[f"{name}.csv" for name in _TABLES] + FILES, takes_brain_alone=True
+    "decoding",
+    DecodeOptions,
+    decode,
+    files=[f"{name}.csv" for name in _TABLES] + FILES,
+    takes_brain_alone=True,
+    with_controls=with_baselines_of,
 )

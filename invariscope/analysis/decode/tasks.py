@@ -9,7 +9,7 @@ import numpy as np
 
 from invariscope.analysis.holding_out import HoldOut
 from invariscope.analysis.readouts import Classifiers, read_out_every_layer
-from invariscope.config.analyses import AreaOptions, DeviceOptions, ReadoutOptions
+from invariscope.config.analyses import AreaOptions, BaselineOptions, DeviceOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.config.values import Distinct, Name
 from invariscope.errors import NoSignalError, notify
@@ -35,7 +35,7 @@ TABLE = ScoreTable(
 ACCURACY = Statistic("balanced accuracy", 0, 1, words="a linear read-out's accuracy, averaged over the labels")
 
 
-class DecodeOptions(DeviceOptions, ReadoutOptions, AreaOptions):
+class DecodeOptions(DeviceOptions, ReadoutOptions, BaselineOptions, AreaOptions):
     """The options of `decode`."""
 
     by: Distinct[Name] = option(["category"], "COLUMN", "the labels to read out (default: category)", "+")

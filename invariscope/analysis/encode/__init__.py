@@ -5,7 +5,7 @@ from invariscope.analysis.brain_words import how_it_was_read
 from invariscope.analysis.encode.over_time import encode_over_time
 from invariscope.analysis.encode.responses import EncodeOptions, encode_responses
 from invariscope.analysis.over_time.courses import FILES
-from invariscope.analysis.readouts import find_pictures, plan_read_outs
+from invariscope.analysis.readouts import find_pictures, plan_read_outs, with_baselines_of
 from invariscope.errors import InputError
 from invariscope.readers.brain.reading import read_brain
 from invariscope.representations.collection import Representations
@@ -33,4 +33,4 @@ def encode(layers: Representations, options: EncodeOptions) -> Findings:
 
 
 _FILES = ["encoding.csv", "encoding.h5", "units.csv", "subjects.csv", "folds.csv", *FILES]
-ENCODE = Analysis("encoding", EncodeOptions, encode, files=_FILES)
+ENCODE = Analysis("encoding", EncodeOptions, encode, files=_FILES, with_controls=with_baselines_of)

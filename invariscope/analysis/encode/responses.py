@@ -12,7 +12,7 @@ from invariscope.analysis.brain_words import AREA, generalises_to
 from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out, methods_sentences, references_for
 from invariscope.analysis.readouts import fit_every_layer
 from invariscope.analysis.refitting import saved_model
-from invariscope.config.analyses import BrainOptions, DeviceOptions, ReadoutOptions
+from invariscope.config.analyses import BaselineOptions, BrainOptions, DeviceOptions, ReadoutOptions
 from invariscope.config.fields import option
 from invariscope.errors import InputError, counted, notify
 from invariscope.io import progress
@@ -75,7 +75,7 @@ ByUnit = Mapping[tuple[str, str], Sequence[Floats]]
 """Holds, for each model and kind of features, each subject's units' scores when each unit chooses its own layer."""
 
 
-class EncodeOptions(DeviceOptions, ReadoutOptions, BrainOptions):
+class EncodeOptions(DeviceOptions, ReadoutOptions, BaselineOptions, BrainOptions):
     """The options of `encode`."""
 
     save_model: bool = option(False, "", "also save the best layer's fit, so that the folder is a --model for `run`")

@@ -44,8 +44,8 @@ from invariscope.stats.condensed import side_of
 from invariscope.store.records import WHOLE
 
 
-def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
-    """Read every file of `--brain`, match its rows to the run's stimuli, and print how it was understood."""
+def read_brain(options: BrainOptions, matcher: Matcher, is_baseline: bool = False) -> BrainData:
+    """Read every file of `--brain`, or that of a baseline, match its rows to the stimuli, and print how it was read."""
     files = [
         read_brain_file(Path(name).expanduser(), options.key, options.kind, options.roles)
         for name in options.brain or ()
@@ -68,7 +68,12 @@ def read_brain(options: BrainOptions, matcher: Matcher) -> BrainData:
         brain = replace(brain, recordings=in_order_of_areas(_not_empty(recordings, brain.kind), options.areas))
     for reading in brain.readings:
         say(f"Read {reading['file']}: {in_words(reading)}.")
-    _check_stimuli(brain, matcher)
+    if brain.by_order:
+        names = matcher.stimuli.ids if brain.rows_are == "image" else matcher.stimuli.categories
+        whose = f"{files[0].path.name} has no ids: its" if is_baseline else "The brain data have no ids: their"
+        notify(f"{whose} rows are taken to follow {matcher.stimuli.table_path.name} ({some(names, 3)}).")
+    if not is_baseline:
+        _check_stimuli(brain, matcher)
     return brain
 
 
@@ -115,15 +120,12 @@ def _by_time(brain: BrainData, recordings: Sequence[Recording], times: Times) ->
 
 
 def _check_stimuli(brain: BrainData, matcher: Matcher) -> None:
-    """Refuse data by category where images are compared, and say which stimuli were assumed or are missing."""
+    """Refuse data by category where images are compared, and say which stimuli are missing."""
     names = matcher.stimuli.ids if brain.rows_are == "image" else matcher.stimuli.categories
     if brain.rows_are == "category" and matcher.level == "image":
         raise InputError(
             "The brain data's rows are categories. Name their images, or to compare pass --level category."
         )
-    if brain.by_order:
-        listing = matcher.stimuli.table_path.name
-        notify(f"The brain data have no ids: their rows are taken to follow {listing} ({some(names, 3)}).")
     if absent := [names[position] for position in np.setdiff1d(np.arange(len(names)), brain.positions)]:
         notify(
             f"Compared on the {len(brain.positions):,} of {len(names):,} that the brain data have. Left out: "
