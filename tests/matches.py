@@ -80,7 +80,7 @@ def compared(codes, layers, subjects, **options):
         categories=list(set(codes)) * int(has_categories),
     )
     representations = [
-        SimpleNamespace(key=key, omits=False, distances_among=lambda _, own=own: upper(own))
+        SimpleNamespace(key=key, omits=False, has_own_distances=False, distances_among=lambda _, own=own: upper(own))
         for key, own in zip(keys, layers, strict=True)
     ]
     saved = SimpleNamespace(

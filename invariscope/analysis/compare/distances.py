@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from invariscope.analysis.compare.options import CompareOptions
 from invariscope.errors import InputError, notify, some
 from invariscope.representations.base import Representation
 from invariscope.representations.collection import MAX_COMPARED, Representations
@@ -19,12 +20,11 @@ Obstacle = Literal["constant", "undefined"]
 
 
 class LayerRdms:
-    """Reads and ranks each layer's distances 1 − R when they are asked for, and keeps as many as the memory allows.
+    """Reads and ranks each layer's distances when they are asked for, and keeps as many as the memory allows.
 
     Args:
         layers: the layers.
-        level: `image` for correlations between images, or `category` for their means by category.
-        method: how the RDMs are going to be compared.
+        options: say which distances are taken, at which level, and how they are going to be compared.
         rows_are: whether `positions` are those of an `image` or of a `category`.
         positions: the images or categories that take part.
 
@@ -32,15 +32,17 @@ class LayerRdms:
         n_stimuli: the number of images or categories whose pairs an RDM has.
     """
 
-    def __init__(self, layers: Representations, level: str, method: str, rows_are: str, positions: Integers) -> None:
+    def __init__(self, layers: Representations, options: CompareOptions, rows_are: str, positions: Integers) -> None:
         self._layers = layers
-        self._level = level
-        self._method = method
+        self._options = options
+        self._level = level = options.level
         self._positions = positions
         self._codes = layers.stimuli.codes[positions] if rows_are == "image" else positions
         self._categories = np.unique(self._codes)
         self._has_whole_categories = rows_are == "category" or len(positions) == len(layers.stimuli.ids)
         _check_size(level, len(positions), len(self._categories))
+        if options.distance_used != "correlation":
+            layers.require_image_matrices(f"--distance {options.distance}" if options.distance else "This method")
         if not layers.with_matrices:
             layers.require_image_matrices("This comparison")
         self.n_stimuli = len(positions) if level == "image" else len(self._categories)
@@ -54,17 +56,33 @@ class LayerRdms:
         """Give a layer's RDM, and keep it for the next time if all that are kept then take at most so much memory."""
         if layer.key in self._kept:
             return self._kept[layer.key]
-        distances = self._distances(layer)
+        options = self._options
+        is_squared = options.distance_used != "correlation" and (
+            options.method_used.needs_geometry or not layer.has_own_distances
+        )
+        distances = self._squared_distances(layer) if is_squared else self._distances(layer)
+        ends = np.array([end.reduce(distances) for end in (np.fmin, np.fmax)])
         rdm: Rdm | Obstacle
         if not layer.omits and np.isnan(distances).any():
             rdm = "undefined"
-        elif is_constant(1 - np.array([end.reduce(distances) for end in (np.fmin, np.fmax)])):
+        elif is_constant(ends if is_squared or layer.has_own_distances else 1 - ends):
             rdm = "constant"
         else:
-            rdm = Rdm.of(distances, self._method, self._layers.work.device)
-        if 5 * self.n_pairs * (len(self._kept) + 1) <= keeps_bytes:
+            rdm = Rdm.of(distances, options.method, self._layers.work.device)
+        if (9 if options.method_used.form else 5) * self.n_pairs * (len(self._kept) + 1) <= keeps_bytes:
             self._kept[layer.key] = rdm
         return rdm
+
+    def _squared_distances(self, layer: Representation) -> Floats:
+        """Compute the squared Euclidean distance of each pair, at the level that is compared."""
+        if self._level == "image":
+            return upper(layer.squared_distances(self._positions))
+        codes = self._layers.stimuli.codes
+        images = np.flatnonzero(np.isin(codes, self._categories)) if self._has_whole_categories else self._positions
+        matrix = layer.squared_distances(images)
+        if not layer.omits and np.isnan(matrix).any():
+            return np.full(self.n_pairs, np.nan)
+        return upper(block_means(matrix, codes[images]))
 
     def _distances(self, layer: Representation) -> Floats:
         """Read 1 − R for each pair, at the level that is compared."""
