@@ -40,7 +40,6 @@ from invariscope.stats.arrays import Floats
 
 Models = Sequence[MeasuredModel]
 DEPTH_AXIS = Axis("Relative depth", -0.03, 1.03)
-CEILING = "the most that its accuracy allows"
 MOST_BANDS = 2
 """The most models in one chart whose intervals are shaded. The bands of more would merge, so they get bars."""
 _STEPS = {"attends": ("Attention", "#000000", 0.11), "subsamples": ("Subsampling", "#3C8DDE", 0.25)}
@@ -60,6 +59,7 @@ class Quantity(NamedTuple):
     """A column with the highest value that each point could have, which is drawn too."""
     ends: tuple[str, str] = ("ci_low", "ci_high")
     """The columns that hold the ends of the interval."""
+    ceiling_words: str = ""
 
 
 class _Points(NamedTuple):
@@ -238,7 +238,13 @@ class LayerCurves:
         for model, series_kind, label in sorted(drawn, key=lambda each: each[0].is_control):
             curve = self._curve(model, series_kind, label, axis, is_alone=len(drawn) == 1)
             is_level = len(curve.x) > len(curve.rows)
-            if (model.is_control and n_main > 1) or (has_bars and is_level):  # more intervals could not be read
+            curve = replace(curve, is_in_legend=not model.copy)
+            if (
+                (model.is_control and n_main > 1)
+                or model.copy
+                or (model.baseline and n_main)
+                or (has_bars and is_level)
+            ):  # more intervals could not be read
                 curve = replace(curve, low=None, high=None)
             elif has_bars and curve.low is not None:
                 curve = replace(curve, x=curve.x + _dodge(main.index(model.label), len(main), axis))
@@ -246,7 +252,7 @@ class LayerCurves:
             tops = self._ceilings.get((model.label, series_kind))
             if tops and np.isfinite(tops.y).any() and not (model.is_control or is_level or has_bars):
                 style = curve.style._replace(dash="dotted", width=1, marker="none" if len(tops.y) > 1 else "open")
-                curves.append(Curve(f"{label}: {CEILING}", style, curve.x, tops.y, tops.layers))
+                curves.append(Curve(f"{label}: {self.quantity.ceiling_words}", style, curve.x, tops.y, tops.layers))
         lines, ranges = reference_marks(self._references, axis)
         curves += lines
         interval = self.quantity.interval if any(curve.low is not None for curve in curves) else ""

@@ -20,15 +20,7 @@ from invariscope.report.charts import (
     PageSection,
     Style,
 )
-from invariscope.report.curves import (
-    CEILING,
-    LayerCurves,
-    Models,
-    Quantity,
-    chart_choice_of,
-    described,
-    reference_marks,
-)
+from invariscope.report.curves import LayerCurves, Models, Quantity, chart_choice_of, described, reference_marks
 from invariscope.report.styles import GREY, SEQUENTIAL, model_style, short, with_caveats
 from invariscope.scores.descriptions import ScoreAxis
 from invariscope.scores.ranking import RANKING
@@ -55,6 +47,7 @@ def score_sections(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Models
         interval = f"95% interval for {scores.caption.generalises_to}"
         y_axis = Axis(scores.statistic.title)
         quantity = Quantity(table.name, table.value, y_axis, interval, ceiling=scores.statistic.ceiling_column)
+        quantity = quantity._replace(ceiling_words=scores.statistic.ceiling_words)
         curves = LayerCurves(quantity, rows, models, scores.caption.references)
         if not curves.kinds(curves.models):  # such as a network's own decisions, which belong to no chosen layer
             continue
@@ -157,7 +150,11 @@ def ranking_section(groups: Sequence[tuple[Scores, pd.DataFrame]], models: Model
         tops = np.array([scores.cells[key].get(scores.statistic.ceiling_column) for key in keys], float)
         if np.isfinite(tops).any():
             style = Style(GREY, "none", marker="open")
-            lines.append(Curve(CEILING.capitalize(), style, np.arange(len(tops), dtype=float), tops, labels))
+            lines.append(
+                Curve(
+                    scores.statistic.ceiling_words.capitalize(), style, np.arange(len(tops), dtype=float), tops, labels
+                )
+            )
         best = "layer and time" if scores.caption.times else "layer"
         notes = [f"Scores are corrected for the choice of each model's best {best}."] if was_chosen else []
         notes += ["Controls have open circles."] if any(by_label[label].is_control for label in labels) else []

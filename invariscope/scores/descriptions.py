@@ -29,6 +29,8 @@ class Statistic(NamedTuple):
     """If the scores are paired differences, the name of the statistic whose values were subtracted."""
     words: str = ""
     """What an answer calls it after `The score is`, if its name alone would not be understood."""
+    ceiling_words: str = "the most that its accuracy allows"
+    """What a legend calls the `ceiling_column`. That may also be a floor, such as chance."""
 
     @property
     def title(self) -> str:
@@ -85,6 +87,9 @@ class Reference(NamedTuple):
     high: float | None = None
     words: str = ""
     """What a sentence calls it, if that is not its label in lower case."""
+
+
+ZERO = Reference("No effect", 0)
 
 
 @dataclass(frozen=True)

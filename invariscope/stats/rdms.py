@@ -8,6 +8,7 @@ import numpy as np
 from invariscope.stats.arrays import Floats, Mask
 from invariscope.stats.condensed import parts_of, values_at_once
 from invariscope.stats.devices import CPU, Array, Device, beside, device_of, namespace, on_device, on_host
+from invariscope.stats.methods import METHODS
 from invariscope.stats.similarity import Pairs, score
 
 _MOST_IN_FLOAT64 = 2**17
@@ -18,7 +19,10 @@ class Rdm(NamedTuple):
     """One representation's distances, in the form in which one method correlates them."""
 
     values: Array
-    """For each pair, its rank less the mean rank, or for `pearson` its z-score. A pair that is missing has 0."""
+    """For each pair, its rank less the mean rank, or for `pearson` its z-score. A pair that is missing has 0.
+
+    A method that takes whole matrices keeps the distances themselves, on the CPU.
+    """
     spread: float
     """The standard deviation of those values. It is NaN if they are all equal."""
     present: Mask | None
@@ -30,6 +34,8 @@ class Rdm(NamedTuple):
         """Prepare distances, which have NaN for a missing pair. Their array is used up."""
         is_missing = np.isnan(distances)
         present = ~is_missing if is_missing.any() else None
+        if METHODS[method].form:
+            return cls(np.nan_to_num(distances, copy=False), 1, present, method)
         known = on_device(distances if present is None else distances[present], device)
         xp = namespace(known)
         dtype = xp.float64 if len(distances) <= _MOST_IN_FLOAT64 else xp.float32

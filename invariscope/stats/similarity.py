@@ -40,16 +40,6 @@ def _dtype_for(n_values: int) -> type[np.float64]:
     return np.float32 if n_values > _MANY_VALUES else np.float64  # type: ignore[return-value]
 
 
-def stacked_rows(rows: Iterable[Floats], n_rows: int) -> Floats:
-    """Stack equally long rows as they come. If they are very many values, they are kept as float32 to save memory."""
-    stack = np.empty((n_rows, 0))
-    for position, row in enumerate(rows):
-        if position == 0:
-            stack = np.empty((n_rows, len(row)), _dtype_for(n_rows * len(row)))
-        stack[position] = row
-    return stack
-
-
 def row_products(left: Floats, right: Floats) -> Floats:
     """Compute the inner product of each left with each right row in float64, without a float64 copy of either."""
     parts = (slice(start, start + 2**14) for start in range(0, left.shape[1], 2**14))
@@ -141,19 +131,3 @@ def tau_a(x: NDArray[np.integer], y: NDArray[np.integer]) -> float:
     if not all(untied):
         return 0.0
     return float(scipy.stats.kendalltau(x, y, method="asymptotic").statistic * np.sqrt(untied[0] * untied[1]) / total)
-
-
-def u_centred(gram: Floats) -> Floats:
-    """Centre a Gram matrix's pairs so that the inner product of two such rows is the unbiased HSIC, up to scale."""
-    count = len(gram)
-    hollow = gram - np.diag(np.diagonal(gram))
-    sums = hollow.sum(1) / (count - 2)
-    centred: Floats = upper(hollow - sums - sums[:, None] + sums.sum() / (count - 1))
-    return centred / (float(abs(centred).max()) or 1)  # so that float32 can hold it
-
-
-def cka(left: Floats, right: Floats) -> Floats:
-    """Compute linear CKA between each left and each right row. The rows must come from `u_centred`."""
-    lengths = (np.array([np.linalg.norm(row.astype(float)) for row in side]) for side in (left, right))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.asarray(row_products(left, right) / np.outer(next(lengths), next(lengths)))

@@ -29,7 +29,7 @@ def plan_comparison(layers: Representations, brain: BrainData | None, options: C
     held = n_pairs * (5 * n_subjects + 4 * n_rings)
     # Of the steps, only one is under way at a time. The first two read a layer, and shuffle it.
     steps = [of_a_run + 8 * n_pairs, 24 * n_pairs] if brain else [of_a_run + 16 * n_pairs, 44 * n_pairs]
-    if options.by or options.labels or options.across or options.method == "cka":
+    if options.by or options.labels or options.across or options.distance_used != "correlation":
         steps.append((8 if options.across else 4) * max(square, of_a_run))
     if brain and brain.kind != "distance":
         steps.append((9 if options.across else 4) * square)
@@ -38,9 +38,19 @@ def plan_comparison(layers: Representations, brain: BrainData | None, options: C
         steps.append(_OF_ANY_WORK + 20 * 8 * sampled**2)  # for the ceiling from the repeats
     if brain and brain.kind != "responses":
         steps.append(8 * n_pairs * (1 + max(len(recording.repeats) for recording in brain.recordings)))
+    if options.method_used.form:  # each matrix is there whole, described, prepared, and cut for two threads
+        steps.append(8 * n_compared**2 * 10 * (n_subjects + 1))
+    if brain and options.distance == "crossnobis":
+        n_values = max(len(each.trial_stimuli()) * len(each.units) for each in brain.recordings)
+        steps.append(9 * square + 8 * n_values * (6 if options.noise == "shrinkage" else 0))
+    held += 5 * n_pairs * len(options.beyond or ())
     is_ranked_anew = options.leave_out == "categories" and len(layers.stimuli.categories) <= MOST_RESCORED
     if options.method == "kendall" or (brain and is_ranked_anew):
         steps.append(n_pairs * (24 * (n_subjects + 1) + 160))
     n_matches = len(layers.with_matrices) * (len(brain.recordings) + 4 if brain else 6)
     advice = "--level category needs far less." if options.level == "image" and layers.stimuli.categories else ""
-    layers.work.plan(_OF_ANY_WORK + held + max(steps), n_matches * n_pairs * _SECONDS_A_PAIR, advice)
+    layers.work.plan(
+        _OF_ANY_WORK + held + max(steps),
+        0 if options.method_used.form else n_matches * n_pairs * _SECONDS_A_PAIR,
+        advice,
+    )

@@ -6,8 +6,7 @@ import numpy as np
 
 from invariscope.analysis.base import Findings
 from invariscope.analysis.compare.distances import LayerRdms, comparable
-from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
-from invariscope.errors import InputError
+from invariscope.analysis.compare.options import CompareOptions
 from invariscope.io.progress import progress
 from invariscope.report.answers import Answer, Question, layer_cell, name_of, number, place
 from invariscope.report.charts import Figure, HeatMap, MapAxis, PageSection
@@ -16,44 +15,47 @@ from invariscope.report.styles import fixed_scale, own_scale, with_caveats
 from invariscope.representations.base import Representation
 from invariscope.representations.collection import Representations
 from invariscope.scores.descriptions import Statistic
-from invariscope.stats import similarity
-from invariscope.stats.arrays import Floats, Integers
+from invariscope.stats.arrays import Floats
+from invariscope.stats.matrix_scores import matrix_scores
 from invariscope.stats.rdms import Rdm, correlate
 from invariscope.store.records import Key
 
+_N_SHUFFLES = 20
+"""So many shuffles give the level of chance between two layers."""
+
 
 def compare_layers(layers: Representations, options: CompareOptions) -> Findings:
-    """Score every pair of layers, by the correlation of their distances or by CKA."""
-    keys, scores = _score_all_pairs(layers, options)
-    if options.method == "cka":
-        citations = ["kornblith2019similarity", "song2012feature"]
-        method = "Layers were compared by linear CKA (Kornblith et al., 2019), with unbiased HSIC (Song et al., 2012)."
-    else:
-        citations = [RSA_CITATION]
-        method = (
-            f"Layers' {options.distances_in_words} were compared with each other by {options.method_name} "
-            "(Kriegeskorte et al., 2008)."
-        )
+    """Score every pair of layers."""
+    keys, (scores, chance) = _score_all_pairs(layers, options)
+    has_chance = options.method_used.has_chance
+    methods = [f"Layers' {options.distances_in_words} were compared with each other by {options.method_in_words}."]
+    methods += [f"Chance was the mean over {_N_SHUFFLES} shuffles of the images."] if has_chance else []
     sides = [[{f"{name}_{side}": value for name, value in key._asdict().items()} for key in keys] for side in "ab"]
     rows = [sides[0][a] | sides[1][b] | {"score": float(score)} for (a, b), score in np.ndenumerate(scores)]
+    if has_chance:
+        rows = [
+            row
+            | {"depth_a": layers.by_key[keys[a]].depth, "depth_b": layers.by_key[keys[b]].depth, "chance": float(value)}
+            for row, ((a, b), value) in zip(rows, np.ndenumerate(chance), strict=True)
+        ]
     return Findings(
         tables={"similarity": rows},
-        sections=lambda _: _sections(keys, scores, layers, options),
-        answer=_answer(keys, scores, layers, options),
-        methods=[method],
-        citations=citations,
+        sections=lambda _: _sections(keys, scores, chance, layers, options),
+        answer=_answer(keys, scores, chance, layers, options),
+        methods=methods,
+        citations=options.method_used.citations,
     )
 
 
 def _score_all_pairs(layers: Representations, options: CompareOptions) -> tuple[list[Key], Floats]:
-    """List the layers that can be compared, with their square matrix of scores.
+    """List the layers that can be compared, with their square matrices of scores and of chance, as one array.
 
     The layers are taken in batches, of which two fit the memory. Only if all do not, some are read more than once.
     """
     every = np.arange(len(layers.stimuli.ids))
-    rdms = LayerRdms(layers, options.level, "pearson" if options.method == "cka" else options.method, "image", every)
+    rdms = LayerRdms(layers, options, "image", every)
     candidates = list(layers.with_matrices)
-    bytes_a_pair = 32 if options.method in ("kendall", "cka") else 10
+    bytes_a_pair = 200 if options.method_used.form else 32 if options.method == "kendall" else 10
     at_once = max(1, layers.work.spare_bytes // (bytes_a_pair * rdms.n_pairs))
     batches = [candidates[start : start + at_once] for start in range(0, len(candidates), at_once)]
     obstacles: dict[Key, str] = {}
@@ -65,55 +67,39 @@ def _score_all_pairs(layers: Representations, options: CompareOptions) -> tuple[
         return {key: each for key, each in found.items() if isinstance(each, Rdm)}
 
     places = {layer.key: position for position, layer in enumerate(candidates)}
-    scores = np.full((len(places), len(places)), np.nan)
+    scores = np.full((2, len(places), len(places)), np.nan)
     for first, batch in enumerate(progress(batches, "Layer against layer")):
         down = read(batch)
         for other in batches[first:]:
             across = down if other is batch else read(other)
             if down and across:
-                if options.method == "cka":
-                    block = _cka(layers, list(down), list(across))
-                else:
-                    block = correlate(list(down.values()), list(across.values()))
+                block = _scores(list(down.values()), list(across.values()), options)
                 rows, columns = ([places[key] for key in side] for side in (down, across))
-                scores[np.ix_(columns, rows)] = block.T
-                scores[np.ix_(rows, columns)] = block
+                scores[:, np.c_[columns], rows] = block.mT
+                scores[:, np.c_[rows], columns] = block
+    scores[1] = (scores[1] + scores[1].T) / 2  # each order of a pair may have had shuffles of its own
     keys = comparable(places, obstacles)
     kept = [places[key] for key in keys]
-    return keys, scores[np.ix_(kept, kept)]
+    return keys, scores[:, np.c_[kept], kept]
 
 
-def _cka(layers: Representations, down: Sequence[Key], across: Sequence[Key]) -> Floats:
-    """Compute CKA between two lists of layers, each pair on the images for which both have a correlation."""
-    of_rows, of_columns = (
-        similarity.group_by_defined_images(layers.by_key[key].defined_images() for key in side)
-        for side in (down, across)
-    )
-    scores = np.full((len(down), len(across)), np.nan)
-    for defined_in_rows, rows in of_rows:
-        for defined_in_columns, columns in of_columns:
-            images = np.flatnonzero(defined_in_rows & defined_in_columns)
-            if len(images) < 4:
-                raise InputError(f"{len(images)} images are too few for CKA, which needs 4.")
-            left_keys, right_keys = [down[n] for n in rows], [across[n] for n in columns]
-            left = _centred_grams(layers, left_keys, images)
-            right = left if left_keys == right_keys else _centred_grams(layers, right_keys, images)
-            scores[np.ix_(rows, columns)] = similarity.cka(left, right)
-    return scores
+def _scores(down: Sequence[Rdm], across: Sequence[Rdm], options: CompareOptions) -> Floats:
+    """Give the (2, down, across) scores and levels of chance, each pair on the images that both have."""
+    method = options.method_used
+    if not method.form:
+        return np.stack([scores := correlate(down, across), np.zeros(scores.shape)])
+    found = matrix_scores(down, across, options.neighbours_used, (), _N_SHUFFLES * method.has_chance, options.seed)
+    return np.stack([found.whole, found.shuffled.sum(-1) / _N_SHUFFLES])
 
 
-def _centred_grams(layers: Representations, keys: Sequence[Key], images: Integers) -> Floats:
-    """Give, as a row for each of these layers, the pairs of its Gram matrix of these images, centred for CKA."""
-    grams = (layers.by_key[key].gram()[np.ix_(images, images)] for key in keys)
-    return similarity.stacked_rows(map(similarity.u_centred, grams), len(keys))
-
-
-def _answer(keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions) -> Answer:
+def _answer(
+    keys: Sequence[Key], scores: Floats, chance: Floats, layers: Representations, options: CompareOptions
+) -> Answer:
     """Name the two most alike layers of different models or, if there is one model, of that one."""
     main = {model.label for model in layers.models if not model.is_control}
     candidates = [
         (score, keys[a], keys[b])
-        for (a, b), score in np.ndenumerate(scores)
+        for (a, b), score in np.ndenumerate(scores - chance)
         if a < b and np.isfinite(score) and {keys[a].model, keys[b].model} <= main
         if (keys[a].model != keys[b].model if len(main) > 1 else keys[a].layer != keys[b].layer)
     ]
@@ -135,13 +121,17 @@ def _answer(keys: Sequence[Key], scores: Floats, layers: Representations, option
         f"{Statistic(options.method_name).title} is 1 for layers that relate the images alike. Picking the best pair "
         "biases it upward.",
     ]
-    header = ["model", "layer", "other model", "its layer", options.method_name]
+    column = options.method_name
+    if options.method_used.has_chance:
+        column += ", less chance"
+        sentences[1] = "The score less chance is 0 for unrelated layers. Picking the best pair biases it upward."
+    header = ["model", "layer", "other model", "its layer", column]
     question = Question.of("Which layers are most alike?", header, rows, sentences, "similarity.csv")
     return Answer([question], layers={first.model: first, second.model: second})
 
 
 def _sections(
-    keys: Sequence[Key], scores: Floats, layers: Representations, options: CompareOptions
+    keys: Sequence[Key], scores: Floats, chance: Floats, layers: Representations, options: CompareOptions
 ) -> list[PageSection]:
     """Chart the scores: on the page for two models at a time, and in print for all of them in one map."""
     title = Statistic(options.method_name).title
@@ -170,6 +160,20 @@ def _sections(
             chart_choices.append(chart_choice._replace(is_preferred=block == opening))
     edges = [*(positions[0] for positions in blocks.values()), len(keys)]
     every = MapAxis([key.layer for key in keys], edges=edges, groups=[" ".join(block) for block in blocks])
-    whole = HeatMap("", scores, every, every, scale, is_square=True)
+    whole = HeatMap("", scores, every, every, scale, is_square=True, caption=_chance_in_words(chance, options).strip())
     figure = Figure("similarity", with_caveats(f"Layer against layer: {options.method_name}", layers.models), [whole])
-    return [PageSection("Layer against layer", "How alike two layers find the same images.", chart_choices, [figure])]
+    return [
+        PageSection(
+            "Layer against layer",
+            "How alike two layers find the same images." + _chance_in_words(chance, options),
+            chart_choices,
+            [figure],
+        )
+    ]
+
+
+def _chance_in_words(chance: Floats, options: CompareOptions) -> str:
+    """Give the range of chance as a further sentence, if unrelated layers score above 0."""
+    if not options.method_used.has_chance:
+        return ""
+    return f" Chance is {' to '.join(dict.fromkeys(number(end(chance)) for end in (np.nanmin, np.nanmax)))}."
