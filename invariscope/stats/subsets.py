@@ -32,6 +32,14 @@ class SubsetScores(NamedTuple):
     """The scores without each image or category in turn."""
     on_halves: Floats
 
+    def of_layer(self, position: int) -> "SubsetScores":
+        """Take one layer's scores, which begin with the axis of the subjects."""
+        return SubsetScores(*(each[position] for each in self))
+
+    def joined(self) -> Floats:
+        """Put all scores along one last axis of subsets, of which the first is the whole."""
+        return np.concatenate([self.whole[..., None], self.left_out, self.on_halves], -1)
+
 
 class LayersOnSubsets:
     """Scores some layers against any subjects: on all stimuli, without each case in turn, and on some halves.
