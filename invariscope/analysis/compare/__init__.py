@@ -20,10 +20,12 @@ from invariscope.analysis.compare.contrasts import contrasts_of_measures, rankin
 from invariscope.analysis.compare.invariance_tests import invariance_tests_of
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.over_time import compare_over_time
+from invariscope.analysis.compare.predictors import names_of_baselines
 from invariscope.analysis.compare.similarity import compare_layers
 from invariscope.analysis.over_time.courses import FILES
 from invariscope.errors import InputError, notify, some
 from invariscope.measures.invariance.scores import has_invariance
+from invariscope.readers.baselines import with_baselines
 from invariscope.readers.brain.reading import read_brain
 from invariscope.report.methods import CORRELATION
 from invariscope.representations.collection import MAX_COMPARED, Representations
@@ -31,6 +33,7 @@ from invariscope.representations.recordings import BrainData
 
 _TABLES = [
     *("comparison", "subjects", "similarity", "invariance_tests", "invariance_by", "tolerance_across"),
+    *("partial", "partition", "above_chance"),
     *("areas", "area_pairs", "brain_invariance", "brain_and_layers", "brain_tolerance", "area_tolerance_pairs"),
 ]
 
@@ -46,28 +49,38 @@ def compare(layers: Representations, options: CompareOptions) -> Findings:
     }
     options = options.model_copy(update=settled)
     plan_comparison(layers, brain, options)
-    by_labels = [invariance_by_labels(layers, options)] if layers.models and options.asks_for_labels else []
+    _check_distances(options, brain)
+    measured = layers.with_correlations() if options.baselines or options.beyond else layers
+    by_labels = [invariance_by_labels(measured, options)] if layers.models and options.asks_for_labels else []
     if brain:
-        steps = [*_with_brain(layers, brain, options), *by_labels]
+        steps = [*_with_brain(layers, measured, brain, options), *by_labels]
     else:  # what the options ask for by name is shown first
-        across = [TolerancesAcross(layers, None, options).findings()] if options.across else []
-        steps = [*across, *_without_brain(layers, options, by_labels)]
+        across = [TolerancesAcross(measured, None, options).findings()] if options.across else []
+        steps = [*across, *_without_brain(layers, measured, options, by_labels)]
     methods = [CORRELATION] if layers.models else []
     return Findings(methods=methods, record={"brain": None}, settled_options=settled).then(*steps)
 
 
-def _with_brain(layers: Representations, brain: BrainData, options: CompareOptions) -> list[Findings]:
-    """Run every analysis of the brain's areas. Without a run, there is no match."""
+def _with_baselines(layers: Representations, options: CompareOptions) -> Representations:
+    """Add the baselines, and the columns and files that only `--beyond` names."""
+    layers = with_baselines(layers, options.baselines or (), "--baselines")
+    return with_baselines(layers, names_of_baselines(options.beyond or (), layers), "--beyond")
+
+
+def _with_brain(
+    layers: Representations, measured: Representations, brain: BrainData, options: CompareOptions
+) -> list[Findings]:
+    """Run every analysis of the brain's areas. `measured` are the layers that have an invariance and a tolerance."""
     if not layers.models:
         _check_brain_alone(layers, brain, options)
     if len({tuple(recording.stimuli) for recording in brain.recordings}) > 1:
         notify("The subjects or areas have different stimuli. Each one's own values are of the stimuli that it has.")
     how_read = how_it_was_read(brain, layers.stimuli, options)
     if brain.times:
-        return [*compare_over_time(layers, brain, options), how_read]
-    across = TolerancesAcross(layers, brain, options) if options.across else None
+        return [*compare_over_time(layers, measured, brain, options), how_read]
+    across = TolerancesAcross(measured, brain, options) if options.across else None
     match = BrainMatch(layers, brain, options) if layers.models else None
-    invariances = AreaInvariances(layers, brain, options)
+    invariances = AreaInvariances(measured, brain, options)
     area_by_area(brain, options, invariances, across, match)
     of_areas = invariances.findings()
     if not (match or across or of_areas.tables):
@@ -77,6 +90,8 @@ def _with_brain(layers: Representations, brain: BrainData, options: CompareOptio
 
 def _check_brain_alone(layers: Representations, brain: BrainData, options: CompareOptions) -> None:
     """Refuse a recording without a run, if nothing of its own can be measured."""
+    if idle := [name for name in ("distance", "noise", "neighbours") if getattr(options, name)]:
+        raise InputError(f"--{idle[0]} is for the match to a run's layers, and no run is named.")
     if brain.kind == "distance":
         raise InputError("Distances have no invariance of their own. Name a run to compare them with.")
     if not (options.by or layers.labellings.has("category")):
@@ -90,8 +105,13 @@ def _check_brain_alone(layers: Representations, brain: BrainData, options: Compa
         )
 
 
-def _without_brain(layers: Representations, options: CompareOptions, by_labels: list[Findings]) -> list[Findings]:
-    """Run the analyses that need no brain data. What the options ask for by name is shown first."""
+def _without_brain(
+    everything: Representations, layers: Representations, options: CompareOptions, by_labels: list[Findings]
+) -> list[Findings]:
+    """Run the analyses that need no brain data. What the options ask for by name is shown first.
+
+    `everything` also has the baselines whose distances are given, which are only compared with the layers.
+    """
     is_paired = bool(against_in_words(options))
     can_pair = bool(reports_with_scores(layers))
     has_categories = bool(layers.with_matrices) and has_invariance(layers.stimuli)
@@ -107,9 +127,9 @@ def _without_brain(layers: Representations, options: CompareOptions, by_labels: 
         advice = " --level category does that." if has_categories else ""
         notify(f"Without N×N matrices, the layers are not compared with each other.{advice}")
         return rankings
-    similarity = compare_layers(layers, options)
+    similarity = compare_layers(everything, options)
     tests = [invariance_tests_of(layers, options)] if has_categories and layers.have_image_matrices else []
-    if "method" in options.model_fields_set:
+    if {"method", "distance", "baselines"} & options.model_fields_set:
         return [similarity, *rankings, *tests]
     return [*rankings, *tests, similarity]
 
@@ -129,8 +149,21 @@ def _check_options(options: CompareOptions, layers: Representations) -> None:
     """Refuse options that contradict each other, or that these runs cannot serve."""
     if not options.brain and options.leave_out == "subjects":
         raise InputError("--leave-out subjects needs --brain. Leave it out.")
-    if options.method == "cka" and (options.brain or options.level == "category"):
-        raise InputError("--method cka compares layers image by image. Use spearman, pearson or kendall here.")
+    method = options.method_used
+    if method.needs_geometry and options.level == "category":
+        raise InputError(f"--method {options.method} compares image by image. At --level category, use spearman.")
+    if method.needs_geometry and options.distance not in (None, "euclidean"):
+        raise InputError(f"--method {options.method} takes inner products, and no distances. Leave out --distance.")
+    if options.neighbours and "{neighbours}" not in method.definition:
+        raise InputError("--neighbours is for --method knn. Pass that, or leave it out.")
+    if options.noise and options.distance != "crossnobis":
+        raise InputError("--noise is for --distance crossnobis. Pass that, or leave it out.")
+    if options.beyond and not options.brain:
+        raise InputError("--beyond asks what a layer explains of a brain. Name its data with --brain.")
+    if options.beyond and options.method not in ("spearman", "pearson"):
+        raise InputError(
+            f"--beyond takes a regression, which {method.name} has none of. Pass --method spearman or --method pearson."
+        )
     needs_categories = options.level == "category" or (options.leave_out == "categories" and layers.models)
     if needs_categories and not layers.stimuli.categories:
         raise InputError(
@@ -141,6 +174,14 @@ def _check_options(options: CompareOptions, layers: Representations) -> None:
         raise InputError("At --level category, intervals leave out categories. Pass --leave-out categories.")
 
 
+def _check_distances(options: CompareOptions, brain: BrainData | None) -> None:
+    """Refuse a method or a distance that the brain data cannot serve."""
+    if brain and brain.kind != "responses" and options.method_used.needs_geometry:
+        raise InputError(f"--method {options.method} needs responses. For {brain.kind} data, use spearman or knn.")
+    if options.noise and not (brain and brain.kind == "responses"):
+        raise InputError("--noise whitens responses, so it needs --brain with responses. Leave it out.")
+
+
 COMPARE = Analysis(
     "comparison",
     CompareOptions,
@@ -148,4 +189,5 @@ COMPARE = Analysis(
     files=[f"{name}.csv" for name in _TABLES] + FILES,
     settles=["leave_out", "kind"],
     takes_brain_alone=True,
+    with_controls=_with_baselines,
 )

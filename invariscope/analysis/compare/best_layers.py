@@ -68,7 +68,8 @@ def _tied_layers(scores: Scores, model: MeasuredModel) -> str:
 
 def _sections(slices: Sequence[Scores], models: Models, read_table: TableReader) -> list[PageSection]:
     """Chart the map: on the page for one model and kind of features at a time, and in print for all networks."""
-    table = read_table("comparison")
+    name = slices[0].table.name
+    table = read_table(name)
     row_of = dict(zip(table[[*Key._fields, "group"]].itertuples(index=False, name=None), table.index, strict=True))
     by_label = {model.label: model for model in models}
     keys = list(dict.fromkeys(key for scores in slices for key in scores.keys))
@@ -86,7 +87,7 @@ def _sections(slices: Sequence[Scores], models: Models, read_table: TableReader)
         low, high = np.fmin.reduce(values, None, initial=0), np.fmax.reduce(values, None, initial=0.01)
         scale = ColourScale(slices[0].statistic.title, SEQUENTIAL, float(low), float(high))
         rows = [row_of[(*key, scores.group)] for key in shown for scores in slices]
-        return HeatMap("", values, down, across, scale, texts=marks, table="comparison", rows=rows, caption=_MARKS)
+        return HeatMap("", values, down, across, scale, texts=marks, table=name, rows=rows, caption=_MARKS)
 
     chart_choices = [
         chart_choice_of(chart(shown, MapAxis([key.layer for key in shown], "Layer")), by_label[label], kind)

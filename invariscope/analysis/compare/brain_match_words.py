@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from invariscope.analysis.compare.options import RSA_CITATION, CompareOptions
+from invariscope.analysis.compare.layer_matches import LayerMatches
+from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.repeats_ceiling import MOST_IMAGES
 from invariscope.errors import counted
 from invariscope.representations.halves import HALVINGS
@@ -12,19 +13,34 @@ from invariscope.representations.recordings import BrainData
 from invariscope.scores import shuffles
 from invariscope.scores.ranking import by_halves_in_words
 from invariscope.scores.scores import Scores
-from invariscope.stats import resampling
-from invariscope.stats.arrays import Integers
 from invariscope.stats.estimates import LEAST_SUBJECTS
 from invariscope.stats.subsets import MOST_RESCORED
+
+_WHITENING = {
+    "none": "The responses were not whitened.",
+    "diagonal": "Each unit was first divided by the standard deviation of its trials about their stimuli's means.",
+    "shrinkage": "The responses were first whitened by the covariance of the trials about their stimuli's means, whose "
+    "correlations were shrunk towards 0 (Schäfer and Strimmer, 2005).",
+}
 
 
 def _any_has(scores: Sequence[Scores], column: str) -> bool:
     return any(row[column] is not None for each in scores for row in each.cells.values())
 
 
-def citations(scores: Sequence[Scores]) -> list[str]:
+def why_no_ceiling(options: CompareOptions) -> str:
+    """Say why an area has no noise ceiling."""
+    if options.method_used.form:
+        return "This method has no noise ceiling."
+    repeats = "enough repeats in every subject, or " if options.distance_used == "correlation" else "several "
+    return f"There is no noise ceiling: it takes {repeats}subjects with the same pairs."
+
+
+def citations(scores: Sequence[Scores], brain: BrainData, options: CompareOptions) -> list[str]:
     """List the keys of the works that the methods of these scores cite."""
-    keys = [RSA_CITATION, shuffles.CITATION]
+    keys = [*options.method_used.citations, shuffles.CITATION]
+    if options.distance == "crossnobis" and brain.kind == "responses":
+        keys += ["walther2016reliability", "schafer2005shrinkage" if options.noise == "shrinkage" else ""]
     if any(estimate.by_subject is not None for each in scores for estimate in each.estimates.values()):
         keys.append("schutt2023statistical")
     if _any_has(scores, "ceiling_repeats"):
@@ -35,7 +51,12 @@ def citations(scores: Sequence[Scores]) -> list[str]:
 def methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions) -> list[str]:
     """Describe the comparison and its ceilings for the methods."""
     n_subjects = max(map(len, brain.by_area.values()))
-    responses = f"1 − Pearson's r of the {'z-scored ' if options.zscore else ''}responses"
+    responses = f"the {'z-scored ' if options.zscore else ''}responses"
+    responses = {
+        "correlation": f"1 − Pearson's r of {responses}",
+        "euclidean": f"squared Euclidean, between {responses}",
+        "crossnobis": f"cross-validated, between {responses}",
+    }[options.distance_used]
     source = {"responses": responses, "similarity": "1 − similarity", "distance": "as given"}[brain.kind]
     whose, averaged = (
         (f"each of {n_subjects} subjects", ", and the scores averaged") if n_subjects > 1 else ("one subject", "")
@@ -43,11 +64,23 @@ def methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions)
     stimuli = counted(len(brain.positions), brain.rows_are)
     if options.level != brain.rows_are:
         stimuli = f"the categories of {stimuli}"
+    theirs = f"the distances ({source}) of {whose}, over all pairs of"
+    if options.method_used.needs_geometry:
+        theirs = f"the {'z-scored ' if options.zscore else ''}mean responses of {whose}, over"
     sentences = [
-        f"Each layer's {options.distances_in_words} were compared by {options.method_name} with the distances "
-        f"({source}) of {whose}, over all pairs of {stimuli}{averaged} "
-        "(Kriegeskorte et al., 2008)."
+        f"Each layer's {options.distances_in_words} were compared with {theirs} {stimuli}{averaged}. They were "
+        f"compared by {options.method_in_words}."
     ]
+    if options.distance == "crossnobis" and brain.kind == "responses":
+        sentences.append(
+            "A cross-validated distance was the mean product of two stimuli's differences in two different repeats "
+            f"(Walther et al., 2016). {_WHITENING[options.noise_used]}"
+        )
+    if options.method_used.has_chance:
+        sentences.append(
+            "Chance was each subject's mean score under the shuffles of the stimuli. Rankings and differences were of "
+            "the score less chance, whose interval took chance as fixed."
+        )
     if _any_has(scores, "ceiling_low"):
         pooled = "z-scores" if options.method == "pearson" else "ranks"
         sentences.append(
@@ -66,14 +99,14 @@ def methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions)
 
 
 def statistics_methods(
-    of_all_areas: Scores, brain: BrainData, options: CompareOptions, codes: Integers, are_rotated: bool
+    of_all_areas: Scores, leading: Scores, brain: BrainData, options: CompareOptions, matches: LayerMatches
 ) -> list[str]:
     """Describe the intervals, the test and the choice of layers for the methods."""
-    scores = of_all_areas.slices()
+    scores = leading.slices()
     n_subjects = max(map(len, brain.by_area.values()))
-    sentences = [_intervals_in_words(scores, brain, options, codes)]
+    sentences = [_intervals_in_words(scores, brain, options, matches)]
     family = shuffles.family_of(of_all_areas)
-    sentences.append(shuffles.shuffles_in_methods(options.permutations, options.seed, are_rotated, family))
+    sentences.append(shuffles.shuffles_in_methods(options.permutations, options.seed, matches.are_rotated, family))
     if any(each.has_choice for each in scores):
         has_new_subjects = n_subjects >= LEAST_SUBJECTS and options.leave_out != "subjects"
         sentences.extend(
@@ -84,11 +117,15 @@ def statistics_methods(
     return sentences
 
 
-def _intervals_in_words(scores: Sequence[Scores], brain: BrainData, options: CompareOptions, codes: Integers) -> str:
-    """Say where the intervals come from, and what they generalise to. `codes` has each stimulus's category."""
-    n_cases = len(np.unique(codes)) if options.leave_out == "categories" else len(brain.positions)
+def _intervals_in_words(
+    scores: Sequence[Scores], brain: BrainData, options: CompareOptions, matches: LayerMatches
+) -> str:
+    """Say where the intervals come from, and what they generalise to."""
+    n_cases = len(np.unique(matches.codes)) if options.leave_out == "categories" else len(brain.positions)
     origin = f"{'an infinitesimal' if n_cases > MOST_RESCORED else 'a'} jackknife over {options.leave_out}"
-    if options.leave_out == "images" and resampling.strata_of(codes).any():
+    if len(matches.strata) < n_cases:
+        origin = f"a jackknife over {len(matches.strata)} random groups of {options.leave_out}"
+    if matches.strata.any():
         origin += ", stratified by category"
     if options.leave_out == "subjects":
         origin = "the t distribution over subjects"

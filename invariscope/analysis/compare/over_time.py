@@ -29,7 +29,7 @@ from invariscope.analysis.over_time.of_areas import (
     interval_in_words,
     listed_over_time,
 )
-from invariscope.analysis.over_time.of_layers import by_flipping_signs, findings_of_layers
+from invariscope.analysis.over_time.of_layers import Tested, by_flipping_signs, findings_of_layers
 from invariscope.analysis.over_time.thin_times import thin_times
 from invariscope.analysis.variations import ALL_LEVELS
 from invariscope.errors import NoSignalError
@@ -59,15 +59,20 @@ _UNDEFINED = "{} is undefined where the responses do not clearly tell the {} apa
 _UNCORRECTED = "uncorrected pair invariance"
 
 
-def compare_over_time(layers: Representations, brain: BrainData, options: CompareOptions) -> list[Findings]:
-    """Analyse each time alone. What is measured of the layers alone does not depend on the time, and is done once."""
+def compare_over_time(
+    layers: Representations, measured: Representations, brain: BrainData, options: CompareOptions
+) -> list[Findings]:
+    """Analyse each time alone. What is measured of the layers alone does not depend on the time, and is done once.
+
+    `measured` are the layers that have an invariance and a tolerance.
+    """
     assert brain.times
     thin = thin_times(brain)
     match = _MatchOverTime(layers, brain, brain.times, options, thin) if layers.models else None
     no_layers = layers.without_layers()
     # Without a run, TolerancesAcross is left to refuse data that have no tolerance.
     has_own_tolerance = options.across and (not match or (brain.kind != "distance" and brain.rows_are == "image"))
-    of_layers = [TolerancesAcross(layers, brain, options).findings()] if options.across and layers.models else []
+    of_layers = [TolerancesAcross(measured, brain, options).findings()] if options.across and layers.models else []
 
     def analyse(at_time: BrainData, time: float) -> Findings:
         """Match the layers to one time's data, and measure its areas."""
@@ -89,7 +94,7 @@ def compare_over_time(layers: Representations, brain: BrainData, options: Compar
     interval = interval_in_words(cases, brain)
     if "areas" in tables:
         steps.append(_invariance(tables, brain.kind, brain.times, options, interval, thin))
-        rows = AreaInvariances(layers, brain, options).layer_rows(tables["areas"]["by"].unique())
+        rows = AreaInvariances(measured, brain, options).layer_rows(tables["areas"]["by"].unique())
         of_layers.append(Findings(tables={SIDE_BY_SIDE: rows}))
     if TOLERANCE_TABLE.name in tables:
         has_repeats = LOWER_BOUNDS not in found.methods
@@ -110,7 +115,7 @@ class _MatchOverTime:
         self._options = options
         self._matches = LayerMatches(layers, brain, options)
         self._flips_signs = min(map(len, brain.by_area.values())) >= LEAST_SUBJECTS_FOR_FLIPS
-        self._shuffled = ShuffledTimes(times, options, thin, follows_clusters=not self._flips_signs)
+        self._shuffled = ShuffledTimes(times, options, thin, follows_clusters=not (self._flips_signs or options.beyond))
         self._best: dict[str, BestTimes] = defaultdict(partial(BestTimes, times))
         self._on_halves: dict[str, Mapping[Key, Floats]] = {}
 
@@ -125,31 +130,43 @@ class _MatchOverTime:
 
     def finish(self, match: BrainMatch, time: float) -> Findings:
         """Take one time's scores, and give its findings."""
-        found = match.findings()
-        (scores,) = found.scores
-        for of_area in scores.slices():
+        plain, leading = match.scores()
+        for of_area in leading.slices():
             if not self._thin[area := of_area.group][np.searchsorted(self._times.values, time)]:
-                self._best[area].add(of_area, time, found.tables["subjects"], self._on_halves[area])
-        return replace(found, scores=[self._shuffled.add(scores, time)])
+                self._best[area].add(of_area, time, match.subject_rows, self._on_halves[area])
+        self._described = leading.table, leading.statistic, leading.slices()[0].caption.question
+        return match.findings((self._shuffled.add(plain, leading, time), leading))
 
     def findings(self, tables: dict[str, pd.DataFrame]) -> Findings:
         """Correct the p-values in these tables over all times, and give the clusters, the peaks and the ranking."""
         options = self._options
         tables[TABLE.name] = self._shuffled.with_corrected_p(tables[TABLE.name])
-        courses = courses_of_layers(numeric(tables[TABLE.name]), self._times, self._thin)
+        table, statistic, question = self._described
+        courses = courses_of_layers(numeric(tables[table.name]), self._times, self._thin)
         if self._flips_signs:
-            tested = by_flipping_signs(courses, numeric(tables["subjects"]), options.permutations, options.seed)
+            subjects = numeric(tables["subjects"])
+            subjects["score"] = subjects.get("partial", subjects["score"]) - subjects.get("chance", 0)
+            if options.beyond:  # what it names has no partial score
+                subjects = subjects.merge(numeric(tables[table.name])[list(Key._fields)].drop_duplicates())
+            is_correlation = not options.method_used.form
+            tested = by_flipping_signs(courses, subjects, options.permutations, options.seed, is_correlation)
         else:
-            tested = self._shuffled.tested(courses)
+            tested = Tested(courses, [], "") if options.beyond else self._shuffled.tested(courses)
         ranked = [self._ranked(best) for best in self._best.values() if best.candidates]
-        statistic = options.method_name[:1].upper() + options.method_name[1:]
-        shown = Shown(TABLE.name, "Match to the brain over time", "time", statistic, _CEILINGS)
+        shown = Shown(
+            table.name, f"{table.title}, over time", "time", statistic.title, _CEILINGS if table == TABLE else {}
+        )
+        when = (
+            question.replace("What does each model explain", "When does each model explain something")
+            if options.beyond
+            else "When is each model like the brain?"
+        )
         over_all = Findings(
             statistics_methods=[
                 f"p_family and p_adjusted were also corrected for all {len(self._times.values):,} times."
             ]
         )
-        found = findings_of_layers(tested, ranked, shown, "When is each model like the brain?", self._layers.models)
+        found = findings_of_layers(tested, ranked, shown, when, self._layers.models)
         return over_all.then(found, Findings(statistics_methods=self._choice_in_words()))
 
     def _ranked(self, best: BestTimes) -> Scores:

@@ -47,14 +47,19 @@ class ShuffledTimes:
         self._maps: dict[Whose, _Followed] = {}
         self._counts = np.empty((0, 0))
 
-    def add(self, scores: Scores, time: float) -> Scores:
-        """Take one time's scores in all areas, and give them back with their own p. The corrected ones are NaN."""
+    def add(self, scores: Scores, leading: Scores, time: float) -> Scores:
+        """Take one time's scores in all areas, and give them back with their own p. The corrected ones are NaN.
+
+        The peaks are those of the `leading` scores, which have the same rows wherever clusters are followed.
+        """
         shuffles = shuffles_of(scores)
         standardised = resampling.standardised(shuffles)
         self._greatest = np.fmax(self._greatest, np.fmax.reduce(standardised, 1))
         self._observed.append(standardised[0].copy())
         if self._follows_clusters:
-            rows = [(each.group, key, estimate) for each in scores.slices() for key, estimate in each.estimates.items()]
+            rows = [
+                (each.group, key, estimate) for each in leading.slices() for key, estimate in each.estimates.items()
+            ]
             columns = defaultdict(list)
             for column, (area, key, _) in enumerate(rows):
                 columns[Whose(key.model, key.features, area)].append(column)

@@ -104,7 +104,7 @@ def layers_sections(courses: Sequence[Course], shown: Shown, models: Models, rea
         lines = _curves(course, rows[course.whose], shown, pixels, name)
         for chart_choices, chart in ((maps, heat_map), (curves, lines)):
             chart_choices.append(chart_choice_of(chart, model, kind, {AREA.title: [area]} if has_areas else {}, entry))
-        if not (model.info.is_pixel_baseline and model.is_control):
+        if not (model.info.is_pixel_baseline and model.is_control) and not model.copy:
             printed[label, kind] += [heat_map, lines]
     figures = []
     for (label, kind), charts in printed.items():

@@ -72,7 +72,8 @@ def _rows_of(steps: Sequence[Findings], layers: Representations, options: Analys
     for step in steps:
         slices = [each for scores in step.scores for each in scores.slices()]
         if against_in_words(options):
-            slices += [differences_of(each, layers.models, options) for each in slices]
+            contrasts = step.scores if step.contrasts is None else step.contrasts
+            slices += [differences_of(each, layers.models, options) for scores in contrasts for each in scores.slices()]
         for scores in slices:
             rows[scores.table.name] += score_rows(scores, layers.depths)
         for name, further in step.tables.items():

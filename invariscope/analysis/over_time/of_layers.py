@@ -43,19 +43,21 @@ class Tested(NamedTuple):
     """A sentence that says what the clusters and the intervals speak of."""
 
 
-def by_flipping_signs(courses: Sequence[Course], subjects: pd.DataFrame, n_flips: int, seed: int) -> Tested:
-    """Test maps of correlations over the subjects. `subjects` is the numeric table of their own scores."""
+def by_flipping_signs(
+    courses: Sequence[Course], subjects: pd.DataFrame, n_flips: int, seed: int, are_correlations: bool = True
+) -> Tested:
+    """Test some maps over the subjects. `subjects` is the numeric table of their own scores."""
     rows = dict(by_map(subjects))
     own_maps = []
     for course in courses:
         names = rows[course.whose]["subject"].unique().tolist()
         scores = grid_of(rows[course.whose], "score", course.times, subject=names, layer=course.layers)
-        own_maps.append(OfSubjects(names, scores, fishers_z(scores)))
+        own_maps.append(OfSubjects(names, scores, fishers_z(scores) if are_correlations else scores))
     courses = tested_over_subjects(courses, own_maps, n_flips, seed)
     flipped = {name for course, own in zip(courses, own_maps, strict=True) if course.clusters for name in own.names}
     if not flipped:
         return Tested(courses, [], "")
-    what = "each map of layers × times, with the subjects' scores as Fisher's z,"
+    what = "each map of layers × times" + (", with the subjects' scores as Fisher's z," if are_correlations else "")
     methods = words.flips_in_methods(what, "layers and times", FAMILY, len(flipped), n_flips)
     methods += [words.peaks_in_methods("each layer", "the subjects"), SLOPE]
     return Tested(courses, methods, "Clusters and slopes are for new subjects on these images.")
