@@ -1,6 +1,6 @@
 """The time and memory of `compare` and `encode` on thousands of images, beside rsatoolbox and an earlier release.
 
-python benchmarks/analyses.py [--earlier CHECKOUT] [--folder DIR] [--only compare large nsd encode]
+python benchmarks/analyses.py [--earlier CHECKOUT] [--folder DIR] [--only compare beyond large nsd encode]
 
 The images are made here, and the network is a small untrained one: an analysis sees only their N×N matrices.
 """
@@ -58,12 +58,18 @@ def analysed(title, folder, words, **environment):
     return timed(title, [*words, "--out", folder / "out"], **environment)[:2]
 
 
-def compared(folder, count, *more):
-    """Compare four layers with four subjects' RDMs, with all defaults."""
+def with_rdms(folder, count):
+    """Give a run of four layers, and the file of four subjects' RDMs."""
     run, causes = make_run(folder, count)
     rng = np.random.default_rng(1)
     if not (brain := folder / f"rdms{count}.npy").exists():
         np.save(brain, [squareform(1 - np.corrcoef(responses_to(causes, 200, rng)), checks=False) for _ in range(4)])
+    return run, brain
+
+
+def compared(folder, count, *more):
+    """Compare those, with all defaults."""
+    run, brain = with_rdms(folder, count)
     words = command("compare", run, *more, brain=brain, kind="distance", axes=["subject", "pair"])
     return *analysed(f"compare, {count:,} images", folder, words), run, brain
 
@@ -77,6 +83,23 @@ def compare(folder, _):
         f"3,000 images take {seconds / theirs:.2f} of rsatoolbox's time (4). The scores differ by {error:.0e} (1e-06)."
     )
     return seconds <= 4 * theirs and error <= 1e-6
+
+
+def beyond(folder, _):
+    """Take out two files of features, which also become baselines. With one subject, they are most of the work."""
+    ratios = []
+    for count, n_subjects in ((92, 4), (3000, 4), (3000, 1)):
+        run, brain = with_rdms(folder, count)
+        np.save(some := folder / "some.npy", np.load(brain)[:n_subjects])
+        rng = np.random.default_rng(0)
+        np.save(folder / "gabor.npy", rng.normal(size=(count, 50)))
+        np.save(folder / "kind.npy", np.eye(6)[rng.integers(6, size=count)])
+        words = command("compare", run, brain=some, kind="distance", axes=["subject", "pair"])
+        plain, _ = analysed("plain", folder, words)
+        longer, _ = analysed("--beyond", folder, [*words, "--beyond", folder / "gabor.npy", folder / "kind.npy"])
+        ratios.append(longer / plain)
+        print(f"--beyond takes {ratios[-1]:.2f} times as long (2), for {count:,} images and {n_subjects} subjects.")
+    return max(ratios) <= 2
 
 
 def large(folder, _):
@@ -116,7 +139,7 @@ def encode(folder, earlier):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (compare, large, nsd, encode)}
+    parts = {part.__name__: part for part in (compare, beyond, large, nsd, encode)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--earlier", help="a checkout of the release to compare encode with")
     parser.add_argument("--folder", type=Path, help="keeps the runs for the next time. It takes 7 GB")

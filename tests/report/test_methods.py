@@ -86,6 +86,7 @@ CHANGES = {
         "fill": ({"transforms": ["shift:1"]}, "wrap"),
         "nan": "omit",
         "controls": True,
+        "untrained": ({"controls": True}, 2),
         "band": "sem",
         "seed": ({"weights": "random"}, 1),
         "classes": ({"classes": "classes.csv"}, "other_classes.csv"),
@@ -104,10 +105,22 @@ CHANGES = {
         "method": "pearson",
         "leave_out": "categories",
         "permutations": 29,
+        "baselines": ["view"],
+        "beyond": ["view"],
+        "distance": "euclidean",
+        "noise": (AS_ARRAY | {"distance": "crossnobis"}, "shrinkage"),
+        "neighbours": ({"method": "knn"}, 3),
     },
-    "encode": {**OF_READ_OUT, **OF_BRAIN, "kind": None, "ignore_diagonal": None},  # It takes only responses.
+    "encode": {
+        **OF_READ_OUT,
+        **OF_BRAIN,
+        "baselines": ["view"],
+        "kind": None,
+        "ignore_diagonal": None,
+    },  # It takes only responses.
     "decode": {
         **OF_READ_OUT,
+        "baselines": ["view"],
         **OF_BRAIN,
         **dict.fromkeys(["kind", "ignore_diagonal"]),
         **{name: ({"brain": "brain.csv"}, OF_BRAIN[name]) for name in ("units", "roles")},
