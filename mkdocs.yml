@@ -27,6 +27,7 @@ nav:
   - Analysing a run:
       - Brain data: brain.md
       - Comparisons: compare.md
+      - Simple models: baselines.md
       - Read-outs: readout.md
       - A brain beside the layers: areas.md
       - Recordings over time: time.md
