@@ -10,6 +10,7 @@ from invariscope.errors import InputError, notify, some
 from invariscope.representations.base import Representation
 from invariscope.representations.collection import MAX_COMPARED, Representations
 from invariscope.stats.arrays import Floats, Integers
+from invariscope.stats.condensed import square_of
 from invariscope.stats.invariance import block_means
 from invariscope.stats.rdms import Rdm
 from invariscope.stats.similarity import is_constant, upper
@@ -77,17 +78,25 @@ class LayerRdms:
         """Compute the squared Euclidean distance of each pair, at the level that is compared."""
         if self._level == "image":
             return upper(layer.squared_distances(self._positions))
-        codes = self._layers.stimuli.codes
-        images = np.flatnonzero(np.isin(codes, self._categories)) if self._has_whole_categories else self._positions
+        images = self._images_of_categories()
         matrix = layer.squared_distances(images)
         if not layer.omits and np.isnan(matrix).any():
             return np.full(self.n_pairs, np.nan)
-        return upper(block_means(matrix, codes[images]))
+        return upper(block_means(matrix, self._layers.stimuli.codes[images]))
+
+    def _images_of_categories(self) -> Integers:
+        """List the images whose distances are averaged at the level of categories."""
+        if self._has_whole_categories:
+            return np.flatnonzero(np.isin(self._layers.stimuli.codes, self._categories))
+        return self._positions
 
     def _distances(self, layer: Representation) -> Floats:
         """Read 1 − R for each pair, at the level that is compared."""
         if self._level == "image":
             return layer.distances_among(self._positions)
+        if layer.has_own_distances:  # they may pass 2, which no mean of correlations does
+            images = self._images_of_categories()
+            return upper(block_means(square_of(layer.distances_among(images)), self._layers.stimuli.codes[images]))
         if self._has_whole_categories:
             means, _ = layer.category_blocks(self._layers.stimuli.codes)
             return 1 - upper(means[np.ix_(self._categories, self._categories)])
