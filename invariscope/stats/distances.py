@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
-from invariscope.stats.noise import means_of
+from invariscope.stats.noise import TrialNoise, means_of
 
 
 def euclidean(blocks: Iterable[Floats]) -> Floats:
@@ -47,7 +47,9 @@ def crossnobis(blocks: Iterable[Floats], stimuli: Integers, folds: Integers, cou
     total = np.zeros((count, count))
     n_units = np.zeros((count, count))
     for trials in blocks:
-        # Where repeats are unequal, a unit's baseline would not cancel, so it is taken off.
+        # Where repeats are unequal, the baselines of a unit and of its folds would not cancel, so they are taken off.
+        if len(cells) < count * len(by_fold) or np.isnan(trials).any():
+            trials = trials - TrialNoise(trials, stimuli, folds, count).baselines()
         means = means_of(trials - mean_of_present(trials), cell_of_trial, len(cells)).mean
         patterns, pattern_of_unit = np.unique(np.packbits(np.isfinite(means), 0), axis=1, return_inverse=True)
         for number in range(patterns.shape[1]):

@@ -116,6 +116,13 @@ class TrialNoise:
         variance = (np.square(values).sum(0) - self.of_one_trial[units] * np.trace(covariance)) / max(1, n_known)
         self._baselines.append(_Baselines(units, shares, values, covariance, np.eye(len(known)) - known, variance))
 
+    def baselines(self) -> Floats:
+        """Give the fitted baseline of each trial, as (trials, units)."""
+        baselines = np.zeros(self._residuals.shape)
+        for each in self._baselines:
+            baselines[:, each.units] = each.values[self._repeats]
+        return baselines
+
     def errors_of_means(self) -> Floats:
         """Give the (trials, units) noise, scaled so that a stimulus's squares add up to the variance of its mean."""
         number = self.means.trials
