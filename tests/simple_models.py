@@ -82,11 +82,15 @@ def _latent(rng):
 
 
 def method_study(method, n_subjects, effect, seed):
-    """Give the plain score with its interval, and then the leading one. The layer has more features than images."""
+    """Give the plain score with its interval, and then the leading one. The layer has more features than images.
+
+    The interval of `procrustes` is for new subjects only, so all its studies have the same images.
+    """
     rng, fixed = np.random.default_rng([3, seed]), np.random.default_rng(1)
-    latent = _latent(rng)
-    layer = PlainArray(Key("net", "raw", "layer"), _responses(latent[:, :6], fixed, 100, rng.normal(size=(40, 100))))
-    seen = latent[:, 2:] if effect else rng.normal(size=(40, 6))
+    images = np.random.default_rng(2) if method == "procrustes" else rng
+    latent = _latent(images)
+    layer = PlainArray(Key("net", "raw", "layer"), _responses(latent[:, :6], fixed, 100, images.normal(size=(40, 100))))
+    seen = latent[:, 2:] if effect else images.normal(size=(40, 6))
     brain = [
         _responses(seen, rng if n_subjects >= 4 else fixed, 20, rng.normal(size=(40, 20))) for _ in range(n_subjects)
     ]

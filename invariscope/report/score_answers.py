@@ -79,7 +79,8 @@ def verdicts_of(reported: Reported, models: Models, against: str | None = None) 
     """Give a model's verdict against each kind of its controls, and against the model that `--against` names."""
     verdicts: dict[str, str] = {}
     for other in models:
-        if not (gap := reported.ranking.gap(reported.model.label, other.label)):
+        gap = reported.ranking.gap(reported.model.label, other.label)
+        if not gap or gap.low is None:  # without an interval, nothing was tested
             continue
         if reported.model.is_compared_with(other):
             kind = "pixels" if other.info.is_pixel_baseline else "untrained"

@@ -47,16 +47,13 @@ def _of_alike(
     left: Sequence[Rdm], right: Sequence[Rdm], neighbours: int, subsets: Sequence[Mask], permutations: int, seed: int
 ) -> Floats:
     """Give the (left, right, 1 + subsets + shuffles) scores of two batches. Within each, all have the same pairs."""
-    method = METHODS[left[0].method]
-    form = method.form
+    form = METHODS[left[0].method].form
     assert form
     has = _stimuli_of(left[0]) & _stimuli_of(right[0])
     count = int(has.sum())
-    if count < max(_LEAST_IMAGES, neighbours + 2):
+    if count < (least := max(_LEAST_IMAGES, neighbours + 2)):
         advice = " Pass fewer --neighbours." if count >= _LEAST_IMAGES else ""
-        raise InputError(
-            f"{count} stimuli are too few for {method.name}, which needs {max(_LEAST_IMAGES, neighbours + 2)}.{advice}"
-        )
+        raise InputError(f"{count} stimuli are too few for --method {left[0].method}, which needs {least}.{advice}")
     described = [
         form.describe(np.array([square_of(rdm.values)[np.ix_(has, has)] for rdm in side])) for side in (left, right)
     ]

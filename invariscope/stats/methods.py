@@ -50,6 +50,8 @@ class Method(NamedTuple):
     """Whether its distances must be the squared Euclidean ones, from which the inner products follow."""
     has_chance: bool = False
     """Whether unrelated data score above 0, so that verdicts must rest on the score less chance."""
+    has_jackknife: bool = True
+    """Whether a jackknife over the stimuli gives it an interval that covers."""
     permutations: int = 9999
     """How many shuffles its test takes by default."""
     definition: str = ""
@@ -130,6 +132,7 @@ METHODS = {
         Form(_centred_points, _nuclear_norms, _points, _rows),
         needs_geometry=True,
         has_chance=True,
+        has_jackknife=False,  # its level of chance varies with the stimuli too, and is too dear to find for each subset
         permutations=199,
         definition="the cosine of the angle between the two centred clouds of points after the best rotation, which is "
         "the nuclear norm of XᵀY over both Frobenius norms (Williams et al., 2021)",

@@ -46,7 +46,8 @@ TABLE = ScoreTable(
 ABOVE_CHANCE = ScoreTable(
     "above_chance",
     "Match to the brain, less chance",
-    "Unrelated data score above 0 by this method, some more than others. So verdicts rest on this difference.",
+    "Unrelated data score above 0 by this method, some more than others. So verdicts rest on this difference, which "
+    "can be at most 1 less chance.",
     columns=(*Key._fields, "depth", "group", "score", "ci_low", "ci_high"),
     figure="above-chance",
 )
@@ -133,10 +134,10 @@ class BrainMatch:
         repeats = mean_of_own_ceilings([subject.ceiling for subject in subjects])
         references = ceilings_shown(low, high, repeats)
         caption = Caption(
-            generalises_to(options.leave_out, len(subjects)),
+            generalises_to(options.match_leaves_out, len(subjects)),
             f"matches {'the brain' if area == WHOLE else area} best at",
             references,
-            [] if references else [words.why_no_ceiling(options)],
+            [*([] if references else [words.why_no_ceiling(options)]), *words.why_no_interval(options)],
             question=_QUESTION,
         )
         what = options.method_used.words or f"{options.method_name} between the layer's and the brain's distances"
@@ -277,7 +278,7 @@ class BrainMatch:
 
     def _estimates(self, scores: Mapping[Key, SubsetScores]) -> dict[Key, Estimate]:
         """Estimate each layer's mean over the subjects."""
-        if self._options.leave_out == "subjects":
+        if self._options.match_leaves_out == "subjects" and len(next(iter(scores.values())).whole) > 1:
             return {key: Estimate(float(each.whole.mean()), None, each.whole) for key, each in scores.items()}
         return {key: Estimate.of_subjects(each.whole, *self._jackknife(each)) for key, each in scores.items()}
 

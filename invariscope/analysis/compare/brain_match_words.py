@@ -36,6 +36,13 @@ def why_no_ceiling(options: CompareOptions) -> str:
     return f"There is no noise ceiling: it takes {repeats}subjects with the same pairs."
 
 
+def why_no_interval(options: CompareOptions) -> list[str]:
+    """Say, if so, that the method has no interval over images."""
+    if options.method_used.has_jackknife:
+        return []
+    return ["This method has no interval for new images, so an interval or a verdict takes several subjects."]
+
+
 def citations(scores: Sequence[Scores], brain: BrainData, options: CompareOptions) -> list[str]:
     """List the keys of the works that the methods of these scores cite."""
     keys = [*options.method_used.citations, shuffles.CITATION]
@@ -73,13 +80,14 @@ def methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions)
     ]
     if options.distance == "crossnobis" and brain.kind == "responses":
         sentences.append(
-            "A cross-validated distance was the mean product of two stimuli's differences in two different repeats "
-            f"(Walther et al., 2016). {_WHITENING[options.noise_used]}"
+            "For the match, the repeats were kept apart. A cross-validated distance (Walther et al., 2016) was "
+            "K_ii + K_jj − 2 K_ij, with K_ij the mean product of stimulus i in one repeat with stimulus j in another, "
+            f"once each repeat's least-squares baseline was taken off. {_WHITENING[options.noise_used]}"
         )
     if options.method_used.has_chance:
         sentences.append(
             "Chance was each subject's mean score under the shuffles of the stimuli. Rankings and differences were of "
-            "the score less chance, whose interval took chance as fixed."
+            "the score less chance."
         )
     if _any_has(scores, "ceiling_low"):
         pooled = "z-scores" if options.method == "pearson" else "ranks"
@@ -103,31 +111,36 @@ def statistics_methods(
 ) -> list[str]:
     """Describe the intervals, the test and the choice of layers for the methods."""
     scores = leading.slices()
-    n_subjects = max(map(len, brain.by_area.values()))
     sentences = [_intervals_in_words(scores, brain, options, matches)]
     family = shuffles.family_of(of_all_areas)
     sentences.append(shuffles.shuffles_in_methods(options.permutations, options.seed, matches.are_rotated, family))
     if any(each.has_choice for each in scores):
-        has_new_subjects = n_subjects >= LEAST_SUBJECTS and options.leave_out != "subjects"
-        sentences.extend(
-            by_halves_in_words(
-                f"{options.leave_out}{' and the subjects' if has_new_subjects else ''}", "match to the brain"
-            )
-        )
+        sentences.extend(choice_in_words(brain, options))
     return sentences
+
+
+def choice_in_words(brain: BrainData, options: CompareOptions) -> list[str]:
+    """Describe how the layers were chosen on one half of the data."""
+    least = 2 if options.match_leaves_out == "subjects" else LEAST_SUBJECTS
+    has_new_subjects = max(map(len, brain.by_area.values())) >= least and options.leave_out != "subjects"
+    return by_halves_in_words(
+        f"{options.leave_out}{' and the subjects' if has_new_subjects else ''}", "match to the brain"
+    )
 
 
 def _intervals_in_words(
     scores: Sequence[Scores], brain: BrainData, options: CompareOptions, matches: LayerMatches
 ) -> str:
     """Say where the intervals come from, and what they generalise to."""
+    if options.match_leaves_out == "subjects" and max(map(len, brain.by_area.values())) == 1:
+        return "The match to the brain had no interval, since this method has one only over subjects."
     n_cases = len(np.unique(matches.codes)) if options.leave_out == "categories" else len(brain.positions)
     origin = f"{'an infinitesimal' if n_cases > MOST_RESCORED else 'a'} jackknife over {options.leave_out}"
     if len(matches.strata) < n_cases:
         origin = f"a jackknife over {len(matches.strata)} random groups of {options.leave_out}"
     if matches.strata.any():
         origin += ", stratified by category"
-    if options.leave_out == "subjects":
+    if options.match_leaves_out == "subjects":
         origin = "the t distribution over subjects"
     elif max(map(len, brain.by_area.values())) >= LEAST_SUBJECTS:
         origin += (

@@ -133,7 +133,9 @@ class LayerMatches:
         """Make that function for a method that takes whole matrices."""
         options = self._options
         n_cases = len(self.strata)
-        subsets = list(np.vstack([~np.eye(n_cases, dtype=bool), self._halves])[:, self._cases])
+        # An empty subset has no score, and so gives no interval.
+        without_one = ~np.eye(n_cases, dtype=bool) & options.method_used.has_jackknife
+        subsets = list(np.vstack([without_one, self._halves])[:, self._cases])
 
         def match(alike: dict[Key, Rdm], n_pairs: Integers) -> list[Match]:
             """Score every subset and every shuffle anew."""

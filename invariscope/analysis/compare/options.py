@@ -71,6 +71,11 @@ class CompareOptions(DeviceOptions, AnalysisOptions, BaselineOptions, AreaOption
         return self.method_used.name
 
     @property
+    def match_leaves_out(self) -> str:
+        """What the intervals of the match to a brain take to be new."""
+        return str(self.leave_out) if self.method_used.has_jackknife else "subjects"
+
+    @property
     def distance_used(self) -> str:
         return self.distance or ("euclidean" if self.method_used.needs_geometry else "correlation")
 

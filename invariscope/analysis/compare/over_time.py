@@ -15,6 +15,7 @@ from invariscope.analysis.compare.across import TolerancesAcross
 from invariscope.analysis.compare.area_by_area import area_by_area
 from invariscope.analysis.compare.brain_invariance import LOWER_BOUNDS, NO_LABELS, SIDE_BY_SIDE, AreaInvariances
 from invariscope.analysis.compare.brain_match import TABLE, BrainMatch
+from invariscope.analysis.compare.brain_match_words import choice_in_words
 from invariscope.analysis.compare.layer_matches import LayerMatches
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.shuffled_times import ShuffledTimes
@@ -40,13 +41,12 @@ from invariscope.representations.collection import Representations
 from invariscope.representations.recordings import BrainData
 from invariscope.representations.times import Times
 from invariscope.scores.descriptions import TIME
-from invariscope.scores.ranking import by_halves_in_words
 from invariscope.scores.scores import Scores
 from invariscope.stats.across import TOLERANCE
 from invariscope.stats.arrays import Floats, Mask
 from invariscope.stats.choosing import chosen_on_other_half
 from invariscope.stats.clusters import LEAST_SUBJECTS_FOR_FLIPS
-from invariscope.stats.estimates import LEAST_SUBJECTS, Estimate
+from invariscope.stats.estimates import Estimate
 from invariscope.stats.invariance import RELATIVE_COLUMNS
 from invariscope.store.records import Key
 
@@ -123,6 +123,7 @@ class _MatchOverTime:
         """Set up one time's match. It chooses no layers, since they are chosen together with the time."""
 
         def note(area: str, _: Mapping[Key, Estimate], on_halves: Mapping[Key, Floats]) -> dict[str, Estimate | None]:
+            """Keep an area's scores on the halves for that choice."""
             self._on_halves[area] = on_halves
             return {}
 
@@ -181,11 +182,8 @@ class _MatchOverTime:
 
     def _choice_in_words(self) -> Sequence[str]:
         """Describe that choice for the methods."""
-        cases = str(self._options.leave_out)
-        has_new_subjects = max(map(len, self._brain.by_area.values())) >= LEAST_SUBJECTS and cases != "subjects"
-        cases = f"{cases} and the subjects" if has_new_subjects else cases
         return [
-            *by_halves_in_words(cases, "match to the brain"),
+            *choice_in_words(self._brain, self._options),
             f"The time was chosen together with the layer. The errors were drawn for each model's {N_CANDIDATES} "
             "highest scores, and for those that were its highest on some half.",
         ]
