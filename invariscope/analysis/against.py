@@ -43,6 +43,7 @@ def differences_of(scores: Scores, models: Sequence[MeasuredModel], options: Ana
     """Subtract from each layer's estimate in one slice that of the layer that the options set it against."""
     estimates = {}
     cells = {}
+    n_copies = 1
     by_label = {model.label: model for model in models}
     scored = {key.model for key in scores.keys}
     # A baseline whose distances are given has no invariance, for one.
@@ -58,6 +59,7 @@ def differences_of(scores: Scores, models: Sequence[MeasuredModel], options: Ana
         elif key.model in (each.model for each in copies):
             continue
         of_copies = [scores.estimates[each] for each in copies if each in scores.estimates]
+        n_copies = max(n_copies, len(of_copies))
         difference = scores.estimates[key].minus(Estimate.of_control(of_copies, is_single=True))
         if np.isnan(difference.value):
             notify(f"No difference for {key}: a value is undefined.")
@@ -66,6 +68,8 @@ def differences_of(scores: Scores, models: Sequence[MeasuredModel], options: Ana
             cells[key] = against_cells(partner)
             cells[key] |= {column: scores.cells[key][column] for axis in scores.axes for column in axis.columns}
     subtracted = against_in_words(options)
+    if n_copies > 1:
+        subtracted += f", averaged over {n_copies} untrained copies"
     title = f"{scores.statistic.title}: difference from {short(subtracted, 64)}"
     return Scores.of(
         difference_table(title, scores.table.name, scores.axes),

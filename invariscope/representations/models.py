@@ -93,16 +93,23 @@ def origins_of(models: Iterable[MeasuredModel]) -> list[Origin]:
 
 
 def untrained_copies(first: MeasuredModel, models: Iterable[MeasuredModel]) -> list[MeasuredModel]:
-    """List a control with the further copies that `--untrained` made of it. Together they are one control."""
+    """List the earliest of the copies that `--untrained` made with the later ones. Together they are one control.
+
+    Any other model is listed alone.
+    """
 
     def is_copy(other: MeasuredModel) -> bool:
-        """Say whether a model is a later copy from the same run, for the same models."""
-        is_alike = other.info.network == first.info.network and set(other.info.control_for) & set(
-            first.info.control_for
+        """Say whether a model is another copy from the same run, for the same models."""
+        return bool(
+            other.info.untrained
+            and other.copy != first.copy
+            and other.info.network == first.info.network
+            and set(other.info.control_for) & set(first.info.control_for)
+            and set(other.origin.all_parts) & set(first.origin.all_parts)
         )
-        return bool(other.copy and is_alike and set(other.origin.all_parts) & set(first.origin.all_parts))
 
-    return [first, *filter(is_copy, models)] if first.info.untrained and not first.copy else [first]
+    others = list(filter(is_copy, models)) if first.info.untrained else []
+    return [first] if any(other.copy < first.copy for other in others) else [first, *others]
 
 
 def later_copies(models: Sequence[MeasuredModel]) -> set[str]:
