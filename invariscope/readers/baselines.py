@@ -14,13 +14,13 @@ from invariscope.readers.brain.reading import read_brain
 from invariscope.representations.baselines import Baseline
 from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea
-from invariscope.representations.recordings import BrainData
+from invariscope.representations.recordings import BrainData, Recording
 from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.store.records import BRAIN
 
 _OF_FILES = (
-    "None of the options for brain data applies to a baseline's file. Save it as a table with a column 'id', or as a "
-    ".npz file with one array and a variable 'id'."
+    "Of the options for brain data, only --skip-unknown and --count-from apply to a baseline's file. Save it as a "
+    "table with a column 'id', or as a .npz file with one array and a variable 'id'."
 )
 
 
@@ -54,7 +54,7 @@ def _read(name: BaselineName, layers: Representations, flag: str) -> Baseline:
             f"{nearest(name.source, layers.labellings.columns) if layers.labellings.columns else ''}".strip()
         )
     try:
-        return _of_file(name.file, name.reading or "features", layers)
+        return _of_file(name.file, name.reading, layers)
     except InputError as error:
         advice = (
             "" if name.reading else f" For a matrix of pairs, write {name.source}:distance or {name.source}:similarity."
@@ -96,6 +96,8 @@ def _as_numbers(texts: Sequence[str]) -> Floats | None:
 
 def _of_file(path: Path, reading: str, layers: Representations) -> Baseline:
     """Make the baseline of a file. Its rows may also be the categories, whose images then share their values."""
+    is_stated = bool(reading)
+    reading = reading or "features"
     how: dict[str, object] = {"kind": reading}
     if reading == "features":
         how = {"kind": "responses", "axes": ["stimulus", "unit"]}
@@ -110,6 +112,7 @@ def _of_file(path: Path, reading: str, layers: Representations) -> Baseline:
     rows = _rows_of_images(data, layers)
     if reading == "features":
         (recording,) = data.recordings
+        _check_features(recording, is_stated)
         features = np.vstack([recording.means(slice(None)).mean, np.full(len(recording.units), np.nan)])[rows]
         description = f"This baseline was {counted(features.shape[1], 'feature')} from {path.name}."
         return Baseline(path.stem, path.stem, description, ids, features)
@@ -120,6 +123,16 @@ def _of_file(path: Path, reading: str, layers: Representations) -> Baseline:
     source = "the distances" if reading == "distance" else "1 less the similarities"
     averaged = f", averaged over {len(matrices)} matrices" if len(matrices) > 1 else ""
     return Baseline(path.stem, path.stem, f"This baseline was {source} in {path.name}{averaged}.", ids, None, distances)
+
+
+def _check_features(recording: Recording, is_stated: bool) -> None:
+    """Refuse features that give a stimulus several rows, or that may be a matrix of pairs."""
+    path = recording.path
+    if np.bincount(recording.trial_stimuli()).max() > 1:
+        raise InputError(f"{path}: an id names several rows, and a baseline has one for each stimulus.")
+    values = np.asarray(recording.repeats[0])
+    if not is_stated and values.shape[0] == values.shape[1] and np.allclose(values, values.T, equal_nan=True):
+        raise InputError(f"{path} is symmetric, as a matrix of pairs is. If it holds features, write {path}:features.")
 
 
 def _rows_of_images(data: BrainData, layers: Representations) -> Integers:

@@ -47,6 +47,11 @@ class Representation(ABC):
     omits: bool = False
     has_own_distances: bool = False
 
+    @property
+    def has_correlations(self) -> bool:
+        """Whether its features can be correlated between the stimuli, which invariance and tolerance take."""
+        return not self.has_own_distances
+
     @abstractmethod
     def geometry(self) -> Geometry:
         """Give all that fixes the distances between the responses to the stimuli."""

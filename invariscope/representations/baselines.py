@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from invariscope.errors import InputError, some
+from invariscope.errors import InputError, counted, some
 from invariscope.representations.base import ALL, Representation, square_among
 from invariscope.representations.models import MeasuredModel
 from invariscope.stats.arrays import Floats, Integers, Mask
@@ -34,6 +34,12 @@ class Baseline(Representation):
         self.depth = 0.0
         self.has_own_distances = self.own_distances is not None
 
+    @property
+    def has_correlations(self) -> bool:
+        if self.features is None or self.has_own_distances:
+            return False
+        return self.features.shape[1] >= LEAST_UNITS and bool(np.ptp(self.features, 1).all())
+
     def geometry(self) -> Geometry:
         return Geometry.of_features(self._features_of(np.arange(len(self.ids))))
 
@@ -48,8 +54,13 @@ class Baseline(Representation):
         features = self._features_of(images)
         if features.shape[1] < LEAST_UNITS:
             raise InputError(
-                f"The baseline {self.label} has {features.shape[1]} features, and a correlation takes {LEAST_UNITS}. "
-                "Pass --distance euclidean, or give each feature as a column of --labels."
+                f"The baseline {self.label} has {counted(features.shape[1], 'feature')}, and a correlation takes "
+                f"{LEAST_UNITS}. Pass --distance euclidean, or give each feature as a column of --labels."
+            )
+        if len(constant := images[np.ptp(features, 1) == 0]):
+            raise InputError(
+                f"The baseline {self.label} has no correlations for {some(self.ids[row] for row in constant)}, whose "
+                "features are all equal. Pass --distance euclidean."
             )
         return _without_rounding(Geometry.of_features(features).correlation)
 
@@ -80,7 +91,8 @@ class Baseline(Representation):
         if is_lacking.any():
             raise InputError(
                 f"The baseline {self.label} lacks values for {some(self.ids[row] for row in images[is_lacking])}. "
-                "It needs all the images that are analysed."
+                "It needs all the images that are analysed"
+                + (", and every pair of them." if self.features is None else ".")
             )
 
     def as_control(self, models: Sequence[MeasuredModel], position: int) -> MeasuredModel:

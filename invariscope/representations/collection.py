@@ -100,8 +100,8 @@ class Representations(Sequence[Representation]):
         return type(self)([*self._members, baseline], [*self.models, model], self.stimuli, self._options, self.work)
 
     def with_correlations(self) -> Self:
-        """Leave out the baselines whose distances are given. They have no invariance or tolerance."""
-        labels = {member.key.model for member in self._members if member.has_own_distances}
+        """Leave out the baselines without correlations of their own. They have no invariance or tolerance."""
+        labels = {member.key.model for member in self._members if not member.has_correlations}
         members = [member for member in self._members if member.key.model not in labels]
         models = [model for model in self.models if model.label not in labels]
         return type(self)(members, models, self.stimuli, self._options, self.work)

@@ -132,6 +132,7 @@ def test_rows_may_be_categories_and_a_changed_file_is_another_analysis(analyse, 
         ({"beyond": "net:conv9"}, "have no 'net:conv9'"),
         ({"beyond": "kind", "method": "kendall"}, "takes a regression"),
         ({"beyond": "kind", "brain": None, "axes": None}, "Name its data with --brain"),
+        ({"baselines": "kind", "against": "kind", "brain": None, "axes": None}, "kind needs --brain"),
         ({"method": "cka", "distance": "crossnobis"}, "Leave out --distance"),
         ({"method": "cka", "brain": JUDGED, "kind": "distance", "axes": "pair"}, "needs responses"),
         ({"method": "knn", "neighbours": 23}, "fewer --neighbours"),
@@ -147,6 +148,43 @@ def test_rows_may_be_categories_and_a_changed_file_is_another_analysis(analyse, 
 def test_what_cannot_be_meant_is_refused_with_the_cause(analyse, options, cause):
     with pytest.raises(InputError, match=cause):
         analyse(**options)
+
+
+def test_files_with_two_readings_are_refused(study, analyse, tmp_path):
+    ids = study[0].ids
+    np.savez(tmp_path / "square.npz", d=squareform(JUDGED), id=ids)
+    features = pd.DataFrame(GABOR).add_prefix("f").assign(id=ids)
+    pd.concat([features, features[:1]]).to_csv(tmp_path / "twice.csv", index=False)
+    features.assign(area=SIZES).to_csv(tmp_path / "area.csv", index=False)
+    causes = {
+        "square.npz": "(?s)square.npz:features.*square.npz:distance",
+        "twice.csv": "an id names several rows",
+        "area.csv": "'area' holds numbers",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(InputError, match=cause):
+            analyse(baselines=tmp_path / name)
+    assert "24 features" in analyse(baselines=f"{tmp_path}/square.npz:features").methods
+
+
+@pytest.mark.parametrize(("features", "cause"), [(GABOR[:, :1], "has 1 feature,"), (GABOR * np.c_[0:N], "all equal")])
+def test_features_without_correlations_serve_as_euclidean_distances(study, analyse, tmp_path, features, cause):
+    pd.DataFrame(features).add_prefix("f").assign(id=study[0].ids).to_csv(path := tmp_path / "few.csv", index=False)
+    with pytest.raises(InputError, match=f"{cause}.*--distance euclidean"):
+        analyse(baselines=path)
+    found = analyse(baselines=path, distance="euclidean", method="pearson")
+    pairs = [pdist(each, "sqeuclidean") for each in (features, *study[3].mean(1))]
+    close(of(found.comparison, "few")["score"], np.corrcoef(pairs)[0, 1:].mean(), 1e-9)
+
+
+def test_given_distances_keep_their_size_at_the_level_of_categories(study, analyse):
+    def of_categories(pairs):
+        return squareform(squareform(pairs).reshape(4, 6, 4, 6).mean((1, 3)), checks=False)
+
+    found = analyse(baselines="judged.npz:distance", level="category", method="pearson")
+    pairs = [of_categories(each) for each in (JUDGED, *(pdist(each, "correlation") for each in study[3].mean(1)))]
+    assert pairs[0].max() > 2
+    close(of(found.comparison, "judged")["score"], np.corrcoef(pairs)[0, 1:].mean(), 1e-9)
 
 
 def partial_and_shares(layer, brain, others, method):
@@ -248,11 +286,13 @@ def test_shrinkage_gives_rsatoolboxs_values_with_few_units_and_with_many(n_units
 
 def test_crossnobis_is_unbiased_with_unequal_repeats_and_a_single_one_has_no_distances(study, analyse):
     rng = np.random.default_rng(1)
-    stimuli, folds = np.tile(np.arange(4), 5), np.arange(5).repeat(4)
-    trials = 50 + rng.normal(size=(20, 20_000)) + np.outer(stimuli == 3, rng.choice([-1, 1], 20_000))
-    trials[[0, 4, 8, 17], :10_000] = trials[[1, 6], 10_000:] = np.nan
-    found = distances.crossnobis(np.array_split(trials, 3, 1), stimuli, folds, 4)
-    close(squareform(found, checks=False), [0, 0, 1, 0, 1, 1], 0.04)
+    stimuli, folds = np.tile(np.arange(100), 5), np.arange(5).repeat(100)
+    is_odd = np.arange(100) % 2 == 1
+    trials = 50 + rng.normal(size=(500, 2000)) + np.outer(is_odd[stimuli], rng.choice([-1, 1], 2000))
+    trials += 5 * rng.normal(size=(5, 2000))[folds]  # each fold has a baseline of its own
+    trials[(stimuli < 30) & (folds < 2), :1000] = trials[(stimuli > 80) & (folds > 1) & (folds < 4)] = np.nan
+    errors = distances.crossnobis(np.array_split(trials, 3, 1), stimuli, folds, 100) - (is_odd[:, None] != is_odd)
+    close(errors.reshape(5, 20, 5, 20).mean((1, 3)), 0, 0.02)
     fewer = study[3].copy()
     fewer[:, 1:, 0] = np.nan
     with pytest.warns(Notice, match="no distances for 1 of the stimuli"):
@@ -307,6 +347,19 @@ def test_each_method_equals_its_definition_against_responses_and_between_layers(
         )
 
 
+def test_procrustes_has_an_interval_only_over_subjects(study, analyse):
+    found = analyse(method="procrustes")
+    own = found.subjects.query("model == 'net' and layer == 'conv2'")
+    above = own["score"] - own["chance"]
+    close(of(found.above_chance)[["ci_low", "ci_high"]], scipy.stats.ttest_1samp(above, 0).confidence_interval())
+    assert own["ci_low"].isna().all()
+    alone = analyse(method="procrustes", brain=study[3][:1], no_figures=False)
+    assert alone.above_chance["ci_low"].isna().all()
+    assert alone.ranking_pairs.query("group == 'all'")["ci_low"].isna().all()
+    assert "clearly differ" not in " ".join(alone.whole_answer.questions[0].sentences)
+    assert "no interval for new images" in " ".join(alone.answer)
+
+
 def test_neighbours_that_tie_share_their_places(analyse):
     """Each image has 5 others of its kind, and the other 5 places go to any 5 of 18."""
     labels = pdist(CATEGORIES[:, None], "hamming")
@@ -315,7 +368,13 @@ def test_neighbours_that_tie_share_their_places(analyse):
 
 
 @pytest.mark.parametrize(
-    "options", [{"beyond": "kind", "baselines": "gabor.csv"}, {"method": "knn"}, {"distance": "crossnobis"}]
+    "options",
+    [
+        {"beyond": "kind", "baselines": "gabor.csv"},
+        {"method": "knn"},
+        {"method": "procrustes"},
+        {"distance": "crossnobis"},
+    ],
 )
 @pytest.mark.parametrize("n_subjects", [1, 6])
 def test_they_work_with_areas_times_subjects_and_across(study, analyse, options, n_subjects):
@@ -348,6 +407,9 @@ def test_untrained_copies_have_successive_seeds_and_are_one_control(run, study, 
     assert gap["ci_high"] - gap["difference"] > 2 * scores[copies].std() * 1.25**0.5
     assert "4 untrained copies" in " ".join(compared.answer)
     assert "Crawford and Howell" in compared.methods
+    later = invariscope.compare(found, **brain, model=["net", *copies[1:]], out=tmp_path / "b").ranking
+    close(later.set_index("model")["score"]["net+random2"], scores[copies[1:]].mean())
+    assert "net+random3" not in set(later["model"])
     with pytest.raises(InputError, match="Pass --controls too"):
         run(**how, untrained=3)
 

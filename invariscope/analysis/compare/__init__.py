@@ -24,6 +24,7 @@ from invariscope.analysis.compare.predictors import names_of_baselines
 from invariscope.analysis.compare.similarity import compare_layers
 from invariscope.analysis.over_time.courses import FILES
 from invariscope.errors import InputError, notify, some
+from invariscope.io.names import composed
 from invariscope.measures.invariance.scores import has_invariance
 from invariscope.readers.baselines import with_baselines
 from invariscope.readers.brain.reading import read_brain
@@ -113,6 +114,10 @@ def _without_brain(
     `everything` also has the baselines whose distances are given, which are only compared with the layers.
     """
     is_paired = bool(against_in_words(options))
+    if options.against in {composed(model.label) for model in everything.models if model not in layers.models}:
+        raise InputError(
+            f"--against {options.against} needs --brain, since that baseline has no invariance or tolerance."
+        )
     can_pair = bool(reports_with_scores(layers))
     has_categories = bool(layers.with_matrices) and has_invariance(layers.stimuli)
     if is_paired and not (can_pair or options.by or options.across):

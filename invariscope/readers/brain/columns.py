@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from invariscope.config.analyses import BrainOptions
 from invariscope.errors import InputError, nearest, notify, some
 from invariscope.readers.brain.brain_file import BrainFile, Label, label_of
+from invariscope.readers.brain.from_table import is_number
 from invariscope.stats.arrays import Integers
 
 _DESCRIBES = re.compile(
@@ -40,6 +41,17 @@ def data_columns(file: BrainFile, options: BrainOptions, are_units: bool) -> Bra
     labels = [label for n in others if (label := label_of(names[n], file.values[:, n], 0, options.roles))]
     header = [names[n] for n in kept] if file.header or options.units else None
     return replace(file, values=file.values[:, kept], header=header, labels=[*file.labels, *labels])
+
+
+def check_labels_are_no_features(file: BrainFile) -> None:
+    """Refuse a table of features with a column of numbers that its name, such as `area`, has made a label."""
+    for label in file.labels if file.is_table else ():
+        is_for_rows = label.role in ("stimulus", "category") or label.stated or label.counts_up
+        if not is_for_rows and all(map(is_number, label.values)):
+            raise InputError(
+                f"{file.path}: the column {label.name!r} holds numbers, and its name is that of a label. If it is a "
+                f"feature, rename it, such as to 'feature_{label.name}'. If not, remove it."
+            )
 
 
 def name_units(

@@ -55,7 +55,7 @@ def from_table(path: Path, sheet: str | None, kind: str | None) -> BrainFile:
     return BrainFile(path, values, sheet or "", labels=labels, is_table=True, header=headings, faults=faults)
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     """Say whether a cell holds a number, in any usual spelling, or a mark for a missing one."""
     return cell.lower() in MISSING or bool(_NUMBER.fullmatch(cell))
 
@@ -69,7 +69,7 @@ def _without_titles(rows: list[TextRow]) -> list[TextRow]:
         narrow = len(row.cells) < len(below[0].cells) - 1 or (
             len(filled) == 1 and any(sum(map(bool, other.cells)) > 1 for other in below)
         )
-        return narrow and not all(map(_is_number, filled))
+        return narrow and not all(map(is_number, filled))
 
     if rows[0].cells[0].startswith("#"):  # numpy.savetxt's header
         first, *rest = rows[0].cells
@@ -83,16 +83,16 @@ def _has_header(rows: list[TextRow], kind: str | None) -> bool:
     """Say whether the first row names the columns, as opposed to holding data."""
     first = rows[0].cells
     body = [row.cells for row in rows[1:]]
-    if not body or any(role_of(cell) for cell in first if not _is_number(cell)):
-        return not all(map(_is_number, first))
+    if not body or any(role_of(cell) for cell in first if not is_number(cell)):
+        return not all(map(is_number, first))
     if any(
-        not _is_number(cell) and all(_is_number("".join(row[n : n + 1])) for row in body[:3])
+        not is_number(cell) and all(is_number("".join(row[n : n + 1])) for row in body[:3])
         for n, cell in enumerate(first)
     ):
         return True
     # An empty corner heads ids, unless it is the first cell of a bare matrix with an empty diagonal.
     column = [row[0] for row in body]
-    if not first[0] and (not all(map(_is_number, column)) or all(map(str.isdecimal, column))):
+    if not first[0] and (not all(map(is_number, column)) or all(map(str.isdecimal, column))):
         return True
     counts = len(first) > 2 and first in ([str(n + start) for n in range(len(first))] for start in (0, 1))
     return counts and (kind == "responses" or len(rows) != len(first))
@@ -117,10 +117,10 @@ def _is_label(position: int, name: str | None, cells: Sequence[str], kind: str |
     """Say whether a column labels the rows, as opposed to holding data. `first` is the table's first column."""
     role = "" if name is None else role_of(name)
     if role == "counter":
-        return all(map(str.isdecimal, cells)) or (not name and not position) or not all(map(_is_number, cells))
+        return all(map(str.isdecimal, cells)) or (not name and not position) or not all(map(is_number, cells))
     if role and (kind == "responses" or name not in first):
         return True
-    texts = sum(not _is_number(cell) for cell in cells[:100])
+    texts = sum(not is_number(cell) for cell in cells[:100])
     return texts > (position == 0) and (position == 0 or all(not _NUMBER.fullmatch(cell) for cell in cells))
 
 
@@ -131,7 +131,7 @@ def _numbers(
 
     A comma is read as a decimal mark. Where it could as well separate thousands, the table is refused.
     """
-    commas = [(lines[n], cell) for cells in columns for n, cell in enumerate(cells) if "," in cell and _is_number(cell)]
+    commas = [(lines[n], cell) for cells in columns for n, cell in enumerate(cells) if "," in cell and is_number(cell)]
     if commas and (
         any("." in cell for cells in columns for cell in cells)
         or all(re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", cell) for _, cell in commas)
@@ -149,7 +149,7 @@ def _numbers(
             ]
         except ValueError:
             line, wrong = next(
-                ((line, c) for line, c in zip(lines, cells, strict=True) if not _is_number(c)), (lines[0], cells[0])
+                ((line, c) for line, c in zip(lines, cells, strict=True) if not is_number(c)), (lines[0], cells[0])
             )
             faults[position] = f"{path}, line {line}: {wrong!r} is not a number. Write NaN for a missing value."
     return values, faults

@@ -27,7 +27,7 @@ from invariscope.readers.brain.axes import (
     with_one_axis_of_units,
 )
 from invariscope.readers.brain.brain_file import BrainFile, Label
-from invariscope.readers.brain.columns import data_columns, name_units
+from invariscope.readers.brain.columns import check_labels_are_no_features, data_columns, name_units
 from invariscope.readers.brain.from_file import read_brain_file
 from invariscope.readers.brain.labels import Owners, owners_along, placed_labels
 from invariscope.readers.brain.rows import check_repeats, match_rows, sessions_of
@@ -53,6 +53,8 @@ def read_brain(options: BrainOptions, matcher: Matcher, is_baseline: bool = Fals
     known = {as_name(name) for file in files for name in (*(label.name for label in file.labels), *(file.header or ()))}
     if unknown := [name for name in options.roles or () if name not in known]:
         raise InputError(f"--roles: the brain data have no label {unknown[0]!r}. {nearest(unknown[0], sorted(known))}")
+    if is_baseline and options.kind == "responses":
+        check_labels_are_no_features(files[0])
     parts = [_Reader(file, options, matcher).read() for file in files]
     if len({(part.kind, part.rows_are) for part in parts}) > 1:
         raise InputError("--brain: the files must all be of one kind, and all by image or all by category.")
