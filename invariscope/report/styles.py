@@ -42,6 +42,8 @@ def model_style(model: MeasuredModel, kind: str = "") -> Style:
     """Style a model's curve. A model keeps its colour, a class token is dashed, and a control is thin and pale."""
     colour = GREY if model.number is None else PALETTE[model.number % len(PALETTE)]
     dash: Dash = "dotted" if model.info.is_pixel_baseline else "dashed" if kind == "cls" else "solid"
+    if model.baseline:  # only its colour tells it from other baselines
+        return Style(colour, dash, width=1.6, marker="none")
     if model.is_control and model.info.is_pixel_baseline:
         return Style(colour, dash, width=1.1, opacity=0.7, marker="none")
     if model.is_control:

@@ -43,6 +43,7 @@ class RunningPeaks:
         self._highest = np.full(self.times.shape, -np.inf)
 
     def add(self, time: float, scores: Floats) -> None:
+        """Take one time's scores. Of equal ones, the earliest stays the peak."""
         is_higher = scores > self._highest + 1e-12
         np.copyto(self._highest, scores, where=is_higher)
         self.times[is_higher] = time

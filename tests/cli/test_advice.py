@@ -131,7 +131,7 @@ def test_of_a_size_that_cuts_patches(follow):
         ("run --brain distances.npy --kind distance --zscore", "Leave it out", ("--zscore", "")),
         ("run --brain distances.npy --kind distance --axes subject", "Leave --axes out", ("--axes subject", "")),
         ("run --brain categories.csv --kind responses", r"pass (--level category)", r"\1"),
-        ("run --brain responses.npy --kind responses --method cka", r"Use (\w+)", r"--method \1"),
+        ("run --brain distances.npy --kind distance --method cka", r"use (\w+)", r"--method \1"),
         ("run --leave-out subjects", "Leave it out", ("--leave-out subjects", "")),
         *(
             (f"run --brain responses.npy --kind responses {flags}", "Leave it out", ("--leave-out subjects", ""))

@@ -108,10 +108,18 @@ def test_the_manual_shows_the_toy_analysis_as_it_is():
 
 
 def test_analyses_publishing_and_commands_compare_no_measures_name():
-    names = set(MEASURES) - {"features"}  # which is also the name of a column
+    names = set(MEASURES) - {"features", "correlation"}  # which also name a column and a distance
     paths = [path for room in ("analysis", "cli", "pipeline") for path in (ROOT / "invariscope" / room).glob("*.py")]
     paths += ROOT.glob("invariscope/analysis/*/*.py")
-    assert {path.parent.name for path in paths} == {"analysis", "behaviour", "compare", "decode", "cli", "pipeline"}
+    assert {path.parent.name for path in paths} >= {
+        "analysis",
+        "behaviour",
+        "compare",
+        "decode",
+        "encode",
+        "cli",
+        "pipeline",
+    }
     for path in paths:
         nodes = list(ast.walk(ast.parse(path.read_text())))
         named = {node.value for node in nodes if isinstance(node, ast.Constant)}

@@ -11,7 +11,7 @@ from invariscope.errors import notify
 from invariscope.io.frames import Row
 from invariscope.representations.models import MeasuredModel
 from invariscope.representations.times import Times
-from invariscope.scores.descriptions import TIME, Caption, ScoreTable
+from invariscope.scores.descriptions import TIME, ZERO, Caption, ScoreTable
 from invariscope.scores.scores import Scores
 from invariscope.stats.arrays import Floats, mean_of_present
 from invariscope.stats.estimates import Estimate
@@ -90,7 +90,9 @@ class BestTimes:
         top = best[max(best, key=lambda key: (key.model not in controls, best[key].estimate.value))]
         when = self._times.written(top.time)
         references = [
-            each._replace(label=f"{each.label} at {when}", words=f"{each.words or each.label.lower()} at {when}")
+            each
+            if each == ZERO
+            else each._replace(label=f"{each.label} at {when}", words=f"{each.words or each.label.lower()} at {when}")
             for each in top.caption.references
         ]
         question = top.caption.question.replace("?", ", at its best time?")
