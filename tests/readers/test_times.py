@@ -156,6 +156,14 @@ def test_a_clock_time_of_each_trial_is_no_axis(saved, compare):
     close(found["score"], score_of(saved, pdist(RESPONSES.mean(2), "correlation")), 1e-9)
 
 
+@pytest.mark.parametrize(("stray", "cause"), [(np.nan, "times must be numbers"), (0.11, "lacks all or some stimuli")])
+def test_stray_times_do_not_get_a_table_averaged_over_its_times(compare, stray, cause):
+    table = long_table().set_index("image")
+    table.iloc[:2, -1] = stray, stray + 0.01
+    with pytest.raises(InputError, match=cause):
+        compare(table, kind="responses")
+
+
 def test_epochs_lose_their_bad_and_other_channels_and_a_list_has_a_subject_each(saved, compare):
     epochs = epochs_of(np.concatenate([RESPONSES, RNG.normal(size=(7, 2, 4))], 1), ["eeg"] * 6 + ["eog"])
     epochs.info["bads"] = ["E5"]

@@ -142,16 +142,21 @@ def _recurs(file: BrainFile, label: Label, stimuli: Integers) -> bool:
     """Say whether a column holds the time within a trial, which recurs for every stimulus, and not that of a clock."""
     if label.stated:
         return True
+    is_shown = stimuli >= 0
     try:
-        times = _numbers_of(file, label)[stimuli >= 0]
-    except InputError:
-        times = np.arange((stimuli >= 0).sum())  # such as 12:03:44, which no trial has twice
+        times, are_numbers = _numbers_of(file, label)[is_shown], True
+    except InputError:  # such as 12:03:44, or one empty cell
+        times, are_numbers = np.unique(label.values[is_shown], return_inverse=True)[1].astype(float), False
     distinct, codes = np.unique(times, return_inverse=True)
-    shown, places = np.unique(stimuli[stimuli >= 0], return_inverse=True)
-    if len(np.unique(places * len(distinct) + codes)) <= 0.75 * len(shown) * len(distinct):
-        _check_is_no_jitter(file, label, times, places)
+    shown, places = np.unique(stimuli[is_shown], return_inverse=True)
+    # A few stray times hardly count, since each time is weighted by the number of stimuli that have it.
+    n_stimuli = np.bincount(np.unique(places * len(distinct) + codes) % len(distinct))
+    if np.average(n_stimuli, weights=n_stimuli) <= 0.75 * len(shown):
+        if are_numbers:
+            _check_is_no_jitter(file, label, times, places)
         notify(f"{file.path}: left out the column {label.name}, whose times do not recur for each stimulus.")
         return False
+    _numbers_of(file, label)  # which refuses what is no number
     if any(set(distinct) == set(range(start, start + len(distinct))) for start in (0, 1)):
         raise InputError(
             f"{file.path}: each stimulus has rows for {label.name} = {some(distinct.astype(int))}.\nIf those are "
@@ -180,7 +185,7 @@ def _numbers_of(file: BrainFile, label: Label) -> Floats:
     if wrong := [value for value, text in zip(label.values, texts, strict=True) if not re.fullmatch(_NUMBER, text)]:
         raise InputError(
             f"{file.path}: times must be numbers, and {label.name} has {label.closed or repr(wrong[0])}.\nTo keep "
-            f"named parts apart, pass --roles '{label.name}=area'."
+            f"named parts apart, pass --roles '{label.name}=area'. To ignore it, pass --roles '{label.name}=other'."
         )
     return _rounded(np.array(texts, float))
 
