@@ -2,27 +2,27 @@
 
 import argparse
 import gc
+import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from invariscope.analysis import ANALYSES, load_analysis, usual_name
-from invariscope.config.fields import Checked
-from invariscope.config.options import DEBUG_HELP, ReportOptions, all_run_options
+from invariscope.cli.flags import flags_of
+from invariscope.cli.purposes import by_purpose, help_of
+from invariscope.config.options import DEBUG_HELP
 from invariscope.distributed.launchers import find_launcher
 from invariscope.errors import InputError, Notice, as_command, nearest
 from invariscope.io.pipes import outlive_readers
 from invariscope.io.threads import cores
 from invariscope.report.second_drawer import second_drawer
-from invariscope.synthesis.options import OWN_HELP, SHARED_WITH_RUN, SearchOptions
 from invariscope.version import VERSION
 
 _JOBS = ("run", "metamers")
 """The commands that have --debug among their options, so that it reaches every rank."""
-_LAYER_FLAGS = ("model", "weights", "state_key", "size", "mean", "std", "granularity", "layers", "layout", "config")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,7 +42,7 @@ def _main(arguments: Sequence[str] | None, has_own_process: bool) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
     arguments = sys.argv[1:] if arguments is None else arguments
-    parser, subparsers = _parsers(usual_name(next(iter(arguments), "")))
+    parser, subparsers = _parsers(usual_name(next((word for word in arguments if word[:1] != "-"), "")))
     parsed, unknown = parser.parse_known_args(arguments)
     values = vars(parsed)
     command = usual_name(values.pop("command"))
@@ -52,9 +52,7 @@ def _main(arguments: Sequence[str] | None, has_own_process: bool) -> int:
         warnings.showwarning = _show
         try:
             if unknown:
-                flags = [
-                    word.strip("[],") for word in subparsers[command].format_help().split() if word.startswith("--")
-                ]
+                flags = re.findall(r"^  (?:-h, )?(--[\w-]+)", subparsers[command].format_help(), re.MULTILINE)
                 raise InputError(f"There is no option {unknown[0]}. {nearest(unknown[0].partition('=')[0], flags)}")
             if has_own_process and _gains_from_second_drawer(command, values):
                 stack.enter_context(second_drawer())
@@ -98,9 +96,12 @@ def _show(message: Warning | str, category: type[Warning], *where: Any, **more: 
 
 
 def _parsers(asked: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """Build the parser and each command's own. Only the analysis that is `asked` for is imported, to get its flags."""
+    """Build the parser and each command's own. Only the command that is `asked` for gets its arguments."""
     parser = argparse.ArgumentParser(
-        "invariscope", description="How invariant a frozen vision network is, layer by layer."
+        "invariscope",
+        description="How invariant a frozen vision network is, layer by layer. First `run` measures networks and saves "
+        "a folder. The analyses then put questions to that folder.",
+        epilog="`invariscope COMMAND --help` has each command's examples and options.",
     )
     parser.add_argument("--version", action="version", version=f"invariscope {VERSION}")
     group = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -115,49 +116,58 @@ def _parsers(asked: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.Ar
     }
     aliases = {name: listing.other_spellings for name, listing in ANALYSES.items()}
     commands = {
-        name: group.add_parser(name, aliases=aliases.get(name, ()), help=job, description=job, allow_abbrev=False)
+        name: group.add_parser(
+            name,
+            aliases=aliases.get(name, ()),
+            help=job,
+            description=_description(name, job),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            add_help=False,
+            allow_abbrev=False,
+        )
         for name, job in jobs.items()
     }
-    run_options = all_run_options()
-    _add_flags(commands["run"], run_options, run_options.model_fields)
-    _add_flags(commands["metamers"], SearchOptions, SearchOptions.model_fields)
-    _add_flags(commands["metamers"], run_options, SHARED_WITH_RUN, OWN_HELP)
-    _add_flags(commands["layers"], run_options, _LAYER_FLAGS)
-    commands["layers"].add_argument("--all", action="store_true", help="also list the module paths that --layers takes")
-    of_saved_runs: dict[str, type[Checked]] = {"report": ReportOptions}
-    if asked in ANALYSES:
-        of_saved_runs[asked] = load_analysis(asked).options
-    for name, options in of_saved_runs.items():
-        if name in ANALYSES and load_analysis(name).takes_brain_alone:
-            commands[name].add_argument(
-                "runs", nargs="*", metavar="RUN", help="a finished run's folder. Without one, --brain is measured alone"
-            )
-        else:
-            commands[name].add_argument("runs", nargs="+", metavar="RUN", help="a finished run's folder")
-        _add_flags(commands[name], options, options.model_fields)
-    export = commands["export"].add_argument
-    export("run", metavar="RUN", help="a finished run's folder")
-    export("--to", required=True, metavar="FILE", help=".h5 for rsatoolbox, .mat for MATLAB or .npz for NumPy")
-    export("--what", choices=["rdms", "features", "coordinates"], default="rdms", help="default: rdms")
-    export("--level", choices=["image", "category"], default="image", help="default: image")
-    export("--overwrite", action="store_true", help="replace FILE if it exists")
-    commands["data"].add_argument("name", nargs="?", metavar="SET", help="without it, the sets are listed")
-    commands["data"].add_argument("--to", metavar="DIR", help="default: a folder in the cache")
-    for name in commands.keys() - set(_JOBS):
-        commands[name].add_argument("--debug", action="store_true", help=DEBUG_HELP)
+    if asked in commands:
+        _add_arguments(commands[asked], asked)
     return parser, commands
 
 
-def _add_flags(
-    parser: argparse.ArgumentParser,
-    options: type[Checked],
-    names: Iterable[str],
-    helps: Mapping[str, str] | None = None,
-) -> None:
-    """Give a command a flag for each of these fields of an options class. `helps` replaces some fields' own help."""
-    for name in names:
-        field = options.model_fields[name]
-        if isinstance(field.json_schema_extra, dict):
-            how: dict[str, Any] = {"action": "store_true"} if field.annotation is bool else field.json_schema_extra
-            text = (helps or {}).get(name, field.description)
-            parser.add_argument(f"--{name.replace('_', '-')}", help=text, default=argparse.SUPPRESS, **how)
+def _description(command: str, job: str) -> str:
+    """Say what a command does, and give its examples."""
+    examples = [f"  invariscope {command} {example}" for example in help_of(command).examples]
+    heading = ["", "examples:" if len(examples) > 1 else "example:"] if examples else []
+    return "\n".join([f"{job[0].upper()}{job[1:]}.", *heading, *examples])
+
+
+def _add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
+    """Give a command its arguments, and its flags under their purposes."""
+    add = parser.add_argument
+    usage = ""
+    if command in ANALYSES and load_analysis(command).takes_brain_alone:
+        usage = " [RUN ...]"
+        add("runs", nargs="*", metavar="RUN", help="a finished run's folder. Without one, --brain is measured alone")
+    elif command in (*ANALYSES, "report"):
+        usage = " RUN [RUN ...]"
+        add("runs", nargs="+", metavar="RUN", help="a finished run's folder")
+    elif command == "export":
+        add("run", metavar="RUN", help="a finished run's folder")
+        add("--to", required=True, metavar="FILE", help=".h5 for rsatoolbox, .mat for MATLAB or .npz for NumPy")
+        add("--what", choices=["rdms", "features", "coordinates"], default="rdms", help="default: rdms")
+        add("--level", choices=["image", "category"], default="image", help="default: image")
+        add("--overwrite", action="store_true", help="replace FILE if it exists")
+    elif command == "data":
+        add("name", nargs="?", metavar="SET", help="without it, the sets are listed")
+        add("--to", metavar="DIR", help="default: a folder in the cache")
+    flags = flags_of(command)
+    for purpose, names in by_purpose(command, flags).items():
+        group = parser.add_argument_group(purpose.title)
+        for spelling, text, how in (flags[name] for name in names):
+            group.add_argument(spelling, help=text.replace("%", "%%"), default=argparse.SUPPRESS, **how)
+    if flags:
+        parser.usage = f"%(prog)s{usage} [options]"
+    last = parser.add_argument_group("getting help").add_argument
+    if command == "layers":
+        last("--all", action="store_true", help="also list the module paths that --layers takes")
+    if command not in _JOBS:
+        last("--debug", action="store_true", help=DEBUG_HELP)
+    last("-h", "--help", action="help", help="show this help")

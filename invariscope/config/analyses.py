@@ -58,11 +58,13 @@ class AnalysisOptions(SelectionOptions):
         None, "N", "the brain data or --labels number the images, from 0 or from 1"
     )
     skip_unknown: bool = option(False, "", "leave out the rows that name no image of the run, such as blank trials")
-    against: Name | None = option(None, "MODEL", "paired differences from this model")
-    against_layer: Text | None = option(None, "LAYER", "paired differences from this one layer, or from the best")
+    against: Name | None = option(None, "MODEL", "each layer's paired difference from this model's layer of that name")
+    against_layer: Text | None = option(
+        None, "LAYER", "paired differences from this one layer, or from the best, of --against or of each model"
+    )
     no_figures: bool = option(False, "", "skip the figures and the page")
-    seed: Seed = option(0, "N", "default: 0")
-    out: Path | None = option(None, "DIR", "default: a new folder")
+    seed: Seed = option(0, "N", "for folds, shuffles and all else that is drawn at random (default: 0)")
+    out: Path | None = option(None, "DIR", "the folder for the results (default: a new one)")
 
 
 class DeviceOptions(Checked):
@@ -72,7 +74,7 @@ class DeviceOptions(Checked):
         "auto", "A", "auto (default: a GPU where the work is long), cpu or gpu"
     )
     devices: Devices | None = option(None, "N", "processes that share out the layers (default: 1)")
-    memory: Memory | None = option(None, "SIZE", "per device, such as 6GiB (default: most of what is free)")
+    memory: Memory | None = option(None, "SIZE", "per device, such as 6GiB (default: 80% of what is free)")
 
 
 class BaselineOptions(Checked):
@@ -87,15 +89,15 @@ class BrainOptions(Checked):
     """How brain data are read."""
 
     brain: Distinct[Text] | None = option(
-        None, "FILE", ".npy, .npz, .mat, .h5, .nc or a table; several are one subject each", "+"
+        None, "FILE", "responses or RDMs: .npy, .npz, .mat, .h5, .nc or a table. Several are one subject each", "+"
     )
     subjects: Several[Name] | None = option(
         None, "NAME", "each file's subject. Files of one subject, such as two hemispheres, join their units", "+"
     )
     areas: Distinct[Name] | None = option(None, "NAME", "only these brain areas, in this order", "+")
-    key: Name | None = option(None, "NAME", "the array, the struct's field or the sheet")
+    key: Name | None = option(None, "NAME", "which array, struct's field, HDF5 group or sheet to read")
     kind: Word[Literal["responses", "similarity", "distance"]] | None = option(
-        None, "K", "responses, similarity or distance"
+        None, "K", "what the values are: responses, similarity or distance"
     )
     axes: Several[Name] | None = option(
         None,
@@ -133,7 +135,7 @@ class AreaOptions(BrainOptions):
 class ReadoutOptions(AnalysisOptions):
     """The options of every analysis that fits a read-out."""
 
-    folds: Name = option("5", "N", "how many (default: 5), or a column whose values are the folds")
+    folds: Name = option("5", "N", "how many folds (default: 5), or a column whose values are the folds")
     test: Distinct[Name] | None = option(
         None, "COLUMN=VALUE", "score only the images with these values, and train on all the others", "+"
     )

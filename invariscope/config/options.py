@@ -51,24 +51,32 @@ class ModelOptions(Checked):
     weights: Distinct[Text] = option(
         ["pretrained"], "W", "pretrained (default), random, a file or a URL; several run in turn", "+"
     )
-    label: Several[Name] | None = option(None, "NAME", "what outputs call each model", "+")
+    label: Several[Name] | None = option(
+        None, "NAME", "what outputs call each model, with each of its weights (default: the name as typed)", "+"
+    )
     features: Distinct[Word[Literal["pooled", "raw", "cls"]]] | None = option(
         None, "F", "pooled, raw, cls (default: all that the model has)", "+"
     )
     granularity: Word[Literal["block", "subblock", "layer"]] = option(
-        "block", "G", "block (default), subblock or layer"
+        "block", "G", "how finely a network is divided: block (default), subblock or layer"
     )
-    layers: Several[Text] | None = option(None, "NAME", "layer names or module paths, with wildcards", "+")
-    size: Size | None = option(None, "HxW", "of the images (default: the model's own)")
+    layers: Several[Text] | None = option(
+        None, "NAME", "layer names or module paths, with wildcards (default: all at the granularity)", "+"
+    )
+    size: Size | None = option(
+        None, "HxW", "of the images, at most 4096 a side (default: the model's own, or else 224x224)"
+    )
     fit: Word[Literal["stretch", "crop"]] = option(
         "stretch", "HOW", "stretch (default) the whole picture, or crop its centre"
     )
     no_token_norm: bool = option(False, "", "do not standardise each token across its channels")
-    layout: str | dict[str, str] | None = option(None, "AXES", "where they are in doubt: NHWC, NTC, NTC+cls, NTC+cls+4")
+    layout: str | dict[str, str] | None = option(
+        None, "AXES", "a layer's axes, where they are in doubt: NHWC, NTC, NTC+cls, NTC+cls+4"
+    )
     state_key: Text | None = option(None, "KEY", "the part of a checkpoint that holds the weights")
     args: dict[str, Any] = Field(default_factory=dict)
     mean: ThreeOf[float] | None = option(
-        None, "VALUE", "of each channel, or one for all (default: the model's own)", "+"
+        None, "VALUE", "to normalise by, for each channel or one for all (default: the model's own)", "+"
     )
     std: ThreeOf[Annotated[float, Field(gt=0)]] | None = option(None, "VALUE", "as for --mean", "+")
 
@@ -92,23 +100,25 @@ class StimulusOptions(Checked):
         None, "VALUE", "black and white, in an array or in files of more than 8 bits", 2
     )
     normalised: bool = option(False, "", "a Dataset from Python is already normalised for its model")
-    per_category: Count | None = option(None, "N", "images per category (default: 4 textures; otherwise all)")
+    per_category: Count | None = option(
+        None, "N", "the first N images of each category (default: all; of the built-in textures, 4)"
+    )
 
 
 class JobOptions(Checked):
     """Where a job on the networks runs and is saved. None of these, except the precision, changes its numbers."""
 
-    devices: Devices | None = option(None, "N", "processes on each node (default: 1)")
+    devices: Devices | None = option(None, "N", "processes on each node, or GPUs such as 0,2 (default: 1)")
     accelerator: Word[Literal["auto", "cpu", "gpu", "cuda"]] = option("auto", "A", "auto (default), cpu or gpu")
     num_nodes: Count | None = option(None, "N", "under torchrun or SLURM (default: 1, or the launcher's)")
     precision: Word[Literal["32", "tf32", "bf16-mixed", "16-mixed"]] = option(
         "32", "P", "of the backbone: 32 (default), tf32, bf16-mixed or 16-mixed"
     )
-    batch_size: Count | None = option(None, "N", "per device (default: chosen from the memory)")
-    memory: Memory | None = option(None, "SIZE", "per device, such as 2GiB or 500MB (default: most of what is free)")
+    batch_size: Count | None = option(None, "N", "images at once on each device (default: chosen from the memory)")
+    memory: Memory | None = option(None, "SIZE", "per device, such as 2GiB or 500MB (default: 80% of what is free)")
     dry_run: bool = option(False, "", "print the plan and stop")
     debug: bool = option(False, "", DEBUG_HELP)
-    out: Path | None = option(None, "DIR", "default: a new folder in runs/")
+    out: Path | None = option(None, "DIR", "the folder for the results (default: a new one in runs/)")
 
 
 def _measure_name(name: str) -> str:
@@ -124,7 +134,8 @@ class RunOptions(JobOptions, StimulusOptions):
     measures: Distinct[Word[Annotated[str, AfterValidator(_measure_name)]]] | None = option(
         None,
         "M",
-        f"{', '.join(named_measures())} (default: invariance, correlation and variance, as far as the stimuli allow)",
+        f"{', '.join(named_measures())} (default: invariance, correlation and variance, as far as the stimuli allow; "
+        "past 2,000 images, correlation only on request)",
         "+",
     )
     transforms: Several[Any] | None = option(
@@ -135,14 +146,14 @@ class RunOptions(JobOptions, StimulusOptions):
     )
     fill: Fill = option("mirror", "F", "what a warp shows past the edge: mirror (default), wrap or grey")
     nan: Word[Literal["propagate", "omit"]] = option(
-        "propagate", "omit", "leave an image that has no correlation out of that layer"
+        "propagate", "omit", "leave an image that has no correlation out of that layer, whose mean is otherwise NaN"
     )
     controls: bool = option(False, "", "also run each model untrained, and pixels")
     untrained: Annotated[int, Field(ge=1, le=100)] | None = option(
         None, "N", "with --controls, so many untrained copies, with successive seeds (default: 1)"
     )
     band: Band = option("ci", "B", "what figures shade: ci (default) or sem")
-    matrix_range: Interval | None = option(None, "R", MATRIX_RANGE_HELP, 2)
+    matrix_range: Interval | None = option(None, "VALUE", MATRIX_RANGE_HELP, 2)
     no_figures: bool = option(False, "", "skip the figures and the page; `invariscope report` makes them later")
     logger: Several[LoggerChoice] | None = option(
         None, "NAME", "also send the numbers and figures to wandb or mlflow", "+"
@@ -174,7 +185,7 @@ def _joined(others: tuple[type[Checked], ...]) -> type[Options]:
 class SelectionOptions(Checked):
     """The options that narrow a report or an analysis to some of what its runs hold."""
 
-    model: Several[Name] | None = option(None, "M", "only the models with these labels, with wildcards", "+")
+    model: Several[Name] | None = option(None, "LABEL", "only the models with these labels, with wildcards", "+")
     features: Distinct[Word[Literal["pooled", "raw", "cls"]]] | None = option(
         None, "F", "only these of pooled, raw and cls", "+"
     )
@@ -193,4 +204,4 @@ class ReportOptions(SelectionOptions):
         None, "DIR", "default: the run's folder; for several or a selection, a new one in reports/"
     )
     band: Band | None = option(None, "B", "what figures shade: ci or sem (default: as in the run)")
-    matrix_range: Interval | None = option(None, "R", MATRIX_RANGE_HELP, 2)
+    matrix_range: Interval | None = option(None, "VALUE", MATRIX_RANGE_HELP, 2)

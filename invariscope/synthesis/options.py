@@ -26,7 +26,7 @@ OWN_HELP = {
     "features": "raw (default), pooled or cls",
     "seed": "for the noise, the textures and untrained weights (default: 0)",
     "batch_size": "pictures at once on each device (default: chosen from the memory)",
-    "out": "default: a new folder in metamers/",
+    "out": "the folder for the results (default: a new one in metamers/)",
 }
 """The help for those of them that mean something else here."""
 

@@ -28,13 +28,15 @@ class CompareOptions(DeviceOptions, AnalysisOptions, BaselineOptions, AreaOption
     beyond: Distinct[Name] | None = option(
         None, "NAME", "also the partial correlation, given pixels, baselines or MODEL:LAYER", "+"
     )
-    level: Word[Literal["image", "category"]] = option("image", "L", "image (default) or category")
+    level: Word[Literal["image", "category"]] = option(
+        "image", "L", "compare each two images (image, the default) or categories (category)"
+    )
     method: Word[Annotated[str, AfterValidator(_method_name)]] = option(
-        "spearman", "M", f"{series(METHODS, 'or')} (default: spearman)"
+        "spearman", "M", f"how likeness is scored: {series(METHODS, 'or')} (default: spearman)"
     )
     neighbours: Count | None = option(None, "N", f"for --method knn (default: {_NEIGHBOURS})")
     distance: Word[Literal["correlation", "euclidean", "crossnobis"]] | None = option(
-        None, "D", "correlation (default), euclidean or crossnobis"
+        None, "D", "between two stimuli: correlation (default), euclidean or crossnobis"
     )
     noise: Word[Literal["diagonal", "shrinkage", "none"]] | None = option(
         None, "HOW", "what crossnobis whitens by: diagonal (default), shrinkage or none"
@@ -45,7 +47,7 @@ class CompareOptions(DeviceOptions, AnalysisOptions, BaselineOptions, AreaOption
     permutations: Annotated[int, Field(ge=1, le=10**6)] = option(
         9999, "N", "shuffles in each test (default: 9999; with --brain, 999 for cka and knn, and 199 for procrustes)"
     )
-    matrix_range: Interval | None = option(None, "R", MATRIX_RANGE_HELP, 2)
+    matrix_range: Interval | None = option(None, "VALUE", MATRIX_RANGE_HELP, 2)
 
     @model_validator(mode="before")
     @classmethod
