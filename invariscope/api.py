@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 from invariscope.analysis import load_analysis
 from invariscope.config.fields import check
-from invariscope.config.keywords import RunKeywords
+from invariscope.config.keywords import (
+    BehaviourKeywords,
+    CompareKeywords,
+    DecodeKeywords,
+    EncodeKeywords,
+    MetamersKeywords,
+    RunKeywords,
+)
 from invariscope.errors import InputError, errors_for_python
 
 if TYPE_CHECKING:
     from invariscope.analysis.saved import Tables
     from invariscope.results import Results
+
+Run: TypeAlias = "str | os.PathLike[str] | Results"
+"""A finished run: its folder, or its `Results`."""
 
 
 @overload
@@ -51,10 +62,15 @@ def run(*, dry_run: bool | None = None, **options: Unpack[RunKeywords]) -> Resul
     return open_run(folder) if folder else None
 
 
-def metamers(**options: Any) -> Tables | None:
+@overload
+def metamers(*, dry_run: Literal[False] = False, **options: Unpack[MetamersKeywords]) -> Tables: ...
+@overload
+def metamers(*, dry_run: Literal[True], **options: Unpack[MetamersKeywords]) -> None: ...
+def metamers(*, dry_run: bool | None = None, **options: Unpack[MetamersKeywords]) -> Tables | None:
     """Grow, from noise, pictures that a layer cannot tell from the stimuli, and save them in a folder.
 
     Args:
+        dry_run: whether to print the plan and stop, without growing anything.
         **options: the options of the command `invariscope metamers`, with `_` for `-`. `model` and `stimuli` may be
             objects, as for `run`.
 
@@ -70,7 +86,7 @@ def metamers(**options: Any) -> Tables | None:
     from invariscope.synthesis.start import start_metamers
 
     with errors_for_python(keep_flags=True):
-        folder = start_metamers(options)
+        folder = start_metamers({"dry_run": dry_run, **options})
     return load(folder) if folder else None
 
 
@@ -128,7 +144,7 @@ def data(name: str, to: str | os.PathLike[str] | None = None) -> Path:
     return fetch_set(str(name), None if to is None else Path(to))
 
 
-def compare(*runs: Any, **options: Any) -> Tables:
+def compare(*runs: Run | Sequence[Run], **options: Unpack[CompareKeywords]) -> Tables:
     """Compare saved runs with brain data, with controls or with each other, and save the result in a folder.
 
     Args:
@@ -149,7 +165,7 @@ def compare(*runs: Any, **options: Any) -> Tables:
     return analyse("compare", *runs, **options)
 
 
-def encode(*runs: Any, **options: Any) -> Tables:
+def encode(*runs: Run | Sequence[Run], **options: Unpack[EncodeKeywords]) -> Tables:
     """Predict each recorded unit's responses from each layer by ridge regression, and score it on held-out images.
 
     Args:
@@ -170,7 +186,7 @@ def encode(*runs: Any, **options: Any) -> Tables:
     return analyse("encode", *runs, **options)
 
 
-def decode(*runs: Any, **options: Any) -> Tables:
+def decode(*runs: Run | Sequence[Run], **options: Unpack[DecodeKeywords]) -> Tables:
     """Predict the images' labels from each layer with a linear classifier, and score it on held-out images.
 
     Args:
@@ -190,7 +206,7 @@ def decode(*runs: Any, **options: Any) -> Tables:
     return analyse("decode", *runs, **options)
 
 
-def behaviour(*runs: Any, **options: Any) -> Tables:
+def behaviour(*runs: Run | Sequence[Run], **options: Unpack[BehaviourKeywords]) -> Tables:
     """Score each network's decisions, and each layer's read-out, for accuracy, for errors like people's, and for bias.
 
     `behavior` is the same function.

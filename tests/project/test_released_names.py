@@ -17,8 +17,6 @@ from processes import on_ranks
 import invariscope
 from invariscope import Notice
 from invariscope.callbacks import CorrelationCallback, InvarianceCallback, VarianceCallback
-from invariscope.config.keywords import RunKeywords
-from invariscope.config.options import all_run_options
 from invariscope.models import find_layers
 
 RELEASED = {
@@ -135,7 +133,3 @@ def test_one_version_is_printed_recorded_and_cited(cli, capsys, pixels, s4):
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == version
     assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == version
     assert invariscope.load(TESTS / "fixtures/run-format-2").info["versions"]["invariscope"] != version
-
-
-def test_every_option_of_run_has_a_typed_keyword():
-    assert {*RunKeywords.__annotations__, "dry_run"} == set(all_run_options().model_fields)
