@@ -133,7 +133,11 @@ def in_words(reading: dict[str, Any]) -> str:
     parts = [f"{reading['kind']}{' in ' + reading['variable'] if reading['variable'] else ''}, as {reading['axes']}"]
     parts += [f"averaged over {reading['window']}"] if reading["window"] else []
     parts += [reading["times"]] if reading["times"] and not reading["window"] else []
-    parts += [f"{name} {some(reading[name], 8)}" for name in ("subjects", "groups") if reading[name]]
+    parts += [
+        f"{word} {some(reading[key], 8)}"
+        for key, word in (("subjects", "subjects"), ("groups", "areas"))
+        if reading[key]
+    ]
     parts += [f"{counted(reading['n_units'], 'unit')} ({some(reading['units'], 8)})"] if reading["units"] else []
     return "; ".join(
         [*parts, f"stimuli named by {Path(reading['ids']).name}" if reading["ids"] else "in the run's order"]
