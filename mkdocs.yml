@@ -8,34 +8,43 @@ theme:
   navigation_depth: 2
 extra_css: [style.css]
 
+hooks: [tools/manual_hooks.py]
+
 nav:
   - Start:
       - Overview: index.md
       - Tutorial: tutorial.md
-      - Worked examples: examples.md
-      - Public data: data.md
-  - Measuring a network:
-      - Commands and options: options.md
+  - Guides, by what you have:
+      - Only networks: networks.md
+      - Recorded neurons: neurons.md
+      - fMRI: fmri.md
+      - EEG or MEG: eeg.md
+      - People's choices: people.md
+      - A model in training: training.md
+  - Your files:
       - Models: models.md
       - Stimuli: stimuli.md
-      - Method: method.md
+      - Brain data: brain.md
+      - Public data: data.md
+  - Definitions:
+      - Glossary: glossary.md
+      - Invariance and other measures: method.md
       - Tolerance: tolerance.md
       - Single channels: channels.md
       - Metamers: metamers.md
-      - Outputs: outputs.md
-      - Memory, devices and clusters: scale.md
-  - Analysing a run:
-      - Brain data: brain.md
-      - Comparisons: compare.md
+      - "Comparisons: RSA and CKA": compare.md
       - Simple models: baselines.md
-      - Read-outs: readout.md
+      - Encoding and decoding: readout.md
       - A brain beside the layers: areas.md
       - Recordings over time: time.md
       - Decisions and people: behaviour.md
       - Conclusions: conclusions.md
-  - Python:
-      - Guide: python.md
-      - Reference: reference.md
+  - Reference:
+      - Commands and configs: options.md
+      - Every option and name: reference.md
+      - Python: python.md
+      - Outputs: outputs.md
+      - Memory, devices and clusters: scale.md
   - The project:
       - Benchmarks: benchmarks.md
       - Changelog: changelog.md

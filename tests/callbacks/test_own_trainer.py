@@ -1,5 +1,4 @@
 import copy
-import re
 
 import lightning
 import nets
@@ -20,9 +19,9 @@ from invariscope.engine.precision import float32_precision
 from invariscope.models import find_layers
 
 
-def test_the_example_in_the_docs(tmp_path, monkeypatch):
+def test_the_released_example_of_a_training_loop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"## In a training loop.*?```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    code = (ROOT / "tests/training_loop.py").read_text()
     example = {"__name__": "example"}
     exec(code, example)
     history = [row for row in example["invariance"].history if (row["features"], row["layer"]) == ("pooled", "3")]
