@@ -5,14 +5,17 @@ import io
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 import yaml
-from helpers import ROOT, close
+from helpers import ROOT, close, save_images
 from mirror import copies_in, serving
 
 from invariscope.cli import main
@@ -74,6 +77,51 @@ def test_a_page_prints_what_it_shows(folder, page):
     for command, shown in sessions(page):
         printed = output_of(command, shown)
         assert agrees(shown, printed), f"$ {command}\n{printed}"
+
+
+def on_stand_ins(command):
+    """Shrink a command that needs the reader's own files or a cluster. The latter only makes its plan."""
+    words = shlex.split(command)
+    if words[0] != "run":
+        return [*words, "--no-figures"]
+    plan = ["--weights", "random", "--accelerator", "gpu", "--memory", "70GB", "--dry-run"]
+    is_vit = "vit" in words or "--model" not in words
+    return [*words, "--size", "32", "--no-figures", *(plan if "--num-nodes" in words else ["--layers", "B1"] * is_vit)]
+
+
+def test_the_commands_for_the_readers_own_files_run_on_stand_ins(shared, hub, tmp_path, monkeypatch):
+    """The cue-conflict pictures are a subset, which stands in for the download."""
+    hub("google/vit-base-patch16-224"), hub("timm/resnet50.tv_in1k")
+    monkeypatch.chdir(tmp_path)
+    images = np.random.default_rng(0).integers(0, 256, (64, 32, 32), np.uint8)
+    save_images(tmp_path / "images", {f"{n % 4}/{n}.png": image for n, image in enumerate(images)})
+    scipy.io.savemat("images.mat", {"images": images[:8].T})
+    np.savez("images.npz", train=images[:8, None], test=images[8:, None])
+    Path("labels.txt").write_text("a\nb\n" * 4)
+    shutil.copytree(shared / "behaviour/conflict", "conflict/conflict")
+    shutil.copytree(shared / "behaviour/conflict-trials", "conflict/trials")
+    shutil.copy(shared / "behaviour/conflict.csv", "conflict/stimuli.csv")
+    text = "".join((ROOT / "docs" / page).read_text() for page in PAGES).replace("\\\n", "")
+    commands = re.findall(r"\binvariscope ((?!data)\w+ .*)", "".join(re.findall(r"```sh\n(.*?)```", text, re.S)))
+    assert len(commands) > 10
+    for command in commands:
+        assert main(on_stand_ins(command)) == 0, command
+
+
+@pytest.mark.parametrize(
+    ("word", "page"),
+    [
+        ("RSA", "compare"),
+        ("RDM", "compare"),
+        ("noise ceiling", "compare"),
+        ("EEG", "eeg"),
+        ("MEG", "eeg"),
+        ("fMRI", "fmri"),
+        ("NSD", "fmri"),
+    ],
+)
+def test_a_word_that_readers_search_for_heads_its_section(word, page):
+    assert re.search(rf"^#+ .*\b{word}\b", (ROOT / f"docs/{page}.md").read_text(), re.M)
 
 
 def test_the_example_on_v4_equals_ridge_cv_on_stored_features(folder, shared):

@@ -46,11 +46,12 @@ def test_every_option_has_a_typed_keyword_and_a_row_in_the_reference(function):
 
 
 @pytest.mark.slow
-def test_mypy_takes_right_calls_and_finds_wrong_ones(monkeypatch):
+def test_mypy_takes_right_calls_and_finds_wrong_ones(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
-    report, _, _ = mypy.run(["--strict", "-c", PROGRAM])
+    (tmp_path / "calls.py").write_text(PROGRAM)
+    report, _, _ = mypy.run(["--strict", str(tmp_path / "calls.py")])
     wrong = {number for number, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
-    assert set(map(int, re.findall(r"^<string>:(\d+): error", report, re.M))) == wrong, report
+    assert set(map(int, re.findall(r"calls.py:(\d+): error", report))) == wrong, report
 
 
 @pytest.mark.parametrize("command", HELP)
