@@ -29,6 +29,8 @@ class AreaScore(NamedTuple):
     """Whether trial noise could not be corrected for."""
     stimuli: Mapping[str, bytes] = MappingProxyType({})
     """By subject, a key that is the same wherever the same stimuli were recorded."""
+    is_of_similarities: bool = False
+    """Whether the data are given similarities, whose scale is not known."""
 
     @classmethod
     def of(
@@ -41,11 +43,12 @@ class AreaScore(NamedTuple):
         area = subjects[0].recording.area
         is_lower_bound = any(not each.has_noise_estimate for each in subjects if each.recording.subject in by_subject)
         counted = {subject: estimate for subject, estimate in by_subject.items() if estimate is not None}
+        is_of_similarities = subjects[0].kind == "similarity"
         if not counted or 2 * len(counted) < len(by_subject):
-            return cls(area, {}, None, is_lower_bound)
+            return cls(area, {}, None, is_lower_bound, is_of_similarities=is_of_similarities)
         stimuli = {each.recording.subject: each.has_stimulus.tobytes() for each in subjects}
         mean = Estimate.over_subjects(list(counted.values()), are_stimuli_new)
-        return cls(area, counted, mean, is_lower_bound, stimuli)
+        return cls(area, counted, mean, is_lower_bound, stimuli, is_of_similarities)
 
     @property
     def name(self) -> str:

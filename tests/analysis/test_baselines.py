@@ -433,3 +433,11 @@ def test_a_layer_that_only_repeats_the_baselines_has_no_partial_score():
 
 def test_one_more_untrained_network_is_rarely_called_different_from_five():
     assert np.mean([simple_models.untrained_study(5, seed) for seed in range(30)]) <= 0.1
+
+
+def test_the_answer_says_that_similarities_are_taken_as_correlations(study, analyse):
+    correlations = np.corrcoef(study[2])
+    for matrix, words in ((correlations, "taken as correlations"), (4 + 3 * correlations, "outside −1 to 1")):
+        answer = " ".join(analyse(brain=matrix, kind="similarity", axes=None).answer)
+        assert words in answer
+        assert "lacks repeats" not in answer

@@ -143,11 +143,19 @@ def _caveats(by_labelling: ByLabelling, cases: str) -> list[str]:
     """Say what the intervals are for, and what became of the trial noise."""
     areas = [area for of_labelling in by_labelling.values() for area in of_labelling]
     sentences = []
-    if has_bounds := any(area.is_lower_bound for area in areas):
+    are_similarities = areas[0].is_of_similarities
+    has_bounds = any(area.is_lower_bound for area in areas)
+    if are_similarities and any(area.estimate for area in areas):
+        sentences.append(
+            "The similarities are taken as correlations, which are 1 for identical images. Noise, or a narrower scale, "
+            "makes the value a lower bound."
+        )
+    elif has_bounds and not are_similarities:
         sentences.append("Where a subject lacks repeats, its trial noise stays in, and the value is a lower bound.")
     if undefined := dict.fromkeys(short(area.name) for area in areas if area.estimate is None):
+        data = "the similarities lie outside −1 to 1, or" if are_similarities else "the data"
         sentences.append(
-            f"There is no value for {some(undefined, 3)}, where the data do not clearly tell the images apart."
+            f"There is no value for {some(undefined, 3)}, where {data} do not clearly tell the images apart."
         )
     if any(_written(area)[1] for area in areas):
         sentences.append(f"Intervals are for {areas_generalise_to(cases, areas)}.")

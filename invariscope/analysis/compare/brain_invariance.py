@@ -123,7 +123,8 @@ class AreaInvariances:
         if not by_labelling:
             return Findings()
         everything = [(by, area) for by, areas in by_labelling.items() for area in areas]
-        if bounds := dict.fromkeys(area.relative.name for _, area in everything if area.relative.is_lower_bound):
+        bounds = dict.fromkeys(area.relative.name for _, area in everything if area.relative.is_lower_bound)
+        if bounds and self._brain.kind == "responses":
             notify(
                 f"Some subject has no repeated responses in {some(bounds)}. There the invariance keeps its trial "
                 "noise, and is a lower bound."
