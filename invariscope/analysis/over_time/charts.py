@@ -196,7 +196,9 @@ def _ceilings(rows: pd.DataFrame, shown: Shown, times: Times) -> list[Curve]:
                 x, y = times.values[part], np.r_[low[part], high[0][part][::-1]]
                 curves.append(Curve(label, shape, np.r_[x, x[::-1]], y, is_in_legend=bool(part.start == starts[0])))
         else:
-            curves.append(Curve(label, reference_style(position), times.values, low, _names(times)))
+            # A value between two gaps would not show as a line.
+            style = reference_style(position)._replace(marker="none" if is_known.all() else "open")
+            curves.append(Curve(label, style, times.values, low, _names(times)))
     return curves
 
 
