@@ -146,7 +146,8 @@ def _test_set(words: list[str], layers: Representations, images: Integers) -> tu
     """
     column, equals, _ = words[0].partition("=")
     if not equals:
-        raise InputError(f"--test takes a column and its value, such as {words[0]}=test.")
+        example = layers.labellings.get("--test", column, is_quiet=True)[0] if layers.labellings.has(column) else ()
+        raise InputError(f"--test takes a column and its value, such as {column}={example[-1] if example else 'test'}.")
     names, codes = layers.labellings.get("--test", column := column.strip(), is_quiet=True)
     values = []
     for word in words:

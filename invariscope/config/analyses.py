@@ -106,7 +106,10 @@ class BrainOptions(Checked):
         "+",
     )
     window: Window | None = option(
-        None, "TIME", "average over the times from the first to the second, ends included", 2
+        None,
+        "TIME",
+        "average from the first time to the second, ends included, in the unit of the recording's times",
+        2,
     )
     ids: Path | None = option(
         None, "FILE", "one stimulus id, file stem or category a row of the brain data; or their order, such as sorted"

@@ -177,12 +177,13 @@ def tally_of_verdicts(
     sentences = []
     for rival, verdicts in by_rival.items():
         higher = [short(group) for group, verdict in verdicts.items() if verdict == "higher"]
-        n_lower = list(verdicts.values()).count("lower")
+        lower = [short(group) for group, verdict in verdicts.items() if verdict == "lower"]
         sentences.append(
             f"{subject} scores clearly higher than {rival} for {_share_in_words(len(higher), len(verdicts), noun)}"
             + (" with a verdict" if len(verdicts) < len(reported) else "")
             + (f" ({series(higher)})" if 0 < len(higher) < min(3, len(reported)) else "")
-            + (f", and lower for {n_lower}." if n_lower else ".")
+            + (f", and lower for {len(lower)}" if lower else "")
+            + (f" ({series(lower)})." if 0 < len(lower) < min(3, len(reported)) else ".")
         )
     return sentences
 

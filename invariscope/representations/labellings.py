@@ -125,7 +125,8 @@ def read_labels(path: Path) -> LabelTable:
     found = find_any_header(path, rows, ID_COLUMNS)
     if not found or not found[2]:
         raise InputError(
-            f"--labels: {path} has no rows under a column called 'id'; its first row is: {some(rows[0].cells)}."
+            f"--labels: {path} has no rows under a column called 'id'; its first row is: {some(rows[0].cells)}.\n"
+            "Add that column, with a name for each stimulus. If no other file names them, any distinct names will do."
         )
     header, column, body = found
     ids = [as_name(cell_of(path, row, column, header)) for row in body]

@@ -139,6 +139,4 @@ def in_words(reading: dict[str, Any]) -> str:
         if reading[key]
     ]
     parts += [f"{counted(reading['n_units'], 'unit')} ({some(reading['units'], 8)})"] if reading["units"] else []
-    return "; ".join(
-        [*parts, f"stimuli named by {Path(reading['ids']).name}" if reading["ids"] else "in the run's order"]
-    )
+    return "; ".join([*parts, f"stimuli named by {Path(reading['ids']).name}" if reading["ids"] else "without ids"])

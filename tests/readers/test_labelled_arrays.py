@@ -109,7 +109,7 @@ def test_areas_are_never_pooled_without_a_word(saved, compare):
         assert compare(array.assign_coords(labels)).comparison["group"].tolist() == ["V4", "IT"]
     with pytest.raises(invariscope.InputError, match="region varies along several axes"):
         compare(array.assign_coords(region=(("subject", "unit"), [areas[1:7], areas[6:0:-1]])))
-    with pytest.raises(invariscope.InputError, match="region is empty in some rows"):
+    with pytest.raises(invariscope.InputError, match="region is empty in some places"):
         compare(array.assign_coords(region=("unit", np.array([*areas[:5], None], object))))
 
 

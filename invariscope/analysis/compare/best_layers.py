@@ -43,7 +43,8 @@ def _answer(slices: Sequence[Scores], models: Models) -> Answer:
     model = max(candidates, key=lambda each: sum(best_scores[each]))
     tied = {short(scores.group): _tied_layers(scores, model) for scores in slices}
     first, *others = list(tied) if len(tied) <= _MOST_NAMED else [short(slices[0].group), short(slices[-1].group)]
-    clauses = [f"{first} is most like {tied[first]}", *(f"{area} like {tied[area]}" for area in others)]
+    opening = f"area {first}" if first.isdecimal() else first
+    clauses = [f"{opening} is most like {tied[first]}", *(f"{area} like {tied[area]}" for area in others)]
     sentences = [
         f"In {name_of(model)}, {', '.join(clauses[:-1])}, and {clauses[-1]}.",
         "These are the layers that are not clearly worse than the best, however low that scores.",

@@ -247,7 +247,7 @@ class BrainMatch:
         where = "the brain" if self._area == WHOLE else self._area
         caption = replace(
             caption,
-            best_at=f"explains most of {where} at",
+            best_at=f"has its highest partial score for {where} at",
             references=[ZERO],
             notes=(),
             question=f"What does each model explain of the brain, beyond {in_words(predictors)}?",

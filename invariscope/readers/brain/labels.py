@@ -124,7 +124,10 @@ def owners_along(
         """Join the labels with any of these roles into one name for each entry."""
         columns = [label.values for label in varying if label.role in roles]
         if blank := [label.name for label in varying if label.role in roles and {"", "NaN"} & set(label.values)]:
-            raise InputError(f"{file.path}: {blank[0]} is empty in some rows. Fill it.")
+            raise InputError(
+                f"{file.path}: {blank[0]} is empty in some places. Fill it. To leave out the units that lie in no "
+                "area, give them a name such as none, and pick the others with --areas."
+            )
         return [" ".join(parts) for parts in zip(*columns, strict=True)] or none
 
     if name in ("stimulus", "unit"):
