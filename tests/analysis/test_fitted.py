@@ -174,4 +174,4 @@ def test_only_the_list_of_sources_and_encode_know_the_fitted_models_files():
     ]
     imports = ("fitted_record import", "import fitted_record", "refitting import")
     knowing = {path.name for path in sources if any(words in path.read_text() for words in imports)}
-    assert knowing == {"refitting.py", "fitted_network.py", "fitted_weights.py", "sources.py", "encode.py"}
+    assert knowing == {"refitting.py", "fitted_network.py", "fitted_weights.py", "sources.py", "responses.py"}
