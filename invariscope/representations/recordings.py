@@ -108,6 +108,11 @@ class BrainData:
         return np.unique(np.concatenate([recording.positions for recording in self.recordings]))
 
     @property
+    def most_subjects(self) -> int:
+        """The number of subjects in the area that has the most."""
+        return max(map(len, self.by_area.values()))
+
+    @property
     def bytes_of_means(self) -> int:
         """The memory that all units' mean responses take, at one time."""
         return sum(8 * len(each.stimuli) * len(each.units) for each in self.recordings)

@@ -17,6 +17,11 @@ Interval = tuple[float | None, float | None, float | None]
 """A value and the ends of its interval, each of which may be missing."""
 
 
+def area_in_words(area: str) -> str:
+    """Say what a sentence or an axis calls an area. Data without areas are `the brain`."""
+    return "the brain" if area == WHOLE else area
+
+
 class AreaScore(NamedTuple):
     """One statistic of one brain area."""
 
@@ -53,7 +58,7 @@ class AreaScore(NamedTuple):
     @property
     def name(self) -> str:
         """What a sentence or an axis calls the area."""
-        return "the brain" if self.area == WHOLE else self.area
+        return area_in_words(self.area)
 
     def interval(self, low: float = float("-inf"), high: float = float("inf")) -> Interval:
         return (None, None, None) if self.estimate is None else self.estimate.with_interval(low, high)

@@ -12,9 +12,9 @@ from invariscope.stats.arrays import Floats, Integers, Mask
 from invariscope.stats.condensed import side_of, square_of
 from invariscope.stats.methods import METHODS
 from invariscope.stats.rdms import Rdm, by_pattern
+from invariscope.stats.subsets import LEAST_VALUES_FOR_THREADS
 
 _LEAST_IMAGES = 4
-_LEAST_VALUES_FOR_THREADS = 2**15
 
 
 class MatrixScores(NamedTuple):
@@ -73,7 +73,7 @@ def _of_alike(
         return (np.argsort(rng.permutation(len(has))[has]) for _ in range(permutations))
 
     scores = [form.score(down, across)]
-    threads = 4 if down.size + across.size > _LEAST_VALUES_FOR_THREADS else 1
+    threads = 4 if down.size + across.size > LEAST_VALUES_FOR_THREADS else 1
     with blas_on_one_thread():
         scores += progress(in_parallel(on_subset, subsets, threads), "Intervals", len(subsets))
         shuffled = in_parallel(lambda order: form.score(down, form.take(across, order)), orders(), threads)

@@ -18,7 +18,7 @@ from invariscope.stats.similarity import Pairs, score
 
 _N_BINS = 2**12
 """How a pair shifts the ranks of the others changes smoothly with its own rank, and is tabulated at so many ranks."""
-_LEAST_VALUES_FOR_THREADS = 2**15
+LEAST_VALUES_FOR_THREADS = 2**15
 """With fewer, threads would only wait for each other."""
 MOST_RESCORED = 100
 """With up to so many images or categories, each subset is scored anew. With more, first derivatives stand in."""
@@ -82,7 +82,7 @@ def _rescored(layers: Pairs, subjects: Pairs, cases: Integers, halves: Mask) -> 
     """Compute the (layers, subjects, cases + halves) scores exactly, by scoring each subset anew."""
     subsets = np.vstack([~np.eye(halves.shape[1], dtype=bool), halves])[:, cases]
     above = np.triu(np.ones((len(cases), len(cases)), bool), 1)
-    threads = 4 if layers.values.size + subjects.values.size > _LEAST_VALUES_FOR_THREADS else 1
+    threads = 4 if layers.values.size + subjects.values.size > LEAST_VALUES_FOR_THREADS else 1
     with blas_on_one_thread() if threads > 1 else nullcontext():
         scores = in_parallel(lambda kept: score(layers, subjects, np.outer(kept, kept)[above]), subsets, threads)
         return np.stack(list(progress(scores, "Intervals", len(subsets))), -1)

@@ -21,6 +21,7 @@ from invariscope.io.frames import Row
 from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
+from invariscope.scores.areas import area_in_words
 from invariscope.scores.descriptions import ZERO, Caption, ScoreTable, Statistic
 from invariscope.scores.ranking import held_out_by_halves, ties_with_best
 from invariscope.scores.scores import Scores
@@ -135,7 +136,7 @@ class BrainMatch:
         references = ceilings_shown(low, high, repeats)
         caption = Caption(
             generalises_to(options.match_leaves_out, len(subjects)),
-            f"matches {'the brain' if area == WHOLE else area} best at",
+            f"matches {area_in_words(area)} best at",
             references,
             [*([] if references else [words.why_no_ceiling(options)]), *words.why_no_interval(options)],
             question=_QUESTION,
@@ -244,7 +245,7 @@ class BrainMatch:
         if undefined := [key for key, each in estimates.items() if np.isnan(each.value)]:
             notify(f"These have no partial score, since nothing is left of them or of a subject: {some(undefined)}.")
         name = self._options.method_name
-        where = "the brain" if self._area == WHOLE else self._area
+        where = area_in_words(self._area)
         caption = replace(
             caption,
             best_at=f"has its highest partial score for {where} at",

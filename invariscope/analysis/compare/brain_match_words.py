@@ -57,7 +57,7 @@ def citations(scores: Sequence[Scores], brain: BrainData, options: CompareOption
 
 def methods(scores: Sequence[Scores], brain: BrainData, options: CompareOptions) -> list[str]:
     """Describe the comparison and its ceilings for the methods."""
-    n_subjects = max(map(len, brain.by_area.values()))
+    n_subjects = brain.most_subjects
     responses = f"the {'z-scored ' if options.zscore else ''}responses"
     responses = {
         "correlation": f"1 − Pearson's r of {responses}",
@@ -122,7 +122,7 @@ def statistics_methods(
 def choice_in_words(brain: BrainData, options: CompareOptions) -> list[str]:
     """Describe how the layers were chosen on one half of the data."""
     least = 2 if options.match_leaves_out == "subjects" else LEAST_SUBJECTS
-    has_new_subjects = max(map(len, brain.by_area.values())) >= least and options.leave_out != "subjects"
+    has_new_subjects = brain.most_subjects >= least and options.leave_out != "subjects"
     return by_halves_in_words(
         f"{options.leave_out}{' and the subjects' if has_new_subjects else ''}", "match to the brain"
     )
@@ -132,7 +132,7 @@ def _intervals_in_words(
     scores: Sequence[Scores], brain: BrainData, options: CompareOptions, matches: LayerMatches
 ) -> str:
     """Say where the intervals come from, and what they generalise to."""
-    if options.match_leaves_out == "subjects" and max(map(len, brain.by_area.values())) == 1:
+    if options.match_leaves_out == "subjects" and brain.most_subjects == 1:
         return "The match to the brain had no interval, since this method has one only over subjects."
     n_cases = len(np.unique(matches.codes)) if options.leave_out == "categories" else len(brain.positions)
     origin = f"{'an infinitesimal' if n_cases > MOST_RESCORED else 'a'} jackknife over {options.leave_out}"
@@ -142,7 +142,7 @@ def _intervals_in_words(
         origin += ", stratified by category"
     if options.match_leaves_out == "subjects":
         origin = "the t distribution over subjects"
-    elif max(map(len, brain.by_area.values())) >= LEAST_SUBJECTS:
+    elif brain.most_subjects >= LEAST_SUBJECTS:
         origin += (
             ", plus the variance over subjects, with the noise of subject × stimulus counted once (Schütt et al., "
             "2023) and Welch–Satterthwaite degrees of freedom"

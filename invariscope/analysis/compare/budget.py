@@ -22,7 +22,7 @@ def plan_comparison(layers: Representations, brain: BrainData | None, options: C
     n_pairs = n_compared**2 / 2 if has_images or options.level == "category" else 0
     square = 8 * n_images**2 if has_images or brain else 0
     of_a_run = 8 * len(layers.stimuli.ids) ** 2 if layers.models and has_images else 0
-    n_subjects = max(map(len, brain.by_area.values())) if brain else 1
+    n_subjects = brain.most_subjects if brain else 1
     n_rings = 1 + min(options.permutations / max(1, n_compared), 100)
 
     # Each subject's RDM stays, with a mask of its gaps, and so do the shuffles' weights on each of their rings.

@@ -21,7 +21,7 @@ from invariscope.report.curves import Models, chart_choice_of
 from invariscope.report.styles import SHARES, with_caveats
 from invariscope.representations.collection import Representations
 from invariscope.representations.recordings import BrainData
-from invariscope.scores.areas import AreaScore
+from invariscope.scores.areas import AreaScore, area_in_words
 from invariscope.scores.descriptions import LABELLING, Caption, Reference
 from invariscope.scores.ranking import by_halves_in_words, held_out_by_halves
 from invariscope.scores.scores import Scores, best_key
@@ -222,7 +222,7 @@ def _maps(
                     layer_figures.append(Figure(f"{stem}-{model.label}-{kind}", title, [chart]))
         for (label, features, area), rows in by_key.items():
             if (label, features) == key_of(WHOLE)[:2]:
-                name = "the brain" if area == WHOLE else str(area)
+                name = area_in_words(str(area))
                 chart = _map(rows, variation)
                 area_choices.append(ChartChoice(chart, name, {AREA.title: [str(area)], **when}))
                 file_name = f"{stem}-{BRAIN}" if area == WHOLE else f"{stem}-{BRAIN}-{area}"

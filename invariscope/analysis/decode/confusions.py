@@ -11,6 +11,7 @@ from invariscope.report.charts import ChartChoice, ColourScale, Figure, HeatMap,
 from invariscope.report.curves import chart_choice_of
 from invariscope.report.styles import SHARES, with_caveats
 from invariscope.representations.models import MeasuredModel
+from invariscope.scores.areas import area_in_words
 from invariscope.scores.descriptions import LABELLING
 from invariscope.scores.scores import best_key
 from invariscope.stats.arrays import Integers
@@ -53,7 +54,7 @@ def _of_areas(tasks: Sequence[DecodingTask], note: str) -> PageSection:
         when = {LABELLING.title: [task.by]} if len(tasks) > 1 else {}
         for area, fits in task.areas.items():
             chart = _confusion_map(task, [fit.predictions for fit in fits.values()])
-            name = "the brain" if area == WHOLE else area
+            name = area_in_words(area)
             name += f", all {len(fits)} subjects together" if len(fits) > 1 else ""
             chart_choices.append(ChartChoice(chart, f"{task.by}, in {name}", {AREA.title: [area], **when}))
             file_name = f"confusions-{task.by}-{BRAIN}" + ("" if area == WHOLE else f"-{area}")

@@ -134,8 +134,8 @@ def encode_responses(
             "folds": held.rows(layers),
         },
         arrays={"encoding": _arrays(subjects, fitted)},
-        methods=_methods(scores, max(map(len, brain.by_area.values())), held, options),
-        statistics_methods=_statistics_methods(scores, max(map(len, brain.by_area.values())), options),
+        methods=_methods(scores, brain.most_subjects, held, options),
+        statistics_methods=_statistics_methods(scores, brain.most_subjects, options),
         citations=references_for(options),
     ).then(model)
 
