@@ -159,8 +159,10 @@ def independent_of_earlier_tests(monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_pdfs():
-    """Embedding a TrueType font takes a third of a figure's time. The wheel's test checks that the product does it."""
+def quick_files():
+    """Figures are coarse and embed no TrueType font, and no test waits for the disk. New processes do all as usual."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(files._STYLE, "pdf.fonttype", 3)
+        patch.setattr(files, "DPI", 72)
+        patch.setattr(os, "fsync", lambda file: None)
         yield

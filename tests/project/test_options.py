@@ -34,6 +34,14 @@ invariscope.decode(run, folds=0.5)  # wrong
 invariscope.behaviour(run, trails="trials/")  # wrong
 invariscope.metamers(controls=True)  # wrong
 """
+# Following the imports into PyTorch would take mypy over a minute.
+ONLY_THE_SIGNATURES = """
+[mypy]
+cache_dir = /dev/null
+follow_imports = skip
+[mypy-invariscope,invariscope.api,invariscope.config.*,invariscope.analysis.saved,invariscope.results,numpy.*,pandas.*]
+follow_imports = silent
+"""
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -49,7 +57,8 @@ def test_every_option_has_a_typed_keyword_and_a_row_in_the_reference(function):
 def test_mypy_takes_right_calls_and_finds_wrong_ones(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     (tmp_path / "calls.py").write_text(PROGRAM)
-    report, _, _ = mypy.run(["--strict", str(tmp_path / "calls.py")])
+    (tmp_path / "mypy.ini").write_text(ONLY_THE_SIGNATURES)
+    report, _, _ = mypy.run(["--strict", "--config-file", str(tmp_path / "mypy.ini"), str(tmp_path / "calls.py")])
     wrong = {number for number, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
     assert set(map(int, re.findall(r"calls.py:(\d+): error", report))) == wrong, report
 

@@ -4,7 +4,8 @@ import base64
 import html
 import io
 import re
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from xml.etree import ElementTree
 
 import nets
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.slow
 
 NAMES = ["<img src=x onerror=go()>", "=2+3", r"$\oops{$", "</script><b>"]
 LABEL = "_<i>$x$/../%{y}"
+WITHOUT_ADDRESS_BAR = "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup"  # which each window would load
 
 
 @pytest.fixture(scope="module")
@@ -65,18 +67,30 @@ def pages(awkward):
 @pytest.fixture(scope="module")
 def browser(chromium):
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", WITHOUT_ADDRESS_BAR])
+
+
+@cache
+def tab(browser, width):
+    """One tab serves all tests of a width, since it need not compile plotly again for a page that it has shown."""
+    return browser.new_page(viewport={"width": width, "height": 800}, has_touch=width < 500)
 
 
 @contextmanager
 def opened(browser, folder, width=1280):
     """Fails on any console error, on any request but for the page itself, and on a page wider than its window."""
     url, trouble = (folder / "report.html").as_uri(), []
-    with browser.new_context(viewport={"width": width, "height": 800}, has_touch=width < 500) as context:
-        page = context.new_page()
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(str(error)))
-        page.on("request", lambda r: r.url.startswith((url, "data:", "blob:")) or trouble.append(r.url))
+    listeners = {
+        "console": lambda message: message.type == "error" and trouble.append(message.text),
+        "pageerror": lambda error: trouble.append(str(error)),
+        "request": lambda request: request.url.startswith((url, "data:", "blob:")) or trouble.append(request.url),
+    }
+    page = tab(browser, width)
+    page.goto("about:blank")
+    with ExitStack() as at_the_end:
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            at_the_end.callback(page.remove_listener, event, listener)
         page.goto(url)
         yield page
         assert not page.locator("main b, main i, header i, img[src=x]").count()
