@@ -25,9 +25,9 @@ class _Mixture(NamedTuple):
     variances: Floats
 
     def log_densities(self, values: Floats) -> Floats:
-        """Compute each component's weighted log density at each value, as (values, components), less a constant."""
-        squares = (values[:, None] - self.means) ** 2 / self.variances
-        return np.asarray(np.log(self.weights) - (np.log(self.variances) + squares) / 2)
+        """Compute each component's weighted log density at each value, as (components, values), less a constant."""
+        at_the_means = np.log(self.weights / np.sqrt(self.variances))
+        return np.asarray(at_the_means[:, None] - (values - self.means[:, None]) ** 2 / (2 * self.variances)[:, None])
 
 
 def draw_noiseless(measured: Floats, reliability: float, n_draws: int, rng: np.random.Generator) -> Floats:
@@ -38,11 +38,12 @@ def draw_noiseless(measured: Floats, reliability: float, n_draws: int, rng: np.r
     values = (measured - measured.mean()) / measured.std()
     noise = 1 - reliability
     counts, edges = np.histogram(values, _N_BINS)
-    centres = (edges[:-1] + edges[1:]) / 2
-    fits = [_fit(centres, counts.astype(float), n_components, noise) for n_components in range(1, _MOST_COMPONENTS + 1)]
-    mixture = min(fits, key=lambda fit: _bayesian_information_criterion(fit, centres, counts.astype(float)))
+    centres = ((edges[:-1] + edges[1:]) / 2)[counts > 0]
+    counts = counts[counts > 0].astype(float)
+    fits = [_fit(centres, counts, n_components, noise) for n_components in range(1, _MOST_COMPONENTS + 1)]
+    mixture = min(fits, key=lambda fit: _bayesian_information_criterion(fit, centres, counts))
     shape = n_draws, len(values)
-    component = (mixture.log_densities(values) + rng.gumbel(size=(*shape, len(mixture.means)))).argmax(2)
+    component = (mixture.log_densities(values).T + rng.gumbel(size=(*shape, len(mixture.means)))).argmax(2)
     means = mixture.means[component]
     share_of_signal = (1 - noise / mixture.variances)[component]
     drawn = means + share_of_signal * (values - means) + np.sqrt(share_of_signal * noise) * rng.standard_normal(shape)
@@ -62,10 +63,10 @@ def _fit(values: Floats, counts: Floats, n_components: int, noise: float) -> _Mi
     mixture = _Mixture(np.full(n_components, 1 / n_components), quantiles, np.ones(n_components))
     for _ in range(_N_STEPS if n_components > 1 else 1):
         shares = np.exp(mixture.log_densities(values)) + 1e-300
-        shares *= (counts / shares.sum(1))[:, None]
-        sizes = shares.sum(0) + _TINY
-        means = values @ shares / sizes
-        variances = ((values[:, None] - means) ** 2 * shares).sum(0) / sizes
+        shares *= counts / shares.sum(0)
+        sizes = shares.sum(1) + _TINY
+        means = shares @ values / sizes
+        variances = np.vecdot((values - means[:, None]) ** 2, shares) / sizes
         mixture = _Mixture(sizes / sizes.sum(), means, np.maximum(variances, noise + _TINY))
     return mixture
 
@@ -73,5 +74,5 @@ def _fit(values: Floats, counts: Floats, n_components: int, noise: float) -> _Mi
 def _bayesian_information_criterion(mixture: _Mixture, values: Floats, counts: Floats) -> float:
     """Weigh how well a mixture fits a histogram against its number of parameters. Lower is better."""
     return float(
-        3 * len(mixture.means) * np.log(counts.sum()) - 2 * counts @ logsumexp(mixture.log_densities(values), 1)
+        3 * len(mixture.means) * np.log(counts.sum()) - 2 * counts @ logsumexp(mixture.log_densities(values), 0)
     )
