@@ -33,11 +33,12 @@ def read_table(group: Any) -> pd.DataFrame:
     columns = {}
     if not group.attrs["n_rows"]:  # a run has a table for every measure, and most are empty
         return pd.DataFrame(np.empty((0, len(names))), columns=names)
+    stored = set(group)
     for name in names:
         values = group[name][()]
-        if f"{name}.labels" in group:
+        if f"{name}.labels" in stored:
             values = group[f"{name}.labels"].asstr()[()][values]
-        if f"{name}.empty" in group:
+        if f"{name}.empty" in stored:
             values = np.where(group[f"{name}.empty"][()], None, values)
         columns[name] = values
     return exact_table(columns)
