@@ -1,6 +1,7 @@
 """What each layer explains beyond some simple models: its partial correlation, and the shares of the variance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,14 +9,20 @@ import pandas as pd
 
 from invariscope.analysis.base import Findings, TableReader
 from invariscope.analysis.brain_words import AREA
+from invariscope.analysis.compare.layer_matches import Match
+from invariscope.analysis.compare.match_estimates import MatchEstimator
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.predictors import Predictor
-from invariscope.errors import series
+from invariscope.errors import InputError, notify, series, some
 from invariscope.io.frames import Row
 from invariscope.report.charts import Axis, Curve, Figure, Lines, PageSection, Style
 from invariscope.report.curves import Models, chart_choice_of, described
 from invariscope.report.styles import GREY, PALETTE, short, with_caveats
-from invariscope.scores.descriptions import ScoreTable
+from invariscope.representations.collection import Representations
+from invariscope.scores.areas import area_in_words
+from invariscope.scores.descriptions import ZERO, Caption, ScoreTable, Statistic
+from invariscope.scores.scores import Scores
+from invariscope.stats.subsets import SubsetScores
 from invariscope.store.records import WHOLE, Key
 
 PARTIAL = ScoreTable(
@@ -37,6 +44,62 @@ _MOST_PRINTED_AREAS = 4
 def in_words(predictors: Sequence[Predictor]) -> str:
     """Name all that is taken out, as it follows `beyond`. The clauses that begin with `whether` come last."""
     return series(sorted((short(each.words, 64) for each in predictors), key=lambda words: words.startswith("whether")))
+
+
+def partial_scores(
+    area: str,
+    matches: Mapping[Key, Match],
+    predictors: Sequence[Predictor],
+    estimator: MatchEstimator,
+    caption: Caption,
+) -> Scores:
+    """Give one area's partial scores. `caption` is that of its plain scores."""
+    partials = _partials(matches, predictors)
+    if not partials:
+        raise InputError("--beyond names every layer, so none is left to explain anything beyond them.")
+    estimates = estimator.estimates(partials)
+    if undefined := [key for key, each in estimates.items() if np.isnan(each.value)]:
+        notify(f"These have no partial score, since nothing is left of them or of a subject: {some(undefined)}.")
+    name = estimator.options.method_name
+    words = f"the partial correlation: {name} once the simple models are taken out of both sides"
+    caption = replace(
+        caption,
+        best_at=f"has its highest partial score for {area_in_words(area)} at",
+        references=[ZERO],
+        notes=(),
+        question=f"What does each model explain of the brain, beyond {in_words(predictors)}?",
+    )
+    return Scores.of(
+        PARTIAL,
+        Statistic(f"partial {name}", -1, 1, words=words),
+        estimates,
+        caption,
+        at={AREA: area},
+        shared_cells=_beyond_cell(predictors),
+        held_out=estimator.held_out(area, estimates, partials),
+    )
+
+
+def share_rows(
+    area: str, matches: Mapping[Key, Match], predictors: Sequence[Predictor], layers: Representations
+) -> list[Row]:
+    """Give one area's rows of the shares of the variance, each averaged over the subjects."""
+    rows: list[Row] = []
+    for key in _partials(matches, predictors):
+        whose = {**key._asdict(), "depth": layers.depths[key[::2]], "group": area, **_beyond_cell(predictors)}
+        shares = np.asarray(matches[key].shares).mean(0).tolist()
+        rows.append(whose | dict(zip(SHARES, shares, strict=True)))
+    return rows
+
+
+def _partials(matches: Mapping[Key, Match], predictors: Sequence[Predictor]) -> dict[Key, SubsetScores]:
+    """Pick the partial scores of the layers that are not themselves taken out."""
+    taken_out = {each.key for each in predictors}
+    return {key: match.partial for key, match in matches.items() if match.partial and key not in taken_out}
+
+
+def _beyond_cell(predictors: Sequence[Predictor]) -> dict[str, str]:
+    return {"beyond": ", ".join(each.name for each in predictors)}
 
 
 def shares_found(

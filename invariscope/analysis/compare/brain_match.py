@@ -1,6 +1,6 @@
 """Layers against brain data: how well each layer's distances between stimuli match each brain area's."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,10 +9,12 @@ import numpy as np
 from invariscope.analysis.base import Findings
 from invariscope.analysis.brain_words import AREA, generalises_to
 from invariscope.analysis.compare import brain_match_words as words
+from invariscope.analysis.compare.above_chance import scores_above_chance
 from invariscope.analysis.compare.area_ceilings import ceiling_between, ceilings_shown, mean_of_own_ceilings
 from invariscope.analysis.compare.best_layers import TIES, best_layers
-from invariscope.analysis.compare.beyond import PARTIAL, SHARES, in_words, shares_found
+from invariscope.analysis.compare.beyond import partial_scores, share_rows, shares_found
 from invariscope.analysis.compare.layer_matches import LayerMatches, Match
+from invariscope.analysis.compare.match_estimates import Choose, MatchEstimator
 from invariscope.analysis.compare.options import CompareOptions
 from invariscope.analysis.compare.repeats_ceiling import ceiling_from_repeats
 from invariscope.analysis.compare.subject_distances import subject_distances
@@ -22,16 +24,12 @@ from invariscope.representations.collection import Representations
 from invariscope.representations.recorded_area import RecordedArea
 from invariscope.representations.recordings import BrainData
 from invariscope.scores.areas import area_in_words
-from invariscope.scores.descriptions import ZERO, Caption, ScoreTable, Statistic
-from invariscope.scores.ranking import held_out_by_halves, ties_with_best
+from invariscope.scores.descriptions import Caption, ScoreTable, Statistic
+from invariscope.scores.ranking import ties_with_best
 from invariscope.scores.scores import Scores
-from invariscope.stats import resampling
-from invariscope.stats.arrays import Floats
-from invariscope.stats.choosing import on_halves_of_subjects
-from invariscope.stats.estimates import Estimate, jackknife_intervals
+from invariscope.stats.estimates import jackknife_intervals
 from invariscope.stats.rdms import Rdm
 from invariscope.stats.similarity import is_constant
-from invariscope.stats.subsets import SubsetScores
 from invariscope.store.records import WHOLE, Key
 
 TABLE = ScoreTable(
@@ -44,14 +42,6 @@ TABLE = ScoreTable(
     ),
     figure="brain",
 )
-ABOVE_CHANCE = ScoreTable(
-    "above_chance",
-    "Match to the brain, less chance",
-    "Unrelated data score above 0 by this method, some more than others. So verdicts rest on this difference, which "
-    "can be at most 1 less chance.",
-    columns=(*Key._fields, "depth", "group", "score", "ci_low", "ci_high"),
-    figure="above-chance",
-)
 _QUESTION = "How like the brain is each model?"
 
 
@@ -63,10 +53,6 @@ class _Subject(NamedTuple):
     """It is None unless the subject has three distances that are not all equal."""
     ceiling: tuple[float, float] | None
     """The noise ceiling from its repeats, with its standard error."""
-
-
-Choose = Callable[[str, Mapping[Key, Estimate], Mapping[Key, Floats]], Mapping[str, Estimate | None]]
-"""Takes an area, and its layers' estimates and scores on the halves. Gives each model's held-out score."""
 
 
 class BrainMatch:
@@ -90,7 +76,8 @@ class BrainMatch:
         self._brain = brain
         self._options = options
         self._matches = matches or LayerMatches(layers, brain, options)
-        self._choose = choose
+        self._estimator = MatchEstimator(options, self._matches.strata, choose)
+        self._is_one_time_of_many = choose is not None
         self._codes = self._matches.codes
         self._area = WHOLE
         self._subjects: list[_Subject] = []
@@ -129,7 +116,7 @@ class BrainMatch:
         for key, match in matches.items():
             self._note_subjects(area, key, match, subjects)
         plain = {key: match.scores for key, match in matches.items()}
-        estimates = self._estimates(plain)
+        estimates = self._estimator.estimates(plain)
         best_score = float(np.nanmax([each.value for each in estimates.values()], initial=-1))
         low, high = (None, None) if options.method_used.form else ceiling_between(rdms, best_score)
         repeats = mean_of_own_ceilings([subject.ceiling for subject in subjects])
@@ -147,17 +134,21 @@ class BrainMatch:
         cells: Mapping[Key, Row]
         table = TABLE
         if options.method_used.has_chance:
-            above = self._above_chance(matches, statistic, caption, shuffles)
+            tested_with = None if self._is_one_time_of_many else shuffles
+            above = scores_above_chance(area, matches, self._estimator, statistic, caption, tested_with)
+            self._leading.append(above)
             cells = {key: {**above.cells[key], "chance": float(np.mean(matches[key].shuffles[1:]))} for key in matches}
             table = TABLE._replace(columns=(*TABLE.columns, "chance"))
             statistic = statistic._replace(ceiling_column="chance", ceiling_words="chance")
         else:
             cells = {key: {"ties_best": ties} for key, ties in ties_with_best(estimates).items()}
         if options.beyond:
-            self._beyond(matches, caption)
+            predictors = self._matches.predictors
+            self._leading.append(partial_scores(area, matches, predictors, self._estimator, caption))
+            self._shares += share_rows(area, matches, predictors, self._layers)
             caption = replace(caption, ranked_as="plain" if area == WHOLE else f"{area} plain")
         is_leading = not self._leading
-        is_ranked = is_leading or (options.beyond and not self._choose)
+        is_ranked = is_leading or (options.beyond and not self._is_one_time_of_many)
         scores = Scores.of(
             table,
             statistic,
@@ -166,7 +157,7 @@ class BrainMatch:
             at={AREA: area},
             shared_cells={"ceiling_low": low, "ceiling_high": high, "ceiling_repeats": repeats},
             cells=cells,
-            held_out=self._held_out(estimates, plain) if is_ranked else None,
+            held_out=self._estimator.held_out(area, estimates, plain) if is_ranked else None,
             shuffles=shuffles,
         )
         self._scores.append(scores)
@@ -201,97 +192,10 @@ class BrainMatch:
         first = Findings([leading], contrasts=[], methods=of_plain.methods)
         return first.then(shares, of_plain, best_layers(self._scores, models))
 
-    def _above_chance(
-        self, matches: Mapping[Key, Match], statistic: Statistic, caption: Caption, shuffles: Floats
-    ) -> Scores:
-        """Note one area's scores less chance, which each subject has a level of its own for."""
-        above = {
-            key: SubsetScores(
-                match.scores.whole - match.chance, *(each - match.chance[:, None] for each in match.scores[1:])
-            )
-            for key, match in matches.items()
-            if match.chance is not None
-        }
-        estimates = self._estimates(above)
-        scores = Scores.of(
-            ABOVE_CHANCE,
-            Statistic(
-                f"{statistic.name} less chance", -1, 1, words=f"{statistic.words}, less its mean for shuffled images"
-            ),
-            estimates,
-            replace(caption, references=[ZERO]),
-            at={AREA: self._area},
-            cells={key: {"ties_best": ties} for key, ties in ties_with_best(estimates).items()},
-            held_out=self._held_out(estimates, above),
-            shuffles=None if self._choose else shuffles,
-        )
-        self._leading.append(scores)
-        return scores
-
-    def _beyond(self, matches: Mapping[Key, Match], caption: Caption) -> None:
-        """Note one area's partial scores, and its shares of the variance."""
-        predictors = self._matches.predictors
-        taken_out = {each.key for each in predictors}
-        partials = {key: match.partial for key, match in matches.items() if match.partial and key not in taken_out}
-        if not partials:
-            raise InputError("--beyond names every layer, so none is left to explain anything beyond them.")
-        shared = {"beyond": ", ".join(each.name for each in predictors)}
-        for key in partials:
-            whose = {**key._asdict(), "depth": self._layers.depths[key[::2]], "group": self._area}
-            self._shares.append(
-                whose | shared | dict(zip(SHARES, np.asarray(matches[key].shares).mean(0).tolist(), strict=True))
-            )
-        estimates = self._estimates(partials)
-        if undefined := [key for key, each in estimates.items() if np.isnan(each.value)]:
-            notify(f"These have no partial score, since nothing is left of them or of a subject: {some(undefined)}.")
-        name = self._options.method_name
-        where = area_in_words(self._area)
-        caption = replace(
-            caption,
-            best_at=f"has its highest partial score for {where} at",
-            references=[ZERO],
-            notes=(),
-            question=f"What does each model explain of the brain, beyond {in_words(predictors)}?",
-        )
-        statistic = Statistic(
-            f"partial {name}",
-            -1,
-            1,
-            words=f"the partial correlation: {name} once the simple models are taken out of both sides",
-        )
-        held_out = self._held_out(estimates, partials)
-        at = {AREA: self._area}
-        self._leading.append(
-            Scores.of(PARTIAL, statistic, estimates, caption, at=at, shared_cells=shared, held_out=held_out)
-        )
-
-    def _held_out(
-        self, estimates: Mapping[Key, Estimate], scores: Mapping[Key, SubsetScores]
-    ) -> Mapping[str, Estimate | None]:
-        """Choose each model's layer on one half of the data, and score it on the other."""
-        seed = self._options.seed
-        are_subjects_new = next(iter(estimates.values())).subjects is not None
-        averaged = on_halves_of_subjects(np.array([each.on_halves for each in scores.values()]), are_subjects_new, seed)
-        on_halves = dict(zip(scores, averaged, strict=True))
-        if self._choose:
-            return self._choose(self._area, estimates, on_halves)
-        return held_out_by_halves(estimates, on_halves, seed)
-
-    def _estimates(self, scores: Mapping[Key, SubsetScores]) -> dict[Key, Estimate]:
-        """Estimate each layer's mean over the subjects."""
-        if self._options.match_leaves_out == "subjects" and len(next(iter(scores.values())).whole) > 1:
-            return {key: Estimate(float(each.whole.mean()), None, each.whole) for key, each in scores.items()}
-        return {key: Estimate.of_subjects(each.whole, *self._jackknife(each)) for key, each in scores.items()}
-
-    def _jackknife(self, scores: SubsetScores) -> tuple[Floats, int]:
-        """Give each subject's values of the stratified jackknife, and its degrees of freedom."""
-        strata = self._matches.strata
-        return resampling.within_strata(scores.left_out, strata), len(strata) - int(strata.max()) - 1
-
     def _note_subjects(self, area: str, key: Key, match: Match, subjects: Sequence[_Subject]) -> None:
         """Add one layer's rows of subjects.csv."""
         values = match.scores.whole
-        low, high = zip(*jackknife_intervals(values, *self._jackknife(match.scores), 1), strict=True)
+        low, high = zip(*jackknife_intervals(values, *self._estimator.jackknife(match.scores), 1), strict=True)
         columns = {
             "subject": [subject.name for subject in subjects],
             "score": values.tolist(),
