@@ -9,7 +9,8 @@ from invariscope.measures.decisions.decided import DECISIONS
 from invariscope.report.answers import Answer, Question, main_models, name_of, number, value_and_interval
 from invariscope.report.charts import RANKED_MENU
 from invariscope.report.curves import Models
-from invariscope.report.score_answers import Reported, ranked_answer, reported_in, verdicts_of
+from invariscope.report.reported import Reported, reported_in, verdicts_of
+from invariscope.report.score_answers import ranked_answer
 from invariscope.scores.descriptions import ScoreAxis
 from invariscope.scores.ranking import Ranking
 from invariscope.scores.scores import Scores

@@ -24,7 +24,9 @@ from invariscope.report.answers import (
     value_and_interval,
 )
 from invariscope.report.curves import Models
-from invariscope.report.score_answers import CONTROLS_SEED, controls_answer, reported_in, tally_of_verdicts
+from invariscope.report.reported import reported_in
+from invariscope.report.score_answers import CONTROLS_SEED, controls_answer
+from invariscope.report.score_sentences import tally_of_verdicts
 from invariscope.representations.collection import Representations
 from invariscope.representations.models import MeasuredModel
 from invariscope.scores.ranking import Ranking, by_halves_in_words
