@@ -70,5 +70,6 @@ class Key(NamedTuple):
     layer: str
 
     def __str__(self) -> str:
-        """Name the layer as notices do, such as `vit B3 (raw)`."""
-        return f"{self.model} {self.layer} ({self.features})"
+        """Name the layer as notices do, such as `vit B3 (raw)`. A simple model is its own layer: `pixels (raw)`."""
+        name = self.model if self.layer == self.model else f"{self.model} {self.layer}"
+        return f"{name} ({self.features})"

@@ -56,7 +56,7 @@ def tolerance_answer(table: pd.DataFrame, models: Models) -> Answer:
     columns = list(by_model)[:_MOST_COLUMNS]
     every_view = list(dict.fromkeys(view for model in columns for view in by_model[model]))
     views = every_view if len(every_view) <= MOST_ROWS else middle_views(every_view)
-    header = ["change", *(f"{name_of(model)}, {layer_cell(deepest_layer(model))}" for model in columns)]
+    header = ["change", *map(_heading, columns)]
     rows = []
     for view in views:
         cells = [by_model[model].get(view) for model in columns]
@@ -76,6 +76,11 @@ def tolerance_answer(table: pd.DataFrame, models: Models) -> Answer:
     layers = {model.label: deepest_layer(model) for model in by_model}
     opens_on = {VIEW.title: middle_views(every_view)[0].label}
     return Answer.joined([Answer([question], layers=layers, opens_on=opens_on), controls])
+
+
+def _heading(model: MeasuredModel) -> str:
+    """Name a model's column. The pixels have no layers to tell apart."""
+    return name_of(model) if model.info.is_pixel_baseline else f"{name_of(model)}, {layer_cell(deepest_layer(model))}"
 
 
 def _at_deepest_layer(model: MeasuredModel, table: pd.DataFrame) -> Tolerances:
