@@ -183,4 +183,6 @@ def _step_chart(title: str, rows: pd.DataFrame, measure: str) -> Lines:
     chart = Lines(short(title), Axis("Training step", is_whole=True), Axis(measure.capitalize()), curves, key=DEPTH_KEY)
     if len(curves) > _MOST_NAMED_LAYERS:
         return chart
-    return replace(chart, curves=[replace(curve, is_in_legend=True) for curve in curves], key=None)
+    labels = [f"layer {curve.label}" if curve.label.isdigit() else curve.label for curve in curves]
+    named = [replace(curve, label=label, is_in_legend=True) for curve, label in zip(curves, labels, strict=True)]
+    return replace(chart, curves=named, key=None)

@@ -125,7 +125,7 @@ def _sections(beyond: str, ranked: str, models: Models, read_table: TableReader)
     """Chart each network's shares. In print, each model and kind of features has a figure of its areas."""
     table = read_table(PARTITION)
     has_areas = table["group"].nunique() > 1
-    y_axis = Axis(f"Share of the variance of the {ranked}distances")
+    y_axis = Axis("Share of the brain's variance")
     chart_choices = []
     figures = []
     for model in models:
@@ -142,7 +142,7 @@ def _sections(beyond: str, ranked: str, models: Models, read_table: TableReader)
                 figures.append(
                     Figure(f"{PARTITION}-{model.label}-{kind}", title, charts[:_MOST_PRINTED_AREAS], columns=2)
                 )
-    note = "What the layer and the simple models explain together, divided into three shares."
+    note = f"What the layer and the simple models explain of the brain's {ranked}distances, divided into three shares."
     return [PageSection("Shares of the variance", note, chart_choices, figures)]
 
 
