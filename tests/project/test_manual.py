@@ -22,6 +22,7 @@ from invariscope.cli import main
 
 NAVIGATION = yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"]
 PAGES = [page for part in NAVIGATION for entries in part.values() for entry in entries for page in entry.values()]
+MANUAL = "".join((ROOT / "docs" / page).read_text() for page in PAGES)
 NUMBER = re.compile(r"(?<![\w.])[-−]?\d+\.\d+(?![\w]|\.\d)")
 
 
@@ -79,6 +80,23 @@ def test_a_page_prints_what_it_shows(folder, page):
         assert agrees(shown, printed), f"$ {command}\n{printed}"
 
 
+def test_the_commands_write_the_figures_that_the_pages_show(folder):
+    """The sheet of metamers takes minutes, so its page shows a shorter command."""
+    shown = re.findall(r"^!\[.*\]\(figures/(.*)\)\n\n(?:\*The figure `(.*)`\.\*)?", MANUAL, re.M)
+    assert {name for name, _ in shown} == {path.name for path in (ROOT / "docs/figures").iterdir()}
+    assert [name for name, source in shown if not (folder / source).is_file()] == ["metamers.png"]
+
+
+def test_the_columns_that_the_manual_lists_are_those_of_the_tables(folder):
+    """Some options add columns at the end. One name, such as subjects.csv, may stand for several commands' tables."""
+    listed = re.findall(r"^\| `(\w+\.csv)`[^|]*\| `(\w+(?:,\w+)+)`", MANUAL, re.M)
+    headers = {(path.name, path.read_text().partition("\n")[0]) for path in folder.glob("runs/*/*.csv")}
+    written = [(name, columns) for name, columns in listed if name in dict(headers)]
+    assert len(written) > 30
+    for name, columns in written:
+        assert any(name == own and f"{header},".startswith(f"{columns},") for own, header in headers), name
+
+
 def on_stand_ins(command):
     """Shrink a command that needs the reader's own files or a cluster. The latter only makes its plan."""
     words = shlex.split(command)
@@ -101,7 +119,7 @@ def test_the_commands_for_the_readers_own_files_run_on_stand_ins(shared, hub, tm
     shutil.copytree(shared / "behaviour/conflict", "conflict/conflict")
     shutil.copytree(shared / "behaviour/conflict-trials", "conflict/trials")
     shutil.copy(shared / "behaviour/conflict.csv", "conflict/stimuli.csv")
-    text = "".join((ROOT / "docs" / page).read_text() for page in PAGES).replace("\\\n", "")
+    text = MANUAL.replace("\\\n", "")
     commands = re.findall(r"\binvariscope ((?!data)\w+ .*)", "".join(re.findall(r"```sh\n(.*?)```", text, re.S)))
     assert len(commands) > 10
     for command in commands:
