@@ -146,6 +146,7 @@ def cli(capsys, tmp_path, monkeypatch):
         printed = "".join(capsys.readouterr())
         assert found == status, printed
         assert "Traceback" not in printed
+        assert "figures failed" not in printed
         return printed
 
     return call

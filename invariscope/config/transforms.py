@@ -64,6 +64,11 @@ class View(NamedTuple):
         return self.transform if self.level is None else f"{self.transform} {self.level:g}"
 
     @property
+    def is_neutral(self) -> bool:
+        """Whether it stands for the image as it is: it has no transform, or the level that changes nothing."""
+        return not self.transform or (self.level is not None and self.level == TRANSFORMS[self.transform].neutral)
+
+    @property
     def level_label(self) -> str:
         """The level with its unit, such as `90°`. It is empty for a transform without levels."""
         return "" if self.level is None else TRANSFORMS[self.transform].label.format(self.level, 100 * self.level)

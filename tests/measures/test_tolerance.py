@@ -166,6 +166,21 @@ def test_a_users_function(cli, run, tmp_path):
         run(**options, out=first.path)
 
 
+def test_a_transform_of_the_users_own_is_drawn_by_every_measure_of_views(tmp_path):
+    def invert(images):
+        return 1 - images
+
+    how = {"model": CNN, "stimuli": IMAGES[:8], "size": 16, "layers": "relu2", "features": "raw", "no_figures": True}
+    measures = ["tolerance", "channels", "decisions"]
+    results = invariscope.run(**how, measures=measures, transforms=["shift:1", invert], out=tmp_path / "run")
+    figures = results.figures()
+    _, panel = figures["tolerance-levels-all-models"].axes[:2]
+    assert [label.get_text() for label in panel.get_xticklabels()] == ["original", "invert"]
+    (measured,) = results.tolerance.query("transform == 'invert'")["tolerance"]
+    assert any(np.array_equal(line.get_ydata(), [1, measured]) for line in panel.lines)
+    assert {"consistency-curves", "channel-tolerance"} <= {"-".join(name.split("-")[:2]) for name in figures}
+
+
 def test_paired_differences_also_between_runs_and_from_the_best_layer(run):
     options = {
         "stimuli": IMAGES[:12],

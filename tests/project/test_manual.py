@@ -58,6 +58,7 @@ def output_of(command, shown):
         except SystemExit as end:
             status = end.code
     assert status == 0, printed.getvalue()
+    assert "figures failed" not in printed.getvalue()
     return re.sub(r"^(Downloading|.* gone, ).*\n", "", printed.getvalue(), flags=re.M)  # progress bars
 
 

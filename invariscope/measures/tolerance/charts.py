@@ -174,8 +174,7 @@ def _over_levels_of(model: MeasuredModel, key: Key, rows: pd.DataFrame, views: S
     """Make one model's curve along these views. It passes through 1 at the one that leaves the image as it is."""
     measured = map(view_of, rows["transform"], rows["level"])
     values = dict(zip(measured, rows[["tolerance", "ci_low", "ci_high"]].to_numpy(float), strict=True))
-    neutral = [view for view in views if view.level == TRANSFORMS[views[-1].transform].neutral or not view.transform]
-    values = dict.fromkeys(neutral, np.ones(3)) | values
+    values = {view: np.ones(3) for view in views if view.is_neutral} | values
     x = [position for position, view in enumerate(views) if view in values]
     y, low, high = np.transpose([values[views[position]] for position in x])
     label = model.label if model.info.is_pixel_baseline else f"{model.label}, {layer_cell(key)}"
