@@ -22,8 +22,11 @@ MAX_BYTES = 500_000_000
 MAX_ROWS = 2_000_000
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx")
-_FAILED_FORMULAS = frozenset(["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"])
-MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", *_FAILED_FORMULAS])
+FAILED_LOOKUP = "#n/a"
+_FAILED_FORMULAS = frozenset(
+    [FAILED_LOOKUP, "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"]
+)
+MISSING = frozenset(["", "na", "n/a", "<na>", "nan", "null", *_FAILED_FORMULAS])
 """What programs write for a missing value, in lower case."""
 IMAGE_NAMES = "(stim|stimulus|stimuli|image|img|picture|pic|file|path)(file|path)?"
 NAME_ENDINGS = "(s|id|ids|name|names|label|labels|no|nr|num|number|idx|index|list|order)*"

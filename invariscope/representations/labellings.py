@@ -10,6 +10,7 @@ from invariscope.errors import InputError, counted, nearest, notify, some
 from invariscope.io.names import composed, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import (
+    FAILED_LOOKUP,
     ID_COLUMNS,
     MISSING,
     as_name,
@@ -75,11 +76,14 @@ class Labellings:
                 f"{flag}: the column {found[0]!r} of {other} differs from that of an earlier run.\n"
                 "Name the table that is right with --labels, such as one of the runs' stimuli.csv."
             )
-        if not (found[0] in self._added and self._options.na == "missing"):
-            check_no_failed_formulas(self.columns[found[0]], f"{flag}: the column {found[0]!r}")
-        cells = self._without_na(found[0]) if found[0] in self._added else self.columns[found[0]]
+        source = f"{flag}: the column {found[0]!r}"
+        if found[0] in self._added:
+            cells = self._without_na(found[0], source)
+        else:
+            cells = self.columns[found[0]]
+            check_no_failed_formulas(cells, source)
         if found[0] != "category" or found[0] in self._added:  # the run has settled its own categories
-            cells = with_one_case(cells, self._options.label_case, f"{flag}: the column {found[0]!r}")
+            cells = with_one_case(cells, self._options.label_case, source)
         names = natural_order(set(cells) - {""})
         if found[0] == "category" and set(names) == set(self.stimuli.categories):
             names = list(self.stimuli.categories)
@@ -89,7 +93,7 @@ class Labellings:
         places = {name: position for position, name in enumerate(names)}
         return Labelling(names, np.array([places.get(cell, -1) for cell in cells]))
 
-    def _without_na(self, column: str) -> list[str]:
+    def _without_na(self, column: str, source: str) -> list[str]:
         """Give a column's cells with marks such as NA settled by `--na`. Without that flag, refuse such marks.
 
         R, Excel and MATLAB write them for a missing value, and yet NA can be North America.
@@ -97,6 +101,8 @@ class Labellings:
         cells = self._added[column]
         meaning = self._options.na
         marks = {cell for cell in cells if cell and cell.lower() in MISSING}
+        if meaning != "missing":
+            check_no_failed_formulas((mark for mark in marks if mark.lower() != FAILED_LOOKUP), source)
         if marks and meaning is None:
             raise InputError(
                 f"--labels: the column {column!r} holds {some(sorted(marks))}.\nIf those images have no label, pass "

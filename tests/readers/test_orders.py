@@ -103,6 +103,29 @@ def test_a_failed_formula_is_a_missing_response_and_never_a_group(pixels, encode
         pixels(images, labels=tmp_path / "labels.csv")
 
 
+@pytest.mark.parametrize("column", ["roi", "subject", "session"])
+def test_a_failed_formula_is_no_area_subject_or_session(pixels, encode, column):
+    images = np.random.default_rng(0).integers(0, 256, (12, 2, 2), np.uint8)
+    table = pd.DataFrame(np.tile(images.reshape(12, 4), (2, 1)), pd.Index([*range(12)] * 2, name="id")).add_prefix("n")
+    with pytest.raises(InputError, match=f"{column} holds #N/A, which a formula left"):
+        encode(pixels(images), table.assign(**{column: ["first"] * 12 + ["#N/A"] * 12}))
+
+
+def test_a_failed_lookup_in_the_stimuli_is_no_label(pixels, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (12, 2, 2), np.uint8)
+    table = pd.DataFrame({"category": [*"ab"] * 6, "shape": ["round", "flat", "#N/A"] * 4})
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    run = pixels(images, labels=tmp_path / "labels.csv")
+    how = {"by": "shape", "folds": 2, "no_figures": True, "out": tmp_path / "decoded"}
+    with pytest.raises(InputError, match="#N/A, which a formula left"):
+        invariscope.decode(run, **how)
+    found = invariscope.decode(run, **how, labels=run.path / "stimuli.csv", na="missing").decoding
+    assert found[["n_images", "n_classes"]].iloc[0].tolist() == [8, 2]
+    table.assign(category=table["shape"]).to_csv(tmp_path / "labels.csv", index=False)
+    with pytest.raises(InputError, match="#N/A, which a formula left"):
+        pixels(images, labels=tmp_path / "labels.csv")
+
+
 def test_an_arrays_table_of_labels_keeps_its_further_columns(pixels, tmp_path):
     table = pd.DataFrame({"id": [3, 1, 0, 2], "category": list("baab"), "view": list("zxwy")})
     table.to_csv(tmp_path / "labels.csv", index=False)

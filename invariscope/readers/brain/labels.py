@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invariscope.errors import InputError, notify, some
+from invariscope.io.tables import check_no_failed_formulas
 from invariscope.readers.brain.axes import NAMED_LEADING, UNNAMED, Axes
 from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.stats.arrays import Integers
@@ -117,6 +118,9 @@ def owners_along(
     name = axes.names[axis]
     count = file.values.shape[axis]
     varying = [label for label in labels if label.varies and not label.closed]
+    for label in varying:
+        if label.role in ("group", "subject", "repeat"):
+            check_no_failed_formulas(label.values.tolist(), f"{file.path}: {label.name}")
     none = [""] * count
     numbers = [str(n + 1) if count > 1 else "" for n in range(count)]
 
@@ -168,11 +172,9 @@ def owners_along(
         groups = axes.groups or (distinct or [[]])[0]
         if len(groups) != count:
             raise InputError(
-                f"--axes names {len(groups)} groups, and that axis of {file.path} has {count}. Write area=NAME,NAME…"
+                f"--axes names {len(groups)} areas, and that axis of {file.path} has {count}. Write area=NAME,NAME…"
             )
         if any(sorted(listed) == sorted(groups) and listed != groups for listed in distinct):
-            raise InputError(
-                f"--axes names the groups in another order than {file.path} does: {some(distinct[0], 20)}."
-            )
+            raise InputError(f"--axes names the areas in another order than {file.path} does: {some(distinct[0], 20)}.")
         return Owners(groups, none)
     return Owners(none, (distinct or [numbers])[0] if name == "subject" else none)
