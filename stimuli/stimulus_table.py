@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from invariscope.errors import InputError, notify, some
+from invariscope.io.escaping import unescaped
 from invariscope.io.tables import (
     IMAGE_NAMES,
     TextRow,
@@ -43,7 +44,7 @@ def read_stimulus_table(path: Path, sheet: str | None = None, pixel_range: Pixel
     column = find_column(path, header, CATEGORY_NAMES)
     if column is None and len(header.cells) > 1:
         notify(f"{path} has no column called 'category' among {some(header.cells)}.")
-    labels = [] if column is None else [as_name(cell_of(path, row, column, header)) for row in rows]
+    labels = [] if column is None else [as_name(unescaped(cell_of(path, row, column, header))) for row in rows]
     columns = other_columns(header, rows, (files, column), OWN_COLUMNS)
     by_id = {name: dict(zip(ids, values, strict=True)) for name, values in columns.items()}
     return replace(from_files(path.parent, ids, labels, pixel_range), columns=by_id)

@@ -16,13 +16,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from invariscope.io.escaping import escaped
+
 Row = Mapping[str, Any]
 """One row of a table: each value under the name of its column."""
 Columns = Mapping[str, Sequence[Any] | NDArray[Any]]
 """A table as equally long columns, by name."""
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROWS_AT_ONCE = 100_000
 
 
@@ -90,8 +90,8 @@ def cell(value: Any) -> str:
     """
     if isinstance(value, float):
         return "NaN" if math.isnan(value) else f"{value:.10g}"
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
+    if isinstance(value, str):
+        return escaped(value)
     return "" if value is None else str(value)
 
 

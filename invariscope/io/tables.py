@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from bs4.dammit import UnicodeDammit
 
 from invariscope.errors import InputError, as_input_error, nearest, some
+from invariscope.io.escaping import unescaped
 from invariscope.io.names import composed
 
 MAX_BYTES = 500_000_000
@@ -167,16 +168,16 @@ def other_columns(
     A name that is already `taken`, or that comes twice, gets the column's number at its end.
     """
     columns: dict[str, list[str]] = {}
-    for position, name in enumerate(map(composed, header.cells)):
+    for position, name in enumerate(composed(unescaped(cell)) for cell in header.cells):
         if name and position not in used:
             name = f"{name}_{position + 1}" if name in taken or name in columns else name
-            columns[name] = [as_name("".join(row.cells[position : position + 1])) for row in rows]
+            columns[name] = [as_name(unescaped("".join(row.cells[position : position + 1]))) for row in rows]
     return columns
 
 
 def list_in(path: Path, rows: list[TextRow], *choices: Collection[str]) -> list[str]:
     """Take from a file's rows one value a line, or the column that is called by one of these names."""
-    return [as_name(value) for value in _listed(path, rows, choices)]
+    return [as_name(unescaped(value)) for value in _listed(path, rows, choices)]
 
 
 def _listed(path: Path, rows: list[TextRow], choices: Sequence[Collection[str]]) -> list[str]:

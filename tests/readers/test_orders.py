@@ -111,6 +111,15 @@ def test_a_failed_formula_is_no_area_subject_or_session(pixels, encode, column):
         encode(pixels(images), table.assign(**{column: ["first"] * 12 + ["#N/A"] * 12}))
 
 
+def test_a_runs_own_table_gives_back_the_labels_that_it_has_escaped(pixels, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (12, 2, 2), np.uint8)
+    run = pixels(images, categories=["-45deg", "=1+1"])
+    table = run.path / "stimuli.csv"
+    assert "'-45deg" in table.read_text()
+    decoded = invariscope.decode(run, labels=table, folds=2, no_figures=True, out=tmp_path / "decoded")
+    assert set(decoded.predictions["label"]) == set(pixels(images, labels=table).categories) == {"-45deg", "=1+1"}
+
+
 def test_a_failed_lookup_in_the_stimuli_is_no_label(pixels, tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (12, 2, 2), np.uint8)
     table = pd.DataFrame({"category": [*"ab"] * 6, "shape": ["round", "flat", "#N/A"] * 4})
