@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
@@ -18,7 +17,7 @@ from invariscope.config.keywords import (
     MetamersKeywords,
     RunKeywords,
 )
-from invariscope.errors import InputError, errors_for_python
+from invariscope.errors import InputError, errors_for_python, scratch_folder
 
 if TYPE_CHECKING:
     from invariscope.analysis.saved import Tables
@@ -249,22 +248,18 @@ def analyse(name: str, /, *runs: Any, **options: Any) -> Tables:
         raise InputError("brain: pick one variable of this xarray Dataset, as in dataset['name'].")
     if isinstance(brain, list | tuple) and any(hasattr(part, "__array__") for part in brain):
         raise InputError("brain: join these arrays into one, with an axis of subjects, or save each in a file.")
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         if hasattr(brain, "__array__"):
-            options["brain"] = _as_file(options["brain"], Path(scratch))
+            options["brain"] = _as_file(options["brain"], scratch)
         elif brain is not None:
             # A read-out of one unit at a time does not mind that the units are on different scales.
-            options["brain"] = _with_saved_epochs(brain, Path(scratch), name == "encode" or bool(options.get("zscore")))
+            options["brain"] = _with_saved_epochs(brain, scratch, name == "encode" or bool(options.get("zscore")))
         if hasattr(options.get("trials"), "to_csv"):
-            options["trials"].to_csv(path := Path(scratch, "trials.csv"), index=any(options["trials"].index.names))
+            options["trials"].to_csv(path := scratch / "trials.csv", index=any(options["trials"].index.names))
             options["trials"] = path
         checked = check(load_analysis(name).options, options)
         opened = [open_run(run) if isinstance(run, str | os.PathLike) else run for run in listed]
-        try:
-            return start_analysis(name, opened, checked)
-        except InputError as error:
-            error.args = (str(error).replace(scratch + os.sep, "your "),)
-            raise
+        return start_analysis(name, opened, checked)
 
 
 def _as_file(brain: Any, folder: Path) -> Path:

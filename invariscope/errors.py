@@ -1,12 +1,15 @@
 """How the product speaks up: one error for bad input, one warning for what a user should know."""
 
 import difflib
+import os
 import re
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 
 from pydantic import ByteSize
 
@@ -39,10 +42,12 @@ class Notice(UserWarning):
 
 _heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 _is_command: ContextVar[bool] = ContextVar("is_command", default=False)
+_scratch: ContextVar[str | None] = ContextVar("scratch", default=None)
 
 
 def notify(message: str) -> None:
     """Give the user a notice, as a warning. Within `keeping_notices`, each text is given only once."""
+    message = _without_scratch(message)
     heard = _heard.get()
     if heard is not None:
         if message in heard:
@@ -73,10 +78,28 @@ def errors_for_python(keep_flags: bool = False) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a temporary folder for a caller's objects. Messages leave it out, and speak of `your array.npy`."""
+    with tempfile.TemporaryDirectory() as name:
+        token = _scratch.set(name + os.sep)
+        try:
+            yield Path(name)
+        except InputError as error:
+            error.args = (_without_scratch(str(error)),)
+            raise
+        finally:
+            _scratch.reset(token)
+
+
+def _without_scratch(message: str) -> str:
+    return message.replace(folder, "your ") if (folder := _scratch.get()) else message
+
+
 def say(message: str) -> None:
     """Print a line about what the work is doing to standard error, for the terminal or the log."""
     with suppress(BrokenPipeError):
-        print(message, file=sys.stderr, flush=True)
+        print(_without_scratch(message), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -99,7 +99,11 @@ def checked_range(
         return value_range(name, dtype, low, high)
     slack = 1e-6 * (given[1] - given[0])
     if not given[0] - slack <= low <= high <= given[1] + slack:
-        raise InputError(f"{name} holds values from {low:g} to {high:g}, outside --pixel-range {given}.")
+        states_white = str(name).lower().endswith((".pgm", ".ppm"))
+        advice = (
+            " Such a file states its own white, which is read as 65535. Leave the flag out." if states_white else ""
+        )
+        raise InputError(f"{name} holds values from {low:g} to {high:g}, outside --pixel-range {given}.{advice}")
     return given
 
 

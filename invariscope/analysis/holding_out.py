@@ -95,7 +95,7 @@ def hold_out(
             names = [f"{first}-{second}" for first in names for second in names]
             what = f"images whose {groups[0]} and {groups[1]} were both new to the read-out, in {count} × {count} folds"
     split = Split.of(folds, pictures[images], options.seed, classes, sources, crossed)
-    _check_sources(split, groups, names)
+    _check_sources(split, groups, names, bool(options.test))
     return HoldOut(images, split, names, what)
 
 
@@ -227,16 +227,17 @@ def _names_sources(cells: NDArray[np.object_], labels: Integers) -> bool:
     return bool(n_values.min() >= 2 and is_shared.mean() >= 0.5 and is_nested[is_shared].mean() >= 0.9)
 
 
-def _check_sources(split: Split, columns: list[str], fold_names: list[str]) -> None:
+def _check_sources(split: Split, columns: list[str], fold_names: list[str], is_test: bool) -> None:
     """Refuse groups that leave a fold too little to train on. Tell of images that they keep from training."""
     if columns:
         for fold in split.fold_numbers():
             held_out, trains = split.sides(fold)
             if not trains.any() or not can_leave_out_sources(split.sources[trains]):
+                without = "the test set" if is_test else f"the fold {fold_names[fold]}"
+                advice = "To test the same sources, pass --groups none" if is_test else "Or pass more --folds"
                 raise InputError(
-                    f"--groups: without the fold {fold_names[fold]}, too few values of {series(columns)} are left to "
-                    "train on, and to choose the penalty by leaving one out.\nName a column with more values, or pass "
-                    "more --folds."
+                    f"--groups: too few values of {series(columns)} lie wholly outside {without} to train on, and to "
+                    f"choose the penalty by leaving one out.\nName a column with more values. {advice}."
                 )
             if split.crossed_folds is None and (~held_out & ~trains).any():
                 notify(

@@ -220,7 +220,7 @@ def _left_out(model: Model, config: ModelConfig, uses_features: bool) -> list[st
     choice = model.profile.choice
     reasons = []
     if not choice.layers:
-        return [f"{config.label} has none of these --layers, and is left out."]
+        return [f"{config.label} has none of these --layers, and is left out. To measure it, name some of its own."]
     has_leading_tokens = any(layer.layout.leading for layer in choice.layers)
     hint = " If a leading token is the class token, say so with --layout." if has_leading_tokens else ""
     for kind in config.options.features or ():

@@ -151,7 +151,7 @@ def test_with_two_columns_a_fold_trains_on_neither_of_its_sources(analyse, resul
         ({"test": "category=2"}, "Without the test set, no image is left to learn these values of category from: 2"),
         ({"groups": "category", "folds": 3}, "no image is left to learn"),
         ({"groups": "view", "folds": 5}, "4 groups cannot make so many folds"),
-        ({"groups": "source", "test": "view=0"}, "too few values of source are left to train on"),
+        ({"groups": "source", "test": "view=0"}, "too few values of source lie wholly outside the test set"),
         ({"groups": ["source", "view", "six"]}, "at most 2"),
         ({"model": "nett"}, "Nearest: net"),
         ({"layers": "B*"}, "no 'B\\*'"),

@@ -142,7 +142,7 @@ def test_other_columns_are_left_out_or_refused_and_units_are_listed(compare, sav
     table.to_csv("a.csv")
     printed, tables = found = compare("a.csv", "--kind", "responses")
     assert "7 units (u0, u1" in is_clean(found, saved)
-    assert "left out the columns RT" in printed
+    assert "no units, and were left out: RT" in printed
     assert json.loads((tables["out"] / "compare.json").read_text())["brain"][0]["units"] == [f"u{n}" for n in range(7)]
     table.assign(pupil2=RNG.random(12), wibble=RNG.random(12)).to_csv("b.csv")
     assert "wibble" in is_clean(compare("b.csv", "--kind", "responses", follow="--units"), saved)

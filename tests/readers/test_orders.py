@@ -120,6 +120,14 @@ def test_a_runs_own_table_gives_back_the_labels_that_it_has_escaped(pixels, tmp_
     assert set(decoded.predictions["label"]) == set(pixels(images, labels=table).categories) == {"-45deg", "=1+1"}
 
 
+def test_messages_name_no_temporary_file_for_an_array(pixels, capsys, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (12, 2, 2), np.uint8)
+    brain = np.random.default_rng(0).normal(size=(2, 12, 5))
+    how = {"axes": ["area=V1,IT", "stimulus", "unit"], "permutations": 9, "no_figures": True}
+    invariscope.compare(pixels(images), brain=brain, **how, out=tmp_path / "compared")
+    assert "Read your array.npy: responses, as area (2) × stimulus (12) × unit (5)" in capsys.readouterr().err
+
+
 def test_a_failed_lookup_in_the_stimuli_is_no_label(pixels, tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (12, 2, 2), np.uint8)
     table = pd.DataFrame({"category": [*"ab"] * 6, "shape": ["round", "flat", "#N/A"] * 4})

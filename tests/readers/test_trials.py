@@ -236,7 +236,7 @@ def test_many_rows_without_a_response_are_misses_or_no_trials_as_the_user_says(r
         read(table)
     assert following(read, table, flag="misses").trials.response.tolist()[1::2] == RESPONSES
     assert read(table, misses="drop").trials.response.tolist() == [each for each in RESPONSES if each >= 0]
-    with pytest.warns(Notice, match="12 rows with a response that is no class were left out: 'beep'"):
+    with pytest.warns(Notice, match="in 12 rows the response is no class, and was left out: 'beep'"):
         assert len(read(with_screens("beep"), misses="drop").trials.image) == 11
 
 

@@ -43,7 +43,7 @@ class Axes(NamedTuple):
     def words(self, shape: Sequence[int]) -> str:
         """Describe the axes with their lengths, as in `subject (4) × stimulus (92) × stimulus (92)`."""
         return " × ".join(
-            f"{name} ({length:,})"
+            f"{'area' if name == 'group' else name} ({length:,})"
             for name, length in zip(self.names, shape, strict=True)
             if length > 1 or name in _DATA
         )
@@ -156,7 +156,9 @@ def name_axes(file: BrainFile, kind: str, given: Axes | None, counts: Collection
         data = sorted(name for name in named if name in _DATA)
         if data not in ([["stimulus", "unit"]] if kind == "responses" else [["stimulus"] * 2, ["stimulus"], ["pair"]]):
             wanted = "stimulus and unit" if kind == "responses" else "stimulus twice, or pair"
-            raise InputError(f"--axes: for {kind}, name only the leading axes, or all with {wanted} among them.")
+            raise InputError(
+                f"--axes: for {kind}, name all the axes, with {wanted} among them, or only the axes before those."
+            )
         names = _laid_over(shape, ["pair" if name == "stimulus" and len(data) == 1 else name for name in named])
         if names is None:
             raise InputError(f"--axes names {len(named)} axes, and {file.path} has the shape {shape}.")

@@ -33,7 +33,7 @@ def data_columns(file: BrainFile, options: BrainOptions, are_units: bool) -> Bra
     elif are_units:
         _check_alike(file.path, [names[n] for n in kept])
         if describing:
-            notify(f"{file.path}: left out the columns {some(names[n] for n in describing)}, as no units.")
+            notify(f"{file.path}: these columns are no units, and were left out: {some(names[n] for n in describing)}.")
     for position in kept:
         if position in file.faults:
             raise InputError(file.faults[position])

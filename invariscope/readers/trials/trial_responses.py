@@ -83,8 +83,8 @@ class Responses:
         """Tell of the responses that are no class, which `--misses` has let through."""
         if self._strange:
             notify(
-                f"--trials: {counted(self._strange.total(), 'row')} with a response that is no class "
-                f"{'were left out' if self._misses == 'drop' else 'count as wrong'}: "
+                f"--trials: in {counted(self._strange.total(), 'row')} the response is no class, and "
+                f"{'was left out' if self._misses == 'drop' else 'counts as wrong'}: "
                 f"{some(repr(key[:20]) for key, _ in self._strange.most_common())}."
             )
 
