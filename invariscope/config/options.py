@@ -154,7 +154,9 @@ class RunOptions(JobOptions, StimulusOptions):
     )
     band: Band = option("ci", "B", "what figures shade: ci (default) or sem")
     matrix_range: Interval | None = option(None, "VALUE", MATRIX_RANGE_HELP, 2)
-    no_figures: bool = option(False, "", "skip the figures and the page; `invariscope report` makes them later")
+    no_figures: bool = option(
+        False, "", "skip the figures, the page and any logs; `invariscope report` draws the first two later"
+    )
     logger: Several[LoggerChoice] | None = option(
         None, "NAME", "also send the numbers and figures to wandb or mlflow", "+"
     )
