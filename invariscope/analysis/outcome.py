@@ -173,7 +173,8 @@ class Outcome:
         """List a step's slices that are ranked, each with its rows of the numeric ranking table."""
         slices = [each for of_table in step.by_table.values() for each in of_table]
         ranking = numeric(self._tables.get(RANKING, pd.DataFrame()))
-        return [(each.scores, ranking.iloc[each.ranking_rows]) for each in slices if each.ranking_rows]
+        ranked = [(each.scores, ranking.iloc[each.ranking_rows]) for each in slices if each.ranking_rows]
+        return [(scores, rows) for scores, rows in ranked if len(rows)]
 
     def _answers_of(self, step: _Step) -> list[Answer]:
         """Put each of a step's tables of scores into words, and add the step's own sentences."""

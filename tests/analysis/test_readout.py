@@ -254,3 +254,11 @@ def test_a_dataset_that_is_already_normalised(run):
                 run(**options)
         expected = np.corrcoef(nets.cnn_activations(nets.cnn(), values.double())["relu2"].flatten(1))
         close(run(**options, normalised=stated).correlation(CNN, "raw", "relu2"), expected)
+
+
+def test_an_analysis_in_which_no_layer_has_a_score_still_gets_its_page(pixels, tmp_path):
+    """Each unit responds to one image, so it varies in no fold in which its prediction does."""
+    run = pixels(np.random.default_rng(0).integers(0, 256, (20, 2, 2), np.uint8))
+    found = invariscope.encode(run, brain=np.eye(20, 3), kind="responses", out=tmp_path / "encoded")
+    assert found.encoding["score"].isna().all()
+    assert "No layer has a defined" in (found.path / "report.html").read_text()
