@@ -161,9 +161,11 @@ def independent_of_earlier_tests(monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_files():
-    """Figures are coarse and embed no TrueType font, and no test waits for the disk. New processes do all as usual."""
+    """No test waits for the disk, or embeds a TrueType font, which takes a third of a figure's time.
+
+    The wheel's test checks that the product embeds one.
+    """
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(files._STYLE, "pdf.fonttype", 3)
-        patch.setattr(files, "DPI", 72)
         patch.setattr(os, "fsync", lambda file: None)
         yield
