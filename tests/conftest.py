@@ -37,6 +37,7 @@ def pytest_collection_modifyitems(items):
     n_slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
     items.sort(key=lambda item: (-n_slow[item.path], item.path))
     gc.freeze()  # each full collection would walk the libraries' million objects
+    gc.set_threshold(50_000)
 
 
 def absent(reason):

@@ -85,14 +85,19 @@ def lines(path, names):
     return path
 
 
-@pytest.mark.parametrize("model", ["alexnet", "vit"])
-def test_the_92_images(compare, run, shared, request, model):
+@pytest.mark.parametrize(
+    ("model", "layers"), [("alexnet", ["C1", "C2", "C3", "C4", "C5"]), ("vit", ["B1", "B2", "B3", "B4"])]
+)
+def test_the_92_images(compare, run, shared, request, model, layers):
+    """All of the transformer would take a minute. test_presets.py holds its later blocks to published values."""
     if model == "vit":
         request.getfixturevalue("hub")("google/vit-base-patch16-224")
     weights = "pretrained" if model == "vit" else request.getfixturevalue("cnn_weights") / "alexnet.pth"
-    runs = [run(model=model, weights=weights, stimuli=shared / "it92/stimuli.csv", measures="correlation").path]
+    how = {"model": model, "weights": weights, "layers": layers, "measures": "correlation"}
+    runs = [run(**how, stimuli=shared / "it92/stimuli.csv").path]
     found = compare("--brain", shared / "it92/human_it_rdms.npy", "--kind", "distance", runs=runs)["comparison"]
-    expected = pd.read_csv(shared / "it92/expected.csv").query("model == @model")
+    expected = pd.read_csv(shared / "it92/expected.csv").query("model == @model and layer in @layers")
+    assert set(expected["layer"]) == set(layers)
     columns = ["score", "ceiling_low", "ceiling_high"]
     close(expected.iloc[:, :3].merge(found, how="left")[columns], expected[columns], 1e-3)
     struct = compare("--brain", shared / "it92/92_brainRDMs.mat", "--axes", "subject", "repeat", runs=runs)[
