@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mne
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,6 +18,7 @@ import scipy.io
 import yaml
 from helpers import ROOT, close, save_images
 from mirror import copies_in, serving
+from scipy.spatial.distance import squareform
 
 from invariscope.cli import main
 
@@ -125,6 +127,28 @@ def test_the_commands_for_the_readers_own_files_run_on_stand_ins(shared, hub, tm
     assert len(commands) > 10
     for command in commands:
         assert main(on_stand_ins(command)) == 0, command
+
+
+def test_the_python_examples_run_on_stand_ins(folder, undrawn, monkeypatch):
+    """The Lightning program and the examples for contributors have tests of their own."""
+    monkeypatch.setattr("invariscope.analysis.runner.write_figures_and_page", lambda *arguments: None)
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 256, (6, 128, 128), np.uint8)
+    save_images(folder / "images", {f"{n // 3}/{n}.png": image for n, image in enumerate(images)})
+    np.save("rdms.npy", squareform(rng.random(15)))
+    codes = {image: code for code, image in enumerate(pd.read_csv("runs/it92/stimuli.csv")["id"])}
+    events = np.arange(92)[:, None] * [1, 0, 1]
+    for subject in (1, 2):
+        epochs = mne.EpochsArray(rng.normal(size=(92, 8, 2)), mne.create_info(8, 100, "eeg"), events, event_id=codes)
+        epochs.save(f"sub{subject}-epo.fif")
+    pages = "".join((ROOT / "docs" / page).read_text() for page in PAGES if page != "architecture.md")
+    examples = [code for code in re.findall(r"```py(?:thon)?\n(.*?)```", pages, re.S) if "lightning" not in code]
+    assert len(examples) == 4
+    names = {}
+    for code in examples:
+        exec(code, names)
+    assert (folder / "figure3.pdf").exists()
+    assert set(names["tables"].differences["against"]) == {"pixels"}
 
 
 @pytest.mark.parametrize(
