@@ -19,7 +19,8 @@ from invariscope.stats import choosing
 choosing.N_HALVINGS, choosing.chosen_in_folds = 1, lambda held_out, *others: held_out
 choosing.chosen_on_other_half = lambda *arguments: None
 from invariscope.scores.scores import Scores
-Scores.held_out = property(lambda scores: {})
+usual = Scores.of
+Scores.of = lambda *arguments, held_out=None, **others: usual(*arguments, **others)
 from invariscope.cli import program
 sys.exit(program())
 """
