@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from invariscope.config.analyses import ReadoutOptions
 from invariscope.errors import InputError, counted, nearest, notify, series, some
 from invariscope.io.frames import Row
-from invariscope.io.tables import as_name
+from invariscope.io.tables import MISSING, as_name
 from invariscope.representations.collection import Representations
 from invariscope.representations.labellings import Labelling
 from invariscope.stats.arrays import Integers, Mask
@@ -198,11 +198,12 @@ def check_no_sources_are_shared(
         return
     firsts = held.images[np.unique(held.split.pictures, return_index=True)[1]]
     labels = labelling.codes[firsts]
-    columns = [
-        name
-        for name, cells in layers.labellings.columns.items()
-        if _names_sources(np.array(cells, object)[firsts], labels)
-    ]
+    unfilled = {""} if options.na == "label" else MISSING
+    columns = []
+    for name, cells in layers.labellings.columns.items():
+        filled = np.array(["" if cell.lower() in unfilled else cell for cell in cells], object)
+        if _names_sources(filled[firsts], labels):
+            columns.append(name)
     if columns:
         choices = " or ".join(f"--groups {shlex.quote(name)}" for name in columns)
         raise InputError(

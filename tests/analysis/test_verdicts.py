@@ -127,11 +127,12 @@ def test_decode_asks_whether_sources_are_to_be_held_out(measure):
     columns = {"object": sources, "my scene": sources // 4 * 2 + sources % 2, "view": np.arange(120) % 4}
     columns |= {"name": range(120), "half": np.where(sources % 2, "odd", sources)}
     columns["slip"] = np.r_[1, sources[1:]]
+    columns["from_r"] = np.where(np.arange(120) % 5, sources, "NA")
     pd.DataFrame({"id": results.ids} | columns).to_csv("labels.csv", index=False)
     how = {"labels": "labels.csv", "no_figures": True}
     with pytest.raises(InputError) as refusal:
         invariscope.decode(results, **how)
-    assert re.findall(r"--groups ('.*?'|\w+)", str(refusal.value)) == ["object", "'my scene'", "slip", "none"]
+    assert re.findall(r"--groups ('.*?'|\w+)", str(refusal.value)) == ["object", "'my scene'", "slip", "from_r", "none"]
     by_image, by_object = (invariscope.decode(results, groups=each, **how) for each in ("none", "object"))
     close(by_image.ranking["held_out"], 1)
     assert by_object.ranking["ci_low"][0] < 0.5 < by_object.ranking["ci_high"][0]
