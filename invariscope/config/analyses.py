@@ -51,7 +51,7 @@ class AnalysisOptions(SelectionOptions):
 
     labels: Path | None = option(None, "FILE", "a table of more columns for the stimuli, matched by id")
     na: Word[Literal["missing", "label"]] | None = option(
-        None, "WHAT", "what NA, #N/A or NaN is in --labels: missing, or a label"
+        None, "WHAT", "what NA, #N/A or NaN is in a column of labels: missing, or a label"
     )
     label_case: LabelCase | None = option(None, "HOW", LABEL_CASE_HELP)
     count_from: Annotated[int, Field(ge=0, le=1)] | None = option(

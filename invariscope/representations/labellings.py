@@ -77,13 +77,11 @@ class Labellings:
                 "Name the table that is right with --labels, such as one of the runs' stimuli.csv."
             )
         source = f"{flag}: the column {found[0]!r}"
-        if found[0] in self._added:
-            cells = self._without_na(found[0], source)
-        else:
-            cells = self.columns[found[0]]
+        cells = self.columns[found[0]]
+        if found[0] == "category" and "category" not in self._added:  # the run has settled its own categories
             check_no_failed_formulas(cells, source)
-        if found[0] != "category" or found[0] in self._added:  # the run has settled its own categories
-            cells = with_one_case(cells, self._options.label_case, source)
+        else:
+            cells = with_one_case(self._without_na(cells, source), self._options.label_case, source)
         names = natural_order(set(cells) - {""})
         if found[0] == "category" and set(names) == set(self.stimuli.categories):
             names = list(self.stimuli.categories)
@@ -93,20 +91,19 @@ class Labellings:
         places = {name: position for position, name in enumerate(names)}
         return Labelling(names, np.array([places.get(cell, -1) for cell in cells]))
 
-    def _without_na(self, column: str, source: str) -> list[str]:
+    def _without_na(self, cells: list[str], source: str) -> list[str]:
         """Give a column's cells with marks such as NA settled by `--na`. Without that flag, refuse such marks.
 
         R, Excel and MATLAB write them for a missing value, and yet NA can be North America.
         """
-        cells = self._added[column]
         meaning = self._options.na
         marks = {cell for cell in cells if cell and cell.lower() in MISSING}
         if meaning != "missing":
             check_no_failed_formulas((mark for mark in marks if mark.lower() != FAILED_LOOKUP), source)
         if marks and meaning is None:
             raise InputError(
-                f"--labels: the column {column!r} holds {some(sorted(marks))}.\nIf those images have no label, pass "
-                "--na missing. If that is a label like the others, pass --na label."
+                f"{source} holds {some(sorted(marks))}.\nIf those images have no label, pass --na missing. If that is "
+                "a label like the others, pass --na label."
             )
         return ["" if cell in marks and meaning == "missing" else cell for cell in cells]
 

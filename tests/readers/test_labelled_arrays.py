@@ -113,6 +113,19 @@ def test_areas_are_never_pooled_without_a_word(saved, compare):
         compare(array.assign_coords(region=("unit", np.array([*areas[:5], None], object))))
 
 
+@pytest.mark.parametrize(("name", "axis"), [("region", "unit"), ("monkey", "unit"), ("monkey", "subject")])
+def test_an_area_or_a_subject_called_na_has_two_readings(compare, name, axis):
+    array = xr.DataArray(RESPONSES[:, :6, :2].transpose(2, 0, 1), {"stimulus": NAMES}, ("subject", "stimulus", "unit"))
+    array = array if axis == "subject" else array[0]
+
+    def named(second):
+        return array.assign_coords({name: (axis, np.repeat(["JD", second], array.sizes[axis] // 2))})
+
+    with pytest.raises(invariscope.InputError, match=rf"{name} holds NA"):
+        compare(named("NA"))
+    close(compare(named("NA"), na="label").comparison["score"], compare(named("MK")).comparison["score"], 1e-12)
+
+
 def test_bins_of_time_need_their_coordinate_named_and_one_that_was_squeezed_out_is_read(saved, compare):
     times = {"start": ("time_bin", [70, 170]), "end": ("time_bin", [170, 270])}
     array = xr.DataArray(RESPONSES[..., :2], {"stimulus": NAMES, **times}, ("stimulus", "neuroid", "time_bin"))

@@ -134,13 +134,30 @@ def test_a_failed_lookup_in_the_stimuli_is_no_label(pixels, tmp_path):
     table.to_csv(tmp_path / "labels.csv", index=False)
     run = pixels(images, labels=tmp_path / "labels.csv")
     how = {"by": "shape", "folds": 2, "no_figures": True, "out": tmp_path / "decoded"}
-    with pytest.raises(InputError, match="#N/A, which a formula left"):
+    with pytest.raises(InputError, match="holds #N/A"):
         invariscope.decode(run, **how)
-    found = invariscope.decode(run, **how, labels=run.path / "stimuli.csv", na="missing").decoding
+    found = invariscope.decode(run, **how, na="missing").decoding
     assert found[["n_images", "n_classes"]].iloc[0].tolist() == [8, 2]
     table.assign(category=table["shape"]).to_csv(tmp_path / "labels.csv", index=False)
     with pytest.raises(InputError, match="#N/A, which a formula left"):
         pixels(images, labels=tmp_path / "labels.csv")
+
+
+def test_na_in_a_further_column_of_the_stimuli_has_two_readings(pixels, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (12, 2, 2), np.uint8)
+    table = pd.DataFrame({"category": ["NA", "EU"] * 6, "shape": ["round", "flat", "NA"] * 4})
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    run = pixels(images, labels=tmp_path / "labels.csv")
+
+    def sizes(by, na=None):
+        found = invariscope.decode(run, by=by, na=na, folds=2, no_figures=True, out=tmp_path / f"{by}-{na}").decoding
+        return found[["n_images", "n_classes"]].iloc[0].tolist()
+
+    with pytest.raises(InputError, match=r"(?s)the column 'shape' holds NA.*missing.*label"):
+        sizes("shape")
+    assert sizes("shape", "missing") == [8, 2]
+    assert sizes("shape", "label") == [12, 3]
+    assert sizes("category") == [12, 2]
 
 
 def test_an_arrays_table_of_labels_keeps_its_further_columns(pixels, tmp_path):

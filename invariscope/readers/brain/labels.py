@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from invariscope.errors import InputError, notify, some
-from invariscope.io.tables import check_no_failed_formulas
+from invariscope.io.tables import MISSING, check_no_failed_formulas
 from invariscope.readers.brain.axes import NAMED_LEADING, UNNAMED, Axes
 from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.stats.arrays import Integers
@@ -101,6 +101,18 @@ def _one_owner_a_unit(file: BrainFile, label: Label) -> Label:
             f"put all units along one axis with a label for each. To pool them, pass --roles '{label.name}=other'."
         )
     return label._replace(values=np.moveaxis(values, varying[0], -1).reshape(-1, values.shape[varying[0]])[0])
+
+
+def check_no_marks_of_missing(file: BrainFile, labels: Sequence[Label]) -> None:
+    """Refuse NA and its like among areas or subjects. R writes it for a missing value, and it may be initials too."""
+    for label in labels:
+        if label.role not in ("group", "subject") or label.closed or not label.varies:
+            continue
+        if marks := sorted(name for name in set(label.values.flat) if name.lower() in MISSING):
+            raise InputError(
+                f"{file.path}: {label.name} holds {some(marks)}.\nIf that is a name like the others, pass --na label. "
+                "If it marks a missing name, fill those places, or remove their rows or units."
+            )
 
 
 def owners_along(

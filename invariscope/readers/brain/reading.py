@@ -29,7 +29,7 @@ from invariscope.readers.brain.axes import (
 from invariscope.readers.brain.brain_file import BrainFile, Label
 from invariscope.readers.brain.columns import check_labels_are_no_features, data_columns, name_units
 from invariscope.readers.brain.from_file import read_brain_file
-from invariscope.readers.brain.labels import Owners, owners_along, placed_labels
+from invariscope.readers.brain.labels import Owners, check_no_marks_of_missing, owners_along, placed_labels
 from invariscope.readers.brain.rows import check_repeats, match_rows, sessions_of
 from invariscope.readers.brain.squares import as_symmetric, check_diagonal, without_diagonal
 from invariscope.readers.brain.subjects import name_subjects
@@ -373,7 +373,10 @@ class _Reader:
         """Find whose each entry along one axis is."""
         is_timed = data.timed and data.timed.axis == axis
         times = data.timed.of_entries.tolist() if data.timed and is_timed else [None] * self.file.values.shape[axis]
-        return owners_along(self.file, data.axes, axis, data.labels[axis], times, len(self.options.brain or ()) > 1)
+        owners = owners_along(self.file, data.axes, axis, data.labels[axis], times, len(self.options.brain or ()) > 1)
+        if self.matcher.options.na != "label":
+            check_no_marks_of_missing(self.file, data.labels[axis])
+        return owners
 
 
 def _rows_by_time(data: _Arranged, rows: Integers) -> dict[float | None, Integers]:
