@@ -11,10 +11,11 @@ import torch
 from lightning.pytorch import LightningDataModule
 from numpy.typing import NDArray
 
+from invariscope.config.absolute_paths import with_absolute_paths
 from invariscope.config.fields import check
 from invariscope.config.options import StimulusOptions
 from invariscope.config.preprocessing import Preprocessing
-from invariscope.config.settings import describe, with_absolute_paths
+from invariscope.config.settings import describe
 from invariscope.config.values import Count, Seed
 from invariscope.distributed import collectives
 from invariscope.errors import InputError, errors_for_python

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from invariscope.config.absolute_paths import absolute_model
 from invariscope.config.fields import check, given
 from invariscope.config.options import BUILT_IN_MARK, JobOptions, ModelOptions, RunOptions
-from invariscope.config.settings import FROM_PYTHON, ModelConfig, Settings, absolute_model, resolve, with_copies
+from invariscope.config.settings import FROM_PYTHON, ModelConfig, Settings, resolve, with_copies
 from invariscope.config.transforms import without_all
 from invariscope.errors import InputError, notify, some
 from invariscope.io.paths import as_saved

@@ -2,32 +2,24 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
+from invariscope.config.absolute_paths import BaseFolder, anchored_model, anchored_options
 from invariscope.config.fields import Checked, check, given
 from invariscope.config.measures import MEASURES
-from invariscope.config.options import (
-    BUILT_IN,
-    BUILT_IN_MARK,
-    ModelOptions,
-    RunOptions,
-    StimulusOptions,
-    all_run_options,
-)
-from invariscope.config.sources import PIXELS, Source, folder_of, source_of
+from invariscope.config.options import BUILT_IN_MARK, ModelOptions, RunOptions, all_run_options
+from invariscope.config.sources import PIXELS, Source, source_of
 from invariscope.config.transforms import views_of
 from invariscope.config.yaml_files import find_config, read_config, with_option_names
-from invariscope.errors import InputError, as_input_error, check_text
+from invariscope.errors import InputError
 from invariscope.io.privacy import file_name, without_secrets
 
-_LONGEST_NAME = 255
 RANDOM = "+random"
 _OF_ONE_MODEL = ("model", "weights", "label", "args", "state_key", "layout")
 FROM_PYTHON = " from Python>"
 PartT = TypeVar("PartT", bound=Checked)
-StimulusOptionsT = TypeVar("StimulusOptionsT", bound=StimulusOptions)
 
 
 @dataclass(frozen=True)
@@ -77,28 +69,6 @@ class Settings:
     """The absolute paths of all that the user named by a relative one."""
 
 
-@dataclass(frozen=True)
-class _Base:
-    """A folder from which relative paths are taken. It notes the absolute path of each."""
-
-    folder: Path
-    typed_relative: set[Path] = field(default_factory=set)
-
-    def absolute(self, path: str | os.PathLike[str]) -> Path:
-        """Make a path absolute. Backslashes count as separators, as in a config from Windows."""
-        if not (text := os.fspath(path)):
-            raise InputError("A path among the options is empty.")
-        with as_input_error(f"The path {text[:80]!a} cannot be used", "Choose another."):
-            check_text("The path", [text])
-            typed = Path(text).expanduser()
-            if any(len(os.fsencode(part)) > _LONGEST_NAME for part in (self.folder / typed).parts):
-                raise OSError(f"a name in it is too long: the limit is {_LONGEST_NAME} bytes")
-            typed = typed if (self.folder / typed).exists() else Path(text.replace("\\", "/")).expanduser()
-        if not typed.is_absolute():
-            self.typed_relative.add(self.folder / typed)
-        return self.folder / typed
-
-
 def describe(source: Any) -> str:
     """Write a model or some stimuli as text: a name or a path as it is, and an object from Python as a stand-in."""
     return os.fspath(source) if isinstance(source, str | os.PathLike) else f"<{type(source).__name__}{FROM_PYTHON}"
@@ -114,12 +84,14 @@ def resolve(values: Mapping[str, Any], shared_options: Mapping[str, Any] | None 
     flags = check(known, values)
     path = find_config(flags.config) if flags.config else None
     file = check(known, read_config(path), str(path)) if path else known()
-    here = _Base(Path.cwd())
-    beside = _Base(path.parent.absolute() if path else Path.cwd())
+    here = BaseFolder(Path.cwd())
+    beside = BaseFolder(path.parent.absolute() if path else Path.cwd())
 
     def merged(kind: type[PartT]) -> PartT:
         """Take one class of options from the file and then from the flags."""
-        return kind().model_copy(update=_anchored(given(file, kind), beside) | _anchored(given(flags, kind), here))
+        return kind().model_copy(
+            update=anchored_options(given(file, kind), beside) | anchored_options(given(flags, kind), here)
+        )
 
     run = merged(RunOptions)
     if isinstance(run.stimuli, Path) and run.stimuli.name == "required" and not run.stimuli.exists():
@@ -145,7 +117,7 @@ def resolve(values: Mapping[str, Any], shared_options: Mapping[str, Any] | None 
         chosen = [pick for name in wanted for pick in _picked(name, chosen, here)]
     entries: list[ModelConfig] = []
     for item, folder in chosen:
-        defaults = dict(source_of(_anchored_model(item["model"][0], folder)).defaults)
+        defaults = dict(source_of(anchored_model(item["model"][0], folder)).defaults)
         options = ModelOptions().model_copy(update=defaults | shared | item | overrides)
         weights_base = here if "weights" in overrides else folder if "weights" in item else beside
         entries += _expanded(options, folder, weights_base, "weights" in overrides)
@@ -175,7 +147,9 @@ def _listed(item: Any, where: str) -> dict[str, Any]:
     return values
 
 
-def _picked(name: Any, listed: list[tuple[dict[str, Any], _Base]], here: _Base) -> list[tuple[dict[str, Any], _Base]]:
+def _picked(
+    name: Any, listed: list[tuple[dict[str, Any], BaseFolder]], here: BaseFolder
+) -> list[tuple[dict[str, Any], BaseFolder]]:
     """Find the config's entries that a `--model` names, by model or by label. If none has that name, make a new one."""
     text = describe(name)
     found = [(item, base) for item, base in listed if text in (describe(item["model"][0]), *item.get("label", ()))]
@@ -184,10 +158,12 @@ def _picked(name: Any, listed: list[tuple[dict[str, Any], _Base]], here: _Base) 
     return found or [({"model": [name]}, here)]
 
 
-def _expanded(options: ModelOptions, base: _Base, weights_base: _Base, new_weights: bool) -> Iterator[ModelConfig]:
+def _expanded(
+    options: ModelOptions, base: BaseFolder, weights_base: BaseFolder, new_weights: bool
+) -> Iterator[ModelConfig]:
     """Yield one entry for each set of weights of a model, with a label and with absolute paths."""
     typed = options.model[0]
-    model = _anchored_model(options.model[0], base)
+    model = anchored_model(options.model[0], base)
     name = typed if isinstance(typed, str) else Path(model).name if isinstance(model, str) else type(model).__name__
     source = source_of(model)
     several = options.weights if source.has_untrained_twin else ["pretrained"]
@@ -269,63 +245,6 @@ def _check_entries(entries: list[ModelConfig], run: RunOptions) -> None:
             raise InputError(f"This run's {flag} was an object in Python. Pass it again: invariscope.run({flag}=…).")
     if run.transforms:
         views_of(run.transforms)
-
-
-def with_absolute_paths(options: StimulusOptionsT) -> StimulusOptionsT:
-    """Make the paths of the stimuli and their labels absolute, as a run's are."""
-    return options.model_copy(update=_anchored(given(options, StimulusOptions), _Base(Path.cwd())))
-
-
-def absolute_model(model: Any) -> Any:
-    """Spell the path within a model's name in one way, so that two names can be compared. Anything else is kept."""
-    anchored = _anchored_model(model, _Base(Path.cwd()))
-    return os.path.normpath(anchored) if isinstance(anchored, str) else anchored
-
-
-def _anchored(values: dict[str, Any], base: _Base) -> dict[str, Any]:
-    """Make the paths among some options absolute, taking relative ones from the folder `base`."""
-    for key in ("stimuli", "labels", "out"):
-        value = values.get(key)
-        if key == "stimuli" and isinstance(value, str) and value.removeprefix(BUILT_IN_MARK) in BUILT_IN:
-            values[key] = _built_in(value, base)
-        elif isinstance(value, str | os.PathLike):
-            values[key] = base.absolute(value)
-        elif key == "labels" and isinstance(value, Mapping | set):
-            raise InputError("--labels must be a file, or a sequence with one label for each image, in their order.")
-        elif key == "labels" and value is not None:
-            values[key] = value.tolist() if hasattr(value, "tolist") else list(value)
-    if isinstance(values.get("classes"), Path):
-        values["classes"] = base.absolute(values["classes"])
-    if values.get("transforms"):
-        values["transforms"] = [_anchored_function(spec, base) for spec in values["transforms"]]
-    return values
-
-
-def _built_in(name: str, base: _Base) -> str:
-    """Give the plain name of a built-in set of stimuli. Refuse it if a folder in `base` has the same name."""
-    if name in BUILT_IN and (base.folder / name).is_dir():
-        raise InputError(
-            f"{name} is a built-in set of stimuli, and also a folder here.\n"
-            f"For the folder, pass --stimuli ./{name}. For the built-in set, pass --stimuli {BUILT_IN_MARK}{name}."
-        )
-    return name.removeprefix(BUILT_IN_MARK)
-
-
-def _anchored_model(model: Any, base: _Base) -> Any:
-    """Make a model's folder absolute, or the path in `FILE.py:FUNCTION` or `hf/FOLDER`. Anything else is kept."""
-    if folder_of(model, base.folder):
-        return str(base.absolute(model))
-    if isinstance(model, str) and model.startswith("hf/") and (folder := base.absolute(model[3:])).is_dir():
-        return f"hf/{folder}"
-    return _anchored_function(model, base)
-
-
-def _anchored_function(name: Any, base: _Base) -> Any:
-    """Make the path within `FILE.py:FUNCTION` absolute. Anything else stays as it is."""
-    if isinstance(name, str) and ".py:" in name:
-        file, _, function = name.rpartition(":")
-        return f"{base.absolute(file)}:{function}"
-    return name
 
 
 def as_config(settings: Settings, resolved: Mapping[str, Mapping[str, Any]], measures: list[str]) -> dict[str, Any]:
