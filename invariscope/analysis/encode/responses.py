@@ -9,7 +9,9 @@ import numpy as np
 
 from invariscope.analysis.base import Findings
 from invariscope.analysis.brain_words import AREA, generalises_to
-from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out, methods_sentences, references_for
+from invariscope.analysis.encode.unit_tables import ByUnit, Fitted, subject_rows, unit_arrays, unit_rows
+from invariscope.analysis.encode.words import readout_methods, statistics_methods
+from invariscope.analysis.holding_out import HoldOut, generalises_over, hold_out, references_for
 from invariscope.analysis.readouts import fit_every_layer
 from invariscope.analysis.refitting import saved_model
 from invariscope.config.analyses import BaselineOptions, BrainOptions, DeviceOptions, ReadoutOptions
@@ -21,12 +23,10 @@ from invariscope.representations.collection import Representations
 from invariscope.representations.recordings import BrainData
 from invariscope.representations.units import Subject
 from invariscope.scores.descriptions import Caption, Reference, ScoreTable, Statistic
-from invariscope.scores.ranking import WITHIN_FOLDS, held_out_in_folds
+from invariscope.scores.ranking import held_out_in_folds
 from invariscope.scores.scores import Scores
-from invariscope.stats import influence, ridge
-from invariscope.stats.arrays import Arrays, Floats, Integers, mean_of_present
+from invariscope.stats.arrays import Floats, Integers, mean_of_present
 from invariscope.stats.choosing import BestInEachFold
-from invariscope.stats.estimates import LEAST_SUBJECTS
 from invariscope.stats.influence import Influence
 from invariscope.stats.predictivity import (
     LEAST_FOLD,
@@ -67,12 +67,8 @@ _QUESTION = "How well does each model predict the recorded units?"
 _KEPT_BYTES = 2**28
 """Mean responses of up to this size stay in memory. Larger ones are averaged anew for each fit, block by block."""
 
-Fitted = Mapping[Key, Sequence[SubjectScores]]
-"""Holds, for each layer, the scores of each subject."""
 Chosen = Mapping[str, Sequence[SubjectScores]]
 """Holds, for each model, the scores of each subject when the layer is chosen within each fold."""
-ByUnit = Mapping[tuple[str, str], Sequence[Floats]]
-"""Holds, for each model and kind of features, each subject's units' scores when each unit chooses its own layer."""
 
 
 class EncodeOptions(DeviceOptions, ReadoutOptions, BaselineOptions, BrainOptions):
@@ -129,13 +125,13 @@ def encode_responses(
     return Findings(
         scores=[Scores.stack(scores)],
         tables={
-            "units": _unit_rows(subjects, ceilings, fitted, by_unit, layers),
-            "subjects": _subject_rows(subjects, fitted, layers),
+            "units": unit_rows(subjects, ceilings, fitted, by_unit, layers),
+            "subjects": subject_rows(subjects, fitted, layers),
             "folds": held.rows(layers),
         },
-        arrays={"encoding": _arrays(subjects, fitted)},
-        methods=_methods(scores, brain.most_subjects, held, options),
-        statistics_methods=_statistics_methods(scores, brain.most_subjects, options),
+        arrays={"encoding": unit_arrays(subjects, fitted)},
+        methods=readout_methods(scores, brain.most_subjects, held, options),
+        statistics_methods=statistics_methods(scores, brain.most_subjects, options),
         citations=references_for(options),
     ).then(model)
 
@@ -265,95 +261,3 @@ def _scores(
         cells=details,
         held_out=held_out_in_folds(estimates, chosen, options.seed),
     )
-
-
-def _unit_rows(
-    subjects: Sequence[Subject], ceilings: Sequence[Floats], fitted: Fitted, by_unit: ByUnit, layers: Representations
-) -> list[Row]:
-    """List each unit's held-out score, and its best layer on all the data, for each model and kind of features."""
-    rows: list[Row] = []
-    for position, subject in enumerate(subjects):
-        for (model, kind), held_out in by_unit.items():
-            keys = [key for key in fitted if key[:2] == (model, kind)]
-            scores = np.array([fitted[key][position].units for key in keys])
-            for unit, best in enumerate(np.nan_to_num(scores, nan=-2).argmax(0)):
-                ceiling = float(ceilings[position][unit])
-                best_layer = None if np.isnan(scores[best, unit]) else keys[best].layer
-                rows.append(
-                    {
-                        "group": subject.recording.area,
-                        "subject": subject.recording.subject,
-                        "unit": subject.units[unit],
-                        "ceiling": None if np.isnan(ceiling) else ceiling,
-                        "model": model,
-                        "features": kind,
-                        "best_layer": best_layer,
-                        "score": float(held_out[position][unit]),
-                        "depth": best_layer and layers.depths[model, best_layer],
-                        "best_score": float(scores[best, unit]),
-                    }
-                )
-    return rows
-
-
-def _subject_rows(subjects: Sequence[Subject], fitted: Fitted, layers: Representations) -> list[Row]:
-    """List each layer's score in each subject, with its interval for new images in that subject."""
-    rows: list[Row] = []
-    for key, by_subject in fitted.items():
-        for subject, scores in zip(subjects, by_subject, strict=True):
-            score, low, high = mean_over_subjects([scores.mean]).with_interval(-1, 1)
-            whose = {"group": subject.recording.area, "subject": subject.recording.subject}
-            cells = {"score": score, "n_units": len(subject.units), "depth": layers.by_key[key].depth}
-            rows.append(key._asdict() | whose | cells | {"ci_low": low, "ci_high": high})
-    return rows
-
-
-def _arrays(subjects: Sequence[Subject], fitted: Fitted) -> Arrays:
-    """Gather the datasets of encoding.h5: every unit's score and penalties for each layer, and the labels of both."""
-    arrays: Arrays = {
-        "scores": np.array([np.concatenate([of_subject.units for of_subject in each]) for each in fitted.values()])
-    }
-    for layer, each in enumerate(fitted.values()):
-        arrays |= {f"penalties/{layer}/{subject}": of_subject.penalties for subject, of_subject in enumerate(each)}
-    units = [(each.recording.area, each.recording.subject, unit) for each in subjects for unit in each.units]
-    for names, labels in ((Key._fields, list(fitted)), (("group", "subject", "unit"), units)):
-        arrays |= dict(zip(names, np.array(labels, object).T, strict=True))
-    return arrays
-
-
-def _methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: EncodeOptions) -> list[str]:
-    """Describe the read-out for the methods paragraph."""
-    first_rows = [each.cells[each.keys[0]] for each in scores]
-    n_units = sum(row["n_units"] for row in first_rows)
-    n_images = max(row["n_images"] for row in first_rows)
-    then_subjects = " and then subjects" if n_subjects > 1 else ""
-    over_folds = "in each held-out fold, averaged over the folds"
-    if held.split.is_grouped:
-        over_folds = "over all folds together, with each fold's predictions standardised about its training mean"
-    sentences = [
-        f"From each layer we predicted the mean responses of {counted(n_units, 'unit')} in "
-        f"{counted(n_subjects, 'subject')} to {counted(n_images, 'image')}, with a penalty for each unit.",
-        *methods_sentences(held, options, is_stratified=False),
-        ridge.METHODS,
-        ridge.QUICK_METHODS if ridge.is_large(len(held.images), n_units) else "",
-        f"A unit's score was Pearson's r between its predicted and measured responses {over_folds}. The scores were "
-        f"averaged over units{then_subjects}.",
-    ]
-    if any(each.caption.references for each in scores):
-        sentences.append(
-            "A unit's noise ceiling was √(1 − noise variance / total variance) of its mean responses to the "
-            "scored images, or 0 if the noise was the larger. It came from the repeats, and was lowered as r is in "
-            "samples of a fold's size. A repeat's baseline counted as noise only as far as the images differed in "
-            "their repeats."
-        )
-    return sentences
-
-
-def _statistics_methods(scores: Sequence[Scores], n_subjects: int, options: EncodeOptions) -> list[str]:
-    """Describe the intervals, and the choice of layers if there was any."""
-    plus_subjects = "added the variance over subjects, and " if n_subjects >= LEAST_SUBJECTS else ""
-    jackknife = influence.METHODS.format(cases=generalises_over(options))
-    sentences = [f"{jackknife}. The intervals {plus_subjects}were formed on the scale of Fisher's z."]
-    if any(each.has_choice for each in scores):
-        sentences.append(f"{WITHIN_FOLDS} Each unit's error was divided by its variance for that choice.")
-    return sentences
