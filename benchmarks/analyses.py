@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import squareform
-from work import command, machine, timed
+from work import checkout_at, command, machine, timed
 
 import invariscope
 
@@ -32,7 +32,12 @@ print(*sorted(rsatoolbox.rdm.compare(layers, brain, "spearman").mean(1).tolist()
 """
 
 
-def make_run(folder, count, layers=LAYERS, python_path=None):
+def running(checkout):
+    """The environment in which Python runs that checkout's code, and not the current folder's."""
+    return {"PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"} if checkout else {}
+
+
+def make_run(folder, count, layers=LAYERS, checkout=None):
     """Run the network on so many small pictures, unless the folder has that run. Also give each picture's causes."""
     rng = np.random.default_rng(0)
     causes = rng.normal(size=(count, 40))
@@ -42,7 +47,7 @@ def make_run(folder, count, layers=LAYERS, python_path=None):
         np.save(folder / "pictures.npy", pictures.clip(0, 255).astype(np.uint8).reshape(count, 16, 16, 3))
         how = {"size": 16, "layers": layers, "features": "raw", "measures": "correlation", "out": run}
         words = command("run", "--no-figures", model=NETWORK, stimuli=folder / "pictures.npy", **how)
-        timed(f"the run of {count:,} images", words, **({"PYTHONPATH": python_path} if python_path else {}))
+        timed(f"the run of {count:,} images", words, **running(checkout))
     return run, causes
 
 
@@ -129,7 +134,7 @@ def encode(folder, earlier):
     score = invariscope.load(folder / "out").encoding["score"].item()
     if not earlier:
         return True
-    theirs, _ = analysed("the same in the earlier release", folder, words, PYTHONPATH=earlier)
+    theirs, _ = analysed("the same in the earlier release", folder, words, **running(earlier))
     error = abs(score - pd.read_csv(folder / "out/encoding.csv")["score"].item())
     print(
         f"encode takes {ours / theirs:.2f} of the earlier time (0.6). Its score of {score:.3f} differs by {error:.0e} "
@@ -141,7 +146,7 @@ def encode(folder, earlier):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (compare, beyond, large, nsd, encode)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--earlier", help="a checkout of the release to compare encode with")
+    parser.add_argument("--earlier", type=checkout_at, help="a checkout of the release to compare encode with")
     parser.add_argument("--folder", type=Path, help="keeps the runs for the next time. It takes 7 GB")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()

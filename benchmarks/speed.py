@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from work import command, in_turns, machine, photo_folder, spread, timed
+from work import checkout_at, command, in_turns, machine, photo_folder, spread, timed
 
 import invariscope
 
@@ -109,7 +109,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--thingsvision", metavar="PYTHON")
-    parser.add_argument("--earlier", metavar="CHECKOUT", help="time invariance on a CPU beside that release's")
+    parser.add_argument(
+        "--earlier", type=checkout_at, metavar="CHECKOUT", help="time invariance on a CPU beside that release's"
+    )
     options = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as root:

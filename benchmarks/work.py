@@ -41,6 +41,13 @@ def photo_folder(root, count):
     return folder
 
 
+def checkout_at(text):
+    """The folder of another release. Without a package in it, Python would silently run the installed one."""
+    if not Path(text, "invariscope/__init__.py").is_file():
+        raise SystemExit(f"{text} is no checkout of invariscope.")
+    return Path(text).absolute()
+
+
 def command(name, *words, **options):
     """The arguments of an invariscope command."""
     flags = [
