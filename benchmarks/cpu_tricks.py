@@ -22,6 +22,7 @@ WITHOUT = {
     "all": "",
     "fusion": "from invariscope.models import trial; trial.can_fuse = lambda network: False",
     "winograd": "cpu.WinogradConvolution.suits = lambda *arguments: False",
+    "zen5": "cpu.onednn_outruns_blas = lambda: False",
     "batch": "cpu.small_batch_size = lambda *sizes: 32",
     "reuse": "import contextlib; cpu.reusing_memory = contextlib.nullcontext",
     "pages": "cpu.empty_in_huge_pages = lambda shape, dtype: torch.empty(shape, dtype=dtype)",

@@ -74,6 +74,22 @@ def add_panel_products(tile: NDArray[Any], panels: NDArray[Any], rows: slice, co
             tile += sums.T
 
 
+def onednn_outruns_blas() -> bool:
+    """Say whether oneDNN multiplies matrices about twice as fast as PyTorch's BLAS does, as on AMD's Zen 5.
+
+    That BLAS is Intel's MKL, which leaves AVX-512 unused on AMD's processors. Only those have SSE4a, and VP2INTERSECT
+    came to them together with vector units of the full width.
+    """
+    features = torch.cpu.get_capabilities()
+    is_zen_5_or_later = features.get("sse4a") and features.get("avx512_vp2intersect")
+    return bool(is_zen_5_or_later and torch.backends.mkl.is_available())
+
+
+def onednn_linear(values: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    """Do what `torch.nn.functional.linear` does, by a private operator. Gain: about 50% for ViT-S on Zen 5."""
+    return cast(torch.Tensor, torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], ""))  # noqa: SLF001
+
+
 class FusedConvolution:
     """A convolution, the addition of a shortcut and a ReLU, as one of oneDNN's operations. Gain: 2%.
 
@@ -116,7 +132,12 @@ class WinogradConvolution:
 
     @staticmethod
     def suits(like: Any, input_shape: torch.Size) -> bool:
-        """Say whether this is quicker for a convolution: it must be wide, with many tiles for each of its weights."""
+        """Say whether this is quicker for a convolution: it must be wide, with many tiles for each of its weights.
+
+        Its products go through PyTorch's BLAS, so it is never quicker where oneDNN's direct sum outruns that.
+        """
+        if onednn_outruns_blas():
+            return False
         geometry = like.kernel_size, like.stride, like.padding, like.dilation, like.groups
         n_tiles = input_shape[2] * input_shape[3] / 16
         channels = (like.in_channels, like.out_channels)

@@ -1,5 +1,7 @@
 """On a CPU, a convolution runs as one operation with the batch norm, the shortcut and the ReLU that follow it.
 
+Linear layers go through oneDNN too, on the processors where that is faster.
+
 Nothing here is inferred from watching the network run. These rules make it safe by construction:
 
 - Only a network that is made wholly of the libraries' own modules is fused. A user's code could change any weight
@@ -11,8 +13,9 @@ Nothing here is inferred from watching the network run. These rules make it safe
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -51,7 +54,7 @@ _Operation = cpu.FusedConvolution | cpu.WinogradConvolution
 
 
 def can_fuse(network: nn.Module) -> bool:
-    """Say whether a network may be fused: it has convolutions, no hooks, and only the libraries' own code."""
+    """Say whether a network may be fused: it has layers that gain, no hooks, and only the libraries' own code."""
     modules = list(network.modules())
     is_library_code = all(
         type(module).__module__.startswith(_LIBRARIES)
@@ -60,13 +63,20 @@ def can_fuse(network: nn.Module) -> bool:
         for module in modules
     )
     has_onednn = bool(torch.backends.mkldnn.is_available())
-    return has_onednn and is_library_code and any(type(module) is nn.Conv2d for module in modules)
+    gains = any(type(module) is nn.Conv2d or is_slow_linear(module) for module in modules)
+    return has_onednn and is_library_code and gains
+
+
+def is_slow_linear(module: nn.Module) -> bool:
+    """Say whether this is a linear layer that oneDNN would run faster than PyTorch does."""
+    return type(module) is nn.Linear and cpu.onednn_outruns_blas()
 
 
 class Fusion:
     """Holds a fused `forward` for each known block of a network. The weights must not change while it is in use.
 
-    `allowed` lists the paths of the convolutions that may be fused. By default all may.
+    `allowed` lists the paths of the convolutions that may be fused, and of the linear layers that may go through
+    oneDNN. By default those are all convolutions, and no linear layer.
 
     Attributes:
         used: the paths of the convolutions that have run fused so far.
@@ -75,17 +85,22 @@ class Fusion:
     def __init__(self, network: nn.Module, allowed: Collection[str] | None = None) -> None:
         paths = {module: path for path, module in network.named_modules() if allowed is None or path in allowed}
         self.used: list[str] = []
-        self._forwards: dict[nn.Module, _FusedBlock] = {}
+        self._forwards: dict[nn.Module, Callable[..., Any]] = {}
         if paths and can_fuse(network):
             for block in network.modules():
+                if "forward" in vars(block):
+                    continue
                 steps = list(_steps(_parts_of(block), paths))
-                if any(isinstance(step, _FusedStep) for step in steps) and "forward" not in vars(block):
+                if any(isinstance(step, _FusedStep) for step in steps):
                     self._forwards[block] = _FusedBlock(steps, self.used)
+                elif allowed is not None and block in paths and is_slow_linear(block):
+                    self._forwards[block] = partial(fast_linear, block)
 
     @property
     def weight_bytes(self) -> int:
         """The memory of the copies of the weights that have been made so far. Winograd's are four times as large."""
-        steps = [step for block in self._forwards.values() for step in block.steps if isinstance(step, _FusedStep)]
+        blocks = [block for block in self._forwards.values() if isinstance(block, _FusedBlock)]
+        steps = [step for block in blocks for step in block.steps if isinstance(step, _FusedStep)]
         copies = {cpu.FusedConvolution: 1, cpu.WinogradConvolution: 4}
         return sum(copies[type(step.operation)] * step.convolution.weight.nbytes for step in steps if step.operation)
 
@@ -144,6 +159,22 @@ def _size_bound(maps: torch.Tensor) -> float:
     return math.sqrt(values @ values)
 
 
+def _is_plain_float32(values: Any) -> bool:
+    """Say whether this is an ordinary float32 tensor on the CPU, which no gradient or autocast is to follow."""
+    return (
+        type(values) in (torch.Tensor, nn.Parameter)
+        and (values.is_cpu, values.dtype, values.layout) == (True, torch.float32, torch.strided)
+        and not (values.is_nested or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    )
+
+
+def fast_linear(layer: Any, input: Any) -> torch.Tensor:
+    """Stand in for a linear layer's `forward`, whose argument is called `input` too. The weights are not copied."""
+    is_suited = _is_plain_float32(input) and _is_plain_float32(layer.weight) and input.ndim > 1 and input.numel() > 0
+    linear = cpu.onednn_linear if is_suited else nn.functional.linear
+    return linear(input, layer.weight, layer.bias)
+
+
 class _FusedStep:
     """A convolution and the parts that were joined to it. The weights are folded when they are first needed."""
 
@@ -163,12 +194,11 @@ class _FusedStep:
         """Say whether the fused operation may run on these maps, with the modules as they are now."""
         modules = [part for part in self.parts if isinstance(part, nn.Module)]
         return (
-            type(maps) is torch.Tensor
-            and (maps.is_cpu, maps.dtype, maps.ndim) == (True, torch.float32, 4)
+            _is_plain_float32(maps)
+            and maps.ndim == 4
             and maps.is_contiguous(memory_format=torch.channels_last)
             and maps.shape[1] == self.convolution.in_channels
             and min(self.output_shape(maps)) > 0
-            and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
             and not any(module.training or _is_hooked(module) for module in modules)
             and (self.norm is None or self.norm.running_var is not None)
         )

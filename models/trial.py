@@ -6,7 +6,7 @@ import pickle
 import random
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from invariscope.errors import InputError
 from invariscope.models.descriptions import Backbone, Layer
 from invariscope.models.discovery.axes import tensors_in
 from invariscope.models.discovery.probe import noise
-from invariscope.models.fusion import Fusion, can_fuse
+from invariscope.models.fusion import Fusion, can_fuse, fast_linear, is_slow_linear
 from invariscope.models.taps import run_to, tap
 
 _MOST_COMPARED_BYTES = 2**28
@@ -40,7 +40,7 @@ class Trial:
     flops: int = 0
     """The arithmetic for one image, up to the last layer."""
     fused: Sequence[str] = ()
-    """The paths of the convolutions that may run fused on a CPU."""
+    """The paths of the convolutions that may run fused on a CPU, and of the linear layers that may use oneDNN."""
     repeats: Sequence[str] = ()
     """The layers whose values are those of the layer before."""
     largest_bytes: int = 1
@@ -95,7 +95,8 @@ def try_out(backbone: Backbone, layers: Sequence[Layer]) -> Trial:
     with FlopCounterMode(display=False) as counter, _LiveBytes(backbone.module) as memory:
         alone = _samples(backbone, layers, images[2:], lambda name: flops.update({name: counter.get_total_flops()}))
     total = max(flops.values())
-    (fused, fused_bytes) = _checked_fusion(backbone, layers, images[2:])
+    fused, fused_bytes = _checked_fusion(backbone, layers, images[2:])
+    fused += _checked_linears(backbone, layers[-1], images[2:])
     return Trial(
         memory.peak,
         {name: count / total if total else 1.0 for name, count in flops.items()},
@@ -139,6 +140,27 @@ def _checked_fusion(backbone: Backbone, layers: Sequence[Layer], image: torch.Te
         run(compare)
         return (fusion.used, fusion.weight_bytes) if not plain and all(agrees.values()) else ([], 0)
     return [], 0
+
+
+def _checked_linears(backbone: Backbone, last: Layer, image: torch.Tensor) -> list[str]:
+    """List the linear layers that may go through oneDNN. The list is empty unless each then gives the same values.
+
+    Each is checked on its own input. A whole transformer amplifies any rounding, also float32's own, past the limit.
+    """
+    paths = {module: path for path, module in backbone.module.named_modules() if is_slow_linear(module)}
+    if not (paths and image.is_cpu and can_fuse(backbone.module)):
+        return []
+    agreements: list[tuple[str, bool]] = []
+
+    def compare(module: torch.nn.Module, arguments: Any, keywords: Any, output: torch.Tensor) -> None:
+        agreements.append((paths[module], _agree(output, fast_linear(module, *arguments, **keywords), 1e-5)))
+
+    with suppress(Exception), ExitStack() as hooks:
+        for module in paths:
+            hooks.enter_context(module.register_forward_hook(compare, with_kwargs=True))
+        run_to(backbone, image, last.point)
+        return list(dict(agreements)) if all(agrees for _, agrees in agreements) else []
+    return []
 
 
 def _agree(values: torch.Tensor, others: torch.Tensor, share: float) -> bool:

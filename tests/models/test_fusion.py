@@ -12,10 +12,21 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from invariscope import Notice, cpu
-from invariscope.models.fusion import Fusion
+from invariscope.models.fusion import Fusion, fast_linear
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), np.uint8)
 PICTURES[1] = 7
+
+
+@pytest.fixture(autouse=True)
+def blas_keeps_up(monkeypatch):
+    """Each test chooses its way, so that both run on any processor."""
+    monkeypatch.setattr(cpu, "onednn_outruns_blas", lambda: False)
+
+
+@pytest.fixture
+def on_zen_5(monkeypatch):
+    monkeypatch.setattr(cpu, "onednn_outruns_blas", lambda: True)
 
 
 def with_statistics(network):
@@ -41,7 +52,14 @@ def fused_in_a_right_run(run):
     """Compares a run with the plain network's layers, and returns what run.json says was fused."""
 
     def check(network, layers):
-        how = {"size": 32, "mean": [0.5] * 3, "std": [0.25] * 3, "features": "raw", "measures": "correlation"}
+        how = {
+            "size": 32,
+            "mean": [0.5] * 3,
+            "std": [0.25] * 3,
+            "features": "raw",
+            "measures": "correlation",
+            "no_token_norm": True,
+        }
         results, found = run(model=network, label="net", stimuli=PICTURES, layers=layers, **how), {}
         assert all("forward" not in vars(part) for part in network.modules())
         for name in layers:
@@ -166,3 +184,58 @@ def test_a_run_uses_winograds_convolution_only_where_it_fits(fused_in_a_right_ru
     network = nn.Sequential(nn.Sequential(nn.Conv2d(3, 128, 1), *wide, nn.ReLU()))
     assert len(fused_in_a_right_run(network, ["0"])) == 6
     assert shapes == [None, None]  # the one without a bias, in the trial and in the run
+
+
+def test_winograds_method_is_left_out_where_the_direct_sum_is_faster(on_zen_5):
+    assert not cpu.WinogradConvolution.suits(nn.Conv2d(128, 128, 3, padding=1), (3, 128, 14, 14))
+
+
+def transformer():
+    torch.manual_seed(0)
+    how = {"embed_dim": 24, "depth": 2, "num_heads": 2, "qkv_bias": False, "class_token": False, "global_pool": "avg"}
+    return timm.models.VisionTransformer(32, 8, **how).eval()
+
+
+def test_linear_layers_stay_as_they_are_on_other_processors(fused_in_a_right_run):
+    assert fused_in_a_right_run(transformer(), ["blocks.1"]) == []
+
+
+def test_linear_layers_go_through_onednn_and_can_still_be_measured(fused_in_a_right_run, on_zen_5):
+    expected = [f"blocks.{n}.{name}" for n in (0, 1) for name in ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2")]
+    assert fused_in_a_right_run(transformer(), ["blocks.0.mlp.fc1", "blocks.1"]) == expected
+
+
+def test_a_run_uses_onednn_for_the_linear_layers_that_it_lists(fused_in_a_right_run, on_zen_5, monkeypatch):
+    batch_sizes, right = set(), cpu.onednn_linear
+    monkeypatch.setattr(cpu, "onednn_linear", lambda *given: (batch_sizes.add(len(given[0])), right(*given))[1])
+    fused_in_a_right_run(transformer(), ["blocks.0"])
+    assert batch_sizes == {1, len(PICTURES)}  # the trial and the run
+
+
+def test_the_trial_sees_one_wrong_value_of_a_linear_layer(fused_in_a_right_run, on_zen_5, monkeypatch):
+    def wrong(*arguments, right=cpu.onednn_linear):
+        result = right(*arguments)
+        result[:, 5, 6] += 0.001
+        return result
+
+    monkeypatch.setattr(cpu, "onednn_linear", wrong)
+    assert fused_in_a_right_run(transformer(), ["blocks.1"]) == []
+
+
+@pytest.mark.parametrize("spoiled", [0, torch.nan, torch.inf])
+@pytest.mark.parametrize("shape", [(6,), (0, 6), (5, 6), (2, 5, 6), (2, 3, 5, 6)])
+def test_a_linear_layer_through_onednn_equals_float64(shape, spoiled):
+    layer = nn.Linear(6, 4)
+    values = torch.randn(shape[::-1]).permute(*reversed(range(len(shape))))  # not contiguous
+    values[:1, ...][..., :1] = spoiled
+    with torch.no_grad():
+        expected = copy.deepcopy(layer).double()(values.double())
+        torch.testing.assert_close(fast_linear(layer, values), expected.float(), equal_nan=True)
+
+
+def test_a_linear_layer_keeps_its_gradient_and_its_autocast():
+    layer = nn.Linear(6, 4)
+    fast_linear(layer, torch.ones(5, 6)).sum().backward()
+    close(layer.weight.grad, np.full((4, 6), 5))
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert fast_linear(layer, torch.ones(5, 6)).dtype == torch.bfloat16
