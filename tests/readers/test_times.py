@@ -235,3 +235,53 @@ def test_files_with_other_times_need_a_window(saved, compare):
     np.savez("b.npz", data=DISTANCES, time_ms=1000 * TIMES)
     with pytest.raises(InputError, match="give their times differently"):
         compare(["a.npz", "b.npz"], kind="distance", window=(0, 0))
+
+
+TRIALS = RNG.normal(size=(7, 1, 40)) + RNG.normal(size=(7, 3, 40))
+"""Stimuli × repeats × units. Each trial is the same at all times, so averaging over them removes no noise."""
+
+
+def table_of_trials():
+    rows = [[NAMES[n], k + 1, time, *TRIALS[n, k]] for n, k in np.ndindex(7, 3) for time in TIMES]
+    return pd.DataFrame(rows, columns=["image", "repeat", "time", *(f"n{unit}" for unit in range(40))])
+
+
+def reliability_of(compare, brain, **options):
+    pd.DataFrame({"id": NAMES, "kind": list("aabbccc")}).to_csv("labels.csv", index=False)
+    return compare(brain, labels="labels.csv", by="kind", kind="responses", **options).areas["identical"].item()
+
+
+def test_a_window_averages_each_trial_alone_in_any_order_of_the_rows(compare):
+    expected = reliability_of(compare, TRIALS, axes=["stimulus", "repeat", "unit"])
+    assert expected < 0.85
+    shuffled = table_of_trials().sample(frac=1, random_state=0)
+    for rows in (shuffled, table_of_trials().drop(columns="repeat")):
+        rows.to_csv("a.csv", index=False)
+        close(reliability_of(compare, "a.csv", window=(0, 0.2)), expected, 1e-9)
+    shuffled.drop(columns="repeat").to_csv("a.csv", index=False)
+    with pytest.raises(InputError, match="do not show which are one trial's"):
+        reliability_of(compare, "a.csv", window=(0, 0.2))
+    shuffled.assign(repeat=shuffled["repeat"] + (shuffled["time"] == 0.1)).to_csv("a.csv", index=False)
+    with pytest.raises(InputError, match="has other trials at some of them"):
+        reliability_of(compare, "a.csv", window=(0, 0.2))
+
+
+def test_a_window_averages_each_repeat_alone_in_any_order_of_a_stack(compare):
+    repeats, times = np.divmod(np.random.default_rng(0).permutation(12), 4)
+    np.savez("a.npz", data=TRIALS.transpose(1, 0, 2)[repeats], repeat=repeats, time=TIMES[times], subject=["s"] * 12)
+    expected = reliability_of(compare, TRIALS, axes=["stimulus", "repeat", "unit"])
+    close(reliability_of(compare, "a.npz", window=(0, 0.2)), expected, 1e-9)
+
+
+def test_a_value_that_lacks_some_times_of_a_window_is_left_out(compare):
+    cut = RESPONSES.copy()
+    cut[:2, :, 3] = np.nan  # shorter epochs for two images
+    how = {"axes": "stimulus unit time=-0.1..0.2", "window": (0, 0.2)}
+    with pytest.warns(invariscope.Notice, match="10 of 35 values are missing at some of its times"):
+        found = compare(cut, **how).subjects
+    expected = compare(cut[..., 1:].mean(2), axes="stimulus unit").subjects
+    assert found["n_pairs"].item() == 10
+    close(found["score"], expected["score"], 1e-9)
+    cut[:, :, 3] = np.nan
+    with pytest.raises(InputError, match="every value is missing at some of its times"):
+        compare(cut, **how)

@@ -30,13 +30,16 @@ from invariscope.readers.brain.labels import Owners, check_no_marks_of_missing, 
 from invariscope.readers.brain.rows import check_repeats, match_rows, sessions_of
 from invariscope.readers.brain.squares import as_symmetric, check_diagonal, without_diagonal
 from invariscope.readers.brain.times import TimedAxis, find_timed_axis
-from invariscope.readers.brain.window import averaged_over_times, times_within
+from invariscope.readers.brain.window import averaged_over_times, in_one_order_of_trials, times_within
 from invariscope.representations.matching import MatchedRows, Matcher, notify_of_skipped
 from invariscope.representations.orders import ORDERS
 from invariscope.representations.recordings import BrainData, Recording
 from invariscope.representations.times import MOST_TIMES, Times
 from invariscope.stats.arrays import Integers
 from invariscope.stats.condensed import side_of
+
+_Owner = tuple[str, str]
+"""A group and a subject."""
 
 
 def with_roles(file: BrainFile, options: BrainOptions) -> BrainFile:
@@ -81,11 +84,11 @@ class FileReader:
             units = []
             columns = np.arange(0)
         times = self._times(data)
-        recordings = self._recordings(data, kind, units, columns)
         is_averaged = bool(times and (self.options.window or len(times.values) == 1))
-        if times and is_averaged:
-            kept = set(times.values.tolist())
-            recordings = averaged_over_times([each for each in recordings if each.time in kept])
+        window = set(times.values.tolist()) if times and is_averaged else set()
+        recordings = self._recordings(data, kind, units, columns, window)
+        if is_averaged:
+            recordings = averaged_over_times([each for each in recordings if each.time in window])
         reading = {
             "file": str(self.file.path),
             "variable": self.file.variable,
@@ -234,17 +237,22 @@ class FileReader:
         if len(set(positions)) < len(positions):
             raise InputError(f"{self.file.path}: an id names several rows of a matrix. Only responses can repeat so.")
 
-    def _recordings(self, data: _Arranged, kind: str, units: Sequence[str], columns: Integers) -> list[Recording]:
-        """Make a recording for each group, subject and time that the leading axes, rows or units tell apart."""
+    def _recordings(
+        self, data: _Arranged, kind: str, units: Sequence[str], columns: Integers, window: set[float]
+    ) -> list[Recording]:
+        """Make a recording for each group, subject and time that the leading axes, rows or units tell apart.
+
+        At the times of the `window`, which are to be averaged, the trials are brought into one order.
+        """
         kept = np.flatnonzero(data.rows.positions >= 0)
         by_row = by_unit = Owners(*[[""] * len(data.rows.positions)] * 2)
         if kind == "responses":
             by_row, by_unit = (self._owners(data, data.axes.names.index(name)) for name in ("stimulus", "unit"))
-        repeats_by_owner = self._repeats(data)
+        repeats_by_owner = self._repeats(data, window)
         rows_by_owner = {
             (owner, time): of_time
             for owner, rows in by_row.parts(kept).items()
-            for time, of_time in _rows_by_time(data, rows).items()
+            for time, of_time in self._rows_by_time(data, rows, window).items()
         }
         on_rows = data.labels[data.axes.names.index("stimulus")] if kind == "responses" else []
         recordings = []
@@ -261,7 +269,7 @@ class FileReader:
                 recordings.append((position, recording))
         return [recording for _, recording in sorted(recordings, key=lambda each: each[0])]
 
-    def _repeats(self, data: _Arranged) -> dict[tuple[tuple[str, str], float | None], list[NDArray[Any]]]:
+    def _repeats(self, data: _Arranged, window: set[float]) -> dict[tuple[_Owner, float | None], list[NDArray[Any]]]:
         """Sort the arrays along the leading axes by their group and subject, and by their time."""
         leading = [axis for axis, name in enumerate(data.axes.names) if name in LEADING]
         owners = [self._owners(data, axis) for axis in leading]
@@ -270,8 +278,25 @@ class FileReader:
         for index in np.ndindex(data.values.shape[: len(leading)]):
             owner = _joined(each.at(position) for each, position in zip(owners, index, strict=True))
             time = float(timed.of_entries[index[leading.index(timed.axis)]]) if timed else None
-            found[owner, time].append(data.values[index])
-        return found
+            found[owner, time].append(index)
+        if timed and window and leading == [timed.axis]:  # that one axis may list both the times and the repeats
+            for owner in dict.fromkeys(owner for owner, _ in found):
+                by_time = {time: np.ravel(found[owner, time]) for time in sorted(window) if (owner, time) in found}
+                no_stimuli = np.zeros(len(timed.of_entries), int)
+                ordered = in_one_order_of_trials(by_time, no_stimuli, data.labels[timed.axis], self.file.path)
+                found.update({(owner, time): [(entry,) for entry in entries] for time, entries in ordered.items()})
+        return {whose: [data.values[index] for index in indices] for whose, indices in found.items()}
+
+    def _rows_by_time(self, data: _Arranged, rows: Integers, window: set[float]) -> Mapping[Any, Integers]:
+        """Sort some rows of responses by their times. If the rows have none, their one key is None."""
+        if not data.timed or data.axes.names[data.timed.axis] != "stimulus":
+            return {None: rows}
+        in_order = rows[np.argsort(data.timed.of_entries[rows], kind="stable")]
+        times, starts = np.unique(data.timed.of_entries[in_order], return_index=True)
+        by_time: dict[float, Integers] = dict(zip(times.tolist(), np.split(in_order, starts[1:]), strict=True))
+        averaged = {time: of_time for time, of_time in by_time.items() if time in window}
+        labels = data.labels[data.timed.axis]
+        return by_time | in_one_order_of_trials(averaged, data.rows.positions, labels, self.file.path)
 
     def _owners(self, data: _Arranged, axis: int) -> Owners:
         """Find whose each entry along one axis is."""
@@ -283,16 +308,7 @@ class FileReader:
         return owners
 
 
-def _rows_by_time(data: _Arranged, rows: Integers) -> dict[float | None, Integers]:
-    """Sort some rows of responses by their times, if the rows have any."""
-    if not data.timed or data.axes.names[data.timed.axis] != "stimulus":
-        return {None: rows}
-    in_order = rows[np.argsort(data.timed.of_entries[rows], kind="stable")]
-    times, starts = np.unique(data.timed.of_entries[in_order], return_index=True)
-    return dict(zip(times.tolist(), np.split(in_order, starts[1:]), strict=True))
-
-
-def _joined(owners: Iterable[tuple[str, str]]) -> tuple[str, str]:
+def _joined(owners: Iterable[_Owner]) -> _Owner:
     """Join several pairs of a group and a subject into one, leaving out the names that are empty."""
     groups, subjects = zip(("", ""), *owners, strict=True)
     return " ".join(filter(None, groups)), " ".join(filter(None, subjects))

@@ -1,7 +1,7 @@
 """`--window`: the average of a recording over some of its times."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invariscope.errors import InputError, notify
+from invariscope.readers.brain.brain_file import Label
 from invariscope.representations.recordings import Recording
 from invariscope.representations.times import Times
-from invariscope.stats.arrays import Floats
+from invariscope.stats.arrays import Floats, Integers, Mask
 
 
 def times_within(window: tuple[float, float], times: Times | None, path: Path) -> Times:
@@ -36,8 +37,51 @@ def times_within(window: tuple[float, float], times: Times | None, path: Path) -
     return Times(inside, times.unit)
 
 
+def in_one_order_of_trials(
+    by_time: Mapping[float, Integers], stimuli: Integers, labels: Sequence[Label], path: Path
+) -> dict[float, Integers]:
+    """Put each time's rows into the order of the first time's trials, so that the nth row is one trial throughout.
+
+    A trial is known by its stimulus, and by labels such as `trial` or `session`. Averaging different trials would
+    average their noise away. So rows that nothing tells apart must come in the same order at each time.
+
+    Args:
+        by_time: the rows, or the matrices, of one subject's area at each time.
+        stimuli: the stimulus of each of the file's rows.
+        labels: the labels along those rows.
+        path: names the file for a message.
+    """
+    repeats = [label for label in labels if label.role == "repeat" and not label.closed]
+    trials = {
+        time: list(zip(stimuli[rows].tolist(), *(label.values[rows].tolist() for label in repeats), strict=True))
+        for time, rows in by_time.items()
+    }
+    first = next(iter(trials.values()), [])
+    if all(of_time == first for of_time in trials.values()):
+        return dict(by_time)
+    if any(sorted(of_time) != sorted(first) for of_time in trials.values()):
+        raise InputError(_other_trials(path))
+    if len(set(first)) < len(first):
+        raise InputError(
+            f"--window averages each trial over its times, and the rows of {path} do not show which are one trial's.\n"
+            "Add a column trial that numbers the trials, or name such a column with --roles NAME=repeat."
+        )
+    ordered = {}
+    for time, rows in by_time.items():
+        row_of_trial = dict(zip(trials[time], rows, strict=True))
+        ordered[time] = np.array([row_of_trial[trial] for trial in first])
+    return ordered
+
+
+def _other_trials(path: Path) -> str:
+    return (
+        f"--window averages each trial over its times, and {path} has other trials at some of them. Give each trial a "
+        "row for every time, with NaN for what is missing."
+    )
+
+
 def averaged_over_times(recordings: Sequence[Recording]) -> list[Recording]:
-    """Average each subject's area over its times, trial by trial. A value that is missing at some times is skipped."""
+    """Average each subject's area over its times, trial by trial. The trials must be in one order at all times."""
     by_owner = defaultdict(list)
     for recording in recordings:
         by_owner[recording.area, recording.subject].append(recording)
@@ -45,30 +89,46 @@ def averaged_over_times(recordings: Sequence[Recording]) -> list[Recording]:
 
 
 def _averaged(parts: Sequence[Recording]) -> Recording:
-    """Average one subject's area. Where the times are rows, a stimulus's nth row at each time is its nth trial."""
+    """Average one subject's area. A value that is missing at some of the times is missing in the average.
+
+    A mean over its other times would be from another part of the response, and would set its stimulus apart.
+    """
     first = parts[0]
-    trials = [(len(each.repeats), sorted(each.positions)) for each in parts]
-    if any(other != trials[0] for other in trials):
-        raise InputError(
-            f"--window averages each trial over its times, and {first.path} has other trials at some of them. Give "
-            "each trial a row for every time, with NaN for what is missing."
-        )
-    numbers = range(len(first.repeats))
+    if any(len(each.repeats) != len(first.repeats) for each in parts):
+        raise InputError(_other_trials(first.path))
+    cells = [np.ix_(each.rows, each.columns) if each.units else ... for each in parts]
+    means = []
+    n_lost = 0
+    for number in range(len(first.repeats)):
+        mean, is_partly_known = _mean(each.repeats[number][own] for each, own in zip(parts, cells, strict=True))
+        means.append(mean)
+        n_lost += int(is_partly_known.sum())
+    if n_lost:
+        _report_loss(first, n_lost, sum(int(np.isfinite(mean).sum()) for mean in means))
     if not first.units:
-        return replace(first, repeats=[_mean(each.repeats[n] for each in parts) for n in numbers])
-    ranks = np.argsort(np.argsort(first.positions, kind="stable"))
-    cells = [np.ix_(each.rows[np.argsort(each.positions, kind="stable")][ranks], each.columns) for each in parts]
-    repeats = [_mean(each.repeats[n][own] for each, own in zip(parts, cells, strict=True)) for n in numbers]
-    return replace(first, repeats=repeats, rows=np.arange(len(first.rows)), columns=np.arange(len(first.columns)))
+        return replace(first, repeats=means)
+    return replace(first, repeats=means, rows=np.arange(len(first.rows)), columns=np.arange(len(first.columns)))
 
 
-def _mean(arrays: Iterable[NDArray[Any]]) -> Floats:
-    """Average some arrays where they are not NaN, with only one of them in memory at a time."""
+def _mean(arrays: Iterable[NDArray[Any]]) -> tuple[Floats, Mask]:
+    """Average some arrays, with only one of them in memory at a time. Also mark where some are NaN, and some not."""
     total: Any = 0.0
-    count: Any = 0
+    is_ever_known: Any = False
+    count = 0
     for values in arrays:
-        is_known = ~np.isnan(values)
-        total = total + np.where(is_known, values, 0).astype(float)
-        count = count + is_known
-    with np.errstate(invalid="ignore"):
-        return np.asarray(total / count)
+        total = total + values.astype(float)
+        is_ever_known = is_ever_known | ~np.isnan(values)
+        count += 1
+    return total / count, is_ever_known & np.isnan(total)
+
+
+def _report_loss(recording: Recording, n_lost: int, n_kept: int) -> None:
+    """Say how many of a subject's values lack some of the window's times. Refuse the window if that is all of them."""
+    owner = " ".join(filter(None, [recording.subject and f"subject {recording.subject}", recording.area]))
+    source = f"{recording.path} ({owner})" if owner else recording.path
+    if not n_kept:
+        raise InputError(f"--window: in {source}, every value is missing at some of its times. Choose a narrower one.")
+    notify(
+        f"--window: in {source}, {n_lost:,} of {n_lost + n_kept:,} values are missing at some of its times, and are "
+        "left out. A narrower window may keep them."
+    )
