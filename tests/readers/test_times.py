@@ -285,3 +285,17 @@ def test_a_value_that_lacks_some_times_of_a_window_is_left_out(compare):
     cut[:, :, 3] = np.nan
     with pytest.raises(InputError, match="every value is missing at some of its times"):
         compare(cut, **how)
+
+
+def test_joined_files_pair_their_trials_by_session(compare):
+    rows = table_of_trials().query("time == 0").drop(columns="time").rename(columns={"repeat": "session"})
+    rows.iloc[:, 2:] += 2 * np.random.default_rng(0).normal(size=(3, 40))[rows["session"] - 1]
+    rows.to_csv("both.csv", index=False)
+    rows.iloc[:, :22].to_csv("left.csv", index=False)
+    right = rows.drop(columns=rows.columns[2:22]).sample(frac=1, random_state=0)
+    right.to_csv("right.csv", index=False)
+    joined = {"brain": ["left.csv", "right.csv"], "subjects": ["a", "a"]}
+    close(reliability_of(compare, **joined), reliability_of(compare, "both.csv"), 1e-9)
+    right.assign(session=right["session"].clip(2)).to_csv("right.csv", index=False)
+    with pytest.raises(InputError, match="joins responses to the same trials"):
+        reliability_of(compare, **joined)

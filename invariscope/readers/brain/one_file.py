@@ -274,14 +274,15 @@ class FileReader:
         leading = [axis for axis, name in enumerate(data.axes.names) if name in LEADING]
         owners = [self._owners(data, axis) for axis in leading]
         timed = data.timed if data.timed and data.timed.axis in leading else None
-        found = defaultdict(list)
+        found: dict[tuple[_Owner, float | None], list[tuple[int, ...]]] = defaultdict(list)
         for index in np.ndindex(data.values.shape[: len(leading)]):
             owner = _joined(each.at(position) for each, position in zip(owners, index, strict=True))
             time = float(timed.of_entries[index[leading.index(timed.axis)]]) if timed else None
             found[owner, time].append(index)
         if timed and window and leading == [timed.axis]:  # that one axis may list both the times and the repeats
             for owner in dict.fromkeys(owner for owner, _ in found):
-                by_time = {time: np.ravel(found[owner, time]) for time in sorted(window) if (owner, time) in found}
+                times = [time for time in sorted(window) if (owner, time) in found]
+                by_time = {time: np.array(found[owner, time], int)[:, 0] for time in times}
                 no_stimuli = np.zeros(len(timed.of_entries), int)
                 ordered = in_one_order_of_trials(by_time, no_stimuli, data.labels[timed.axis], self.file.path)
                 found.update({(owner, time): [(entry,) for entry in entries] for time, entries in ordered.items()})
@@ -293,7 +294,7 @@ class FileReader:
             return {None: rows}
         in_order = rows[np.argsort(data.timed.of_entries[rows], kind="stable")]
         times, starts = np.unique(data.timed.of_entries[in_order], return_index=True)
-        by_time: dict[float, Integers] = dict(zip(times.tolist(), np.split(in_order, starts[1:]), strict=True))
+        by_time = dict[float, Integers](zip(times.tolist(), np.split(in_order, starts[1:]), strict=True))
         averaged = {time: of_time for time, of_time in by_time.items() if time in window}
         labels = data.labels[data.timed.axis]
         return by_time | in_one_order_of_trials(averaged, data.rows.positions, labels, self.file.path)

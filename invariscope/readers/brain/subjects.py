@@ -48,24 +48,27 @@ def _said(files: Sequence[BrainFile], role: str) -> list[str]:
 
 
 def _joined(by_stem: dict[str, Recording]) -> Recording:
-    """Put one subject's units side by side."""
+    """Put one subject's units side by side. Trials are paired by their stimulus and session, then by order."""
     first, *others = parts = list(by_stem.values())
     if not others:
         return first
-    trials = [(len(each.repeats), sorted(each.positions)) for each in parts]
+    have_sessions = all(each.sessions is not None for each in parts)
+    keys = [np.array([each.sessions, each.positions] if have_sessions else [each.positions]) for each in parts]
+    orders = [np.lexsort(key) for key in keys]
+    trials = [(len(each.repeats), key[:, order].tolist()) for each, key, order in zip(parts, keys, orders, strict=True)]
     if not first.units or any(other_trials != trials[0] for other_trials in trials):
         raise InputError(
             f"--subjects joins responses to the same trials, which {some(each.path for each in parts)} do not hold. "
             "Join them in one file, with NaN for what is missing."
         )
-    places = [np.ix_(each.rows[np.argsort(each.positions, kind="stable")], each.columns) for each in parts]
+    places = [np.ix_(each.rows[order], each.columns) for each, order in zip(parts, orders, strict=True)]
     repeats = [
         np.hstack([each.repeats[n][part_rows] for each, part_rows in zip(parts, places, strict=True)])
         for n in range(len(first.repeats))
     ]
     units = [f"{stem} {unit}" for stem, each in by_stem.items() for unit in each.units]
     rows, columns = map(np.arange, repeats[0].shape)
-    order = np.argsort(first.positions, kind="stable")
+    order = orders[0]
     sessions = None if first.sessions is None else first.sessions[order]
     return Recording(
         first.path, first.area, first.subject, repeats, rows, first.positions[order], columns, units, sessions
