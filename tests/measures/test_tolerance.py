@@ -181,7 +181,7 @@ def test_a_transform_of_the_users_own_is_drawn_by_every_measure_of_views(tmp_pat
     assert {"consistency-curves", "channel-tolerance"} <= {"-".join(name.split("-")[:2]) for name in figures}
 
 
-def test_paired_differences_also_between_runs_and_from_the_best_layer(run):
+def test_paired_differences_also_between_runs_and_from_the_best_layer(run, tmp_path):
     options = {
         "stimuli": IMAGES[:12],
         "size": 16,
@@ -190,7 +190,7 @@ def test_paired_differences_also_between_runs_and_from_the_best_layer(run):
         "features": "raw",
     }
     net, own = run(model=CNN, label="net", layers=["conv1", "relu2"], **options), run(model="pixels", **options)
-    table = invariscope.compare(net, own, against="pixels", no_figures=True).tolerance_differences
+    table = invariscope.compare(net, own, against="pixels", no_figures=True, out=tmp_path / "a").tolerance_differences
     originals = np.moveaxis(IMAGES[:12], 3, 1) / 255
     sides = [
         (through_cnn(torch.tensor((x - MEAN) / STD))["relu2"].flatten(1).numpy(), x.reshape(12, -1))
@@ -203,7 +203,9 @@ def test_paired_differences_also_between_runs_and_from_the_best_layer(run):
     half = 2.200985 * np.sqrt(11 * np.var([gap(np.arange(12) != i) for i in range(12)]))
     row = table.query("layer == 'relu2' and transform == 'flip'")
     close(row[["difference", "ci_low", "ci_high"]], [gap(slice(None)) + np.array([0, -half, half])])
-    best = invariscope.compare(net, own, against="net", against_layer="best", no_figures=True).tolerance_differences
+    best = invariscope.compare(
+        net, own, against="net", against_layer="best", no_figures=True, out=tmp_path / "b"
+    ).tolerance_differences
     assert (best.query("model == 'net'")["difference"] < 0).all()
     assert len(best) == 4
     assert PIXELS[0] in set(best["model"])
