@@ -88,12 +88,18 @@ Gives both estimates on the shared ones, if it can.
 """
 
 
+def differ_in_stimuli(areas: Sequence[AreaScore]) -> bool:
+    """Say whether some subject or area was recorded with other stimuli than another."""
+    return len({key for area in areas for key in area.stimuli.values()}) > 1
+
+
 def gaps_between(
-    areas: Sequence[AreaScore], are_stimuli_new: bool, on_shared_stimuli: OnSharedStimuli | None = None
+    areas: Sequence[AreaScore], statistic: str, are_stimuli_new: bool, on_shared_stimuli: OnSharedStimuli | None = None
 ) -> list[AreaGap]:
     """Subtract each area's score from each earlier one's, within the subjects and on the stimuli that both have.
 
-    Without `on_shared_stimuli`, a subject whose two areas have different stimuli does not count.
+    Without `on_shared_stimuli`, a subject whose two areas have different stimuli does not count. `statistic` names the
+    score in notices.
     """
     pairs = list(itertools.combinations(areas, 2))
     differences = {}
@@ -111,9 +117,9 @@ def gaps_between(
             untested.append(f"{first.area} and {second.area}")
     if untested:
         notify(
-            f"These areas are not tested against each other: {some(untested)}. That takes the same stimuli in both, "
-            f"and either a subject that has both or {LEAST_SUBJECTS} subjects for each. If several files are of one "
-            "subject, say so with --subjects."
+            f"In {statistic}, these areas are not tested against each other: {some(untested)}. That takes the same "
+            f"stimuli in both, and either a subject that has both or {LEAST_SUBJECTS} subjects for each. If several "
+            "files are of one subject, say so with --subjects."
         )
     gaps = []
     for names in [(first.area, second.area) for first, second in pairs]:
@@ -123,7 +129,7 @@ def gaps_between(
             value, low, high = difference.with_interval(n_intervals=len(differences))
             gap = AreaGap(*names, value, low, high, None if low is None else verdict_on(value, low, high), scope)
             if scope:
-                notify(f"{' and '.join(names)} are compared {scope}.")
+                notify(f"The difference between {' and '.join(names)} in {statistic} is taken {scope}.")
         gaps.append(gap)
     return gaps
 

@@ -282,14 +282,37 @@ def test_the_answer_follows_the_paired_test_where_the_means_point_the_other_way(
     ]
 
 
-def test_areas_are_compared_on_the_stimuli_that_both_have(trials):
+def test_areas_are_compared_on_the_stimuli_that_both_have(trials, monkeypatch):
     both = trials[:1, [3, 3]].copy()
     both[:, 0, :, ::4] = trials[:1, 0, :, ::4]
     both[:, 1, :, ::4] = np.nan
+    notices = []
+    monkeypatch.setattr("invariscope.scores.areas.notify", notices.append)
     found = mice.analysed("compare", both, ["V1", "LM"], across="view")
+    said = " ".join(notices)
+    assert "between V1 and LM in invariance by category is taken on the stimuli that both have" in said
+    assert "In tolerance by category, these areas are not tested against each other" in said
     assert found.areas["relative"].diff().iloc[1] > 0.1
     close(found.area_pairs["difference"], 0, 0.01)
     assert found.area_tolerance_pairs["verdict"].isna().all()
+
+
+def test_the_answer_does_not_call_the_images_the_same_where_an_area_lacks_some(network, tmp_path):
+    rng = np.random.default_rng(0)
+    responses = rng.normal(size=(2, 1, 36, 30)) + 0.3 * rng.normal(size=(2, 3, 36, 30))
+    responses[1, :, :6] = np.nan
+    how = {"axes": ["area=V1,IT", "repeat", "stimulus", "unit"], "permutations": 1, "no_figures": True}
+    found = invariscope.compare(network[0], brain=responses, **how, out=tmp_path / "compared")
+    assert "On all images that any subject or area has, the layers of net run from" in " ".join(found.answer)
+
+
+def test_a_subject_whose_area_is_left_out_is_named(trials, monkeypatch):
+    silent = trials[:2, :2].copy()
+    silent[1, 0] = 0
+    notices = []
+    monkeypatch.setattr("invariscope.readers.brain.areas.notify", notices.append)
+    mice.analysed("compare", silent, ["V1", "LM"])
+    assert "Left out these areas, in which no unit varies: V1 of subject 2." in notices
 
 
 def test_areas_of_different_animals_are_compared_as_in_welchs_test():

@@ -137,7 +137,9 @@ class TolerancesAcross:
             ]
         if not (slices or self._areas):
             raise InputError(f"Nothing has a tolerance across {self._across}: see the notices.")
-        gaps = {by: gaps_between(areas, self._are_stimuli_new) for by, areas in self._areas.items()}
+        gaps = {
+            by: gaps_between(areas, f"tolerance by {by}", self._are_stimuli_new) for by, areas in self._areas.items()
+        }
         pair_rows = [{"by": by, "across": self._across} | gap.row() for by, of_by in gaps.items() for gap in of_by]
         has_verdicts = any(row["verdict"] for row in pair_rows)
         return Findings(

@@ -11,7 +11,7 @@ from invariscope.io.frames import Row
 from invariscope.report.answers import Answer, Question, main_models, name_of, number, value_and_interval
 from invariscope.report.styles import short
 from invariscope.representations.collection import Representations
-from invariscope.scores.areas import AreaGap, AreaScore
+from invariscope.scores.areas import AreaGap, AreaScore, differ_in_stimuli
 from invariscope.scores.descriptions import LABELLING
 from invariscope.stats.across import TOLERANCE
 from invariscope.store.records import WHOLE
@@ -34,7 +34,7 @@ def invariance_answer(
     sentences = _most_and_least(areas, f"relative invariance{which}", gaps[by])
     sentences += _steps(areas, gaps[by])
     if any(area.estimate for area in areas):
-        sentences += _range_of_layers([row for row in of_layers if row["by"] == by], layers)
+        sentences += _range_of_layers([row for row in of_layers if row["by"] == by], layers, areas)
     sentences.append(
         "Relative invariance is the share of the difference between images that is ignored within a label."
     )
@@ -126,7 +126,7 @@ def _steps(areas: Sequence[AreaScore], gaps: Sequence[AreaGap]) -> list[str]:
     return [f"{order}, it clearly {', and '.join(clauses)}."]
 
 
-def _range_of_layers(rows: Sequence[Row], layers: Representations) -> list[str]:
+def _range_of_layers(rows: Sequence[Row], layers: Representations, areas: Sequence[AreaScore]) -> list[str]:
     """Say over what range the networks' layers lie."""
     models = main_models(layers.models)
     labels = {model.label for model in models}
@@ -134,9 +134,10 @@ def _range_of_layers(rows: Sequence[Row], layers: Representations) -> list[str]:
     if not len(values := values[np.isfinite(values)]):
         return []
     whose = name_of(models[0]) if len(models) == 1 else f"the {counted(len(models), 'model')}"
+    images = "all images that any subject or area has" if differ_in_stimuli(areas) else "the same images"
     if len(values) == 1:
-        return [f"On the same images, that of {whose} is {number(values[0])}."]
-    return [f"On the same images, the layers of {whose} run from {number(values.min())} to {number(values.max())}."]
+        return [f"On {images}, that of {whose} is {number(values[0])}."]
+    return [f"On {images}, the layers of {whose} run from {number(values.min())} to {number(values.max())}."]
 
 
 def _caveats(by_labelling: ByLabelling, cases: str) -> list[str]:
@@ -160,7 +161,8 @@ def _caveats(by_labelling: ByLabelling, cases: str) -> list[str]:
     if any(_written(area)[1] for area in areas):
         sentences.append(f"Intervals are for {areas_generalise_to(cases, areas)}.")
     elif len(undefined) < len(areas):
-        sentences.append(f"The {cases} are too few for an interval.")
+        start = "In some subject, the" if cases != "subjects" and differ_in_stimuli(areas) else "The"
+        sentences.append(f"{start} {cases} are too few for an interval.")
     if any(area.estimate and not area.is_lower_bound for area in areas):
         sentences.append(f"{'Elsewhere, trial' if has_bounds else 'Trial'} noise is corrected for.")
     return sentences

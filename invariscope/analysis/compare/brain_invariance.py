@@ -102,7 +102,7 @@ class AreaInvariances:
         for by in self._labellings:
             measured = {subject.recording.subject: own[by] for subject, own in by_subject.items()}
             for name in (name for name, each in measured.items() if not each):
-                notify(f"Subject {name} ({subjects[0].recording.area}) has too few pairs for an invariance.")
+                notify(f"Subject {name} ({subjects[0].recording.area}) has too few pairs for an invariance by {by}.")
             if not (found := {name: each for name, each in measured.items() if each}):
                 continue
             relative = {name: each.values.relative for name, each in found.items()}
@@ -131,7 +131,7 @@ class AreaInvariances:
             )
         relative = {by: [area.relative for area in areas] for by, areas in by_labelling.items()}
         gaps = {
-            by: gaps_between(areas, self._are_stimuli_new, partial(self._on_shared_stimuli, by))
+            by: gaps_between(areas, f"invariance by {by}", self._are_stimuli_new, partial(self._on_shared_stimuli, by))
             for by, areas in relative.items()
         }
         of_layers = self.layer_rows(by_labelling)

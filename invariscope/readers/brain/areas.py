@@ -14,8 +14,14 @@ def without_empty_areas(recordings: Sequence[Recording]) -> list[Recording]:
     if len({each.area for each in recordings}) < 2:
         return list(recordings)
     varies = [each.varies() for each in recordings]
-    if any(varies) and (empty := [each.area for each, has in zip(recordings, varies, strict=True) if not has]):
-        notify(f"Left out these areas wherever none of their units varies: {some(dict.fromkeys(empty))}.")
+    kept_areas = {each.area for each, has in zip(recordings, varies, strict=True) if has}
+    empty = [
+        f"{each.area} of subject {each.subject}" if each.area in kept_areas else each.area
+        for each, has in zip(recordings, varies, strict=True)
+        if not has
+    ]
+    if kept_areas and empty:
+        notify(f"Left out these areas, in which no unit varies: {some(dict.fromkeys(empty))}.")
     return [each for each, has in zip(recordings, varies, strict=True) if has or not any(varies)]
 
 
