@@ -19,7 +19,10 @@ _MOST_LABELS = 5_000_000
 def read_brain_file(path: Path, key: str | None, kind: str | None, roles: Mapping[str, str] | None = None) -> BrainFile:
     """Read the numbers and the labels in one file of brain data, in whichever format its suffix names."""
     suffix = path.suffix.lower()
-    with as_input_error(f"--brain: cannot read {path}", "Check the path, and that the file is whole."):
+    advice = "Check the path, and that the file is whole."
+    if suffix == ".nc":
+        advice += ' It must be netCDF-4, which xarray writes with engine="h5netcdf".'
+    with as_input_error(f"--brain: cannot read {path}", advice):
         if not path.is_file():
             raise InputError(f"--brain: there is no file {path}.")
         if suffix in HDF5_SUFFIXES and (found := _from_rsatoolbox(path, key, roles or {})):
