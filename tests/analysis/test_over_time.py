@@ -153,6 +153,20 @@ def test_encode_chooses_its_time_within_each_fold(network, analyse, options):
         analyse("encode", responses, save_model=True, **how)
 
 
+def test_a_subject_that_lacks_an_area_takes_no_corrected_score_from_encode(network, analyse):
+    responses = network[2][:, :3].copy()
+    how = {"model": "net", "folds": 3}
+    whole = analyse("encode", responses, **how).ranking.query("model == 'net'")
+    without_first = analyse("encode", responses[:, 1:], **how).ranking.query("model == 'net'")
+    responses[0, 0] = np.nan
+    found = analyse("encode", responses, **how).ranking.query("model == 'net'")
+    assert found["held_out"].notna().all()
+    expected = [without_first["held_out"].iloc[0], whole["held_out"].iloc[1]]
+    close(found.set_index("group").loc[["V1", "IT"], "held_out"], expected, 1e-9)
+    responses[1, 1] = np.nan
+    assert "48 units in 3 subjects" in analyse("encode", responses, window=(50, 50), **how).methods
+
+
 def test_read_outs_have_clusters_and_peaks_only_with_six_subjects(network, analyse):
     for name in ("encode", "decode"):
         few = analyse(name, network[2][:, :5], model="net", folds=2)

@@ -41,6 +41,7 @@ def encode_over_time(layers: Representations, brain: BrainData, pictures: Intege
     solvers = KeptSolvers(layers.work.spare_bytes // 2)
     best: dict[str, BestTimes] = defaultdict(partial(BestTimes, brain.times))
     chosen: dict[tuple[str, str], BestInEachFold[FoldFits]] = defaultdict(BestInEachFold)
+    everyone = {(each.area, each.subject) for at_time in brain.at_times for each in at_time.recordings if each.varies()}
 
     def analyse(at_time: BrainData, time: float) -> Findings:
         """Fit one time, and keep what the ranking needs of it."""
@@ -49,8 +50,11 @@ def encode_over_time(layers: Representations, brain: BrainData, pictures: Intege
                 f"Left out, since no unit varies: {some(f'subject {each.subject} ({each.area})' for each in silent)}."
             )
             at_time = replace(at_time, recordings=[each for each in at_time.recordings if each.varies()])
-        has_everyone = len(at_time.recordings) == len(brain.recordings)
-        found = encode_responses(layers, at_time, pictures, options, solvers, chosen if has_everyone else None)
+        # A time that lacks one of an area's subjects is not chosen for that area.
+        lacking = {area for area, _ in everyone - {(each.area, each.subject) for each in at_time.recordings}}
+        whole_areas = [area for area in at_time.by_area if area not in lacking]
+        choices = {(model.label, area): chosen[model.label, area] for model in layers.models for area in whole_areas}
+        found = encode_responses(layers, at_time, pictures, options, solvers, choices)
         for of_area in found.scores[0].slices():
             best[of_area.group].add(of_area, time, found.tables["subjects"])
         return found

@@ -102,7 +102,7 @@ def encode_responses(
         layers, brain, options: what is fitted, and how.
         pictures: for each image of the run, a number that its copies share.
         solvers: the decompositions that earlier times have made.
-        of_all_times: is offered each fit too, so that a time can be chosen together with a layer.
+        of_all_times: is offered the fits of its models and areas too, so that a time is chosen with the layer.
     """
     ids = layers.stimuli.ids
     keep = brain.bytes_of_means <= min(_KEPT_BYTES, layers.work.spare_bytes)
@@ -130,7 +130,7 @@ def encode_responses(
             "folds": held.rows(layers),
         },
         arrays={"encoding": unit_arrays(subjects, fitted)},
-        methods=readout_methods(scores, brain.most_subjects, held, options),
+        methods=readout_methods(scores, brain, held, options),
         statistics_methods=statistics_methods(scores, brain.most_subjects, options),
         citations=references_for(options),
     ).then(model)
@@ -204,7 +204,7 @@ def _fit(
                 if fits := {member: by_subject[member][fold] for member in members if fold in by_subject[member]}:
                     error = float(mean_of_present([fit.error for fit in fits.values()]))
                     chosen[area].offer(fold, fits, error)
-                    if of_all_times is not None:
+                    if of_all_times and (model, area) in of_all_times:
                         of_fold = FoldFits({subjects[member]: fit for member, fit in fits.items()}, held)
                         of_all_times[model, area].offer(fold, of_fold, error)
         held_out[model] = [

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from invariscope.analysis.holding_out import HoldOut, generalises_over, methods_sentences
 from invariscope.config.analyses import ReadoutOptions
 from invariscope.errors import counted
+from invariscope.representations.recordings import BrainData
 from invariscope.scores.ranking import WITHIN_FOLDS
 from invariscope.scores.scores import Scores
 from invariscope.stats import influence, ridge
 from invariscope.stats.estimates import LEAST_SUBJECTS
 
 
-def readout_methods(scores: Sequence[Scores], n_subjects: int, held: HoldOut, options: ReadoutOptions) -> list[str]:
+def readout_methods(scores: Sequence[Scores], brain: BrainData, held: HoldOut, options: ReadoutOptions) -> list[str]:
     """Describe the read-out for the methods paragraph."""
     first_rows = [each.cells[each.keys[0]] for each in scores]
     n_units = sum(row["n_units"] for row in first_rows)
     n_images = max(row["n_images"] for row in first_rows)
-    then_subjects = " and then subjects" if n_subjects > 1 else ""
+    n_subjects = len({each.subject for each in brain.recordings})
+    then_subjects = " and then subjects" if brain.most_subjects > 1 else ""
     over_folds = "in each held-out fold, averaged over the folds"
     if held.split.is_grouped:
         over_folds = "over all folds together, with each fold's predictions standardised about its training mean"
