@@ -19,6 +19,11 @@ def without_slips(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label
 
 
+def plain_number(name: str) -> str:
+    """Spell a name that is a whole number in one way, since a spreadsheet turns 01 into 1 or 1.0. Any other stays."""
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)
+
+
 def with_one_case(labels: Sequence[str], label_case: str | None, source: object) -> list[str]:
     """Settle labels that differ only in letter case, which may be slips of typing or such stimuli as A and a.
 

@@ -70,3 +70,34 @@ def test_a_file_without_an_area_is_refused_beside_files_with_areas(compare):
     unnamed = TRIALS.query("subject == 'm2' and area == 'IT'").drop(columns="area")
     with pytest.raises(InputError, match=r"file1.csv names no area"):
         compare(TRIALS.query("subject == 'm1'"), unnamed)
+
+
+def test_a_file_without_a_subject_leaves_the_others_their_names(compare):
+    left, right = (TRIALS[(TRIALS["subject"] == "m1") & (TRIALS["area"] == area)] for area in ("V1", "IT"))
+    unnamed = TRIALS.query("subject == 'm2'").drop(columns="subject")
+    found = compare(left, right, unnamed)
+    assert found.brain_invariance["subject"].tolist() == ["m1", "file2"] * 2
+    close(found.area_pairs[["difference", "ci_low"]], compare(TRIALS).area_pairs[["difference", "ci_low"]], 1e-12)
+
+
+def test_names_that_are_spelled_in_two_ways(compare):
+    columns = ["difference", "ci_low"]
+    expected = compare(TRIALS).area_pairs[columns]
+    first, second = TRIALS.query("area == 'V1'"), TRIALS.query("area == 'IT'")
+    numbered = first.replace({"m1": "01", "m2": "02"}), second.replace({"m1": "1", "m2": "2"})
+    close(compare(*numbered).area_pairs[columns], expected, 1e-12)
+    for tables in (
+        [first, second.replace({"m1": "M1"})],
+        [TRIALS.query("subject == 'm1'"), TRIALS.query("subject == 'm2'").replace({"IT": "it"})],
+    ):
+        with pytest.raises(InputError, match="differ only in how they were typed"):
+            compare(*tables)
+        close(compare(*tables, label_case="ignore").area_pairs[columns], expected, 1e-12)
+    with pytest.warns(invariscope.Notice, match="Left out these subjects, who have none of .*: m2"):
+        compare(*tables, label_case="keep", areas="IT")
+
+
+def test_one_file_under_two_paths_is_refused(compare):
+    compare(TRIALS)
+    with pytest.raises(InputError, match="names one file twice"):
+        invariscope.compare(brain=["file0.csv", "./file0.csv"], kind="responses", labels="labels.csv")

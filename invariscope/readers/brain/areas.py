@@ -30,6 +30,9 @@ def in_order_of_areas(recordings: Sequence[Recording], wanted: Sequence[str] | N
     areas = _as_listed(recordings)
     if wanted:
         areas = list(dict.fromkeys(_area_called(name, areas) for name in wanted))
+        kept = {each.subject for each in recordings if each.area in areas}
+        if lacking := dict.fromkeys(each.subject for each in recordings if each.subject not in kept):
+            notify(f"Left out these subjects, who have none of --areas: {some(lacking)}.")
     elif areas == list(dict.fromkeys(each.area for each in recordings)):
         return list(recordings)
     return [each for area in areas for each in recordings if each.area == area]

@@ -15,6 +15,7 @@ from invariscope.readers.brain.brain_file import BrainFile
 from invariscope.readers.brain.columns import check_labels_are_no_features
 from invariscope.readers.brain.from_file import read_brain_file
 from invariscope.readers.brain.one_file import FileReader, with_roles
+from invariscope.readers.brain.spellings import with_one_spelling
 from invariscope.readers.brain.subjects import name_subjects
 from invariscope.representations.matching import Matcher
 from invariscope.representations.recordings import BrainData, Recording, in_words
@@ -24,10 +25,10 @@ from invariscope.store.records import WHOLE
 
 def read_brain(options: BrainOptions, matcher: Matcher, is_baseline: bool = False) -> BrainData:
     """Read every file of `--brain`, or that of a baseline, match its rows to the stimuli, and print how it was read."""
-    files = [
-        read_brain_file(Path(name).expanduser(), options.key, options.kind, options.roles)
-        for name in options.brain or ()
-    ]
+    paths = [Path(name).expanduser() for name in options.brain or ()]
+    _check_each_comes_once(paths)
+    files = [with_roles(read_brain_file(path, options.key, options.kind, options.roles), options) for path in paths]
+    files = with_one_spelling(files, matcher.options.label_case)
     known = {as_name(name) for file in files for name in (*(label.name for label in file.labels), *(file.header or ()))}
     if unknown := [name for name in options.roles or () if name not in known]:
         raise InputError(f"--roles: the brain data have no label {unknown[0]!r}. {nearest(unknown[0], sorted(known))}")
@@ -39,7 +40,7 @@ def read_brain(options: BrainOptions, matcher: Matcher, is_baseline: bool = Fals
     times = _shared_times(files, parts)
     recordings = parts[0].recordings
     if len(files) > 1 or options.subjects:
-        recordings = name_subjects([with_roles(file, options) for file in files], parts, options.subjects)
+        recordings = name_subjects(files, parts, options.subjects)
     recordings = [replace(each, area=each.area or WHOLE, subject=each.subject or "1") for each in recordings]
     brain = replace(parts[0], readings=[part.readings[0] for part in parts], times=times)
     if times:
@@ -55,6 +56,14 @@ def read_brain(options: BrainOptions, matcher: Matcher, is_baseline: bool = Fals
     if not is_baseline:
         _check_stimuli(brain, matcher)
     return brain
+
+
+def _check_each_comes_once(paths: Sequence[Path]) -> None:
+    """Refuse a file that is named in two ways, since it would count as two subjects."""
+    named: dict[Path, Path] = {}
+    for path in paths:
+        if (earlier := named.setdefault(path.resolve(), path)) is not path:
+            raise InputError(f"--brain names one file twice: {earlier} and {path}. Leave one out.")
 
 
 def _not_empty(recordings: Sequence[Recording], kind: str) -> Sequence[Recording]:

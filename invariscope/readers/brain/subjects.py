@@ -31,7 +31,8 @@ def name_subjects(
         apart = " ".join(f"s{number}" for number in range(1, len(files) + 1))
         raise InputError(
             f"--brain: some files name the same subject: {some(shared)}.\nIf they hold other units, pass --subjects "
-            f"{same}. If they hold repeats, join them in one file. If they are other subjects, pass --subjects {apart}."
+            f"{same}. If they hold repeats, join them in one file. If they hold other areas, give each a label area. "
+            f"If they are other subjects, pass --subjects {apart}."
         )
     return [
         replace(_joined(of_subject), area=area, subject=subject, time=time)
@@ -52,13 +53,15 @@ def _subjects_of_files(
         ]
     if given or all(said):
         return given or said
-    if all(any(label.role == "subject" and not label.closed for label in file.labels) for file in files):
-        named = [
-            {f"{own} {each.subject}".strip() for each in part.recordings} for own, part in zip(said, parts, strict=True)
-        ]
-        if len(set().union(*named)) < sum(map(len, named)):  # a subject comes in several files
-            return said
-    return stems
+    are_labelled = [any(label.role == "subject" and not label.closed for label in file.labels) for file in files]
+    named = [
+        {f"{own} {each.subject}".strip() for each in part.recordings}
+        for own, part, is_labelled in zip(said, parts, are_labelled, strict=True)
+        if is_labelled
+    ]
+    if len(set[str]().union(*named)) == sum(map(len, named)):  # no subject comes in several files
+        return stems
+    return [own if is_labelled else stem for own, stem, is_labelled in zip(said, stems, are_labelled, strict=True)]
 
 
 def _areas_of_files(files: Sequence[BrainFile], parts: Sequence[BrainData]) -> list[str]:

@@ -13,13 +13,13 @@ import pandas as pd
 
 from invariscope.config.analyses import TrialOptions
 from invariscope.errors import InputError, counted, nearest, notify, series, some
-from invariscope.io.names import positions_among, with_one_case
+from invariscope.io.names import plain_number, positions_among, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import MISSING, heading
 from invariscope.readers.trials import trial_checks
 from invariscope.readers.trials.trial_files import TrialRows, parts_of
 from invariscope.readers.trials.trial_images import ImageFinder
-from invariscope.readers.trials.trial_responses import Responses, subject_key
+from invariscope.readers.trials.trial_responses import Responses
 from invariscope.readers.trials.trial_table import TrialTable, one_spelling
 from invariscope.representations.labellings import Labellings
 from invariscope.representations.matching import Matcher
@@ -90,10 +90,10 @@ def _methods(people: People, tables: Sequence[TrialTable], options: TrialOptions
         f"We used {counted(len(people.trials.image), 'trial')} of {counted(len(people.subjects), 'subject')} on "
         f"{counted(n_images, 'image')}, from the columns {series(roles)}."
     ]
-    names = {subject_key(name).casefold() for table in tables for name in table.cells("subject")}
+    names = {plain_number(name).casefold() for table in tables for name in table.cells("subject")}
     for column, text in (options.only or {}).items():
         values = text.split(",")
-        may_name_people = any(subject_key(value.strip()).casefold() in names - {""} for value in values)
+        may_name_people = any(plain_number(value.strip()).casefold() in names - {""} for value in values)
         kept = f"one of {counted(len(values), 'chosen value')}" if may_name_people else " or ".join(values) or "empty"
         sentences.append(f"Only rows whose {column} was {kept} were trials.")
     keys = options.responses or {}
@@ -197,7 +197,7 @@ def _without_networks(subjects_of: dict[TrialTable, list[str]]) -> dict[TrialTab
 def _joined(found: Sequence[_Trial], tables: Sequence[TrialTable], matcher: Matcher) -> People:
     """Number the subjects and the conditions of all trials, and say how they were read."""
     spellings: dict[str, str] = {}
-    names = [spellings.setdefault(subject_key(trial.subject), trial.subject) for trial in found]
+    names = [spellings.setdefault(plain_number(trial.subject), trial.subject) for trial in found]
     names = with_one_case(names, matcher.options.label_case, "--trials: the subjects' column")
     subjects = natural_order(set(names))
     if len(subjects) > _MOST_SUBJECTS:

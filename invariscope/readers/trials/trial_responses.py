@@ -8,7 +8,7 @@ import numpy as np
 
 from invariscope.config.analyses import TrialOptions
 from invariscope.errors import InputError, counted, nearest, notify, some
-from invariscope.io.names import not_among, positions_among
+from invariscope.io.names import not_among, plain_number, positions_among
 from invariscope.io.tables import MISSING
 from invariscope.readers.trials import trial_checks
 from invariscope.readers.trials.trial_table import TrialTable
@@ -17,11 +17,6 @@ _NO_RESPONSE = MISSING | {"none", "[]"}
 _MISSED = -1
 _STRANGE = -2
 """The codes of no response, and of one that is no class."""
-
-
-def subject_key(name: str) -> str:
-    """Spell a subject's number in one way, since a spreadsheet turns 01 into 1 or 1.0. Any other name stays."""
-    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)
 
 
 def _plain(response: str) -> str:
@@ -44,7 +39,7 @@ class Responses:
         said = {_plain(cell).casefold() for table in tables for cell in set(table.cells("response"))}
         for text, meant in (options.responses or {}).items():
             subject, _, key = ("", "", text) if text.casefold() in said or text == ":" else text.rpartition(":")
-            self._keys.setdefault(subject_key(subject), {})[_plain(key)] = meant
+            self._keys.setdefault(plain_number(subject), {})[_plain(key)] = meant
             is_class = positions_among([meant], self._classes) != [-1] or meant.lower() in _NO_RESPONSE
             if not is_class and _plain(key).casefold() in said:
                 raise InputError(f"--responses: {meant!r} is no class. {nearest(meant, self._classes)}")
@@ -53,13 +48,13 @@ class Responses:
 
     def check_subjects(self, subjects: Collection[str]) -> None:
         """Refuse keys for a subject that the trials do not have."""
-        if lacking := sorted(self._keys.keys() - {"", *map(subject_key, subjects)}):
+        if lacking := sorted(self._keys.keys() - {"", *map(plain_number, subjects)}):
             raise InputError(f"--responses: the trials have no subject {lacking[0]!r}. {nearest(lacking[0], subjects)}")
 
     def of_table(self, table: TrialTable, subjects: Sequence[str], right: Sequence[int]) -> list[int]:
         """Give the class of each row's response, or −1 for none, and refuse a table that this leaves in doubt."""
         keys = list(map(_plain, table.cells("response")))
-        codes = np.array([self._code(subject_key(subject), key) for subject, key in zip(subjects, keys, strict=True)])
+        codes = np.array([self._code(plain_number(subject), key) for subject, key in zip(subjects, keys, strict=True)])
         strange = Counter(key for key, code in zip(keys, codes, strict=True) if code == _STRANGE)
         commonest = [key for key, _ in strange.most_common()]
         if strange and (codes < 0).all():
@@ -90,7 +85,7 @@ class Responses:
 
     def _class_of(self, subject: str, key: str) -> str:
         """Name the class that one subject's key stands for. The text is empty if it stands for none."""
-        code = self._code(subject_key(subject), _plain(key))
+        code = self._code(plain_number(subject), _plain(key))
         return self._classes[code] if code >= 0 else ""
 
     def _code(self, subject: str, key: str) -> int:
