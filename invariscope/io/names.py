@@ -42,6 +42,12 @@ def with_one_case(labels: Sequence[str], label_case: str | None, source: object)
     return [meant[label] for label in labels] if label_case == "ignore" else list(labels)
 
 
+def in_one_spelling(names: Sequence[str], label_case: str | None, source: object) -> list[str]:
+    """Give each number among some names its first spelling, and settle their letter case as `with_one_case` does."""
+    first_spellings: dict[str, str] = {}
+    return with_one_case([first_spellings.setdefault(plain_number(name), name) for name in names], label_case, source)
+
+
 def positions_among(wanted: Iterable[str], names: Sequence[str]) -> list[int]:
     """Find each wanted name among the names: as it is spelled, or else in any letter case if only one fits, or −1."""
     folded = Counter(name.casefold() for name in names)

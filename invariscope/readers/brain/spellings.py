@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from invariscope.io.names import plain_number, with_one_case
+from invariscope.io.names import in_one_spelling
 from invariscope.readers.brain.brain_file import BrainFile, Label
 
 _SOURCES = {"subject": "--brain: the list of subjects", "group": "--brain: the list of areas"}
@@ -16,9 +16,7 @@ def with_one_spelling(files: Sequence[BrainFile], label_case: str | None) -> lis
     for role, source in _SOURCES.items():
         labels = [label for file in files for label in file.labels if label.role == role and not label.closed]
         names = [name for label in labels for name in dict.fromkeys(label.values.flat)]
-        first_spellings: dict[str, str] = {}
-        of_numbers = [first_spellings.setdefault(plain_number(name), name) for name in names]
-        meant = dict(zip(names, with_one_case(of_numbers, label_case, source), strict=True))
+        meant = dict(zip(names, in_one_spelling(names, label_case, source), strict=True))
         if any(name != spelling for name, spelling in meant.items()):
             files = [replace(file, labels=[_respelled(label, role, meant) for label in file.labels]) for file in files]
     return list(files)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from invariscope.config.analyses import TrialOptions
 from invariscope.errors import InputError, counted, nearest, notify, series, some
-from invariscope.io.names import plain_number, positions_among, with_one_case
+from invariscope.io.names import in_one_spelling, plain_number, positions_among, with_one_case
 from invariscope.io.order import natural_order
 from invariscope.io.tables import MISSING, heading
 from invariscope.readers.trials import trial_checks
@@ -196,9 +196,8 @@ def _without_networks(subjects_of: dict[TrialTable, list[str]]) -> dict[TrialTab
 
 def _joined(found: Sequence[_Trial], tables: Sequence[TrialTable], matcher: Matcher) -> People:
     """Number the subjects and the conditions of all trials, and say how they were read."""
-    spellings: dict[str, str] = {}
-    names = [spellings.setdefault(plain_number(trial.subject), trial.subject) for trial in found]
-    names = with_one_case(names, matcher.options.label_case, "--trials: the subjects' column")
+    typed = [trial.subject for trial in found]
+    names = in_one_spelling(typed, matcher.options.label_case, "--trials: the subjects' column")
     subjects = natural_order(set(names))
     if len(subjects) > _MOST_SUBJECTS:
         raise InputError(f"--trials: {len(subjects):,} subjects pass the limit of {_MOST_SUBJECTS:,}.")
