@@ -68,6 +68,7 @@ class FileReader:
     """Reads one file, step by step: its kind, its axes, its stimuli, and then whose each part of it is."""
 
     file: BrainFile
+    """Its labels already have the roles of `--roles`."""
     options: BrainOptions
     matcher: Matcher
 
@@ -130,7 +131,7 @@ class FileReader:
 
     def _given_axes(self) -> Axes | None:
         """Take the names of the axes from `--axes`, or else from the file's own dimensions."""
-        return parse_axes(self.options.axes) or axes_from_dimensions(with_roles(self.file, self.options))
+        return parse_axes(self.options.axes) or axes_from_dimensions(self.file)
 
     def _kind(self) -> str:
         """Find whether the file holds responses, similarities or distances, from `--kind` or from the file itself."""
