@@ -41,17 +41,24 @@ def encode_over_time(layers: Representations, brain: BrainData, pictures: Intege
     solvers = KeptSolvers(layers.work.spare_bytes // 2)
     best: dict[str, BestTimes] = defaultdict(partial(BestTimes, brain.times))
     chosen: dict[tuple[str, str], BestInEachFold[FoldFits]] = defaultdict(BestInEachFold)
-    everyone = {(each.area, each.subject) for at_time in brain.at_times for each in at_time.recordings if each.varies()}
+    # By time, the areas and subjects in which some unit varies.
+    responding = {
+        time: {(each.area, each.subject) for each in at_time.recordings if each.varies()}
+        for time, at_time in zip(brain.times.values.tolist(), brain.at_times, strict=True)
+    }
+    everyone = set[tuple[str, str]]().union(*responding.values())
 
     def analyse(at_time: BrainData, time: float) -> Findings:
         """Fit one time, and keep what the ranking needs of it."""
-        if silent := [each for each in at_time.recordings if not each.varies()]:
+        present = responding[time]
+        if silent := [each for each in at_time.recordings if (each.area, each.subject) not in present]:
             notify(
                 f"Left out, since no unit varies: {some(f'subject {each.subject} ({each.area})' for each in silent)}."
             )
-            at_time = replace(at_time, recordings=[each for each in at_time.recordings if each.varies()])
+            kept = [each for each in at_time.recordings if (each.area, each.subject) in present]
+            at_time = replace(at_time, recordings=kept)
         # A time that lacks one of an area's subjects is not chosen for that area.
-        lacking = {area for area, _ in everyone - {(each.area, each.subject) for each in at_time.recordings}}
+        lacking = {area for area, _ in everyone - present}
         whole_areas = [area for area in at_time.by_area if area not in lacking]
         choices = {(model.label, area): chosen[model.label, area] for model in layers.models for area in whole_areas}
         found = encode_responses(layers, at_time, pictures, options, solvers, choices)
